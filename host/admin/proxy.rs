@@ -1,0 +1,53 @@
+//! Where a request came from and what it was sent to, with a reverse proxy in between or not.
+
+use std::net::{IpAddr, SocketAddr};
+
+use axum::extract::ConnectInfo;
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
+
+use crate::config::Server;
+
+fn peer(request: &Parts) -> Option<IpAddr> {
+    request.extensions.get().map(|ConnectInfo::<SocketAddr>(peer)| peer.ip().to_canonical())
+}
+
+fn is_proxy(server: &Server, address: IpAddr) -> bool {
+    server.trusted_proxies.iter().any(|range| range.contains(&address))
+}
+
+/// The nearest address that is no trusted proxy. What lies beyond it, the client wrote itself.
+pub(super) fn client_address(server: &Server, request: &Parts) -> Option<IpAddr> {
+    let headers = request.headers.get_all("x-forwarded-for").iter();
+    let mut hops =
+        headers.flat_map(|header| header.to_str().unwrap_or_default().split(',')).map(str::trim).rev();
+    let mut address = peer(request)?;
+    while is_proxy(server, address)
+        && let Some(hop) = hops.next()
+    {
+        address =
+            hop.parse::<IpAddr>().or(hop.parse::<SocketAddr>().map(|hop| hop.ip())).ok()?.to_canonical();
+    }
+    Some(address)
+}
+
+/// What the links in a reply start with.
+pub(super) fn origin(server: &Server, request: &Parts) -> Option<String> {
+    if let Some(url) = &server.public_url {
+        return Some(url.clone());
+    }
+    let first = |name| request.headers.get(name)?.to_str().ok()?.split(',').next().map(str::trim);
+    // Anyone may say which scheme they used: it changes nothing but the links in their own reply.
+    let scheme = first("x-forwarded-proto").filter(|scheme| matches!(*scheme, "http" | "https"));
+    let scheme = scheme.unwrap_or(server.scheme());
+    let forwarded =
+        first("x-forwarded-host").filter(|_| peer(request).is_some_and(|peer| is_proxy(server, peer)));
+    let authority: Authority = match forwarded.or(first("host")) {
+        Some(host) => host.parse().ok()?,
+        None => request.uri.authority()?.clone(),
+    };
+    Some(match (scheme, authority.port_u16()) {
+        (_, None | Some(80)) | ("https", Some(443)) => format!("{scheme}://{}", authority.host()),
+        (_, Some(port)) => format!("{scheme}://{}:{port}", authority.host()),
+    })
+}

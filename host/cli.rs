@@ -1,0 +1,96 @@
+//! The command line.
+
+mod api;
+mod check;
+mod demo;
+mod init;
+mod log;
+mod outbox;
+mod parked;
+mod print;
+mod run;
+mod status;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::config::Problems;
+use crate::model::text::{causes, printable};
+
+/// Routes events from a transactional outbox, through WebAssembly plugins, to feeds and sinks.
+#[derive(Parser)]
+#[command(name = "feedweir", version, after_help = "New here? Try `feedweir demo`.")]
+struct Arguments {
+    /// The configuration
+    #[arg(short, long, global = true, value_name = "FILE", default_value = "feedweir.toml")]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a small made-up clinic, routed through real plugins
+    Demo(demo::Arguments),
+    /// Write a commented configuration with a fresh admin token
+    Init(init::Arguments),
+    /// Validate the configuration, the plugins and their settings
+    Check(print::Format),
+    /// Print, create or drop a source's outbox table
+    #[command(subcommand)]
+    Outbox(outbox::Command),
+    /// Run the router
+    Run,
+    /// Show how each source, route, plugin and sink is doing
+    Status(print::Format),
+    /// Stop a source, route or sink until it is resumed
+    Pause(status::Named),
+    /// Start a paused source, route or sink again
+    Resume(status::Named),
+    /// List, retry or discard what was set aside
+    #[command(subcommand)]
+    Parked(parked::Command),
+}
+
+/// The command has already said what is wrong.
+#[derive(Debug, thiserror::Error)]
+#[error("failed")]
+struct Reported;
+
+pub(crate) fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let Err(error) = execute(arguments) else {
+        return ExitCode::SUCCESS;
+    };
+    if let Some(problems) = error.downcast_ref::<Problems>() {
+        problems.lines().iter().for_each(|line| eprintln!("error: {line}"));
+    } else if !error.is::<Reported>() {
+        eprintln!("error: {}", printable(&causes(&error)));
+    }
+    ExitCode::FAILURE
+}
+
+fn execute(Arguments { config, command }: Arguments) -> Result<()> {
+    log::start()?;
+    let _ = crate::wire::client::crypto().install_default();
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Demo(arguments) => demo::run(arguments).await,
+            Command::Init(arguments) => init::run(arguments, &config),
+            Command::Check(format) => check::run(&config, format).await,
+            Command::Outbox(command) => outbox::run(&config, command).await,
+            Command::Run => run::run(&config).await,
+            Command::Status(format) => status::show(&config, format).await,
+            Command::Pause(named) => status::set_paused(&config, named, true).await,
+            Command::Resume(named) => status::set_paused(&config, named, false).await,
+            Command::Parked(command) => parked::run(&config, command).await,
+        }
+    });
+    // A write to a disk that no longer answers must not keep the program from ending.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,84 @@
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::Reported;
+use super::print::{self, Format};
+use crate::admin::Listener;
+use crate::config::{Config, Reading};
+use crate::model::text::{causes, count, printable};
+use crate::plugins::Runtime;
+use crate::supervisor::{Catalog, Readiness, Resolution, Watcher};
+
+pub(super) async fn run(file: &Path, format: Format) -> Result<()> {
+    let Reading { config, problems, .. } = Reading::of(file);
+    let (mut problems, mut warnings) = (problems.lines(), Vec::new());
+    if let Some(config) = &config {
+        let resolution = resolve(config, &[]).await?;
+        problems.extend(resolution.blocking_problems().iter().map(ToString::to_string));
+        for (name, plugin) in resolution.plugins.iter().filter(|(_, plugin)| plugin.used_by.is_empty()) {
+            let message = plugin.error.as_ref().map(|error| format!("plugin \"{name}\": {error}"));
+            match config.plugins.get(name) {
+                Some(definition) => {
+                    problems.extend(message.map(|message| definition.place.problem(message).to_string()))
+                }
+                None => {
+                    problems.extend(message.filter(|_| plugin.is_file).map(|message| printable(&message)))
+                }
+            }
+        }
+        problems
+            .extend(Listener::load_tls(&config.server).await.err().map(|error| printable(&causes(&error))));
+        warnings = without_effect(config, &resolution);
+    }
+
+    if format.json {
+        print::json(&json!({"ok": problems.is_empty(), "problems": problems, "warnings": warnings}));
+    } else {
+        warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        problems.iter().for_each(|problem| eprintln!("error: {problem}"));
+        if let Some(config) = config.filter(|_| problems.is_empty()) {
+            let sources = count(config.sources.len(), "source", "sources");
+            let (routes, sinks) =
+                (count(config.routes.len(), "route", "routes"), count(config.sinks.len(), "sink", "sinks"));
+            print::line(format!("{} is valid: {sources}, {routes}, {sinks}.", file.display()));
+        }
+    }
+    if problems.is_empty() { Ok(()) } else { Err(Reported.into()) }
+}
+
+/// Loads and tries the plugins as `run` would, and those named in `also`.
+pub(super) async fn resolve(config: &Config, also: &[&str]) -> Result<Resolution> {
+    // It is not created here: it could end up belonging to someone other than the router's user.
+    let cache = Some(config.journal.cache_dir()).filter(|cache| cache.is_dir());
+    let mut catalog =
+        Catalog::new(Runtime::new(cache.as_deref(), &config.plugin_dirs)?, tokio::runtime::Handle::current());
+    Ok(catalog.resolve_fully(config, &Watcher::find(&config.plugin_dirs), also).await)
+}
+
+/// What is valid, but probably not what was meant.
+fn without_effect(config: &Config, resolution: &Resolution) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (route_name, route) in &config.routes {
+        let Some(Readiness::Ready(plan)) = resolution.routes.get(route_name) else {
+            continue;
+        };
+        let used = |name: &str| plan.plugins.iter().any(|plugin| plugin.name == name);
+        for (plugin, (_, place)) in route.settings.iter().filter(|(plugin, _)| !used(plugin)) {
+            warnings.push(
+                place
+                    .problem(format!(
+                        "route \"{route_name}\" has settings for \"{plugin}\", but does not use it"
+                    ))
+                    .to_string(),
+            );
+        }
+    }
+    let unread = config
+        .sources
+        .keys()
+        .filter(|source| config.routes.values().all(|route| !route.sources.contains(source)));
+    warnings.extend(unread.map(|source| format!("no route takes the events of source \"{source}\"")));
+    warnings
+}

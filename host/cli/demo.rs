@@ -1,0 +1,107 @@
+mod clinic;
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::init::{CONFIG_FILE, write_preset};
+use super::{print, run};
+use crate::config::{Config, Source, presets};
+use crate::sources::sql::install;
+use crate::supervisor::Handle;
+use clinic::Clinic;
+
+/// The first line of the demo's configuration.
+const MARK: &str = "# The feedweir demo.";
+const PACE: Duration = Duration::from_millis(700);
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Where the clinic and its configuration are kept; your edits there stay
+    #[arg(long, value_name = "D", default_value = "feedweir-demo")]
+    dir: PathBuf,
+    /// Where to listen [default: 127.0.0.1:8470]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+}
+
+pub(super) async fn run(Arguments { dir, listen }: Arguments) -> Result<()> {
+    let file = dir.join(CONFIG_FILE);
+    prepare(&file, listen)?;
+    let config = Config::load(&file)?;
+    let Some(Source::Sql(source)) = config.sources.get("clinic") else {
+        anyhow::bail!("the demo needs its source \"clinic\": put it back, or give --dir a new folder");
+    };
+    install::install(source).await?;
+    let mut clinic = Clinic::open(&dir.join("clinic.db")).await?;
+    for _ in 0..12 {
+        clinic.work().await?;
+    }
+    run::run_beside(&file, async |router, url| {
+        wait_for_entries(&router).await;
+        print_welcome(&dir, &url);
+        loop {
+            tokio::time::sleep(PACE).await;
+            if let Err(error) = clinic.work().await {
+                tracing::warn!("the demo's clinic could not commit: {error}");
+            }
+        }
+    })
+    .await
+}
+
+fn prepare(file: &Path, listen: Option<SocketAddr>) -> Result<()> {
+    if !file.exists() {
+        write_preset(presets::files(presets::DEMO), file)?;
+    }
+    let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+    // Made-up patients must never find their way into a real outbox.
+    ensure!(text.contains(MARK), "{} is not the demo's: give --dir another folder", file.display());
+    let Some(listen) = listen else {
+        return Ok(());
+    };
+    // The other commands find the router through the file, so port 0 has to become a real one.
+    let listen = TcpListener::bind(listen)
+        .and_then(|socket| socket.local_addr())
+        .with_context(|| format!("cannot listen on {listen}"))?;
+    let line = |line: &str| {
+        if line.starts_with("listen =") { format!("listen = \"{listen}\"\n") } else { line.to_owned() }
+    };
+    Ok(std::fs::write(file, text.split_inclusive('\n').map(line).collect::<String>())?)
+}
+
+/// So that the feed is not empty when its URL is first opened. An edited demo may never have any.
+async fn wait_for_entries(router: &Handle) {
+    while !router.snapshot().ready {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    let mut entries = router.journal.watch(crate::journal::Signal::Entries("clinic".into()));
+    let first = async {
+        while entries.changed().await.is_ok()
+            && router.journal.entry_head("clinic").await.is_ok_and(|head| head.0 == 0)
+        {}
+    };
+    let _ = tokio::time::timeout(Duration::from_secs(3), first).await;
+}
+
+fn print_welcome(dir: &Path, url: &str) {
+    let path = |name| print::shell_word(&dir.join(name).to_string_lossy());
+    let (program, config, entries) = (print::program(), path(CONFIG_FILE), path("entries.jsonl"));
+    print::line(format!(
+        "
+A made-up clinic is registering patients. Those from Kisumu go out in this Atom feed:
+
+    {url}/clinic/ws/atomfeed/patient/recent
+
+Three things to try while it runs:
+
+ 1. Watch every entry arrive:  tail -f {entries}
+ 2. See what the filter drops: {program} status -c {config}
+ 3. In {config}, change Kisumu to Siaya and save. The change is live at once.
+
+Ctrl-C stops it.
+"
+    ));
+}

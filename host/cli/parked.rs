@@ -1,0 +1,143 @@
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::api::Api;
+use super::print::{self, Format, cell};
+use super::status::members;
+use crate::model::StageKind;
+use crate::model::text::count;
+
+/// How long `retry` waits for its stages to get any further.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// List parked items, oldest first
+    List {
+        /// Only those of this source, route or sink
+        #[arg(long)]
+        name: Option<String>,
+        /// Start after this id
+        #[arg(long, value_name = "ID", default_value_t = 0)]
+        after: i64,
+        /// How many to list
+        #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
+        limit: u32,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print one item whole, as JSON
+    Show {
+        id: i64,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Try items again, with the plugins and settings of now
+    Retry(Items),
+    /// Delete items for good
+    Discard(Items),
+}
+
+#[derive(clap::Args)]
+pub(super) struct Items {
+    #[arg(value_name = "ID", required_unless_present = "all", conflicts_with_all = ["all", "name"])]
+    ids: Vec<i64>,
+    /// Every item
+    #[arg(long)]
+    all: bool,
+    /// With --all: only those of this source, route or sink
+    #[arg(long)]
+    name: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
+    let api = Api::new(file)?;
+    match command {
+        Command::List { name, after, limit, format } => {
+            let mut query = vec![("after", after.to_string()), ("limit", limit.to_string())];
+            query.extend(name.map(|name| ("name", name)));
+            list(&api.call(Method::GET, "/admin/parked", &query).await?, format);
+        }
+        Command::Show { id, .. } => print::json(&api.get(&format!("/admin/parked/{id}")).await?),
+        Command::Retry(items) => retry(&api, &items).await?,
+        Command::Discard(items) => match items.change(&api, Method::DELETE, "").await? {
+            done if items.format.json => print::json(&json!({"discarded": done})),
+            done => print::line(format!("Discarded {}.", count(done, "item", "items"))),
+        },
+    }
+    Ok(())
+}
+
+fn list(page: &Value, format: Format) {
+    let items = page["parked"].as_array().map_or(&[][..], Vec::as_slice);
+    if format.json {
+        return print::json(page);
+    } else if items.is_empty() {
+        return print::line("Nothing is parked.");
+    }
+    let keys = ["id", "stage", "name", "parked_at", "kind", "action", "uuid"];
+    let row = |item: &Value| (keys.map(|key| cell(&item[key])).into(), vec![cell(&item["error"])]);
+    let head = (keys.map(|key| key.replace('_', " ").to_uppercase()).into(), Vec::new());
+    print::table(&std::iter::once(head).chain(items.iter().map(row)).collect::<Vec<_>>());
+    if let Some(next) = page["next"].as_i64() {
+        print::line(format!("There are more: add --after {next}"));
+    }
+}
+
+impl Items {
+    /// Gives the number of items that it reached.
+    async fn change(&self, api: &Api, method: Method, suffix: &str) -> Result<u64> {
+        if self.all {
+            let mut query = vec![("all", "true".to_owned())];
+            query.extend(self.name.clone().map(|name| ("name", name)));
+            let reply = api.call(method, &format!("/admin/parked{suffix}"), &query).await?;
+            return Ok(reply["count"].as_u64().unwrap_or_default());
+        }
+        for id in &self.ids {
+            api.call(method.clone(), &format!("/admin/parked/{id}{suffix}"), &[]).await?;
+        }
+        Ok(self.ids.len() as u64)
+    }
+}
+
+/// The stages do the work; this waits for those that are able to, and says how it went.
+async fn retry(api: &Api, items: &Items) -> Result<()> {
+    let asked = items.change(api, Method::POST, "/retry").await?;
+    let (mut least, mut progressed) = (u64::MAX, Instant::now());
+    let (parked, waiting) = loop {
+        let status = api.get("/admin/status").await?;
+        let stages =
+            || StageKind::ALL.into_iter().flat_map(|kind| members(&status, &format!("{}s", kind.word())));
+        let retrying = |(_, stage): (_, &Value)| stage["retrying"].as_u64().unwrap_or_default();
+        let under_way: u64 = stages().filter(|(_, stage)| stage["state"] != "paused").map(retrying).sum();
+        if under_way < least {
+            (least, progressed) = (under_way, Instant::now());
+        }
+        if under_way == 0 || progressed.elapsed() > PATIENCE {
+            break (
+                status["journal"]["parked"].as_u64().unwrap_or_default(),
+                stages().map(retrying).sum::<u64>(),
+            );
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    };
+    if items.format.json {
+        print::json(&json!({"retried": asked, "parked": parked, "waiting": waiting}));
+        return Ok(());
+    }
+    let left = match (parked, waiting) {
+        (0, _) => "Nothing is parked now.".into(),
+        (_, 0) => format!("Still parked: {parked}. `feedweir parked list` says why."),
+        _ => format!(
+            "Still parked: {parked}, of which {waiting} will be tried once their stage runs: see `feedweir status`."
+        ),
+    };
+    print::line(format!("Retried {}. {left}", count(asked, "item", "items")));
+    Ok(())
+}

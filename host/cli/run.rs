@@ -1,0 +1,88 @@
+use std::path::Path;
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use crate::admin::Listener;
+use crate::supervisor::{Handle, Supervisor};
+
+pub(super) async fn run(file: &Path) -> Result<()> {
+    run_beside(file, async |_, _| std::future::pending().await).await
+}
+
+/// Runs the router until it is told to stop. `companion` gets the router and its URL, and runs
+/// beside it.
+pub(super) async fn run_beside(
+    file: &Path,
+    companion: impl AsyncFnOnce(Handle, String) -> Result<()>,
+) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // A write past a file size limit then fails like one to a full disk, and is retried.
+    let _file_too_large = signal(SignalKind::from_raw(SIGXFSZ))?;
+    let routing = RoutingThreads::start()?;
+    let (supervisor, handle) = Supervisor::new(file, routing.handle()).await?;
+    let listener = Listener::bind(&handle.snapshot().config.server).await?;
+    let url = listener.local_url()?;
+    info!("feedweir {} is listening at {url}", env!("CARGO_PKG_VERSION"));
+
+    let stop = CancellationToken::new();
+    let supervising = tokio::spawn(supervisor.run(stop.clone()));
+    let serving = tokio::spawn(listener.serve(handle.clone(), stop.clone()));
+    let mut companion_result = Ok(());
+    let asked_to_stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            result = companion(handle.clone(), url) => companion_result = result,
+            () = stop.cancelled() => {}
+        }
+        info!("stopping");
+    };
+    // Whichever of the three ends first, the others follow.
+    async fn then_stop<T>(work: impl Future<Output = T>, stop: &CancellationToken) -> T {
+        let _guard = stop.drop_guard_ref();
+        work.await
+    }
+    let ((), supervised, served) = tokio::join!(
+        then_stop(asked_to_stop, &stop),
+        then_stop(supervising, &stop),
+        then_stop(serving, &stop)
+    );
+    handle.journal.close().await?;
+    supervised?;
+    served??;
+    companion_result
+}
+
+/// The same on Linux, macOS and the BSDs.
+const SIGXFSZ: i32 = 25;
+
+struct RoutingThreads(Option<tokio::runtime::Runtime>, tokio::runtime::Handle);
+
+impl RoutingThreads {
+    fn start() -> Result<Self> {
+        let mut threads = tokio::runtime::Builder::new_multi_thread();
+        // A busy plugin makes each turn last a whole time slice, so timers and other routes must
+        // be looked at after every few turns, not after the usual dozens.
+        let runtime = threads
+            .enable_time()
+            .thread_name("routing")
+            .event_interval(2)
+            .global_queue_interval(2)
+            .build()?;
+        let handle = runtime.handle().clone();
+        Ok(Self(Some(runtime), handle))
+    }
+
+    fn handle(&self) -> tokio::runtime::Handle {
+        self.1.clone()
+    }
+}
+
+impl Drop for RoutingThreads {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(tokio::runtime::Runtime::shutdown_background);
+    }
+}

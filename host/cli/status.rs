@@ -1,0 +1,90 @@
+//! `status`, `pause` and `resume`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use reqwest::Method;
+use serde_json::Value;
+
+use super::api::Api;
+use super::print::{self, Format, cell};
+use crate::model::text::did_you_mean;
+use crate::model::{StageId, StageKind};
+
+#[derive(clap::Args)]
+pub(super) struct Named {
+    /// A route, sink or source, in that order; or say which, as in source:NAME
+    name: String,
+}
+
+pub(super) fn members<'a>(
+    status: &'a Value,
+    section: &str,
+) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
+    status[section].as_object().into_iter().flatten()
+}
+
+pub(super) async fn show(file: &Path, format: Format) -> Result<()> {
+    let status = Api::new(file)?.get("/admin/status").await?;
+    if format.json {
+        print::json(&status);
+        return Ok(());
+    }
+    let errors = |item: &Value| {
+        item["error"].as_str().into_iter().flat_map(str::lines).map(String::from).collect::<Vec<_>>()
+    };
+    let mut rows = vec![(["", "NAME", "STATE", ""].map(String::from).into(), Vec::new())];
+    if !status["config"]["error"].is_null() {
+        let cells = ["config", &file.to_string_lossy(), "stale", "the last good one stays in force"];
+        rows.push((cells.map(String::from).into(), errors(&status["config"])));
+    }
+    for kind in ["source", "route", "reader", "sink", "plugin"] {
+        for (name, item) in members(&status, &format!("{kind}s")) {
+            let figures = ["entries", "dropped", "lag", "parked"]
+                .into_iter()
+                .filter(|key| item[key].as_i64().is_some_and(|n| n > 0 || *key == "lag"));
+            let mut details: Vec<String> = figures.map(|key| format!("{key} {}", item[key])).collect();
+            details.extend(
+                [cell(&item["kinds"]), cell(&item["origin"])].into_iter().filter(|text| !text.is_empty()),
+            );
+            let mut notes = errors(item);
+            notes.extend(
+                members(item, "unrouted").map(|(kind, count)| format!("no enabled feed for {kind}: {count}")),
+            );
+            rows.push((vec![kind.into(), name.clone(), cell(&item["state"]), details.join(", ")], notes));
+        }
+    }
+    print::table(&rows);
+    Ok(())
+}
+
+pub(super) async fn set_paused(file: &Path, Named { name }: Named, paused: bool) -> Result<()> {
+    let api = Api::new(file)?;
+    let stage = find_stage(&api.get("/admin/status").await?, &name)?;
+    let section = format!("{}s", stage.kind.word());
+    let verb = if paused { "pause" } else { "resume" };
+    api.call(Method::POST, &format!("/admin/{section}/{}/{verb}", stage.name), &[]).await?;
+    let now = &api.get("/admin/status").await?[&section][&stage.name];
+    if !paused && now["state"] == "paused" {
+        bail!("{stage} is still paused: {}", cell(&now["error"]));
+    }
+    print::line(format!("{} {stage}.", if paused { "Paused" } else { "Resumed" }));
+    Ok(())
+}
+
+fn find_stage(status: &Value, name: &str) -> Result<StageId> {
+    let kinds = [StageKind::Route, StageKind::Sink, StageKind::Source];
+    let of_kind = |kind: StageKind| {
+        members(status, &format!("{}s", kind.word())).map(move |(name, _)| kind.named(name))
+    };
+    let stages: Vec<StageId> = kinds.into_iter().flat_map(of_kind).collect();
+    let found = stages
+        .iter()
+        .find(|stage| stage.name == name || format!("{}:{}", stage.kind.word(), stage.name) == name);
+    found.cloned().with_context(|| {
+        format!(
+            "there is no source, route or sink \"{name}\"{}",
+            did_you_mean(name, stages.iter().map(|stage| stage.name.as_str()))
+        )
+    })
+}

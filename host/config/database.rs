@@ -1,0 +1,119 @@
+//! Database URLs.
+
+use std::path::PathBuf;
+
+use url::Url;
+
+use super::values::{FromToml, Value};
+use crate::model::Secret;
+use crate::model::text::{brief, did_you_mean};
+
+/// The parameters that name a file, in each spelling that the drivers take.
+const FILE_PARAMETERS: &[&str] =
+    &["sslrootcert", "ssl-root-cert", "ssl-ca", "sslca", "sslcert", "ssl-cert", "sslkey", "ssl-key"];
+const POSTGRES_PARAMETERS: &[&str] = &[
+    "sslmode",
+    "sslrootcert",
+    "sslcert",
+    "sslkey",
+    "ssl-mode",
+    "ssl-root-cert",
+    "ssl-ca",
+    "ssl-cert",
+    "ssl-key",
+    "host",
+    "hostaddr",
+    "port",
+    "dbname",
+    "user",
+    "password",
+    "application_name",
+    "options",
+    "statement-cache-capacity",
+];
+const MYSQL_PARAMETERS: &[&str] = &[
+    "ssl-mode",
+    "ssl-ca",
+    "ssl-cert",
+    "ssl-key",
+    "sslmode",
+    "sslca",
+    "sslcert",
+    "sslkey",
+    "tls-sni-servername",
+    "socket",
+    "statement-cache-capacity",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Engine {
+    Postgres,
+    MySql,
+    Sqlite,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Database {
+    Postgres(Secret),
+    MySql(Secret),
+    Sqlite(PathBuf),
+}
+
+impl Database {
+    pub fn engine(&self) -> Engine {
+        match self {
+            Self::Postgres(_) => Engine::Postgres,
+            Self::MySql(_) => Engine::MySql,
+            Self::Sqlite(_) => Engine::Sqlite,
+        }
+    }
+}
+
+impl FromToml for Database {
+    fn from_toml(value: Value<'_>) -> Result<Self, String> {
+        let text = value.text("a URL")?;
+        match text.trim().split_once(':') {
+            Some(("postgres" | "postgresql", _)) => {
+                server_url(value, &text, POSTGRES_PARAMETERS).map(Self::Postgres)
+            }
+            Some(("mysql" | "mariadb", _)) => server_url(value, &text, MYSQL_PARAMETERS).map(Self::MySql),
+            Some(("sqlite", rest)) => {
+                let path = rest.strip_prefix("//").unwrap_or(rest);
+                // feedweir decides for itself when a file is created.
+                let path = path.strip_suffix("?mode=rwc").or(path.strip_suffix("?mode=rw")).unwrap_or(path);
+                if path.is_empty() || path == ":memory:" || path.contains('?') {
+                    return Err("must name a file and nothing more, such as sqlite://clinic.db".into());
+                }
+                let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+                Ok(Self::Sqlite(value.document.resolve(&*path)))
+            }
+            _ => Err("must start with postgres://, mysql:// or sqlite://".into()),
+        }
+    }
+}
+
+fn server_url(value: Value<'_>, text: &str, known: &[&str]) -> Result<Secret, String> {
+    const ENCODE: &str = "percent-encode any of / ? # @ in the password";
+    let mut url =
+        Url::parse(text.trim()).map_err(|error| format!("is not a valid URL: {error}; {ENCODE}"))?;
+    // What looks like a database or a parameter would then be a part of the password.
+    if url.fragment().is_some() || url[url::Position::BeforePath..].contains('@') {
+        return Err(format!("is not a valid URL: {ENCODE}"));
+    }
+    let mut parameters = Vec::new();
+    for (name, setting) in url.query_pairs() {
+        // The drivers ignore a parameter that they do not know, and it may be the one meant to ask for TLS.
+        if !known.contains(&&*name) {
+            let hint = did_you_mean(&name, known.iter().copied());
+            return Err(format!("has the unknown parameter \"{}\"{hint}", brief(&name)));
+        }
+        let is_file = FILE_PARAMETERS.contains(&&*name);
+        let setting =
+            if is_file { value.document.resolve(&*setting).display().to_string() } else { setting.into() };
+        parameters.push((name.into_owned(), setting));
+    }
+    if !parameters.is_empty() {
+        url.query_pairs_mut().clear().extend_pairs(parameters);
+    }
+    Ok(Secret::new(url))
+}

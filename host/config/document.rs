@@ -1,0 +1,167 @@
+//! A configuration file's text, and what is wrong with it.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::model::limits::{CONFIG_FILE_BYTES, MIB};
+use crate::model::text::printable;
+
+/// More would only bury the first ones, and each costs a search for the nearest key.
+const MOST_PROBLEMS: usize = 200;
+
+/// Where something was written. All places are equal: moving a line changes no configuration.
+#[derive(Clone, Debug)]
+pub(crate) struct Place {
+    file: Arc<Path>,
+    line: Option<usize>,
+}
+
+impl PartialEq for Place {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Place {
+    pub fn problem(&self, message: impl Into<String>) -> Problem {
+        Problem { place: self.clone(), message: message.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Problem {
+    place: Place,
+    pub message: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.place.line.map(|line| format!(":{line}")).unwrap_or_default();
+        f.write_str(&printable(&format!("{}{line}: {}", self.place.file.display(), self.message)))
+    }
+}
+
+/// Shown one to a line.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Problems(pub Vec<Problem>);
+
+impl Problems {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        self.0.iter().map(Problem::to_string).collect()
+    }
+}
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.lines().join("\n"))
+    }
+}
+
+impl std::error::Error for Problems {}
+
+pub(super) struct Document {
+    file: Arc<Path>,
+    /// None if the file could not be read.
+    text: Option<String>,
+    line_starts: Vec<usize>,
+    problems: RefCell<Vec<Problem>>,
+    included: RefCell<Vec<PathBuf>>,
+}
+
+impl Document {
+    pub fn open(path: &Path) -> Self {
+        match read_text(path) {
+            Ok(text) => Self::new(path, Some(text)),
+            Err(error) => {
+                let document = Self::new(path, None);
+                document.add(Place { file: path.into(), line: None }.problem(error));
+                document
+            }
+        }
+    }
+
+    pub fn new(path: &Path, text: Option<String>) -> Self {
+        let breaks = text.iter().flat_map(|text| text.match_indices('\n').map(|(at, _)| at + 1));
+        let line_starts = std::iter::once(0).chain(breaks).collect();
+        Self {
+            file: path.into(),
+            text,
+            line_starts,
+            problems: RefCell::default(),
+            included: RefCell::default(),
+        }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        self.text.as_deref()
+    }
+
+    /// A path as written in this file, made absolute.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+        let joined = self.file.parent().unwrap_or(Path::new("")).join(path);
+        std::path::absolute(&joined).unwrap_or(joined)
+    }
+
+    pub fn place(&self, offset: usize) -> Place {
+        self.line(self.line_starts.partition_point(|start| *start <= offset))
+    }
+
+    pub fn line(&self, line: usize) -> Place {
+        Place { file: self.file.clone(), line: Some(line) }
+    }
+
+    pub fn add(&self, problem: Problem) {
+        if !self.is_full() {
+            self.problems.borrow_mut().push(problem);
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.problems.borrow().len() >= MOST_PROBLEMS
+    }
+
+    pub fn has_problems(&self) -> bool {
+        !self.problems.borrow().is_empty()
+    }
+
+    /// Takes on the problems of a file that this one names, once however often it is named.
+    pub fn include(&self, other: Self) {
+        if !self.included.borrow().iter().any(|path| *path == *other.file) {
+            let (problems, files) = other.finish();
+            problems.0.into_iter().for_each(|problem| self.add(problem));
+            self.included.borrow_mut().extend(files);
+        }
+    }
+
+    pub fn finish(self) -> (Problems, Vec<PathBuf>) {
+        let mut problems = self.problems.into_inner();
+        problems
+            .sort_by_key(|Problem { place, .. }| (place.file != self.file, place.file.clone(), place.line));
+        let mut files = self.included.into_inner();
+        files.push(self.file.to_path_buf());
+        (Problems(problems), files)
+    }
+}
+
+fn read_text(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(CONFIG_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot be read: {error}"))?;
+    if bytes.len() > CONFIG_FILE_BYTES {
+        return Err(format!("is larger than the limit of {} MiB", CONFIG_FILE_BYTES / MIB));
+    }
+    let text = String::from_utf8(bytes).map_err(|error| format!("must be saved as UTF-8: {error}"))?;
+    match text.trim_start_matches('\u{feff}') {
+        // An editor empties a file before it writes it; that must not remove every route.
+        blank if blank.trim().is_empty() => Err("is empty".into()),
+        text => Ok(text.replace("\r\n", "\n")),
+    }
+}

@@ -1,0 +1,104 @@
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+
+use super::document::{Document, Place};
+use super::feeds::{Feeds, PluginName};
+use super::plugins::Settings;
+use super::table::Table;
+use super::values::{FromToml, Value};
+
+const LARGEST_PAGE: i64 = 10_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Route {
+    pub sources: Vec<String>,
+    pub feeds: Feeds,
+    /// Those of the feed configuration, then the route's own.
+    pub filters: Vec<PluginName>,
+    pub settings: IndexMap<String, (Settings, Place)>,
+    pub expose: Vec<String>,
+    pub atom: Atom,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Atom {
+    pub dialect: Dialect,
+    pub page_size: i64,
+    pub public: bool,
+}
+
+impl Default for Atom {
+    fn default() -> Self {
+        Self { dialect: Dialect::Sync, page_size: 100, public: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Dialect {
+    Sync,
+    Bahmni,
+}
+
+impl FromToml for Dialect {
+    fn from_toml(value: Value<'_>) -> Result<Self, String> {
+        value.one_of(&[("sync", Self::Sync), ("bahmni", Self::Bahmni)])
+    }
+}
+
+impl Route {
+    pub(super) fn read(mut table: Table<'_>, defined_sources: &[String]) -> Option<Self> {
+        let sources: Option<Vec<String>> = table.need("sources");
+        if sources.as_ref().is_some_and(Vec::is_empty) {
+            table.refuse::<()>("sources", "is empty");
+        }
+        let sources = sources.unwrap_or_default();
+        for source in &sources {
+            table.check_name("sources", source, "source", defined_sources);
+        }
+
+        let (feeds, mut filters) = table.get::<PathBuf>("feeds").map_or_else(Default::default, |path| {
+            let document = Document::open(&path);
+            let read = Feeds::read(&document);
+            table.document.include(document);
+            read
+        });
+        let own: Vec<String> = table.get("filters").unwrap_or_default();
+        filters.extend(own.into_iter().map(|name| PluginName { name, place: table.place("filters") }));
+        // A filter that is named twice would give its tag twice.
+        let filters: IndexMap<String, PluginName> =
+            filters.into_iter().map(|one| (one.name.clone(), one)).collect();
+
+        let mut by_plugin = table.table("settings");
+        let names = by_plugin.keys();
+        let read_settings = |name: String| {
+            let settings = (by_plugin.get(&name)?, by_plugin.place(&name));
+            Some((name, settings))
+        };
+        Some(Self {
+            sources,
+            feeds,
+            filters: filters.into_values().collect(),
+            settings: names.into_iter().filter_map(read_settings).collect(),
+            expose: table.get("expose").unwrap_or_default(),
+            atom: Atom::read(table.table("atom")),
+            place: table.place("sources"),
+        })
+    }
+}
+
+impl Atom {
+    fn read(mut table: Table<'_>) -> Self {
+        let default = Self::default();
+        let page_size = table.get("page_size").and_then(|size| match size {
+            1..=LARGEST_PAGE => Some(size),
+            _ => table.refuse("page_size", format!("must be from 1 to {LARGEST_PAGE}")),
+        });
+        Self {
+            dialect: table.get("dialect").unwrap_or(default.dialect),
+            page_size: page_size.unwrap_or(default.page_size),
+            public: table.get("public").unwrap_or(default.public),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+
+use super::Journal;
+use super::table::Table;
+use super::values::{FromToml, Value};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Sink {
+    pub route: String,
+    pub destination: Destination,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Destination {
+    File(PathBuf),
+}
+
+#[derive(Clone, Copy)]
+enum Type {
+    File,
+}
+
+impl FromToml for Type {
+    fn from_toml(value: Value<'_>) -> Result<Self, String> {
+        value.one_of(&[("file", Self::File)])
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Json,
+}
+
+impl FromToml for Format {
+    fn from_toml(value: Value<'_>) -> Result<Self, String> {
+        value.one_of(&[("json", Self::Json)])
+    }
+}
+
+pub(super) fn read_all(root: &mut Table<'_>, routes: &[String], journal: &Journal) -> IndexMap<String, Sink> {
+    let mut files = IndexMap::from([(journal.file.clone(), "the journal".to_owned())]);
+    root.each("sinks", |name, mut table| {
+        let route =
+            table.need::<String>("route").filter(|route| table.check_name("route", route, "route", routes));
+        table.get::<Format>("format");
+        let destination = match table.need("type") {
+            Some(Type::File) => {
+                let path: PathBuf = table.need("path")?;
+                if let Some(other) = files.insert(path.clone(), format!("sink \"{name}\"")) {
+                    return table.refuse("path", format!("is already the file of {other}"));
+                }
+                Destination::File(path)
+            }
+            None => {
+                table.allow_other_keys();
+                return None;
+            }
+        };
+        Some(Sink { route: route?, destination })
+    })
+}

@@ -1,0 +1,118 @@
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use jiff::tz::TimeZone;
+
+use super::table::Table;
+use super::values::{FromToml, Value};
+use super::{Database, Journal};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Source {
+    Sql(SqlSource),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct SqlSource {
+    pub database: Database,
+    pub table: String,
+    /// The columns that were named. With any, the table is someone else's.
+    pub columns: IndexMap<Field, String>,
+    /// Of times that carry no zone of their own.
+    pub time_zone: TimeZone,
+    /// How long the database may stay silent.
+    pub timeout: Duration,
+}
+
+/// What a column of an outbox holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Field {
+    Id,
+    Kind,
+    Action,
+    Uuid,
+    Subject,
+    Attributes,
+    OccurredAt,
+    Order,
+}
+
+impl Field {
+    /// A field's index here is its discriminant.
+    pub const ALL: [Self; 8] = [
+        Self::Id,
+        Self::Kind,
+        Self::Action,
+        Self::Uuid,
+        Self::Subject,
+        Self::Attributes,
+        Self::OccurredAt,
+        Self::Order,
+    ];
+
+    /// Its key in `columns`, and its column in feedweir's own table.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Id => "id",
+            Self::Kind => "kind",
+            Self::Action => "action",
+            Self::Uuid => "uuid",
+            Self::Subject => "subject",
+            Self::Attributes => "attributes",
+            Self::OccurredAt => "occurred_at",
+            Self::Order => "order",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Type {
+    Sql,
+}
+
+impl FromToml for Type {
+    fn from_toml(value: Value<'_>) -> Result<Self, String> {
+        value.one_of(&[("sql", Self::Sql)])
+    }
+}
+
+pub(super) fn read_all(root: &mut Table<'_>, journal: &Journal) -> IndexMap<String, Source> {
+    let mut outboxes: Vec<(Database, String, String)> = Vec::new();
+    root.each("sources", |name, mut table| match table.need("type") {
+        Some(Type::Sql) => {
+            let source = SqlSource::read(&mut table)?;
+            if source.database == Database::Sqlite(journal.file.clone()) {
+                return table.refuse("url", "is the journal's own file");
+            }
+            let rival = outboxes
+                .iter()
+                .find(|(database, table, _)| (database, table) == (&source.database, &source.table));
+            if let Some((_, _, other)) = rival {
+                let why = "each would get some of the rows; name that source in both routes";
+                return table
+                    .refuse("url", format!("leads to the same table as source \"{other}\", and {why}"));
+            }
+            outboxes.push((source.database.clone(), source.table.clone(), name.to_owned()));
+            Some(Source::Sql(source))
+        }
+        None => {
+            table.allow_other_keys();
+            None
+        }
+    })
+}
+
+impl SqlSource {
+    fn read(table: &mut Table<'_>) -> Option<Self> {
+        let mut named = table.table("columns");
+        let columns =
+            Field::ALL.into_iter().filter_map(|field| Some((field, named.get(field.key())?))).collect();
+        Some(Self {
+            table: table.get("table").unwrap_or_else(|| "feedweir_outbox".into()),
+            columns,
+            time_zone: table.get("time_zone").unwrap_or(TimeZone::UTC),
+            timeout: table.get("timeout").unwrap_or(Duration::from_secs(10)),
+            database: table.need("url")?,
+        })
+    }
+}

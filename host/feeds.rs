@@ -1,0 +1,3 @@
+//! The ways out on which the client asks.
+
+pub(crate) mod atom;

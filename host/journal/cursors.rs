@@ -1,0 +1,92 @@
+//! Where each stage stands, and which stages an admin has paused.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::{EVENT_LOG, Journal, JournalContext, Write};
+use crate::model::{Seq, StageId, StageKind};
+
+#[derive(Clone, Copy)]
+pub(crate) struct CursorId<'a> {
+    kind: &'static str,
+    name: &'a str,
+    log: &'a str,
+}
+
+impl<'a> CursorId<'a> {
+    /// Of a source or a route.
+    pub fn on_events(stage: &'a StageId) -> Self {
+        Self::on_entries(stage, EVENT_LOG)
+    }
+
+    /// Of a sink. Given another route, the same sink has another cursor.
+    pub fn on_entries(stage: &'a StageId, route: &'a str) -> Self {
+        Self { kind: stage.kind.word(), name: &stage.name, log: route }
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Cursor {
+    /// The last one that is dealt with.
+    pub seq: Seq,
+    /// Whatever else the stage has to remember, in a form of its own.
+    pub state: Vec<u8>,
+}
+
+impl Journal {
+    pub async fn cursor(&self, id: CursorId<'_>) -> Result<Cursor> {
+        let query =
+            sqlx::query_as("select seq, state from cursors where kind = $1 and name = $2 and log = $3");
+        let row =
+            query.bind(id.kind).bind(id.name).bind(id.log).fetch_optional(self.readers()).await.reading()?;
+        Ok(row.map_or_else(Cursor::default, |(seq, state)| Cursor { seq: Seq(seq), state }))
+    }
+
+    /// In a transaction of its own.
+    pub async fn save_cursor(&self, id: CursorId<'_>, cursor: &Cursor) -> Result<()> {
+        let mut write = self.write().await?;
+        write.save_cursor(id, cursor).await?;
+        write.commit().await
+    }
+
+    pub async fn paused(&self) -> Result<BTreeSet<StageId>> {
+        let rows: Vec<(String, String)> =
+            sqlx::query_as("select kind, name from paused").fetch_all(self.readers()).await.reading()?;
+        Ok(rows.iter().filter_map(|(kind, name)| Some(StageKind::from_word(kind)?.named(name))).collect())
+    }
+
+    pub async fn set_paused(&self, stage: &StageId, paused: bool) -> Result<()> {
+        let statement = if paused {
+            "insert into paused (kind, name) values ($1, $2) on conflict do nothing"
+        } else {
+            "delete from paused where kind = $1 and name = $2"
+        };
+        let mut write = self.write().await?;
+        sqlx::query(statement)
+            .bind(stage.kind.word())
+            .bind(&stage.name)
+            .execute(&mut write.db)
+            .await
+            .writing()?;
+        write.commit().await
+    }
+}
+
+impl Write<'_> {
+    pub async fn save_cursor(&mut self, id: CursorId<'_>, cursor: &Cursor) -> Result<()> {
+        sqlx::query(
+            "insert into cursors (kind, name, log, seq, state) values ($1, $2, $3, $4, $5)
+             on conflict (kind, name, log) do update set seq = $4, state = $5",
+        )
+        .bind(id.kind)
+        .bind(id.name)
+        .bind(id.log)
+        .bind(cursor.seq.0)
+        .bind(&cursor.state)
+        .execute(&mut self.db)
+        .await
+        .writing()?;
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+-- Times are microseconds since 1970. A released migration never changes: add another.
+
+-- The last seq that each log has given out: '' is the event log, any other a route's entries.
+create table heads (
+    log text primary key,
+    last_seq integer not null,
+    written_at integer not null
+) strict, without rowid;
+
+-- The event log, one row for each batch that a source committed: a JSON list of events.
+-- A parked row uses up a seq, so the list may have fewer events than the range has numbers.
+create table event_batches (
+    last_seq integer primary key,
+    first_seq integer not null,
+    source text not null,
+    recorded_at integer not null,
+    events blob not null
+) strict;
+
+-- The entry log. A chunk is a JSON list of the entries that one commit put on one Atom page,
+-- so the chunks of different categories interleave. It spans fewer than 256 seqs.
+create table entry_chunks (
+    route text not null,
+    first_seq integer not null,
+    last_seq integer not null,
+    category text not null, -- in lower case
+    page integer not null,
+    newest_event integer not null,
+    published_at integer not null,
+    entries blob not null
+) strict;
+create unique index entry_chunks_by_seq on entry_chunks (route, first_seq);
+create index entry_chunks_by_page on entry_chunks (route, category, page, first_seq);
+create index entry_chunks_by_event on entry_chunks (route, newest_event, first_seq);
+
+-- The last page of each Atom feed, and the room that is left on it.
+create table last_pages (
+    route text not null,
+    category text not null,
+    page integer not null,
+    entries_left integer not null,
+    bytes_left integer not null,
+    primary key (route, category)
+) strict, without rowid;
+
+-- How far a stage has come in a log, and whatever else it has to remember with that.
+create table cursors (
+    kind text not null,
+    name text not null,
+    log text not null,
+    seq integer not null,
+    state blob not null,
+    primary key (kind, name, log)
+) strict;
+
+create table paused (
+    kind text not null,
+    name text not null,
+    primary key (kind, name)
+) strict, without rowid;
+
+-- An id is never given out twice, or an admin could discard the wrong item.
+create table parked (
+    id integer primary key autoincrement,
+    stage_kind text not null,
+    stage_name text not null,
+    retry integer not null default 0,
+    attempts integer not null default 1,
+    parked_at integer not null,
+    error text not null,
+    kind text,
+    action text,
+    uuid text,
+    subject text,
+    item blob not null
+) strict;
+create index parked_by_stage on parked (stage_kind, stage_name, retry, id);

@@ -1,0 +1,110 @@
+//! The entry log, as Atom clients read it: by category and page.
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::entries::decode;
+use super::{Journal, JournalContext, Write};
+use crate::model::Entry;
+use crate::model::limits::BATCH_BYTES;
+
+/// Categories that differ only in case are one Atom feed: Bahmni stores `Encounter`, and its
+/// clients ask for `encounter`.
+pub(super) fn fold(category: &str) -> String {
+    category.to_lowercase()
+}
+
+pub(crate) struct Page {
+    pub number: i64,
+    pub has_previous: bool,
+    pub has_next: bool,
+    /// Oldest first, each with the time at which it was journalled.
+    pub entries: Vec<(Entry, Timestamp)>,
+}
+
+/// A page's room is fixed when it is begun, so a new page size changes no page that exists.
+#[derive(Default)]
+pub(super) struct LastPage {
+    number: i64,
+    entries_left: i64,
+    bytes_left: i64,
+}
+
+impl LastPage {
+    pub async fn read(write: &mut Write<'_>, route: &str, category: &str) -> Result<Self> {
+        let query =
+            "select page, entries_left, bytes_left from last_pages where route = $1 and category = $2";
+        let row =
+            sqlx::query_as(query).bind(route).bind(category).fetch_optional(&mut write.db).await.reading()?;
+        Ok(row.map_or_else(Self::default, |(number, entries_left, bytes_left)| Self {
+            number,
+            entries_left,
+            bytes_left,
+        }))
+    }
+
+    /// Makes room for one more entry, and gives its page.
+    pub fn add(&mut self, bytes: usize, page_size: i64) -> i64 {
+        if self.entries_left <= 0 || self.bytes_left <= 0 {
+            *self = Self { number: self.number + 1, entries_left: page_size, bytes_left: BATCH_BYTES as i64 };
+        }
+        self.entries_left -= 1;
+        self.bytes_left -= bytes as i64;
+        self.number
+    }
+
+    pub async fn save(self, write: &mut Write<'_>, route: &str, category: &str) -> Result<()> {
+        sqlx::query(
+            "insert into last_pages (route, category, page, entries_left, bytes_left) values ($1, $2, $3, $4, $5)
+             on conflict (route, category) do update set page = $3, entries_left = $4, bytes_left = $5",
+        )
+        .bind(route)
+        .bind(category)
+        .bind(self.number)
+        .bind(self.entries_left)
+        .bind(self.bytes_left)
+        .execute(&mut write.db)
+        .await
+        .writing()?;
+        Ok(())
+    }
+}
+
+impl Journal {
+    /// A page by its number, or the last one. A feed with no entries is an empty page 1.
+    pub async fn page(&self, route: &str, category: &str, number: Option<i64>) -> Result<Option<Page>> {
+        let category = fold(category);
+        // The range is read before the entries. The other way round, a page could link to the next
+        // one while it lacks its own last entries, and a client would never come back for them.
+        let (first, last): (Option<i64>, Option<i64>) = sqlx::query_as(
+            "select (select min(page) from entry_chunks where route = $1 and category = $2),
+                    (select page from last_pages where route = $1 and category = $2)",
+        )
+        .bind(route)
+        .bind(&category)
+        .fetch_one(self.readers())
+        .await
+        .reading()?;
+        let (first, last) = (first.unwrap_or(1), last.unwrap_or(1));
+        let number = number.unwrap_or(last);
+        if !(first..=last).contains(&number) {
+            return Ok(None);
+        }
+        let chunks: Vec<(i64, Vec<u8>)> = sqlx::query_as(
+            "select published_at, entries from entry_chunks where route = $1 and category = $2 and page = $3
+             order by first_seq",
+        )
+        .bind(route)
+        .bind(&category)
+        .bind(number)
+        .fetch_all(self.readers())
+        .await
+        .reading()?;
+        let mut entries = Vec::new();
+        for (published_at, json) in chunks {
+            let published = Timestamp::from_microsecond(published_at)?;
+            entries.extend(decode(&json)?.into_iter().map(|entry| (entry, published)));
+        }
+        Ok(Some(Page { number, has_previous: number > first, has_next: number < last, entries }))
+    }
+}

@@ -1,0 +1,189 @@
+//! What was set aside, until an admin has it retried or discarded.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use serde::Serialize;
+use sqlx::sqlite::SqliteRow;
+use sqlx::{QueryBuilder, Row, Sqlite};
+
+use super::{Journal, JournalContext, Signal, Write};
+use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
+use crate::model::text::cut;
+use crate::model::{About, Parking, StageId, StageKind, Time};
+
+/// A plugin decides how long its error is.
+const ERROR_BYTES: usize = 2000;
+
+#[derive(Serialize)]
+pub(crate) struct Parked {
+    pub id: i64,
+    /// `source`, `route` or `sink`.
+    pub stage: String,
+    pub name: String,
+    pub error: String,
+    pub parked_at: Time,
+    pub attempts: i64,
+    /// Whether it waits for its stage to try it again.
+    pub retrying: bool,
+    #[serde(flatten)]
+    pub about: About,
+}
+
+/// An item that is to be tried again.
+pub(crate) struct Retry {
+    pub id: i64,
+    pub item: Vec<u8>,
+}
+
+/// Some parked items: those that pass each test that is given.
+#[derive(Default)]
+pub(crate) struct Selection {
+    pub id: Option<i64>,
+    pub stage: Option<StageKind>,
+    pub name: Option<String>,
+}
+
+impl Selection {
+    fn query(&self, start: &'static str) -> QueryBuilder<Sqlite> {
+        let mut query = QueryBuilder::new(start);
+        query.push(" where true");
+        if let Some(id) = self.id {
+            query.push(" and id = ").push_bind(id);
+        }
+        if let Some(stage) = self.stage {
+            query.push(" and stage_kind = ").push_bind(stage.word());
+        }
+        if let Some(name) = &self.name {
+            query.push(" and stage_name = ").push_bind(name);
+        }
+        query
+    }
+}
+
+impl Write<'_> {
+    pub async fn park(&mut self, stage: &StageId, parking: Parking) -> Result<()> {
+        let Parking { error, about, item } = parking;
+        sqlx::query(
+            "insert into parked (stage_kind, stage_name, parked_at, error, kind, action, uuid, subject, item)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+        )
+        .bind(stage.kind.word())
+        .bind(&stage.name)
+        .bind(self.now)
+        .bind(&*cut(&error, ERROR_BYTES))
+        .bind(about.kind)
+        .bind(about.action)
+        .bind(about.uuid)
+        .bind(about.subject)
+        .bind(item)
+        .execute(&mut self.db)
+        .await
+        .writing()?;
+        Ok(())
+    }
+
+    /// Ends a retry: the item is gone if it worked, and stays with its new error if not.
+    pub async fn settle_retry(&mut self, id: i64, error: Option<&str>) -> Result<()> {
+        let query = match error {
+            None => sqlx::query("delete from parked where id = $1").bind(id),
+            Some(error) => {
+                sqlx::query("update parked set retry = 0, attempts = attempts + 1, error = $2 where id = $1")
+                    .bind(id)
+                    .bind(cut(error, ERROR_BYTES).into_owned())
+            }
+        };
+        let found = query.execute(&mut self.db).await.writing()?.rows_affected();
+        // What an admin has discarded must not go out after all.
+        ensure!(found == 1, "parked item {id} was discarded while it was being retried");
+        Ok(())
+    }
+}
+
+impl Journal {
+    /// Oldest first.
+    pub async fn parked(&self, selection: &Selection, after_id: i64, limit: u32) -> Result<Vec<Parked>> {
+        let mut query = selection.query(
+            "select id, stage_kind, stage_name, error, parked_at, attempts, retry, kind, action, uuid, subject
+             from parked",
+        );
+        query.push(" and id > ").push_bind(after_id).push(" order by id limit ").push_bind(limit);
+        query.build().fetch_all(self.readers()).await.reading()?.iter().map(read_parked).collect()
+    }
+
+    /// The JSON that was set aside.
+    pub async fn parked_item(&self, id: i64) -> Result<Option<Vec<u8>>> {
+        let query = sqlx::query_scalar("select item from parked where id = $1").bind(id);
+        query.fetch_optional(self.readers()).await.reading()
+    }
+
+    /// For each stage that has any: how many items, and how many of them wait for a retry.
+    pub async fn parked_counts(&self) -> Result<BTreeMap<StageId, (i64, i64)>> {
+        let query =
+            "select stage_kind, stage_name, count(*), sum(retry) from parked group by stage_kind, stage_name";
+        let rows: Vec<(String, String, i64, i64)> =
+            sqlx::query_as(query).fetch_all(self.readers()).await.reading()?;
+        let counts = rows.iter().filter_map(|(kind, name, all, retrying)| {
+            Some((StageKind::from_word(kind)?.named(name), (*all, *retrying)))
+        });
+        Ok(counts.collect())
+    }
+
+    /// Gives the number of items. Their stages do the work.
+    pub async fn request_retry(&self, selection: &Selection) -> Result<u64> {
+        self.change_parked(selection.query("update parked set retry = 1")).await
+    }
+
+    pub async fn discard(&self, selection: &Selection) -> Result<u64> {
+        self.change_parked(selection.query("delete from parked")).await
+    }
+
+    async fn change_parked(&self, mut statement: QueryBuilder<Sqlite>) -> Result<u64> {
+        let mut write = self.write().await?;
+        let changed = statement.build().execute(&mut write.db).await.writing()?.rows_affected();
+        write.signals.push(Signal::Retries);
+        write.commit().await.map(|()| changed)
+    }
+
+    /// The next batch that a stage is to try again, oldest first.
+    pub async fn retries(&self, stage: &StageId) -> Result<Vec<Retry>> {
+        let sizes: Vec<(i64, u32)> = sqlx::query_as(
+            "select id, length(item) from parked where stage_kind = $1 and stage_name = $2 and retry = 1
+             order by id limit $3",
+        )
+        .bind(stage.kind.word())
+        .bind(&stage.name)
+        .bind(BATCH_ITEMS as i64)
+        .fetch_all(self.readers())
+        .await
+        .reading()?;
+        let (mut retries, mut bytes) = (Vec::new(), 0);
+        for (id, size) in sizes {
+            retries.extend(self.parked_item(id).await?.map(|item| Retry { id, item }));
+            bytes += size as usize;
+            if bytes >= BATCH_BYTES {
+                break;
+            }
+        }
+        Ok(retries)
+    }
+}
+
+fn read_parked(row: &SqliteRow) -> Result<Parked> {
+    Ok(Parked {
+        id: row.try_get("id")?,
+        stage: row.try_get("stage_kind")?,
+        name: row.try_get("stage_name")?,
+        error: row.try_get("error")?,
+        parked_at: Timestamp::from_microsecond(row.try_get("parked_at")?)?.into(),
+        attempts: row.try_get("attempts")?,
+        retrying: row.try_get("retry")?,
+        about: About {
+            kind: row.try_get("kind")?,
+            action: row.try_get("action")?,
+            uuid: row.try_get("uuid")?,
+            subject: row.try_get("subject")?,
+        },
+    })
+}

@@ -1,0 +1,24 @@
+//! The words that every other module speaks.
+
+mod entry;
+mod event;
+mod feed;
+mod file_stamp;
+pub(crate) mod limits;
+mod monitor;
+mod parked;
+mod secret;
+mod stage;
+pub(crate) mod text;
+
+#[path = "../plugin-sdk/rust/template.rs"]
+pub(crate) mod template;
+
+pub(crate) use entry::{Draft, Entry, Tag};
+pub(crate) use event::{Event, Link, Seq, Time};
+pub(crate) use feed::Feed;
+pub(crate) use file_stamp::FileStamp;
+pub(crate) use monitor::{Counts, Monitor, State};
+pub(crate) use parked::{About, Parking};
+pub(crate) use secret::Secret;
+pub(crate) use stage::{Role, StageId, StageKind};

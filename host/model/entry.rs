@@ -1,0 +1,72 @@
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Event, Link, Seq, Time};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tag {
+    pub value: String,
+    /// The filter that gave it, which Atom names beside the value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
+}
+
+/// The part of an entry that routing decides.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Draft {
+    pub kind: String,
+    pub action: String,
+    pub uuid: String,
+    pub title: String,
+    pub category: String,
+    pub links: Vec<Link>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<Tag>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attributes: Vec<(String, String)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<String>,
+}
+
+impl Draft {
+    /// The bytes of its texts.
+    pub fn size(&self) -> usize {
+        let named = [&self.kind, &self.action, &self.uuid, &self.title, &self.category];
+        let links = self.links.iter().flat_map(|link| [&link.name, &link.href]);
+        let attributes = self.attributes.iter().flat_map(|(name, value)| [name, value]);
+        let tags = self.tags.iter().map(|tag| &tag.value);
+        named
+            .into_iter()
+            .chain(links)
+            .chain(attributes)
+            .chain(tags)
+            .chain(&self.content)
+            .map(String::len)
+            .sum()
+    }
+}
+
+/// What a route published for an event. Its serialised form is part of the journal's format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub seq: Seq,
+    pub id: Uuid,
+    /// Its event's [`Event::place`].
+    pub event: Seq,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    pub time: Time,
+    pub body: Draft,
+}
+
+impl Entry {
+    /// The journal gives it its `seq`.
+    pub fn new(event: &Event, body: Draft) -> Self {
+        let (subject, time) = (event.subject.clone(), event.time.clone());
+        Self { seq: Seq::default(), id: Uuid::now_v7(), event: event.place(), subject, time, body }
+    }
+
+    pub fn size(&self) -> usize {
+        self.body.size() + self.subject.as_ref().map_or(0, String::len)
+    }
+}

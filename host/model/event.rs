@@ -1,0 +1,96 @@
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// A place in the event log, or in one route's entries. The first is 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Seq(pub i64);
+
+impl Seq {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+/// RFC 3339 in UTC with six decimals. It is kept as text, since that is all it is ever used as.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Time(String);
+
+impl Time {
+    pub fn now() -> Self {
+        Timestamp::now().into()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<Timestamp> for Time {
+    fn from(time: Timestamp) -> Self {
+        Self(format!("{time:.6}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Link {
+    pub name: String,
+    pub href: String,
+}
+
+/// One change to one resource. Its serialised form is part of the journal's format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Event {
+    pub seq: Seq,
+    /// For a row that was parked and then retried: the `seq` that it would have had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub late_from: Option<Seq>,
+    pub id: Uuid,
+    pub source: String,
+    pub kind: String,
+    pub action: String,
+    pub uuid: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    pub time: Time,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attributes: Vec<(String, String)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub links: Vec<Link>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
+}
+
+impl Event {
+    pub fn attribute(&self, name: &str) -> Option<&str> {
+        self.attributes.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    /// What `{name}` stands for in a link template.
+    pub fn value(&self, name: &str) -> Option<&str> {
+        match name {
+            "uuid" => Some(&self.uuid),
+            "subject" => self.subject.as_deref(),
+            _ => self.attribute(name),
+        }
+    }
+
+    /// Orders events as their source did, wherever they ended up in the event log.
+    pub fn place(&self) -> Seq {
+        self.late_from.unwrap_or(self.seq)
+    }
+}
+
+/// Names the event in a log line or an error.
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use super::text::brief;
+        write!(f, "event {} ({} {} {})", self.id, brief(&self.kind), brief(&self.action), brief(&self.uuid))
+    }
+}

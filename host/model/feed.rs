@@ -1,0 +1,23 @@
+use super::{Event, Link};
+
+/// One item of a feed configuration.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Feed {
+    pub enabled: bool,
+    pub title: Option<String>,
+    pub category: Option<String>,
+    /// Without any: the links that the event came with.
+    pub link_templates: Vec<Link>,
+    /// The whole JSON object, for plugins.
+    pub config: String,
+}
+
+impl Feed {
+    pub fn title_for<'a>(&'a self, event: &'a Event) -> &'a str {
+        self.title.as_deref().or(event.title.as_deref()).unwrap_or(&event.kind)
+    }
+
+    pub fn category_for<'a>(&'a self, event: &'a Event) -> &'a str {
+        self.category.as_deref().unwrap_or(&event.kind)
+    }
+}

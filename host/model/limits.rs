@@ -1,0 +1,19 @@
+//! The limits that the manual states.
+
+pub(crate) const MIB: usize = 1024 * 1024;
+
+/// An event or an entry. A larger one is parked.
+pub(crate) const EVENT_BYTES: usize = MIB;
+/// An outbox row. A larger one stays in its table.
+pub(crate) const ROW_BYTES: usize = 64 * MIB;
+pub(crate) const ENTRIES_PER_EVENT: usize = 1000;
+/// A category is part of a URL and of an index.
+pub(crate) const CATEGORY_BYTES: usize = 1000;
+pub(crate) const PLUGIN_FILE_BYTES: usize = 128 * MIB;
+pub(crate) const CONFIG_FILE_BYTES: usize = 8 * MIB;
+pub(crate) const REQUEST_BODY_BYTES: usize = MIB;
+
+/// What a stage takes at once: enough to hide the cost of a synced commit.
+pub(crate) const BATCH_ITEMS: usize = 4096;
+/// A batch closes once it holds this much, which is what bounds a stage's memory.
+pub(crate) const BATCH_BYTES: usize = 4 * MIB;

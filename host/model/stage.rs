@@ -1,0 +1,70 @@
+use std::fmt;
+
+/// The order is that of the data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum StageKind {
+    Source,
+    Route,
+    Sink,
+}
+
+impl StageKind {
+    pub const ALL: [Self; 3] = [Self::Source, Self::Route, Self::Sink];
+
+    /// In messages, the API and the journal.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Route => "route",
+            Self::Sink => "sink",
+        }
+    }
+
+    pub fn from_word(word: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.word() == word)
+    }
+
+    pub fn named(self, name: &str) -> StageId {
+        StageId { kind: self, name: name.to_owned() }
+    }
+}
+
+/// One source, route or sink.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct StageId {
+    pub kind: StageKind,
+    pub name: String,
+}
+
+impl fmt::Display for StageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} \"{}\"", self.kind.word(), self.name)
+    }
+}
+
+/// What a plugin is used as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum)]
+pub(crate) enum Role {
+    Filter,
+    FeedBuilder,
+    FeedWriter,
+}
+
+impl Role {
+    pub const ALL: [Self; 3] = [Self::Filter, Self::FeedBuilder, Self::FeedWriter];
+
+    /// Its interface's name in the WIT.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Filter => "filter",
+            Self::FeedBuilder => "feed-builder",
+            Self::FeedWriter => "feed-writer",
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.word())
+    }
+}

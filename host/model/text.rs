@@ -1,0 +1,65 @@
+//! Other people's text, made fit for a message.
+
+use std::borrow::Cow;
+
+/// Cut to the length of a long identifier.
+pub(crate) fn brief(text: &str) -> Cow<'_, str> {
+    cut(text, 200)
+}
+
+pub(crate) fn cut(text: &str, bytes: usize) -> Cow<'_, str> {
+    if text.len() <= bytes {
+        text.into()
+    } else {
+        format!("{}…", &text[..text.floor_char_boundary(bytes)]).into()
+    }
+}
+
+/// With control characters spelled out, so that it cannot start a line or steer a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => safe.extend(c.escape_unicode()),
+            _ if c.is_control() => safe.extend(c.escape_default()),
+            _ => safe.push(c),
+        }
+    }
+    safe
+}
+
+/// The known word that is fewest edits away, with the number of edits.
+pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<(usize, &'a str)> {
+    let word = brief(word).to_lowercase();
+    known.into_iter().map(|known| (strsim::osa_distance(&word, &brief(known).to_lowercase()), known)).min()
+}
+
+/// A hint to end a message with: the nearest known word or, if none is near, what there is.
+pub(crate) fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    let near = nearest(word, known.iter().copied()).filter(|(edits, near)| *edits <= (near.len() / 2).max(2));
+    let overlaps = |known: &&str| word.len() > 2 && (known.contains(word) || word.contains(*known));
+    match near.map(|(_, near)| near).or_else(|| known.iter().copied().find(overlaps)) {
+        Some(near) => format!(" (did you mean \"{near}\"?)"),
+        None if known.is_empty() => String::new(),
+        None => format!(" (known: {})", cut(&known.join(", "), 400)),
+    }
+}
+
+/// An error with its causes, leaving out each cause that the one before it already quotes.
+pub(crate) fn causes(error: &anyhow::Error) -> String {
+    let mut text = String::new();
+    for cause in error.chain().map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text.push_str(if text.is_empty() { "" } else { ": " });
+            text.push_str(&cause);
+        }
+    }
+    text
+}
+
+/// "1 entry", "2 entries".
+pub(crate) fn count(number: impl TryInto<u64>, one: &str, many: &str) -> String {
+    let number = number.try_into().unwrap_or_default();
+    format!("{number} {}", if number == 1 { one } else { many })
+}

@@ -1,0 +1,44 @@
+//! The plugins that are built into the program.
+
+use serde_json::Map;
+
+use crate::config::Settings;
+
+const CATCHMENT: &[u8] = include_bytes!("../../plugins/prebuilt/catchment.wasm");
+const MATCH: &[u8] = include_bytes!("../../plugins/prebuilt/match.wasm");
+const SUB_RESOURCE: &[u8] = include_bytes!("../../plugins/prebuilt/sub-resource.wasm");
+const TOUCH_PARENT: &[u8] = include_bytes!("../../plugins/prebuilt/touch-parent.wasm");
+
+const LOCATION_STRATEGY: &str = "atomfeed.locationFeedFilterStrategy";
+
+#[derive(Clone, Copy)]
+pub(crate) struct Bundled {
+    pub name: &'static str,
+    pub(super) wasm: &'static [u8],
+}
+
+impl Bundled {
+    pub(super) const ALL: [Self; 9] = [
+        Self { name: "catchment", wasm: CATCHMENT },
+        Self { name: "match", wasm: MATCH },
+        Self { name: "sub-resource", wasm: SUB_RESOURCE },
+        Self { name: "touch-parent", wasm: TOUCH_PARENT },
+        Self { name: LOCATION_STRATEGY, wasm: CATCHMENT },
+        Self { name: "atomfeed.PatientIdentifierFeedBuilder", wasm: SUB_RESOURCE },
+        Self { name: "atomfeed.PersonAddressFeedBuilder", wasm: SUB_RESOURCE },
+        Self { name: "atomfeed.PersonAttributeFeedBuilder", wasm: SUB_RESOURCE },
+        Self { name: "atomfeed.PersonNameFeedBuilder", wasm: SUB_RESOURCE },
+    ];
+
+    /// The settings that lie under the admin's. In OpenMRS the location strategy only tags.
+    pub fn defaults(self) -> Settings {
+        let tag = (self.name == LOCATION_STRATEGY).then(|| ("tag".to_owned(), true.into()));
+        Settings::new(Map::from_iter(tag))
+    }
+}
+
+impl PartialEq for Bundled {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}

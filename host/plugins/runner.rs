@@ -1,0 +1,174 @@
+//! Calls a plugin: within its deadline, and once more on a fresh instance if it breaks.
+
+use std::fmt::Display;
+
+use tokio::time::timeout;
+use uuid::Uuid;
+use wasmtime::Trap;
+use wasmtime::component::{ComponentNamedList, Lift, Lower};
+
+use super::Plugin;
+pub(crate) use super::abi::Verdict;
+use super::abi::{EventIn, FeedIn, Function};
+use super::instance::{Instance, RESULT_BYTES, Work};
+use super::limiter::OutOfMemory;
+use super::output::{Flood, Output};
+use crate::model::limits::MIB;
+use crate::model::text::{causes, cut};
+use crate::model::{Draft, Event, Feed, Link};
+
+/// Of an error that a plugin wrote.
+const MESSAGE_BYTES: usize = 1000;
+
+enum Failure {
+    /// The plugin answered with an error.
+    Refused(String),
+    /// It gave no answer, and its instance is of no further use.
+    Broke(String),
+}
+
+/// Errors are sentences for an admin.
+pub(crate) struct Runner {
+    warden: Warden,
+    /// Made on the first call. It is taken out for each call, so a cancelled call drops it.
+    instance: Option<Box<Instance>>,
+}
+
+impl Runner {
+    /// `user` says in the log whom the plugin works for.
+    pub fn new(plugin: Plugin, user: impl Display) -> Self {
+        let output = Output::new(format!("{user}, {plugin}"), plugin.settings.clone());
+        Self { warden: Warden { plugin, output }, instance: None }
+    }
+
+    pub fn plugin(&self) -> &Plugin {
+        &self.warden.plugin
+    }
+
+    /// Whether the plugin has its role, starts and accepts its settings. An error has no subject.
+    pub async fn verify(self) -> Result<(), String> {
+        let Plugin { role, module, .. } = self.plugin();
+        if !module.roles.contains(role) {
+            let roles: Vec<&str> = module.roles.iter().map(|role| role.word()).collect();
+            return Err(format!("is a {}, not a {role}", roles.join(" and a ")));
+        }
+        let started = match self.warden.start().await {
+            Err(Failure::Broke(_)) => self.warden.start().await,
+            other => other,
+        };
+        started.map(drop).map_err(|failure| match failure {
+            Failure::Refused(why) => format!("refuses its settings: {why}"),
+            Failure::Broke(why) => format!("cannot start: {why}"),
+        })
+    }
+
+    pub async fn evaluate(&mut self, event: &Event) -> Result<Verdict, String> {
+        let id = &mut Uuid::encode_buffer();
+        let id = &*event.id.hyphenated().encode_lower(id);
+        self.call(event, |work| match *work {
+            Work::Evaluate(function) => Some((function, (EventIn::new(event, id),))),
+            _ => None,
+        })
+        .await
+    }
+
+    pub async fn links(&mut self, event: &Event, feed: &Feed) -> Result<Vec<Link>, String> {
+        let id = event.id.to_string();
+        let links = self.call(event, |work| match *work {
+            Work::Links(function) => Some((function, (EventIn::new(event, &id), FeedIn::new(feed, event)))),
+            _ => None,
+        });
+        Ok(links.await?.into_iter().map(Into::into).collect())
+    }
+
+    pub async fn write(&mut self, event: &Event, feed: &Feed, draft: &Draft) -> Result<Vec<Draft>, String> {
+        let id = event.id.to_string();
+        let entries = self.call(event, |work| match *work {
+            Work::Write(function) => {
+                Some((function, (EventIn::new(event, &id), FeedIn::new(feed, event), draft.clone().into())))
+            }
+            _ => None,
+        });
+        Ok(entries.await?.into_iter().map(Into::into).collect())
+    }
+
+    /// `prepare` gives the function to call and its parameters.
+    async fn call<P, V>(
+        &mut self,
+        event: &Event,
+        prepare: impl Fn(&Work) -> Option<(Function<P, V>, P)>,
+    ) -> Result<V, String>
+    where
+        P: ComponentNamedList + Lower,
+        V: Lift + 'static,
+    {
+        let mut is_retry = false;
+        loop {
+            let attempt = async {
+                let mut instance = match self.instance.take() {
+                    Some(instance) => instance,
+                    None => Box::pin(self.warden.start()).await?,
+                };
+                let (function, parameters) =
+                    prepare(&instance.work).ok_or_else(|| self.warden.refused("it has another role"))?;
+                let answer = self.warden.guard(Some(event.id), instance.call(function, parameters)).await?;
+                self.instance = Some(instance);
+                answer.map_err(|why| self.warden.refused(&why))
+            };
+            match attempt.await {
+                Ok(value) => return Ok(value),
+                Err(Failure::Broke(_)) if !is_retry => is_retry = true,
+                Err(Failure::Refused(why) | Failure::Broke(why)) => {
+                    return Err(format!("{} failed on {event}: {why}", self.plugin()));
+                }
+            }
+        }
+    }
+}
+
+/// Starts a plugin's instances, and watches over their calls.
+struct Warden {
+    plugin: Plugin,
+    output: Output,
+}
+
+impl Warden {
+    async fn start(&self) -> Result<Box<Instance>, Failure> {
+        let mut instance = self.guard(None, Instance::new(&self.plugin, &self.output)).await?;
+        let settings = self.plugin.settings.json();
+        let answer = self.guard(None, instance.call(instance.configure, (settings.as_str(),))).await?;
+        answer.map(|()| Box::new(instance)).map_err(|why| self.refused(&why))
+    }
+
+    async fn guard<T>(
+        &self,
+        event: Option<Uuid>,
+        call: impl Future<Output = wasmtime::Result<T>>,
+    ) -> Result<T, Failure> {
+        self.output.begin_call(event);
+        let deadline = self.plugin.sandbox.timeout;
+        let result = timeout(deadline, call).await;
+        let last_line = self.output.end_call();
+        match result {
+            Ok(result) => result.map_err(|error| Failure::Broke(explain(error, last_line))),
+            Err(_) => Err(Failure::Broke(format!("it timed out after {deadline:?}"))),
+        }
+    }
+
+    fn refused(&self, why: &str) -> Failure {
+        Failure::Refused(cut(&self.plugin.settings.redact(why), MESSAGE_BYTES).into_owned())
+    }
+}
+
+fn explain(error: wasmtime::Error, last_line: Option<String>) -> String {
+    let said = last_line.map(|line| format!("; it last logged: {line}")).unwrap_or_default();
+    match error.downcast_ref() {
+        Some(Trap::StackOverflow) => "it overflowed its stack: the recursion is too deep".into(),
+        Some(trap) => format!("it trapped ({}){said}", trap.to_string().trim_start_matches("wasm trap: ")),
+        None if error.is::<OutOfMemory>() || error.is::<Flood>() => error.root_cause().to_string(),
+        None if error.root_cause().to_string().contains("fuel") => {
+            format!("its result is larger than the limit of {} MiB", RESULT_BYTES / MIB)
+        }
+        None => format!("{}{said}", cut(&causes(&error.into()), MESSAGE_BYTES)),
+    }
+}

@@ -1,0 +1,13 @@
+//! Turns events into entries.
+
+mod check;
+mod late;
+mod plan;
+mod probe;
+mod router;
+mod stage;
+mod tally;
+
+pub(crate) use plan::{Plan, Use, automatic_builder_kind, uses};
+pub(crate) use router::{Outcome, Router};
+pub(crate) use stage::run;

@@ -1,0 +1,63 @@
+//! Which plugins a route needs.
+
+use std::sync::Arc;
+
+use crate::config::{Place, PluginName, Route};
+use crate::model::Role;
+use crate::plugins::Plugin;
+
+/// A route with a plugin for each of its [`uses`], in their order.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Plan {
+    pub route: Arc<Route>,
+    pub plugins: Vec<Plugin>,
+}
+
+pub(crate) struct Use<'a> {
+    pub name: &'a str,
+    pub role: Role,
+    pub place: &'a Place,
+    /// A builder that no one named: it is used because it exists.
+    pub automatic: bool,
+}
+
+/// Each plugin and role once, the filters first and in order. Disabled feeds need nothing.
+pub(crate) fn uses<'a>(route: &'a Route, available: impl Iterator<Item = &'a str>) -> Vec<Use<'a>> {
+    let named = |plugin: &'a PluginName, role| Use {
+        name: &plugin.name,
+        role,
+        place: &plugin.place,
+        automatic: false,
+    };
+    let feeds = || route.feeds.0.iter().filter(|(_, rule)| rule.feed.enabled);
+    let filters = route.filters.iter().map(|filter| named(filter, Role::Filter));
+    let builders = feeds().filter_map(|(_, rule)| Some(named(rule.builder.as_ref()?, Role::FeedBuilder)));
+    let writers = feeds().filter_map(|(_, rule)| Some(named(rule.writer.as_ref()?, Role::FeedWriter)));
+    let is_wanted = |name: &&str| {
+        let fits = |simple| {
+            feeds().any(|(kind, rule)| rule.builder.is_none() && (kind == "*" || simple_kind(kind) == simple))
+        };
+        automatic_builder_kind(name).is_some_and(fits)
+    };
+    let automatic = available.filter(is_wanted);
+    let automatic =
+        automatic.map(|name| Use { name, role: Role::FeedBuilder, place: &route.place, automatic: true });
+
+    let mut seen = std::collections::HashSet::new();
+    filters
+        .chain(builders)
+        .chain(writers)
+        .chain(automatic)
+        .filter(|one| seen.insert((one.name, one.role)))
+        .collect()
+}
+
+/// `PersonName` for `atomfeed.PersonNameFeedBuilder`.
+pub(crate) fn automatic_builder_kind(plugin: &str) -> Option<&str> {
+    plugin.strip_prefix("atomfeed.")?.strip_suffix("FeedBuilder")
+}
+
+/// `PersonName` for `org.openmrs.PersonName`, as Java's `getSimpleName` has it.
+pub(super) fn simple_kind(kind: &str) -> &str {
+    kind.rsplit(['.', '$']).next().unwrap_or(kind)
+}

@@ -1,0 +1,154 @@
+//! Routes one event. It is a function of the event, the feed configuration and the plugins, and
+//! does no I/O, so trying a plugin out is the same as running it.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use super::check;
+use super::plan::{Plan, automatic_builder_kind, simple_kind};
+use crate::config::Route;
+use crate::model::{Draft, Event, Feed, Link, Role, Tag, template};
+use crate::plugins::{Runner, Verdict};
+
+pub(crate) enum Outcome {
+    /// Its kind has no enabled feed.
+    NoFeed,
+    Dropped {
+        filter: String,
+        reason: Option<String>,
+    },
+    Publish(Vec<Draft>),
+    /// A plugin gave an error, or no answer.
+    Failed(String),
+    /// The plugins did their part, but the result may not go out.
+    Unpublishable(String),
+}
+
+impl Outcome {
+    /// Whether it shows that the route's plugins can work.
+    pub fn is_success(&self) -> bool {
+        matches!(self, Self::Dropped { .. } | Self::Publish(_))
+    }
+}
+
+pub(crate) struct Router {
+    route: Arc<Route>,
+    filters: Vec<Runner>,
+    builders: Vec<Runner>,
+    writers: Vec<Runner>,
+}
+
+impl Router {
+    /// `user` says in the log whom the plugins work for.
+    pub fn new(plan: &Plan, user: impl Display) -> Self {
+        let runners = |role| {
+            let plugins = plan.plugins.iter().filter(|plugin| plugin.role == role);
+            plugins.map(|plugin| Runner::new(plugin.clone(), &user)).collect()
+        };
+        let [filters, builders, writers] = Role::ALL.map(runners);
+        Self { route: plan.route.clone(), filters, builders, writers }
+    }
+
+    pub async fn route(&mut self, event: &Event) -> Outcome {
+        self.try_route(event).await.unwrap_or_else(Outcome::Failed)
+    }
+
+    async fn try_route(&mut self, event: &Event) -> Result<Outcome, String> {
+        let Some(rule) = self.route.feeds.of(&event.kind) else {
+            return Ok(Outcome::NoFeed);
+        };
+        let feed = &rule.feed;
+
+        let mut tags: Vec<Tag> =
+            event.tags.iter().map(|tag| Tag { value: tag.clone(), filter: None }).collect();
+        for filter in &mut self.filters {
+            let verdict = filter.evaluate(event).await?;
+            let name = &filter.plugin().name;
+            match verdict {
+                Verdict::Drop(reason) => return Ok(Outcome::Dropped { filter: name.clone(), reason }),
+                Verdict::Keep(more) => {
+                    let more = more.into_iter().filter(|tag| !tag.is_empty());
+                    tags.extend(more.map(|value| Tag { value, filter: Some(name.clone()) }));
+                }
+            }
+        }
+
+        let builder = match &rule.builder {
+            Some(builder) => Some(named(&mut self.builders, &builder.name)?),
+            None => {
+                let kind = Some(simple_kind(&event.kind));
+                self.builders
+                    .iter_mut()
+                    .find(|builder| automatic_builder_kind(&builder.plugin().name) == kind)
+            }
+        };
+        let links = match builder {
+            Some(builder) => builder.links(event, feed).await?,
+            None => built_in_links(event, feed),
+        };
+
+        let exposed = event.attributes.iter().filter(|(name, _)| self.route.expose.contains(name));
+        let draft = Draft {
+            kind: event.kind.clone(),
+            action: event.action.clone(),
+            uuid: event.uuid.clone(),
+            title: feed.title_for(event).to_owned(),
+            category: feed.category_for(event).to_owned(),
+            links,
+            tags,
+            attributes: exposed.cloned().collect(),
+            content: None,
+        };
+        let (drafts, writer) = match &rule.writer {
+            Some(writer) => {
+                let writer = named(&mut self.writers, &writer.name)?;
+                let mut drafts = writer.write(event, feed, &draft).await?;
+                restore_filters(&mut drafts, &draft.tags);
+                (drafts, Some(writer.plugin()))
+            }
+            None => (vec![draft], None),
+        };
+
+        Ok(match check::publishable(&drafts) {
+            Ok(()) => Outcome::Publish(drafts),
+            Err(why) => {
+                let by = writer.map(|writer| format!(" as {writer} wrote it")).unwrap_or_default();
+                Outcome::Unpublishable(format!("{event} cannot be published{by}: {why}"))
+            }
+        })
+    }
+}
+
+fn named<'a>(runners: &'a mut [Runner], name: &str) -> Result<&'a mut Runner, String> {
+    runners
+        .iter_mut()
+        .find(|runner| runner.plugin().name == name)
+        .ok_or_else(|| format!("plugin \"{name}\" is not loaded"))
+}
+
+fn built_in_links(event: &Event, feed: &Feed) -> Vec<Link> {
+    if feed.link_templates.is_empty() {
+        return event.links.clone();
+    }
+    let fill = |link: &Link| Link {
+        name: link.name.clone(),
+        href: template::fill(&link.href, |name| event.value(name)),
+    };
+    feed.link_templates.iter().map(fill).collect()
+}
+
+/// A writer sees tags as plain text. Those that it passes on are still the filters'.
+fn restore_filters(drafts: &mut [Draft], given: &[Tag]) {
+    let by_value: std::collections::HashMap<&str, &Tag> =
+        given.iter().map(|tag| (tag.value.as_str(), tag)).collect();
+    for draft in drafts {
+        if draft.tags.iter().map(|tag| &tag.value).eq(given.iter().map(|tag| &tag.value)) {
+            // Two filters may have given the same value, which only the order tells apart.
+            draft.tags = given.to_vec();
+        } else {
+            for tag in &mut draft.tags {
+                tag.filter = by_value.get(tag.value.as_str()).and_then(|given| given.filter.clone());
+            }
+        }
+    }
+}

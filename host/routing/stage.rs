@@ -1,0 +1,164 @@
+//! Takes one route through the event log. Its entries and its cursor commit together.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use super::probe::{FAILURES_IN_A_ROW, Probe};
+use super::tally::Tally;
+use super::{Outcome, Plan, Router, late};
+use crate::config::Route;
+use crate::journal::{Cursor, CursorId, Journal, Signal};
+use crate::model::{Event, Monitor, Seq};
+
+/// Kept with the cursor; part of the journal's format.
+#[derive(Default, Serialize, Deserialize)]
+struct Memory {
+    last_success: Seq,
+}
+
+struct Stage<'a> {
+    route: &'a Route,
+    journal: &'a Journal,
+    monitor: &'a Monitor,
+    stop: &'a CancellationToken,
+    router: Router,
+    /// The last event that is in the journal's entries or in the tally.
+    cursor: Seq,
+    tally: Tally,
+    memory: Memory,
+    failures: u32,
+}
+
+/// Runs until it is stopped, which happens between two events, or until the journal fails.
+pub(crate) async fn run(
+    plan: &Plan,
+    journal: &Journal,
+    monitor: &Monitor,
+    stop: &CancellationToken,
+) -> Result<()> {
+    let saved = journal.cursor(CursorId::on_events(&monitor.stage)).await?;
+    let memory =
+        if saved.state.is_empty() { Memory::default() } else { serde_json::from_slice(&saved.state)? };
+    let (route, router) = (&*plan.route, Router::new(plan, &monitor.stage));
+    let tally = Tally::default();
+    let mut stage =
+        Stage { route, journal, monitor, stop, router, cursor: saved.seq, tally, memory, failures: 0 };
+
+    let (mut events, mut retries) = (journal.watch(Signal::Events), journal.watch(Signal::Retries));
+    while !stop.is_cancelled() {
+        if retries.borrow_and_update().has_changed() && stage.retry_parked().await? {
+            retries.mark_changed();
+        }
+        if events.borrow_and_update().has_changed() && stage.route_next().await? {
+            events.mark_changed();
+        }
+        // Dropped events alone are not worth a synced commit each.
+        if stage.tally.has_results() || stage.tally.is_due() {
+            stage.commit().await?;
+        }
+        monitor.running();
+        let deadline = stage.tally.deadline();
+        tokio::select! {
+            _ = events.changed() => events.mark_changed(),
+            _ = retries.changed() => retries.mark_changed(),
+            Some(()) = async { tokio::time::sleep_until(deadline?.into()).await.into() } => {}
+            () = stop.cancelled() => {}
+        }
+    }
+    stage.commit().await
+}
+
+impl Stage<'_> {
+    /// Whether there was anything to route.
+    async fn route_next(&mut self) -> Result<bool> {
+        let stretch = self.journal.events_after(self.cursor, &self.route.sources).await?;
+        if stretch.end == self.cursor {
+            return Ok(false);
+        }
+        for event in &stretch.items {
+            let Some(outcome) = self.stop.run_until_cancelled(self.router.route(event)).await else {
+                return Ok(true);
+            };
+            let last_straw = self.note(event, &outcome);
+            self.tally.add(event, outcome, None)?;
+            self.cursor = event.seq;
+            if last_straw.is_some() || self.tally.is_due() {
+                self.commit().await?;
+                self.monitor.running();
+            }
+            if let Some(error) = last_straw {
+                self.probe(&error).await?;
+            }
+        }
+        self.tally.begin();
+        self.cursor = stretch.end;
+        Ok(true)
+    }
+
+    /// Gives the error of the failure that calls for a probe.
+    fn note(&mut self, event: &Event, outcome: &Outcome) -> Option<String> {
+        if outcome.is_success() {
+            (self.memory.last_success, self.failures) = (event.seq, 0);
+        } else if let Outcome::Failed(error) = outcome {
+            self.failures = (self.failures + 1) % FAILURES_IN_A_ROW;
+            return (self.failures == 0).then(|| error.clone());
+        }
+        None
+    }
+
+    async fn probe(&mut self, error: &str) -> Result<()> {
+        let probe = Probe { router: &mut self.router, journal: self.journal, sources: &self.route.sources };
+        let passed = probe.until_one_passes(self.memory.last_success, self.cursor, self.monitor, error);
+        if let Some(passed) = self.stop.run_until_cancelled(passed).await {
+            self.memory.last_success = passed?;
+            self.monitor.running();
+        }
+        Ok(())
+    }
+
+    /// Whether there was anything to retry.
+    async fn retry_parked(&mut self) -> Result<bool> {
+        let retries = self.journal.retries(&self.monitor.stage).await?;
+        for retry in &retries {
+            let event: Event = serde_json::from_slice(&retry.item)?;
+            let Some(outcome) = self.stop.run_until_cancelled(self.router.route(&event)).await else {
+                break;
+            };
+            self.tally.add(&event, outcome, Some(retry.id))?;
+            if self.tally.is_due() {
+                // New events get their turn, however long the parked list is.
+                break;
+            }
+        }
+        if !retries.is_empty() {
+            self.commit().await?;
+        }
+        Ok(!retries.is_empty())
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        if self.tally.deadline().is_none() {
+            return Ok(());
+        }
+        let stage = &self.monitor.stage;
+        let Tally { mut entries, late, parkings, retried, counts, .. } = std::mem::take(&mut self.tally);
+        entries.extend(late::repeats(self.journal, &stage.name, &entries, &late).await?);
+        let errors: Vec<String> = parkings.iter().map(|parking| parking.error.clone()).collect();
+        let cursor = Cursor { seq: self.cursor, state: serde_json::to_vec(&self.memory)? };
+
+        let mut write = self.journal.write().await?;
+        write.publish(&stage.name, self.route.atom.page_size, entries).await?;
+        for parking in parkings {
+            write.park(stage, parking).await?;
+        }
+        for (id, error) in retried {
+            write.settle_retry(id, error.as_deref()).await?;
+        }
+        write.save_cursor(CursorId::on_events(stage), &cursor).await?;
+        write.commit().await?;
+        self.monitor.count(counts);
+        self.monitor.parked(&errors);
+        Ok(())
+    }
+}

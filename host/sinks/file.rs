@@ -1,0 +1,160 @@
+//! Appends JSON Lines to a file, each entry once.
+//!
+//! The cursor remembers the file's length. Whatever lies beyond that after a crash was written
+//! but not confirmed: whole lines stay and are not written again, and a torn one is cut off.
+
+use std::collections::HashSet;
+use std::fs::{File, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use uuid::Uuid;
+
+use crate::model::limits::MIB;
+use crate::model::{Entry, FileStamp};
+use crate::wire::json::JsonEntry;
+
+/// No batch comes to this much, so no more can be unconfirmed.
+const LONGEST_BATCH: u64 = 128 * MIB as u64;
+/// Nor does a line, with every character escaped.
+const LONGEST_LINE: u64 = 16 * MIB as u64;
+
+pub(super) struct FileSink {
+    path: PathBuf,
+    /// Up to where the file holds only entries that the cursor has passed.
+    confirmed: Option<u64>,
+    open: Option<Open>,
+}
+
+struct Open {
+    file: File,
+    stamp: FileStamp,
+    len: u64,
+    unconfirmed: HashSet<Uuid>,
+}
+
+impl FileSink {
+    pub fn new(path: &Path, state: &[u8]) -> Self {
+        Self { path: path.to_owned(), confirmed: state.try_into().ok().map(u64::from_le_bytes), open: None }
+    }
+
+    /// Opens the file, again if it was rotated. The state must be saved before the next delivery.
+    pub async fn prepare(&mut self) -> Result<Vec<u8>> {
+        let (open, confirmed) = (self.open.take(), self.confirmed);
+        let (open, confirmed) = self
+            .blocking("open", move |path| {
+                let untouched = |open: &Open| {
+                    FileStamp::of(path).is_ok_and(|now| now.same_file(&open.stamp) && now.len == open.len)
+                };
+                match open.filter(untouched) {
+                    Some(open) => Ok((open, confirmed)),
+                    None => Open::new(path, confirmed).map(|(open, confirmed)| (open, Some(confirmed))),
+                }
+            })
+            .await?;
+        (self.open, self.confirmed) = (Some(open), confirmed);
+        Ok(self.state())
+    }
+
+    /// Gives the state to save with the cursor.
+    pub async fn deliver(&mut self, entries: &[Entry]) -> Result<Vec<u8>> {
+        let mut open = self.open.take().context("the file is not open")?;
+        let mut lines = Vec::new();
+        for entry in entries.iter().filter(|entry| !open.unconfirmed.contains(&entry.id)) {
+            serde_json::to_writer(&mut lines, &JsonEntry::from(entry))?;
+            lines.push(b'\n');
+        }
+        let open = self
+            .blocking("write to", move |_| {
+                open.file.write_all(&lines)?;
+                open.file.sync_data()?;
+                // A batch that is written again is no shorter than it was, so it ends the repeats.
+                Ok(Open { len: open.len + lines.len() as u64, unconfirmed: HashSet::new(), ..open })
+            })
+            .await?;
+        (self.confirmed, self.open) = (Some(open.len), Some(open));
+        Ok(self.state())
+    }
+
+    fn state(&self) -> Vec<u8> {
+        self.confirmed.iter().flat_map(|len| len.to_le_bytes()).collect()
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        verb: &str,
+        work: impl FnOnce(&Path) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let path = self.path.clone();
+        let done = tokio::task::spawn_blocking(move || work(&path)).await?;
+        done.with_context(|| format!("cannot {verb} {}", self.path.display()))
+    }
+}
+
+impl Open {
+    /// Also gives the length up to which the file is confirmed.
+    fn new(path: &Path, confirmed: Option<u64>) -> Result<(Self, u64)> {
+        let folder = path.parent().context("it is no file")?;
+        std::fs::create_dir_all(folder)?;
+        let mut file = OpenOptions::new().read(true).append(true).create(true).mode(0o640).open(path)?;
+        file.try_lock().context("something else is writing to it")?;
+        // A new file's name must survive a power cut as its lines do.
+        File::open(folder)?.sync_all()?;
+
+        let len = file.metadata()?.len();
+        let read = |from: u64, to: u64| {
+            let mut bytes = vec![0; usize::try_from(to - from)?];
+            file.read_exact_at(&mut bytes, from).map(|()| bytes).context("it cannot be read")
+        };
+        let starts_line = |at: u64| at == 0 || read(at - 1, at).is_ok_and(|byte| byte == b"\n");
+        // If the length does not fit, the file is not the one that the cursor knew.
+        let confirmed = confirmed.filter(|at| *at <= len && len - at <= LONGEST_BATCH && starts_line(*at));
+        let start = match confirmed {
+            Some(confirmed) => confirmed,
+            None if starts_line(len) => len,
+            None => {
+                let from = len.saturating_sub(LONGEST_LINE);
+                read(from, len)?
+                    .iter()
+                    .rposition(|byte| *byte == b'\n')
+                    .map_or(from, |at| from + at as u64 + 1)
+            }
+        };
+
+        let (unconfirmed, whole) = read_tail(&read(start, len)?);
+        let mut end = start + whole as u64;
+        let ends_line = starts_line(end);
+        if end < len {
+            file.set_len(end)?;
+        }
+        if !ends_line {
+            file.write_all(b"\n")?;
+            end += 1;
+        }
+        let confirmed = if unconfirmed.is_empty() { end } else { start };
+        Ok((Self { stamp: file.metadata()?.into(), file, len: end, unconfirmed }, confirmed))
+    }
+}
+
+/// The ids in these lines, and how many bytes to keep. Only what a crash can leave is cut off: a
+/// line of feedweir's with no end, or the zeros of a block that never reached the disk.
+fn read_tail(tail: &[u8]) -> (HashSet<Uuid>, usize) {
+    #[derive(Deserialize)]
+    struct Line {
+        id: Uuid,
+    }
+    const START: &[u8] = br#"{"seq""#;
+    let (mut ids, mut keep) = (HashSet::new(), 0);
+    for line in tail.split_inclusive(|byte| *byte == b'\n') {
+        let is_ours = line.starts_with(START) || START.starts_with(line) || line.starts_with(&[0]);
+        if is_ours && (line.contains(&0) || !line.ends_with(b"\n")) {
+            break;
+        }
+        ids.extend(serde_json::from_slice(line).map(|Line { id }| id));
+        keep += line.len();
+    }
+    (ids, keep)
+}

@@ -1,0 +1,177 @@
+//! One connection to any of the three databases, with a deadline on everything.
+//!
+//! After an error it is dropped, never used again, so no half-read reply can outlive a timeout.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use futures_util::TryStreamExt;
+use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlRow};
+use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow};
+use sqlx::{AssertSqlSafe, ConnectOptions, Row};
+
+use crate::config::{Database, Engine, SqlSource};
+use crate::model::FileStamp;
+
+enum Driver {
+    Postgres(PgConnection),
+    MySql(MySqlConnection),
+    Sqlite(SqliteConnection),
+}
+
+macro_rules! with_driver {
+    ($connection:expr, $db:ident => $body:expr) => {
+        match &mut $connection.driver {
+            Driver::Postgres($db) => $body,
+            Driver::MySql($db) => $body,
+            Driver::Sqlite($db) => $body,
+        }
+    };
+}
+
+pub(super) struct Connection {
+    driver: Driver,
+    pub engine: Engine,
+    timeout: Duration,
+    file: Option<(PathBuf, FileStamp)>,
+}
+
+/// A row, read as it is on the wire. The drivers' own decoding refuses JSON columns, binary
+/// collations and zero dates, and one such value would stop a whole batch.
+pub(super) trait Cells {
+    fn integer(&self, column: usize) -> Result<i64>;
+    fn bytes(&self, column: usize) -> Result<Option<&[u8]>>;
+
+    fn text(&self, column: usize) -> Result<Option<String>> {
+        Ok(self.bytes(column)?.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
+    }
+}
+
+macro_rules! cells {
+    ($($row:ty),*) => {$(
+        impl Cells for $row {
+            fn integer(&self, column: usize) -> Result<i64> {
+                Ok(self.try_get_unchecked(column)?)
+            }
+
+            fn bytes(&self, column: usize) -> Result<Option<&[u8]>> {
+                Ok(self.try_get_unchecked(column)?)
+            }
+        }
+    )*};
+}
+cells!(PgRow, MySqlRow, SqliteRow);
+
+impl Connection {
+    pub async fn open(source: &SqlSource) -> Result<Self> {
+        let timeout = source.timeout;
+        let mut file = None;
+        let connect = async {
+            anyhow::Ok(match &source.database {
+                Database::Postgres(url) => {
+                    let mut options: PgConnectOptions = url.expose().parse()?;
+                    if options.get_application_name().is_none() {
+                        options = options.application_name("feedweir");
+                    }
+                    Driver::Postgres(options.disable_statement_logging().connect().await?)
+                }
+                Database::MySql(url) => {
+                    let options: MySqlConnectOptions = url.expose().parse()?;
+                    Driver::MySql(options.disable_statement_logging().connect().await?)
+                }
+                Database::Sqlite(path) => {
+                    file = Some((
+                        path.clone(),
+                        FileStamp::of(path).with_context(|| path.display().to_string())?,
+                    ));
+                    let options = SqliteConnectOptions::new().filename(path).busy_timeout(timeout / 2);
+                    Driver::Sqlite(options.disable_statement_logging().connect().await?)
+                }
+            })
+        };
+        let driver = within(timeout, connect).await.context("cannot connect to the database")?;
+        let mut connection = Self { driver, engine: source.database.engine(), timeout, file };
+        for statement in super::dialect::session(connection.engine, timeout) {
+            connection.execute(&statement).await.context("cannot set up the session")?;
+        }
+        Ok(connection)
+    }
+
+    /// An open SQLite file would go on working after a restore had put another in its place.
+    pub fn check_file(&self) -> Result<()> {
+        match &self.file {
+            Some((path, opened)) if !FileStamp::of(path).is_ok_and(|now| now.same_file(opened)) => {
+                Err(anyhow!("{} was replaced or removed", path.display()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives the number of rows that it changed.
+    pub async fn execute(&mut self, sql: &str) -> Result<u64> {
+        let (sql, timeout) = (AssertSqlSafe(sql), self.timeout);
+        with_driver!(self, db => Ok(within(timeout, sqlx::raw_sql(sql).execute(db)).await?.rows_affected()))
+    }
+
+    /// Hands over each row as it arrives. The deadline is for each row, not for all of them, and
+    /// `patience` adds to it, so that a slow link still gets through a large batch.
+    pub async fn fetch(
+        &mut self,
+        query: Query<'_>,
+        mut each: impl FnMut(&dyn Cells) -> Result<()> + Send,
+    ) -> Result<()> {
+        let timeout = self.timeout + query.patience;
+        with_driver!(self, db => {
+            let statement = sqlx::query(AssertSqlSafe(query.sql)).persistent(query.repeated);
+            let mut rows = query.parameters.iter().fold(statement, |statement, text| statement.bind(*text)).fetch(db);
+            while let Some(row) = within(timeout, rows.try_next()).await? {
+                each(&row)?;
+            }
+        });
+        Ok(())
+    }
+
+    /// The first column of the first row.
+    pub async fn text(&mut self, sql: &str) -> Result<Option<String>> {
+        let mut first = None;
+        self.fetch(Query::new(sql), |row| row.text(0).map(|text| first = first.take().or(text))).await?;
+        Ok(first)
+    }
+
+    /// Says goodbye, so that the server logs no lost client.
+    pub async fn close(self) {
+        use sqlx::Connection;
+        let _ = match self.driver {
+            Driver::Postgres(db) => within(self.timeout, db.close()).await,
+            Driver::MySql(db) => within(self.timeout, db.close()).await,
+            Driver::Sqlite(db) => within(self.timeout, db.close()).await,
+        };
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Query<'a> {
+    pub sql: &'a str,
+    pub parameters: &'a [&'a str],
+    pub patience: Duration,
+    /// Whether the same text will be sent again, and is worth keeping prepared.
+    pub repeated: bool,
+}
+
+impl<'a> Query<'a> {
+    pub fn new(sql: &'a str) -> Self {
+        Self { sql, ..Self::default() }
+    }
+}
+
+async fn within<T, E>(timeout: Duration, call: impl Future<Output = Result<T, E>>) -> Result<T>
+where
+    anyhow::Error: From<E>,
+{
+    match tokio::time::timeout(timeout, call).await {
+        Ok(result) => Ok(result?),
+        Err(_) => Err(anyhow!("the database did not answer within {timeout:?}")),
+    }
+}

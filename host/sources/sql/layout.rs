@@ -1,0 +1,102 @@
+//! Which column of the table holds what.
+
+use anyhow::{Result, bail, ensure};
+
+use super::connection::{Connection, Query};
+use super::dialect;
+use crate::config::{Engine, Field, SqlSource};
+use crate::model::text::did_you_mean;
+
+pub(super) struct Column {
+    pub name: String,
+    /// In lower case.
+    pub sql_type: String,
+    /// Set if no two rows can share a value. In MySQL, the name of the index.
+    pub unique: Option<String>,
+}
+
+pub(super) struct Layout {
+    pub columns: Vec<Column>,
+    /// For each of [`Field::ALL`], an index into `columns`.
+    fields: [Option<usize>; Field::ALL.len()],
+    order: usize,
+}
+
+/// None if there is no such table.
+pub(super) async fn columns(db: &mut Connection, table: &str) -> Result<Vec<Column>> {
+    let parameters = dialect::describe_parameters(db.engine, table);
+    let parameters: Vec<&str> = parameters.iter().map(String::as_str).collect();
+    let mut columns = Vec::new();
+    db.fetch(Query { parameters: &parameters, ..Query::new(dialect::describe(db.engine)) }, |row| {
+        let sql_type = row.text(1)?.unwrap_or_default().to_lowercase();
+        columns.push(Column { name: row.text(0)?.unwrap_or_default(), sql_type, unique: row.text(2)? });
+        Ok(())
+    })
+    .await?;
+    Ok(columns)
+}
+
+impl Layout {
+    /// Refuses a table that cannot be drained safely, and says how to mend it.
+    pub fn new(source: &SqlSource, columns: Vec<Column>) -> Result<Self> {
+        let (table, engine) = (&source.table, source.database.engine());
+        let find = |name: &str| {
+            let exact = columns.iter().position(|column| column.name == name);
+            exact.or_else(|| columns.iter().position(|column| column.name.eq_ignore_ascii_case(name)))
+        };
+        let mut fields = [None; Field::ALL.len()];
+        let mut missing = Vec::new();
+        for field in Field::ALL {
+            let named = source.columns.get(&field).map(String::as_str);
+            let name = named.unwrap_or(field.key());
+            fields[field as usize] = if field == Field::Order { named.and_then(find) } else { find(name) };
+            let needed = named.is_some() || matches!(field, Field::Kind | Field::Action | Field::Uuid);
+            if needed && fields[field as usize].is_none() {
+                let hint = did_you_mean(name, columns.iter().map(|column| column.name.as_str()));
+                missing.push(format!("no column \"{name}\" for `{}`{hint}", field.key()));
+            }
+        }
+        ensure!(
+            missing.is_empty(),
+            "table \"{table}\" has {}; name the right ones in `columns`",
+            missing.join(", and ")
+        );
+
+        let order = fields[Field::Order as usize].or(fields[Field::Id as usize]);
+        let Some(order) = order.filter(|order| is_integer(engine, &columns[*order].sql_type)) else {
+            let found = order.map(|order| &columns[order]);
+            let found = found.map(|column| format!(" (\"{}\" is {})", column.name, column.sql_type));
+            bail!(
+                "table \"{table}\" needs an integer column to be read in order by{}. Set `columns.order` to one, \
+                 or add one and set it to \"seq\": {}",
+                found.unwrap_or_default(),
+                dialect::add_order(engine, table)
+            );
+        };
+        let name = &columns[order].name;
+        ensure!(
+            columns[order].unique.is_some(),
+            "rows of table \"{table}\" are deleted by \"{name}\", so it must be unique: CREATE UNIQUE INDEX {} ON {} ({});",
+            dialect::quote(engine, &format!("{table}_{name}")),
+            dialect::quote_table(engine, table),
+            dialect::quote(engine, name)
+        );
+        Ok(Self { columns, fields, order })
+    }
+
+    pub fn order(&self) -> &Column {
+        &self.columns[self.order]
+    }
+
+    pub fn index_of(&self, field: Field) -> Option<usize> {
+        self.fields[field as usize]
+    }
+}
+
+fn is_integer(engine: Engine, sql_type: &str) -> bool {
+    let word = sql_type.split(['(', ' ']).next().unwrap_or_default();
+    match engine {
+        Engine::Sqlite => sql_type.contains("int"),
+        _ => matches!(word, "tinyint" | "smallint" | "mediumint" | "int" | "integer" | "bigint"),
+    }
+}

@@ -1,0 +1,214 @@
+//! Reads and deletes an outbox's rows.
+//!
+//! It reads whatever is visible, in order, and takes no lock. It keeps no `id > cursor`: an id is
+//! drawn at insert but becomes visible at commit, so a cursor would skip a slow transaction's row.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use super::connection::{Cells, Connection, Query};
+use super::dialect::{self, as_integer, list};
+use super::layout::{self, Layout};
+use super::row::Row;
+use crate::config::{Engine, SqlSource};
+use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS, MIB, ROW_BYTES};
+
+/// The first query brings the rows up to this size and only the size of the others, so its reply
+/// is small whatever the table holds.
+const SMALL_ROW: usize = 2048;
+/// MySQL's parser and optimiser take more than twice as long for twice as many.
+const MYSQL_IDS_PER_DELETE: usize = 512;
+/// How often rows that were left in place are looked at again.
+const RECHECK: Duration = Duration::from_secs(5);
+/// The slowest link over which a large row still arrives in time.
+const SLOWEST_BYTES_PER_SECOND: u64 = 32 * 1024;
+
+pub(super) struct Outbox {
+    db: Connection,
+    pub layout: Layout,
+    table: String,
+    order: String,
+    /// Both select lists give the order, the size, and each column.
+    select_small: String,
+    select_whole: String,
+    size: String,
+    limit: usize,
+    /// By order: the size of each row that is too large to take.
+    oversized: BTreeMap<i64, usize>,
+    has_unordered: bool,
+    rechecked: Option<Instant>,
+}
+
+pub(super) struct Batch {
+    pub rows: Vec<Row>,
+    /// Whether the table had no more than these.
+    pub is_all: bool,
+}
+
+impl Outbox {
+    pub async fn open(name: &str, source: &SqlSource) -> Result<Self> {
+        let mut db = Connection::open(source).await?;
+        let columns = layout::columns(&mut db, &source.table).await.context("cannot look at the outbox")?;
+        let advice = format!("run `feedweir outbox install {name}`");
+        let advice = if source.columns.is_empty() { &advice } else { "check `table`" };
+        ensure!(
+            !columns.is_empty(),
+            "there is no table \"{}\" that this user may read: {advice}",
+            source.table
+        );
+        let layout = Layout::new(source, columns)?;
+
+        let engine = db.engine;
+        // Such a database may hold any bytes, and one row that is not UTF-8 would fail every read.
+        let unchecked = engine == Engine::Postgres
+            && db.text("show server_encoding").await?.as_deref() == Some("SQL_ASCII");
+        let cell = |column: &layout::Column| {
+            let bytes = dialect::as_bytes(engine, &dialect::quote(engine, &column.name), &column.sql_type);
+            if unchecked && column.sql_type != "bytea" {
+                format!("convert_to({bytes}, 'SQL_ASCII')")
+            } else {
+                bytes
+            }
+        };
+        let cells: Vec<String> = layout.columns.iter().map(cell).collect();
+        let each =
+            |sql: fn(&String) -> String, separator| cells.iter().map(sql).collect::<Vec<_>>().join(separator);
+        let lengths = each(|cell| format!("coalesce(octet_length({cell}), 0)"), " + ");
+        let size = as_integer(engine, &lengths);
+        let small =
+            each(|cell| format!("case when octet_length({cell}) <= {SMALL_ROW} then {cell} end"), ", ");
+
+        let table = dialect::quote_table(engine, &source.table);
+        let order = dialect::quote(engine, &layout.order().name);
+        let select =
+            |cells| format!("select {}, {size}, {cells} from {table} outbox", as_integer(engine, &order));
+        Ok(Self {
+            select_small: select(small),
+            select_whole: select(cells.join(", ")),
+            db,
+            layout,
+            table,
+            order,
+            size,
+            limit: BATCH_ITEMS,
+            oversized: BTreeMap::new(),
+            has_unordered: false,
+            rechecked: None,
+        })
+    }
+
+    pub async fn read(&mut self) -> Result<Batch> {
+        self.db.check_file()?;
+        self.read_batch().await.context("cannot read the outbox")
+    }
+
+    async fn read_batch(&mut self) -> Result<Batch> {
+        if self.rechecked.is_none_or(|at| at.elapsed() > RECHECK) {
+            self.recheck().await?;
+        }
+        let Self { select_small, order, limit, .. } = self;
+        let skipped: Vec<i64> = self.oversized.keys().copied().collect();
+        let skip = if skipped.is_empty() {
+            "is not null".into()
+        } else {
+            format!("not in ({})", list(&skipped, ","))
+        };
+        let sql = format!("{select_small} where {order} {skip} order by outbox.{order} limit {limit}");
+
+        let (mut rows, mut large, mut bytes, mut seen) = (Vec::new(), Vec::new(), 0, 0);
+        let width = self.layout.columns.len();
+        self.db
+            .fetch(Query { repeated: true, ..Query::new(&sql) }, |cells| {
+                let (order, size) = (cells.integer(0)?, usize::try_from(cells.integer(1)?)?);
+                seen += 1;
+                if size > ROW_BYTES {
+                    self.oversized.insert(order, size);
+                } else if bytes < BATCH_BYTES {
+                    bytes += size;
+                    large.extend((size > SMALL_ROW).then_some(order));
+                    rows.push(read_row(cells, width)?);
+                }
+                Ok(())
+            })
+            .await?;
+        let is_all = seen < self.limit && seen == rows.len();
+        // Where rows are large, asking for thousands would measure the same ones again and again.
+        let wanted = if bytes >= BATCH_BYTES { rows.len() } else { self.limit * 2 };
+        self.limit = wanted.next_power_of_two().min(BATCH_ITEMS);
+
+        if !large.is_empty() {
+            let mut whole = self.read_whole(&large, bytes).await?;
+            let complete = |row: Row| {
+                if large.binary_search(&row.order).is_ok() { whole.remove(&row.order) } else { Some(row) }
+            };
+            rows = rows.into_iter().filter_map(complete).collect();
+        }
+        Ok(Batch { rows, is_all })
+    }
+
+    async fn read_whole(&mut self, orders: &[i64], bytes: usize) -> Result<HashMap<i64, Row>> {
+        let sql = format!("{} where {} in ({})", self.select_whole, self.order, list(orders, ","));
+        let patience = Duration::from_secs(bytes as u64 / SLOWEST_BYTES_PER_SECOND);
+        let (mut rows, width) = (HashMap::new(), self.layout.columns.len());
+        let keep = |cells: &dyn Cells| read_row(cells, width).map(|row| drop(rows.insert(row.order, row)));
+        self.db.fetch(Query { patience, ..Query::new(&sql) }, keep).await?;
+        Ok(rows)
+    }
+
+    async fn recheck(&mut self) -> Result<()> {
+        let Self { db, table, order, size, oversized, .. } = self;
+        self.has_unordered =
+            db.text(&format!("select 'yes' from {table} where {order} is null limit 1")).await?.is_some();
+        if !oversized.is_empty() {
+            let orders = list(&std::mem::take(oversized).into_keys().collect::<Vec<_>>(), ",");
+            let sql = format!(
+                "select {}, {size} from {table} where {order} in ({orders})",
+                as_integer(db.engine, order)
+            );
+            db.fetch(Query::new(&sql), |cells| {
+                let size = usize::try_from(cells.integer(1)?)?;
+                oversized.extend((size > ROW_BYTES).then_some((cells.integer(0)?, size)));
+                Ok(())
+            })
+            .await?;
+        }
+        self.rechecked = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Whether each of them was there to be deleted.
+    pub async fn delete(&mut self, orders: &[i64]) -> Result<bool> {
+        let engine = self.db.engine;
+        let index = self.layout.order().unique.as_deref().unwrap_or_default();
+        let mut deleted = 0;
+        for orders in orders.chunks(if engine == Engine::MySql { MYSQL_IDS_PER_DELETE } else { BATCH_ITEMS })
+        {
+            let sql = dialect::delete(engine, &self.table, &self.order, index, orders);
+            deleted += self.db.execute(&sql).await.context("cannot delete from the outbox")?;
+        }
+        Ok(deleted >= orders.len() as u64)
+    }
+
+    /// Names the rows that stay in the table.
+    pub fn left_in_place(&self) -> Option<String> {
+        let name = &self.layout.order().name;
+        let named: Vec<i64> = self.oversized.keys().copied().take(20).collect();
+        let limit = ROW_BYTES / MIB;
+        let oversized =
+            format!("rows above the limit of {limit} MiB are left in place: {name} {}", list(&named, ", "));
+        let unordered = format!("rows whose \"{name}\" is null are left in place");
+        let notes = [(!named.is_empty()).then_some(oversized), self.has_unordered.then_some(unordered)];
+        notes.into_iter().flatten().reduce(|all, note| format!("{all}; {note}"))
+    }
+
+    pub async fn close(self) {
+        self.db.close().await;
+    }
+}
+
+fn read_row(cells: &dyn Cells, width: usize) -> Result<Row> {
+    let values = (2..width + 2).map(|column| Ok(cells.bytes(column)?.map(Vec::from)));
+    Ok(Row { order: cells.integer(0)?, cells: values.collect::<Result<_>>()? })
+}

@@ -1,0 +1,172 @@
+//! Reads an outbox row as an event, or sets it aside whole.
+
+use std::borrow::Cow;
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+
+use super::layout::Layout;
+use crate::config::Field;
+use crate::model::limits::{EVENT_BYTES, MIB};
+use crate::model::text::brief;
+use crate::model::{About, Event, Parking, Seq, Time};
+
+pub(super) struct Row {
+    pub order: i64,
+    /// One for each column of the [`Layout`].
+    pub cells: Vec<Option<Vec<u8>>>,
+}
+
+/// A parked row. Its serialised form is part of the journal's format.
+#[derive(Serialize, Deserialize)]
+pub(super) struct ParkedRow<'a> {
+    /// The place in the event log that was kept for it.
+    pub seq: Seq,
+    order: i64,
+    row: IndexMap<Cow<'a, str>, Option<Cell<'a>>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Cell<'a> {
+    Text(Cow<'a, str>),
+    Bytes { percent_encoded: String },
+}
+
+impl Row {
+    /// Tells this row from another that has its number, as after a restore.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hash = Sha256::new();
+        for cell in &self.cells {
+            hash.update(cell.as_ref().map_or(u32::MAX, |bytes| bytes.len() as u32).to_le_bytes());
+            hash.update(cell.as_deref().unwrap_or_default());
+        }
+        hash.finalize().iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte))
+    }
+
+    /// The journal gives the event its `seq`.
+    pub fn event(&self, layout: &Layout, source: &str, zone: &TimeZone) -> Result<Event, String> {
+        let fields = Fields { row: self, layout };
+        let read = || {
+            let texts = [Field::Kind, Field::Action, Field::Uuid, Field::Subject, Field::Attributes];
+            let size: usize =
+                texts.into_iter().filter_map(|field| fields.bytes(field)).map(<[u8]>::len).sum();
+            if size > EVENT_BYTES {
+                return Err(format!("it has {size} bytes, and an event may have {} MiB", EVENT_BYTES / MIB));
+            }
+            Ok(Event {
+                id: Uuid::now_v7(),
+                source: source.to_owned(),
+                kind: fields.required(Field::Kind)?,
+                action: fields.required(Field::Action)?,
+                uuid: fields.required(Field::Uuid)?,
+                subject: fields.text(Field::Subject)?.map(String::from),
+                time: fields
+                    .parsed(Field::OccurredAt, |text| time(text, zone))?
+                    .flatten()
+                    .unwrap_or_else(Time::now),
+                attributes: fields.parsed(Field::Attributes, attributes)?.unwrap_or_default(),
+                ..Event::default()
+            })
+        };
+        read().map_err(|why| format!("row {} cannot be read as an event: {why}", self.order))
+    }
+
+    pub fn parking(&self, layout: &Layout, seq: Seq, error: String) -> serde_json::Result<Parking> {
+        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+        fn cell(bytes: &[u8]) -> Cell<'_> {
+            let encoded = |_| Cell::Bytes { percent_encoded: percent_encode(bytes, ESCAPED).to_string() };
+            str::from_utf8(bytes).map_or_else(encoded, |text| Cell::Text(text.into()))
+        }
+        let named = layout.columns.iter().zip(&self.cells);
+        let row =
+            named.map(|(column, bytes)| (column.name.as_str().into(), bytes.as_deref().map(cell))).collect();
+        let fields = Fields { row: self, layout };
+        let short =
+            |field| fields.bytes(field).map(|bytes| brief(&String::from_utf8_lossy(bytes)).into_owned());
+        let [kind, action, uuid, subject] =
+            [Field::Kind, Field::Action, Field::Uuid, Field::Subject].map(short);
+        let item = serde_json::to_vec(&ParkedRow { seq, order: self.order, row })?;
+        Ok(Parking { error, about: About { kind, action, uuid, subject }, item })
+    }
+}
+
+impl ParkedRow<'_> {
+    /// Columns are found by name, so a retry follows a mended `columns` setting.
+    pub fn into_row(mut self, layout: &Layout) -> Row {
+        let bytes = |cell| match cell {
+            Cell::Text(text) => text.into_owned().into_bytes(),
+            Cell::Bytes { percent_encoded } => percent_decode_str(&percent_encoded).collect(),
+        };
+        let cells = layout
+            .columns
+            .iter()
+            .map(|column| self.row.swap_remove(column.name.as_str()).flatten().map(bytes));
+        Row { cells: cells.collect(), order: self.order }
+    }
+}
+
+struct Fields<'a> {
+    row: &'a Row,
+    layout: &'a Layout,
+}
+
+impl<'a> Fields<'a> {
+    fn bytes(&self, field: Field) -> Option<&'a [u8]> {
+        self.row.cells[self.layout.index_of(field)?].as_deref().filter(|bytes| !bytes.is_empty())
+    }
+
+    fn text(&self, field: Field) -> Result<Option<&'a str>, String> {
+        self.bytes(field).map(str::from_utf8).transpose().map_err(|_| self.fault(field, "is not UTF-8"))
+    }
+
+    fn required(&self, field: Field) -> Result<String, String> {
+        self.text(field)?.map(String::from).ok_or_else(|| self.fault(field, "is null or empty"))
+    }
+
+    fn parsed<T>(
+        &self,
+        field: Field,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, String> {
+        self.text(field)?.map(parse).transpose().map_err(|why| self.fault(field, &why))
+    }
+
+    fn fault(&self, field: Field, why: &str) -> String {
+        let name = self.layout.index_of(field).map_or(field.key(), |index| &self.layout.columns[index].name);
+        format!("column \"{name}\" {why}")
+    }
+}
+
+/// None for MySQL's zero date, which stands for no time at all.
+fn time(text: &str, zone: &TimeZone) -> Result<Option<Time>, String> {
+    if text.starts_with("0000-00-00") {
+        return Ok(None);
+    }
+    let local = |_| text.parse::<DateTime>().and_then(|time| zone.to_timestamp(time));
+    match text.parse::<Timestamp>().or_else(local) {
+        Ok(time) => Ok(Some(time.into())),
+        Err(_) => Err(format!("is not a time like 2026-11-02 09:15:00: \"{}\"", brief(text))),
+    }
+}
+
+fn attributes(json: &str) -> Result<Vec<(String, String)>, String> {
+    let read = || {
+        let members: Option<IndexMap<String, Option<&RawValue>>> = serde_json::from_str(json)?;
+        let present = members.into_iter().flatten().filter_map(|(name, value)| Some((name, value?.get())));
+        let text =
+            |raw: &str| if raw.starts_with('"') { serde_json::from_str(raw) } else { Ok(raw.to_owned()) };
+        present.map(|(name, raw)| Ok((name, text(raw)?))).collect::<serde_json::Result<_>>()
+    };
+    // The parser's error for another type would quote the value, and this one goes to the log.
+    read().map_err(|error| {
+        if error.is_data() { "is not a JSON object".into() } else { format!("is not valid JSON: {error}") }
+    })
+}

@@ -1,0 +1,213 @@
+//! Keeps the stages that run in step with the configuration and the plugins on disk.
+
+mod catalog;
+mod jobs;
+mod stage;
+mod status;
+mod watcher;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+pub(crate) use catalog::{Catalog, PluginStatus, Readiness, Resolution};
+pub(crate) use status::Snapshot;
+pub(crate) use watcher::Watcher;
+
+use crate::config::{Config, Problems};
+use crate::journal::Journal;
+use crate::model::{Monitor, StageId, StageKind};
+use crate::plugins::Runtime;
+use stage::{Stage, Work};
+
+/// Two looks must agree before a change counts, so a change takes effect within twice this.
+const LOOK_EVERY: Duration = Duration::from_millis(125);
+
+struct SetPaused {
+    stage: StageId,
+    paused: bool,
+    done: oneshot::Sender<Result<()>>,
+}
+
+/// How the API sees and steers the supervisor.
+#[derive(Clone)]
+pub(crate) struct Handle {
+    pub journal: Journal,
+    snapshot: watch::Receiver<Arc<Snapshot>>,
+    commands: mpsc::Sender<SetPaused>,
+}
+
+impl Handle {
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.borrow().clone()
+    }
+
+    /// When a pause returns, the stage has stopped.
+    pub async fn set_paused(&self, stage: StageId, paused: bool) -> Result<()> {
+        let (done, result) = oneshot::channel();
+        let _ = self.commands.send(SetPaused { stage, paused, done }).await;
+        result.await.context("feedweir is stopping")?
+    }
+}
+
+pub(crate) struct Supervisor {
+    journal: Journal,
+    watcher: Watcher,
+    catalog: Catalog,
+    /// The last one that validated.
+    config: Arc<Config>,
+    paused: BTreeSet<StageId>,
+    stages: BTreeMap<StageId, Stage>,
+    /// Routes run on threads of their own, so that no plugin can keep a request waiting.
+    routing: tokio::runtime::Handle,
+    snapshot: watch::Sender<Arc<Snapshot>>,
+    commands: mpsc::Receiver<SetPaused>,
+}
+
+impl Supervisor {
+    pub async fn new(file: &Path, routing: tokio::runtime::Handle) -> Result<(Self, Handle)> {
+        let watcher = Watcher::new(file);
+        let config = watcher.config().clone()?;
+        let journal = Journal::open(&config.journal.file).await?;
+        let runtime = Runtime::new(Some(&config.journal.cache_dir()), &config.plugin_dirs)?;
+        let catalog = Catalog::new(runtime, routing.clone());
+        let (snapshot, seen) = watch::channel(Arc::new(Snapshot::new(config.clone())));
+        let (send, commands) = mpsc::channel(16);
+        let handle = Handle { journal: journal.clone(), snapshot: seen, commands: send };
+        let (paused, stages) = (journal.paused().await?, BTreeMap::new());
+        Ok((Self { journal, watcher, catalog, config, paused, stages, routing, snapshot, commands }, handle))
+    }
+
+    /// Returns once every stage has stopped.
+    pub async fn run(mut self, stop: CancellationToken) {
+        let mut looks = tokio::time::interval(LOOK_EVERY);
+        looks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        self.reconcile().await;
+        loop {
+            tokio::select! {
+                () = stop.cancelled() => break,
+                () = self.catalog.progress() => self.reconcile().await,
+                _ = looks.tick() => {
+                    if self.watcher.look(&self.config) | self.catalog.forget_old_failures() {
+                        self.reconcile().await;
+                    }
+                }
+                Some(SetPaused { stage, paused, done }) = self.commands.recv() => {
+                    let _ = done.send(self.set_paused(stage, paused).await);
+                }
+            }
+        }
+        Stage::stop_all(self.stages.into_values()).await;
+    }
+
+    async fn set_paused(&mut self, id: StageId, paused: bool) -> Result<()> {
+        self.journal.set_paused(&id, paused).await?;
+        if paused {
+            self.paused.insert(id);
+        } else {
+            // It may have paused itself, or be waiting to try again: a fresh start ends both.
+            self.paused.remove(&id);
+            if let Some(stage) = self.stages.get_mut(&id) {
+                stage.restart().await;
+            }
+        }
+        self.reconcile().await;
+        Ok(())
+    }
+
+    /// Works out what should run, and makes it so. With nothing changed it changes nothing.
+    async fn reconcile(&mut self) {
+        let (resolution, config_error) = self.choose_config();
+        self.catalog.adopt(&resolution);
+
+        let config = self.config.clone();
+        let sources = config
+            .sources
+            .iter()
+            .map(|(name, source)| (StageKind::Source.named(name), Some(Work::Source(source.clone()))));
+        let sinks = config
+            .sinks
+            .iter()
+            .map(|(name, sink)| (StageKind::Sink.named(name), Some(Work::Sink(sink.clone()))));
+        let routes = resolution.routes.into_iter().map(|(name, readiness)| {
+            let work = match readiness {
+                Readiness::Ready(plan) => Some(Work::Route(plan)),
+                Readiness::Blocked(problems) => Some(Work::Paused(Some(one_line(&problems)))),
+                Readiness::Waiting => None,
+            };
+            (StageKind::Route.named(&name), work)
+        });
+        let wanted = sources.chain(routes).chain(sinks).map(|(id, work)| match work {
+            Some(Work::Paused(_)) => (id, work),
+            _ if self.paused.contains(&id) => (id, Some(Work::Paused(None))),
+            _ => (id, work),
+        });
+        self.run_stages(wanted.collect()).await;
+
+        let before = self.snapshot.borrow().clone();
+        let monitors = self.stages.iter().map(|(id, stage)| (id.clone(), stage.monitor.clone())).collect();
+        let ready = before.ready || !resolution.pending;
+        let snapshot = Snapshot { config, config_error, monitors, plugins: resolution.plugins, ready };
+        snapshot.log_changes(&before);
+        self.snapshot.send_replace(Arc::new(snapshot));
+    }
+
+    /// Takes the configuration on disk unless it breaks something that works. Gives the plugins of
+    /// the one in force, and why that is not the one on disk.
+    fn choose_config(&mut self) -> (Resolution, Option<Problems>) {
+        let current = self.catalog.resolve(&self.config, self.watcher.plugins(&self.config));
+        let candidate = match self.watcher.config() {
+            Ok(candidate) if *candidate != self.config => candidate.clone(),
+            unchanged => return (current, unchanged.as_ref().err().cloned()),
+        };
+        let next = self.catalog.resolve(&candidate, self.watcher.plugins(&candidate));
+        if next.is_waiting() {
+            return (current, None);
+        }
+        let known = current.blocking_problems();
+        let new: Vec<_> =
+            next.blocking_problems().into_iter().filter(|problem| !known.contains(problem)).collect();
+        if !new.is_empty() {
+            return (current, Some(Problems(new)));
+        }
+        info!("the configuration is reloaded");
+        for (section, changed) in [
+            ("server", candidate.server != self.config.server),
+            ("journal", candidate.journal != self.config.journal),
+        ] {
+            if changed {
+                warn!("[{section}] has changed, and that takes a restart");
+            }
+        }
+        self.config = candidate;
+        (next, None)
+    }
+
+    /// A stage whose work is not known yet goes on with what it has.
+    async fn run_stages(&mut self, wanted: BTreeMap<StageId, Option<Work>>) {
+        let outdated = |id: &StageId, stage: &mut Stage| {
+            wanted.get(id).is_none_or(|work| work.is_some() && *work != stage.work)
+        };
+        let outdated: Vec<(StageId, Stage)> = self.stages.extract_if(.., outdated).collect();
+        let mut monitors: BTreeMap<_, _> =
+            outdated.iter().map(|(id, stage)| (id.clone(), stage.monitor.clone())).collect();
+        // All stop before any starts: a new stage may have the table or the file of an old one.
+        Stage::stop_all(outdated.into_iter().map(|(_, stage)| stage)).await;
+        for (id, work) in wanted {
+            let monitor = monitors.remove(&id).unwrap_or_else(|| Monitor::new(id.clone()));
+            self.stages
+                .entry(id)
+                .or_insert_with(|| Stage::start(work, monitor, &self.journal, &self.routing));
+        }
+    }
+}
+
+fn one_line(problems: &Problems) -> String {
+    problems.lines().join("; ")
+}

@@ -1,0 +1,75 @@
+//! Remembers slow work by its input, and does it in the background.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+
+pub(super) struct Jobs<K, V> {
+    jobs: Vec<Job<K, V>>,
+    runtime: Handle,
+    finished: Arc<Notify>,
+}
+
+struct Job<K, V> {
+    key: K,
+    result: Arc<OnceLock<(Result<V, String>, Instant)>>,
+    /// The result from before it was begun again, which stands until there is a new one.
+    earlier: Option<Result<V, String>>,
+    asked_for: bool,
+    task: Option<AbortOnDropHandle<()>>,
+}
+
+impl<K: PartialEq + Clone, V: Clone + Send + Sync + 'static> Jobs<K, V> {
+    pub fn new(runtime: Handle, finished: Arc<Notify>) -> Self {
+        Self { jobs: Vec::new(), runtime, finished }
+    }
+
+    /// The result, or none while the work goes on. The first call with a key starts it.
+    pub fn get<F>(&mut self, key: &K, work: impl FnOnce() -> F) -> Option<Result<V, String>>
+    where
+        F: Future<Output = Result<V, String>> + Send + 'static,
+    {
+        let index = self.jobs.iter().position(|job| job.key == *key).unwrap_or_else(|| {
+            self.jobs.push(Job {
+                key: key.clone(),
+                result: Arc::default(),
+                earlier: None,
+                asked_for: true,
+                task: None,
+            });
+            self.jobs.len() - 1
+        });
+        let job = &mut self.jobs[index];
+        job.asked_for = true;
+        job.task.get_or_insert_with(|| {
+            let (work, result, finished) = (work(), job.result.clone(), self.finished.clone());
+            AbortOnDropHandle::new(self.runtime.spawn(async move {
+                let _ = result.set((work.await, Instant::now()));
+                finished.notify_one();
+            }))
+        });
+        job.result.get().map(|(result, _)| result.clone()).or_else(|| job.earlier.clone())
+    }
+
+    /// Forgets what no one has asked for since the last sweep.
+    pub fn sweep(&mut self) {
+        self.jobs.retain_mut(|job| std::mem::take(&mut job.asked_for));
+    }
+
+    /// Has failed work done again when it is next asked for. Gives whether there was any.
+    pub fn forget_failures(&mut self, older_than: Duration) -> bool {
+        let mut any = false;
+        for job in &mut self.jobs {
+            if let Some((failure @ Err(_), at)) = job.result.get()
+                && at.elapsed() > older_than
+            {
+                (job.earlier, job.result, job.task, any) =
+                    (Some(failure.clone()), Arc::default(), None, true);
+            }
+        }
+        any
+    }
+}

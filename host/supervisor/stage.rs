@@ -1,0 +1,125 @@
+//! One running stage, and the retries that every stage shares.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use backon::{BackoffBuilder, ExponentialBuilder};
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::{Sink, Source};
+use crate::journal::Journal;
+use crate::model::text::causes;
+use crate::model::{Monitor, State};
+use crate::routing::Plan;
+use crate::{routing, sinks, sources};
+
+/// The jitter can double a delay, so an outage is over within five seconds of its end.
+const BACK_OFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_millis(2500))
+    .with_jitter()
+    .without_max_times();
+/// A stage that has run this long before it failed gets a quick retry again.
+const HEALTHY_AFTER: Duration = Duration::from_secs(30);
+
+/// All that a stage's behaviour depends on. When it changes, the stage is stopped and started
+/// again: everything else that it knows is in the journal.
+#[derive(Clone, PartialEq)]
+pub(super) enum Work {
+    Source(Source),
+    Route(Plan),
+    Sink(Sink),
+    /// With the reason, unless an admin did it.
+    Paused(Option<String>),
+}
+
+pub(super) struct Stage {
+    /// None while its plugins are being compiled.
+    pub work: Option<Work>,
+    pub monitor: Monitor,
+    journal: Journal,
+    routing: Handle,
+    stop: CancellationToken,
+    task: Option<JoinHandle<()>>,
+}
+
+impl Stage {
+    pub fn start(work: Option<Work>, monitor: Monitor, journal: &Journal, routing: &Handle) -> Self {
+        let stop = CancellationToken::new();
+        let task = match &work {
+            None => None,
+            Some(Work::Paused(why)) => {
+                monitor.set(State::Paused, why.clone());
+                None
+            }
+            Some(work) => {
+                monitor.restarting();
+                let runtime =
+                    if matches!(work, Work::Route(_)) { routing.clone() } else { Handle::current() };
+                let attempt = Attempt {
+                    work: work.clone(),
+                    journal: journal.clone(),
+                    monitor: monitor.clone(),
+                    stop: stop.clone(),
+                };
+                Some(runtime.spawn(Arc::new(attempt).again_and_again()))
+            }
+        };
+        Self { work, monitor, journal: journal.clone(), routing: routing.clone(), stop, task }
+    }
+
+    pub async fn restart(&mut self) {
+        if let Some(task) = self.task.take() {
+            self.stop.cancel();
+            let _ = task.await;
+            *self = Self::start(self.work.take(), self.monitor.clone(), &self.journal, &self.routing);
+        }
+    }
+
+    pub async fn stop_all(stages: impl Iterator<Item = Self>) {
+        let tasks: Vec<_> =
+            stages.inspect(|stage| stage.stop.cancel()).filter_map(|stage| stage.task).collect();
+        for task in tasks {
+            let _ = task.await;
+        }
+    }
+}
+
+struct Attempt {
+    work: Work,
+    journal: Journal,
+    monitor: Monitor,
+    stop: CancellationToken,
+}
+
+impl Attempt {
+    async fn again_and_again(self: Arc<Self>) {
+        let mut delays = BACK_OFF.build();
+        while !self.stop.is_cancelled() {
+            let begun = Instant::now();
+            // In a task of its own, so that a panic is one more failure and no silent stall.
+            let result = tokio::spawn(self.clone().once()).await;
+            let Err(error) = result.unwrap_or_else(|panic| Err(panic.into())) else {
+                return;
+            };
+            self.monitor.set(State::Retrying, Some(causes(&error)));
+            if begun.elapsed() > HEALTHY_AFTER {
+                delays = BACK_OFF.build();
+            }
+            self.stop.run_until_cancelled(tokio::time::sleep(delays.next().unwrap_or_default())).await;
+        }
+    }
+
+    async fn once(self: Arc<Self>) -> Result<()> {
+        let Self { work, journal, monitor, stop } = &*self;
+        match work {
+            Work::Source(source) => sources::run(source, journal, monitor, stop).await,
+            Work::Route(plan) => routing::run(plan, journal, monitor, stop).await,
+            Work::Sink(sink) => sinks::run(sink, journal, monitor, stop).await,
+            Work::Paused(_) => Ok(()),
+        }
+    }
+}

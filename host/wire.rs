@@ -1,0 +1,7 @@
+//! Formats, and the HTTP client.
+
+pub(crate) mod atom;
+pub(crate) mod client;
+pub(crate) mod json;
+pub(crate) mod problem;
+pub(crate) mod xml;

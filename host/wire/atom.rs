@@ -1,0 +1,164 @@
+//! An Atom page, laid out line for line as ICT4H's server does: operators' scripts match it as
+//! text, which is why no XML writer is used.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use indexmap::IndexSet;
+use jiff::{SignedDuration, Timestamp};
+
+use super::json::Links;
+use super::xml::{Escaped, fits_cdata, illegal_char, json_for_cdata};
+use crate::config::Dialect;
+use crate::model::{Draft, Entry, Tag, template};
+
+const NAMESPACE: &str = "urn:feedweir:atom:1";
+const FEED_FILTER: &str = r#"<?xml version="1.0" encoding="UTF-8" standalone="yes"?><feedFilter>"#;
+
+/// CommCare skips an entry that is not later than its last poll, and an entry becomes visible a
+/// little after it is stamped.
+const BAHMNI_LEAD: SignedDuration = SignedDuration::from_secs(10);
+
+pub(crate) struct Document<'a> {
+    pub dialect: Dialect,
+    pub title: &'a str,
+    /// The feed's URL, up to the slash before the page.
+    pub base: &'a str,
+    /// The last segment of the URL that was asked for.
+    pub asked: &'a str,
+    pub number: i64,
+    pub has_previous: bool,
+    pub has_next: bool,
+    pub with_subjects: bool,
+    pub entries: &'a [(Entry, Timestamp)],
+}
+
+macro_rules! line {
+    ($f:expr, $($text:tt)*) => {{
+        write!($f, $($text)*)?;
+        $f.write_str("\r\n")?;
+    }};
+}
+
+impl fmt::Display for Document<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { number, entries, .. } = *self;
+        line!(f, r#"<?xml version="1.0" encoding="UTF-8"?>"#);
+        line!(f, r#"<feed xmlns="http://www.w3.org/2005/Atom">"#);
+        line!(f, "  <title>{}</title>", Escaped(self.title));
+        let links = [
+            Some(("self", self.asked.to_owned())),
+            Some(("via", number.to_string())),
+            self.has_next.then(|| ("next-archive", (number + 1).to_string())),
+            self.has_previous.then(|| ("prev-archive", (number - 1).to_string())),
+        ];
+        for (rel, page) in links.into_iter().flatten() {
+            let (base, page) = (Escaped(self.base), Escaped(&page));
+            line!(f, r#"  <link rel="{rel}" type="application/atom+xml" href="{base}/{page}" />"#);
+        }
+        line!(f, "  <author>\r\n    <name>feedweir</name>\r\n  </author>");
+        let prefix = match self.dialect {
+            Dialect::Sync => "a2ad93fd-8a7f-405f-bbc1-da4535e6d05c",
+            Dialect::Bahmni => "bec795b1-3d17-451d-b43e-a094019f6984",
+        };
+        line!(f, "  <id>{prefix}+{number}</id>");
+        line!(f, "  <generator>feedweir</generator>");
+        let updated = entries.last().map_or_else(Timestamp::now, |(_, published)| *published);
+        line!(f, "  <updated>{}</updated>", self.time(updated));
+        for (entry, published) in entries {
+            self.entry(f, entry, &self.time(*published))?;
+        }
+        line!(f, "</feed>");
+        Ok(())
+    }
+}
+
+impl Document<'_> {
+    fn entry(&self, f: &mut fmt::Formatter<'_>, entry: &Entry, time: &str) -> fmt::Result {
+        line!(f, "  <entry>");
+        line!(f, "    <title>{}</title>", Escaped(&entry.body.title));
+        for term in self.terms(&entry.body) {
+            line!(f, r#"    <category term="{}" />"#, Escaped(&term));
+        }
+        line!(f, "    <id>tag:atomfeed.ict4h.org:{}</id>", entry.id);
+        line!(f, "    <updated>{time}</updated>");
+        line!(f, "    <published>{time}</published>");
+        match self.content(&entry.body)? {
+            content if fits_cdata(&content) => {
+                line!(
+                    f,
+                    r#"    <content type="application/vnd.atomfeed+xml"><![CDATA[{content}]]></content>"#
+                );
+            }
+            content => line!(f, r#"    <content type="text">{}</content>"#, Escaped(&content)),
+        }
+        match entry.subject.as_deref().filter(|_| self.with_subjects) {
+            Some(subject) if illegal_char(subject).is_some() => {
+                line!(
+                    f,
+                    r#"    <subject xmlns="{NAMESPACE}" encoding="percent">{}</subject>"#,
+                    template::encode(subject)
+                );
+            }
+            Some(subject) => line!(f, r#"    <subject xmlns="{NAMESPACE}">{}</subject>"#, Escaped(subject)),
+            None => {}
+        }
+        line!(f, "  </entry>");
+        Ok(())
+    }
+
+    /// Sync takes the first term that is no action and no filter's for the category, so that leads.
+    fn terms<'d>(&self, draft: &'d Draft) -> IndexSet<Cow<'d, str>> {
+        match self.dialect {
+            Dialect::Bahmni => IndexSet::from([draft.category.as_str().into()]),
+            Dialect::Sync => {
+                let tags = draft.tags.iter().map(tag_term);
+                [plain_term(&draft.category), plain_term(&draft.action)].into_iter().chain(tags).collect()
+            }
+        }
+    }
+
+    fn content<'d>(&self, draft: &'d Draft) -> Result<Cow<'d, str>, fmt::Error> {
+        Ok(match (&draft.content, self.dialect) {
+            (Some(content), _) => content.into(),
+            (None, Dialect::Bahmni) => draft.links.first().map_or("", |link| &link.href).into(),
+            (None, Dialect::Sync) => {
+                json_for_cdata(&serde_json::to_string(&Links(&draft.links)).map_err(|_| fmt::Error)?).into()
+            }
+        })
+    }
+
+    /// In whole seconds: the ICT4H client misreads longer fractions by minutes or days.
+    fn time(&self, time: Timestamp) -> String {
+        let lead = if self.dialect == Dialect::Bahmni { BAHMNI_LEAD } else { SignedDuration::ZERO };
+        format!("{:.0}", time.saturating_add(lead).unwrap_or(time))
+    }
+}
+
+fn tag_term(tag: &Tag) -> Cow<'_, str> {
+    match &tag.filter {
+        _ if tag.value.starts_with(FEED_FILTER) && !tag.value.contains(['\r', '\n']) => {
+            tag.value.as_str().into()
+        }
+        None => plain_term(&tag.value),
+        Some(filter) => {
+            // As OpenMRS writes it: only what would be markup is escaped.
+            let value = tag.value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+            let value = value.replace('\n', "&#10;").replace('\r', "&#13;");
+            format!(
+                "{FEED_FILTER}<beanName>{}</beanName><filter>{value}</filter></feedFilter>",
+                Escaped(filter)
+            )
+            .into()
+        }
+    }
+}
+
+/// Sync cannot read a term that holds `=` or a line break.
+fn plain_term(term: &str) -> Cow<'_, str> {
+    if term.contains(['=', '\r', '\n']) {
+        term.replace('=', "%3D").replace('\r', "%0D").replace('\n', "%0A").into()
+    } else {
+        term.into()
+    }
+}

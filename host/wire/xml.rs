@@ -1,0 +1,53 @@
+//! XML in pure ASCII: the ICT4H client decodes a page in whatever its JVM's default charset is.
+
+use std::fmt::{self, Write};
+
+/// The first character that XML 1.0 has no way to write.
+pub(crate) fn illegal_char(text: &str) -> Option<char> {
+    text.chars()
+        .find(|c| matches!(c, '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\u{fffe}' | '\u{ffff}'))
+}
+
+/// Text for an element or a double-quoted attribute. It must hold no [`illegal_char`].
+pub(crate) struct Escaped<'a>(pub &'a str);
+
+impl fmt::Display for Escaped<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut rest = self.0;
+        while let Some((at, c)) =
+            rest.char_indices().find(|(_, c)| !matches!(c, ' '..='~') || "&<>\"".contains(*c))
+        {
+            f.write_str(&rest[..at])?;
+            match c {
+                '&' => f.write_str("&amp;"),
+                '<' => f.write_str("&lt;"),
+                '>' => f.write_str("&gt;"),
+                '"' => f.write_str("&quot;"),
+                _ => write!(f, "&#{};", u32::from(c)),
+            }?;
+            rest = &rest[at + c.len_utf8()..];
+        }
+        f.write_str(rest)
+    }
+}
+
+/// Whether every client gets the text back exactly from a CDATA section. Old ones garble `&`.
+pub(super) fn fits_cdata(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\n' | b'\t') && byte != b'&')
+        && !text.contains("]]>")
+}
+
+/// Respells JSON so that it [`fits_cdata`]. The characters concerned occur only inside strings.
+pub(super) fn json_for_cdata(json: &str) -> String {
+    let mut safe = String::with_capacity(json.len());
+    for c in json.chars() {
+        if matches!(c, ' '..='~') && !matches!(c, '&' | '<' | '>') {
+            safe.push(c);
+        } else {
+            for unit in c.encode_utf16(&mut [0; 2]) {
+                let _ = write!(safe, "\\u{unit:04x}");
+            }
+        }
+    }
+    safe
+}

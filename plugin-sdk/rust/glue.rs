@@ -1,0 +1,127 @@
+//! Joins the traits to the generated bindings. Only the macros use it; it may change at any time.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+
+use serde::de::DeserializeOwned;
+
+use crate::{Entry, Event, Feed, FeedBuilder, FeedWriter, Filter, Link, Verdict};
+use builder::exports::feedweir::plugin::feed_builder as builder_interface;
+use filter::exports::feedweir::plugin::filter as filter_interface;
+use imports::feedweir::plugin::types as wit;
+use writer::exports::feedweir::plugin::feed_writer as writer_interface;
+
+pub(crate) use imports::feedweir::plugin::log;
+
+pub mod imports {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        inline: "package feedweir:sdk;
+                 world imports { import feedweir:plugin/types@1.0.0; import feedweir:plugin/log@1.0.0; }",
+        generate_all,
+        generate_unused_types: true,
+    });
+}
+
+macro_rules! world {
+    ($module:ident, $world:literal) => {
+        pub mod $module {
+            wit_bindgen::generate!({
+                path: "../../wit",
+                world: $world,
+                pub_export_macro: true,
+                with: {
+                    "feedweir:plugin/types@1.0.0": crate::glue::imports::feedweir::plugin::types,
+                    "feedweir:plugin/log@1.0.0": crate::glue::imports::feedweir::plugin::log,
+                },
+            });
+        }
+    };
+}
+world!(filter, "filter-plugin");
+world!(builder, "feed-builder-plugin");
+world!(writer, "feed-writer-plugin");
+
+pub struct Export<T>(PhantomData<T>);
+
+thread_local! {
+    /// feedweir uses each instance in one role, so one place is enough.
+    static PLUGIN: RefCell<Option<Box<dyn std::any::Any>>> = const { RefCell::new(None) };
+}
+
+fn configure<T: DeserializeOwned + 'static>(
+    settings: &str,
+    prepare: fn(&mut T) -> crate::Result<()>,
+) -> Result<(), String> {
+    std::panic::set_hook(Box::new(|panic| crate::log::error(&panic.to_string())));
+    // By way of a value, so that an error gives no place in a JSON text that the admin never saw.
+    let settings: serde_json::Value = serde_json::from_str(settings).map_err(|e| e.to_string())?;
+    let none = settings.as_object().is_some_and(serde_json::Map::is_empty);
+    // `struct Plugin;` has no settings, which serde spells as null.
+    let unit = T::deserialize(serde_json::Value::Null).ok().filter(|_| none);
+    let mut plugin = unit.map_or_else(|| T::deserialize(settings), Ok).map_err(|e| e.to_string())?;
+    prepare(&mut plugin).map_err(|e| e.to_string())?;
+    PLUGIN.set(Some(Box::new(plugin)));
+    Ok(())
+}
+
+fn call<T: 'static, R>(body: impl FnOnce(&T) -> crate::Result<R>) -> Result<R, String> {
+    PLUGIN.with_borrow(|plugin| {
+        let plugin = plugin.as_ref().and_then(|plugin| plugin.downcast_ref());
+        body(plugin.ok_or("the plugin was called before it was configured")?).map_err(|e| e.to_string())
+    })
+}
+
+impl<T: Filter + 'static> filter_interface::Guest for Export<T> {
+    fn configure(settings: String) -> Result<(), String> {
+        configure(&settings, <T as Filter>::configure)
+    }
+
+    fn evaluate(event: wit::Event) -> Result<filter_interface::Verdict, String> {
+        call(|plugin: &T| plugin.evaluate(&event.into())).map(|verdict| match verdict {
+            Verdict::Keep(tags) => filter_interface::Verdict::Keep(tags),
+            Verdict::Drop(reason) => filter_interface::Verdict::Drop(reason),
+        })
+    }
+}
+
+impl<T: FeedBuilder + 'static> builder_interface::Guest for Export<T> {
+    fn configure(settings: String) -> Result<(), String> {
+        configure(&settings, <T as FeedBuilder>::configure)
+    }
+
+    fn links(event: wit::Event, feed: wit::Feed) -> Result<Vec<wit::Link>, String> {
+        call(|plugin: &T| plugin.links(&event.into(), &feed.into())).map(each)
+    }
+}
+
+impl<T: FeedWriter + 'static> writer_interface::Guest for Export<T> {
+    fn configure(settings: String) -> Result<(), String> {
+        configure(&settings, <T as FeedWriter>::configure)
+    }
+
+    fn write(event: wit::Event, feed: wit::Feed, draft: wit::Entry) -> Result<Vec<wit::Entry>, String> {
+        call(|plugin: &T| plugin.write(&event.into(), &feed.into(), draft.into())).map(each)
+    }
+}
+
+fn each<A: Into<B>, B>(items: Vec<A>) -> Vec<B> {
+    items.into_iter().map(Into::into).collect()
+}
+
+/// Converts a record field by field; those after the semicolon are lists of links.
+macro_rules! convert {
+    ($from:ty => $to:ty: $($field:ident),*; $($links:ident)?) => {
+        impl From<$from> for $to {
+            fn from(from: $from) -> Self {
+                Self { $($field: from.$field,)* $($links: each(from.$links))? }
+            }
+        }
+    };
+}
+convert!(wit::Link => Link: name, href;);
+convert!(Link => wit::Link: name, href;);
+convert!(wit::Event => Event: id, source, kind, action, uuid, subject, time, attributes, title, tags; links);
+convert!(wit::Feed => Feed: title, category, config; link_templates);
+convert!(wit::Entry => Entry: kind, action, uuid, title, category, tags, attributes, content; links);
+convert!(Entry => wit::Entry: kind, action, uuid, title, category, tags, attributes, content; links);

@@ -1,0 +1,120 @@
+//! Write a feedweir plugin in Rust.
+//!
+//! A plugin is a struct that holds its settings. Derive `Deserialize` for it, implement one of
+//! [`Filter`], [`FeedBuilder`] and [`FeedWriter`], and name it in the matching macro:
+//!
+//! ```
+//! use feedweir_plugin::{Event, Filter, Result, Verdict, export_filter};
+//!
+//! #[derive(serde::Deserialize)]
+//! struct OneWard {
+//!     ward: String,
+//! }
+//!
+//! impl Filter for OneWard {
+//!     fn evaluate(&self, event: &Event) -> Result<Verdict> {
+//!         if event.attribute("ward") == Some(&self.ward) {
+//!             Ok(Verdict::keep())
+//!         } else {
+//!             Ok(Verdict::drop("another ward"))
+//!         }
+//!     }
+//! }
+//!
+//! export_filter!(OneWard);
+//!
+//! # fn main() -> Result<()> {
+//! let event = Event::new("Visit", "CREATED", "v1").with_attribute("ward", "A");
+//! assert_eq!(OneWard { ward: "A".into() }.evaluate(&event)?, Verdict::keep());
+//! # Ok(()) }
+//! ```
+//!
+//! Build it for `wasm32-unknown-unknown`. On any other target the macros export nothing, so
+//! `cargo test` runs natively.
+
+#[doc(hidden)]
+#[cfg(target_family = "wasm")]
+pub mod glue;
+pub mod log;
+mod template;
+mod types;
+
+use serde::de::DeserializeOwned;
+
+pub use template::encode;
+pub use types::{Entry, Event, Feed, Link, Verdict};
+
+/// Any error will do: its text is shown to the admin. `"some text".into()` makes one.
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Decides whether an event goes out.
+pub trait Filter: DeserializeOwned {
+    /// Checks or prepares the settings once they are read. An error refuses them.
+    fn configure(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Judges one event. An error parks it.
+    fn evaluate(&self, event: &Event) -> Result<Verdict>;
+}
+
+/// Builds the links of an event that passed the filters.
+pub trait FeedBuilder: DeserializeOwned {
+    /// Checks or prepares the settings once they are read. An error refuses them.
+    fn configure(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives the links in the order in which they are published. An error parks the event.
+    fn links(&self, event: &Event, feed: &Feed) -> Result<Vec<Link>>;
+}
+
+/// Decides what is published for an event that passed the filters.
+pub trait FeedWriter: DeserializeOwned {
+    /// Checks or prepares the settings once they are read. An error refuses them.
+    fn configure(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives none, one or several entries in place of the draft. An error parks the event.
+    fn write(&self, event: &Event, feed: &Feed, draft: Entry) -> Result<Vec<Entry>>;
+}
+
+/// Makes a [`Filter`] the plugin's filter.
+#[macro_export]
+macro_rules! export_filter {
+    ($plugin:ty) => {
+        $crate::export!($plugin, Filter, filter);
+    };
+}
+
+/// Makes a [`FeedBuilder`] the plugin's builder.
+#[macro_export]
+macro_rules! export_feed_builder {
+    ($plugin:ty) => {
+        $crate::export!($plugin, FeedBuilder, builder);
+    };
+}
+
+/// Makes a [`FeedWriter`] the plugin's writer.
+#[macro_export]
+macro_rules! export_feed_writer {
+    ($plugin:ty) => {
+        $crate::export!($plugin, FeedWriter, writer);
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export {
+    ($plugin:ty, $role:ident, $world:ident) => {
+        #[cfg(target_family = "wasm")]
+        const _: () = {
+            type Exported = $crate::glue::Export<$plugin>;
+    $crate::glue::$world::export!(Exported with_types_in $crate::glue::$world);
+        };
+
+        // Counts as a use of the plugin, so that a native build does not call it dead code.
+        const _: fn(&mut $plugin) -> $crate::Result<()> = <$plugin as $crate::$role>::configure;
+    };
+}
