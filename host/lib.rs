@@ -15,6 +15,8 @@ mod feeds;
 mod journal;
 mod model;
 mod plugins;
+#[cfg(test)]
+mod properties;
 mod routing;
 mod sinks;
 mod sources;

@@ -8,6 +8,8 @@ mod router;
 mod stage;
 mod tally;
 
+#[cfg(test)]
+pub(crate) use check::publishable;
 pub(crate) use plan::{Plan, Use, automatic_builder_kind, uses};
 pub(crate) use router::{Outcome, Router};
 pub(crate) use stage::run;

@@ -1,1 +1,20 @@
+//! Drives the real executable. Tests that need a server or a tool are ignored; `tests/run` sets
+//! those up and runs them too.
 
+#[macro_use]
+mod support;
+
+mod access;
+mod atom;
+mod bundled;
+mod columns;
+mod configuration;
+mod crashes;
+mod demo;
+mod faults;
+mod file_sink;
+mod journal;
+mod outbox;
+mod parking;
+mod routing;
+mod transactions;

@@ -8,7 +8,7 @@ use crate::model::text::brief;
 use crate::model::{Draft, template};
 use crate::wire::xml::illegal_char;
 
-pub(super) fn publishable(drafts: &[Draft]) -> Result<(), String> {
+pub(crate) fn publishable(drafts: &[Draft]) -> Result<(), String> {
     if drafts.len() > ENTRIES_PER_EVENT {
         return Err(format!("it has {} entries, and an event may have {ENTRIES_PER_EVENT}", drafts.len()));
     }

@@ -1,6 +1,7 @@
 //! Takes one route through the event log. Its entries and its cursor commit together.
 
 use anyhow::Result;
+use futures_util::future::OptionFuture;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
@@ -62,7 +63,7 @@ pub(crate) async fn run(
         tokio::select! {
             _ = events.changed() => events.mark_changed(),
             _ = retries.changed() => retries.mark_changed(),
-            Some(()) = async { tokio::time::sleep_until(deadline?.into()).await.into() } => {}
+            Some(()) = OptionFuture::from(deadline.map(|at| tokio::time::sleep_until(at.into()))) => {}
             () = stop.cancelled() => {}
         }
     }

@@ -1,0 +1,77 @@
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::*;
+
+fn journal_files(site: &Site) -> BTreeMap<String, Vec<u8>> {
+    let names = std::fs::read_dir(site.dir.path())
+        .unwrap()
+        .map(|file| file.unwrap().file_name().into_string().unwrap());
+    names
+        .filter(|name| name.starts_with("feedweir.db"))
+        .map(|name| (name.clone(), std::fs::read(site.path(&name)).unwrap()))
+        .collect()
+}
+
+async fn change_journal(site: &Site, sql: &str) {
+    use sqlx::Connection;
+    let url = format!("sqlite://{}?mode=rwc", site.path("feedweir.db").display());
+    let mut journal = sqlx::SqliteConnection::connect(&url).await.unwrap();
+    sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&mut journal).await.unwrap();
+    journal.close().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_journal_from_a_newer_version_is_refused_untouched() {
+    let mut site = Site::running("").await;
+    site.stop().await;
+    change_journal(
+        &site,
+        "insert into _sqlx_migrations values (9999, 'later', current_timestamp, true, x'00', 1)",
+    )
+    .await;
+    site.db.insert([Row::new("a")]).await;
+    let before = journal_files(&site);
+
+    assert_has(site.fails(&["run"]), &["feedweir.db", "a newer feedweir", "9999"]);
+    assert!(journal_files(&site) == before);
+    assert_eq!(site.db.rows_left().await, 1);
+}
+
+#[tokio::test]
+async fn another_programs_file_is_refused_untouched() {
+    let site = Site::new("").await;
+    change_journal(&site, "create table patients (name text)").await;
+    let before = journal_files(&site);
+    assert_has(site.fails(&["run"]), &["another program's database"]);
+    assert!(journal_files(&site) == before);
+
+    site.write("feedweir.db", "This is a letter, and no database at all, however one looks at it.");
+    assert_has(site.fails(&["run"]), &["feedweir.db", "not a database"]);
+}
+
+#[tokio::test]
+async fn a_second_run_on_one_journal_is_refused() {
+    let site = Site::running("").await;
+    assert_has(site.fails(&["run"]), &["another feedweir is running on it"]);
+    assert_eq!(site.path("feedweir.db").metadata().unwrap().permissions().mode() & 0o077, 0);
+}
+
+#[tokio::test]
+async fn a_new_route_and_a_new_sink_start_at_the_oldest() {
+    let mut site = Site::running("").await;
+    site.db.insert([Row::new("a"), Row::new("b")]).await;
+    let first = site.entries(2).await;
+    site.stop().await;
+
+    let sink =
+        |name, route| format!("[sinks.{name}]\nroute = '{route}'\ntype = 'file'\npath = '{name}.jsonl'\n");
+    site.configure(&format!(
+        "[routes.second]\nsources = ['app']\n{}{}",
+        sink("again", "main"),
+        sink("second", "second")
+    ));
+    site.start().await;
+    assert_eq!(site.lines("again.jsonl", 2).await, first);
+    assert_eq!(uuids(&site.lines("second.jsonl", 2).await), ["a", "b"]);
+}

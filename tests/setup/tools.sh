@@ -1,0 +1,81 @@
+# shellcheck shell=bash
+# Finds or installs what the tests need beyond Rust. System packages come from apt; the rest goes
+# into "$tools", which can be deleted at any time.
+
+PATH=$PATH:/usr/sbin:$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)
+
+has() { command -v "$1" >/dev/null; }
+
+give_up() {
+  printf 'tests/run: %s\n' "$@" >&2
+  exit 1
+}
+
+apt_install() {
+  local sudo=
+  [ "$(id -u)" = 0 ] || sudo=sudo
+  if ! has apt-get || { [ -n "$sudo" ] && ! sudo -n true 2>/dev/null && ! { [ -t 0 ] && has sudo; }; }; then
+    give_up "some packages are missing, and cannot be installed from here. On Debian or Ubuntu:" \
+      "  sudo apt-get install $*"
+  fi
+  echo "tests/run: installing with apt-get: $*"
+  $sudo apt-get update -qq
+  $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# conda_install FOLDER PACKAGE...
+conda_install() {
+  local folder=$tools/$1
+  shift
+  [ ! -e "$folder/complete" ] || return 0
+  has micromamba || return 1
+  echo "tests/run: installing from conda-forge into $folder: $*"
+  rm -rf "$folder"
+  micromamba create -y -q -p "$folder" -c conda-forge "$@" >/dev/null && touch "$folder/complete"
+}
+
+install_tools() {
+  local missing=()
+  has initdb && has postgres || missing+=(postgresql)
+  has mariadbd && has mariadb-install-db || missing+=(mariadb-server-core)
+  has mariadb || missing+=(mariadb-client-core)
+  has openssl || missing+=(openssl)
+  has git || missing+=(git)
+  has curl || missing+=(curl)
+  python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+  [ ${#missing[@]} -eq 0 ] || apt_install "${missing[@]}"
+
+  if [ "${mysql_flavour:-}" = mysql8 ]; then
+    conda_install mysql mysql-server=8 || give_up "MySQL 8 comes from conda-forge: install micromamba"
+  fi
+  install_python_packages
+  install_wasm_target
+}
+
+install_python_packages() {
+  local venv=$tools/python wanted=tests/setup/requirements.txt
+  if ! cmp -s "$wanted" "$venv/installed.txt"; then
+    echo "tests/run: installing with pip into $venv: $(xargs <"$wanted")"
+    python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install -q --disable-pip-version-check -r "$wanted"
+    cp "$wanted" "$venv/installed.txt"
+  fi
+  export FEEDWEIR_TEST_PYTHON=$venv/bin/python
+}
+
+install_wasm_target() {
+  local target=wasm32-unknown-unknown
+  wasm_path=$PATH
+  [ ! -d "$(rustc --print target-libdir --target $target)" ] || return 0
+  if [ ! -e "$tools/rust-wasm/complete" ] && has rustup; then
+    echo "tests/run: installing with rustup: the target $target"
+    ! timeout 300 rustup target add $target || return 0
+  fi
+  conda_install rust-wasm rust=1.96.0 rust-std-$target=1.96.0 ||
+    give_up "Rust's wasm target is missing:" "  rustup target add $target"
+  wasm_path=$tools/rust-wasm/bin:$PATH
+}
+
+with_wasm_target() {
+  env -u RUSTUP_TOOLCHAIN PATH="$wasm_path" "$@"
+}

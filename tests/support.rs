@@ -1,0 +1,62 @@
+pub mod atom_client;
+#[macro_use]
+pub mod database;
+pub mod proxy;
+pub mod site;
+
+use std::time::{Duration, Instant};
+
+pub use atom_client::AtomClient;
+pub use database::{Database, Engine, Row};
+pub use serde_json::{Value, json};
+pub use site::Site;
+
+pub const PUPPET: &[u8] = include_bytes!("fixtures/puppet.wasm");
+pub const MIB: usize = 1 << 20;
+
+/// Waits for a value. On a timeout, shows what was last seen instead.
+pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Result<T, String>) -> T {
+    let begun = Instant::now();
+    loop {
+        match look().await {
+            Ok(value) => return value,
+            Err(seen) if begun.elapsed() > Duration::from_secs(60) => {
+                panic!("waited in vain for {what}: {seen:.3000}")
+            }
+            Err(_) => {
+                tokio::time::sleep(
+                    (begun.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(200)),
+                )
+                .await
+            }
+        }
+    }
+}
+
+/// What `tests/run` has set up.
+pub fn provided(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set: use tests/run"))
+}
+
+pub fn each(entries: &[Value], member: &str) -> Vec<String> {
+    entries.iter().map(|entry| entry[member].as_str().unwrap().to_owned()).collect()
+}
+
+pub fn uuids(entries: &[Value]) -> Vec<String> {
+    each(entries, "uuid")
+}
+
+pub fn numbered(prefix: &str, numbers: std::ops::Range<usize>) -> Vec<String> {
+    numbers.map(|number| format!("{prefix}{number}")).collect()
+}
+
+#[track_caller]
+pub fn assert_has(text: impl ToString, parts: &[&str]) {
+    let text = match text.to_string() {
+        quoted if quoted.starts_with('"') => serde_json::from_str(&quoted).unwrap_or(quoted),
+        text => text,
+    };
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in: {text:.5000}");
+    }
+}
