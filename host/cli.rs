@@ -7,6 +7,7 @@ mod init;
 mod log;
 mod outbox;
 mod parked;
+mod plugin;
 mod print;
 mod run;
 mod status;
@@ -17,7 +18,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::config::Problems;
+use crate::config::{DEFAULT_FILE, Problems};
 use crate::model::text::{causes, printable};
 
 /// Routes events from a transactional outbox, through WebAssembly plugins, to feeds and sinks.
@@ -25,7 +26,7 @@ use crate::model::text::{causes, printable};
 #[command(name = "feedweir", version, after_help = "New here? Try `feedweir demo`.")]
 struct Arguments {
     /// The configuration
-    #[arg(short, long, global = true, value_name = "FILE", default_value = "feedweir.toml")]
+    #[arg(short, long, global = true, value_name = "FILE", default_value = DEFAULT_FILE)]
     config: PathBuf,
     #[command(subcommand)]
     command: Command,
@@ -42,6 +43,9 @@ enum Command {
     /// Print, create or drop a source's outbox table
     #[command(subcommand)]
     Outbox(outbox::Command),
+    /// Make, build, test and list plugins
+    #[command(subcommand)]
+    Plugin(plugin::Command),
     /// Run the router
     Run,
     /// Show how each source, route, plugin and sink is doing
@@ -61,16 +65,15 @@ enum Command {
 struct Reported;
 
 pub(crate) fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    let Err(error) = execute(arguments) else {
-        return ExitCode::SUCCESS;
-    };
+    execute(Arguments::parse()).inspect_err(report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn report(error: &anyhow::Error) {
     if let Some(problems) = error.downcast_ref::<Problems>() {
         problems.lines().iter().for_each(|line| eprintln!("error: {line}"));
     } else if !error.is::<Reported>() {
-        eprintln!("error: {}", printable(&causes(&error)));
+        eprintln!("error: {}", printable(&causes(error)));
     }
-    ExitCode::FAILURE
 }
 
 fn execute(Arguments { config, command }: Arguments) -> Result<()> {
@@ -83,6 +86,7 @@ fn execute(Arguments { config, command }: Arguments) -> Result<()> {
             Command::Init(arguments) => init::run(arguments, &config),
             Command::Check(format) => check::run(&config, format).await,
             Command::Outbox(command) => outbox::run(&config, command).await,
+            Command::Plugin(command) => plugin::run(&config, command).await,
             Command::Run => run::run(&config).await,
             Command::Status(format) => status::show(&config, format).await,
             Command::Pause(named) => status::set_paused(&config, named, true).await,

@@ -20,17 +20,20 @@ use indexmap::IndexMap;
 
 pub(crate) use clients::{Client, Scope};
 pub(crate) use database::{Database, Engine};
-pub(crate) use document::{Place, Problem, Problems};
+pub(crate) use document::{Place, Problem, Problems, read_text};
 pub(crate) use feeds::PluginName;
 pub(crate) use plugins::{PluginDefinition, Sandbox, Settings};
 pub(crate) use routes::{Dialect, Route};
 pub(crate) use server::Server;
 pub(crate) use sinks::{Destination, Sink};
 pub(crate) use sources::{Field, Source, SqlSource};
+pub(crate) use table::{NAME_RULE, is_name};
 
 use crate::model::Secret;
 use document::Document;
 use table::Table;
+
+pub(crate) const DEFAULT_FILE: &str = "feedweir.toml";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Config {
@@ -67,7 +70,16 @@ pub(crate) struct Reading {
 
 impl Reading {
     pub fn of(path: &Path) -> Self {
-        let document = Document::open(path);
+        Self::from(Document::open(path))
+    }
+
+    /// For commands that have their uses with no configuration.
+    pub fn or_empty(path: &Path) -> Self {
+        let is_absent = path == Path::new(DEFAULT_FILE) && !path.exists();
+        Self::from(if is_absent { Document::new(path, Some(String::new())) } else { Document::open(path) })
+    }
+
+    fn from(document: Document) -> Self {
         let config = Table::root(&document).map(Config::read);
         let (problems, files) = document.finish();
         Self { config, problems, files }

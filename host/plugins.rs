@@ -7,6 +7,7 @@ mod instance;
 mod limiter;
 mod module;
 mod output;
+mod package;
 mod runner;
 mod runtime;
 
@@ -15,6 +16,7 @@ use std::sync::Arc;
 pub(crate) use bundled::Bundled;
 pub(crate) use files::{Origin, find};
 pub(crate) use module::Module;
+pub(crate) use package::{WIT, package};
 pub(crate) use runner::{Runner, Verdict};
 pub(crate) use runtime::Runtime;
 

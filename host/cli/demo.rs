@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::init::{CONFIG_FILE, write_preset};
+use super::init::write_preset;
 use super::{print, run};
-use crate::config::{Config, Source, presets};
+use crate::config::{Config, DEFAULT_FILE, Source, presets};
 use crate::sources::sql::install;
 use crate::supervisor::Handle;
 use clinic::Clinic;
@@ -28,7 +28,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(Arguments { dir, listen }: Arguments) -> Result<()> {
-    let file = dir.join(CONFIG_FILE);
+    let file = dir.join(DEFAULT_FILE);
     prepare(&file, listen)?;
     let config = Config::load(&file)?;
     let Some(Source::Sql(source)) = config.sources.get("clinic") else {
@@ -88,7 +88,7 @@ async fn wait_for_entries(router: &Handle) {
 
 fn print_welcome(dir: &Path, url: &str) {
     let path = |name| print::shell_word(&dir.join(name).to_string_lossy());
-    let (program, config, entries) = (print::program(), path(CONFIG_FILE), path("entries.jsonl"));
+    let (program, config, entries) = (print::program(), path(DEFAULT_FILE), path("entries.jsonl"));
     print::line(format!(
         "
 A made-up clinic is registering patients. Those from Kisumu go out in this Atom feed:

@@ -6,9 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 
 use super::print;
-use crate::config::presets;
-
-pub(super) const CONFIG_FILE: &str = "feedweir.toml";
+use crate::config::{DEFAULT_FILE, presets};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -23,7 +21,7 @@ pub(super) fn run(Arguments { dir, preset }: Arguments, config: &Path) -> Result
     let config = dir.unwrap_or_default().join(config);
     write_preset(presets::files(&preset), &config)?;
     let (program, file) = (print::program(), print::shell_word(&config.to_string_lossy()));
-    let flag = if config == Path::new(CONFIG_FILE) { String::new() } else { format!(" -c {file}") };
+    let flag = if config == Path::new(DEFAULT_FILE) { String::new() } else { format!(" -c {file}") };
     print::line(format!("Wrote {}. Point its source at your system, then:\n", config.display()));
     print::line(format!("  {program} check{flag}"));
     if preset == "sql" {
@@ -35,7 +33,8 @@ pub(super) fn run(Arguments { dir, preset }: Arguments, config: &Path) -> Result
 
 /// Writes nothing if any of the files exists.
 pub(super) fn write_preset(files: Vec<(&str, String)>, config: &Path) -> Result<()> {
-    let path = |name: &str| if name == CONFIG_FILE { config.to_owned() } else { config.with_file_name(name) };
+    let path =
+        |name: &str| if name == DEFAULT_FILE { config.to_owned() } else { config.with_file_name(name) };
     for path in files.iter().map(|(name, _)| path(name)) {
         ensure!(!path.exists(), "{} exists already, and is left as it is", path.display());
     }
@@ -43,7 +42,7 @@ pub(super) fn write_preset(files: Vec<(&str, String)>, config: &Path) -> Result<
     std::fs::create_dir_all(&plugins).with_context(|| format!("cannot create {}", plugins.display()))?;
     for (name, text) in &files {
         // The configuration holds tokens.
-        let mode = if *name == CONFIG_FILE { 0o600 } else { 0o644 };
+        let mode = if *name == DEFAULT_FILE { 0o600 } else { 0o644 };
         let file = std::fs::OpenOptions::new().write(true).create_new(true).mode(mode).open(path(name));
         file.and_then(|mut file| file.write_all(text.as_bytes()))
             .with_context(|| format!("cannot write {}", path(name).display()))?;

@@ -150,7 +150,8 @@ impl Document {
     }
 }
 
-fn read_text(path: &Path) -> Result<String, String> {
+/// An error completes a sentence that starts with the file's name.
+pub(crate) fn read_text(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(CONFIG_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))

@@ -1,12 +1,14 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
+use serde_json::{Map, Value as Json, json};
 
 use super::document::{Document, Place};
 use super::feeds::{Feeds, PluginName};
 use super::plugins::Settings;
 use super::table::Table;
 use super::values::{FromToml, Value};
+use crate::model::Role;
 
 const LARGEST_PAGE: i64 = 10_000;
 
@@ -48,6 +50,39 @@ impl FromToml for Dialect {
 }
 
 impl Route {
+    /// A route with one plugin and one feed for every kind, to try that plugin on.
+    pub fn around(
+        plugin: &str,
+        role: Role,
+        feed: &Map<String, Json>,
+        expose: Vec<String>,
+    ) -> anyhow::Result<Self> {
+        let mut enabled = feed.clone();
+        enabled.retain(|key, _| !["openMrsClass", "feedBuilder", "feedWriter"].contains(&key.as_str()));
+        enabled.extend([("kind".into(), "*".into()), ("enabled".into(), true.into())]);
+        let mut file = json!({"feedConfigurations": [enabled]});
+        match role {
+            Role::Filter => file["feedFilters"] = json!([plugin]),
+            Role::FeedBuilder => file["feedConfigurations"][0]["feedBuilder"] = plugin.into(),
+            Role::FeedWriter => file["feedConfigurations"][0]["feedWriter"] = plugin.into(),
+        }
+        let document = Document::new(Path::new("feed"), Some(file.to_string()));
+        let ((mut feeds, filters), place) = (Feeds::read(&document), document.line(1));
+        if let Some(problem) = document.finish().0.0.first() {
+            anyhow::bail!("its feed is not valid: {}", problem.message);
+        }
+        feeds.0.values_mut().for_each(|rule| rule.feed.config = json!(feed).to_string());
+        Ok(Self {
+            sources: Vec::new(),
+            feeds,
+            filters,
+            settings: IndexMap::new(),
+            expose,
+            atom: Atom::default(),
+            place,
+        })
+    }
+
     pub(super) fn read(mut table: Table<'_>, defined_sources: &[String]) -> Option<Self> {
         let sources: Option<Vec<String>> = table.need("sources");
         if sources.as_ref().is_some_and(Vec::is_empty) {

@@ -134,8 +134,7 @@ impl<'a> Table<'a> {
             let is_table = section.unread.get(name.as_str()).is_some_and(|value| value.get_ref().is_table());
             let table = section.table(&name);
             if !is_name(&name) {
-                let rule = "is not a valid name: use up to 100 letters, digits, dots, dashes and underscores";
-                section.refuse::<()>(&name, rule);
+                section.refuse::<()>(&name, NAME_RULE);
             }
             if is_table && let Some(item) = read(&name, table) {
                 items.insert(name, item);
@@ -152,8 +151,11 @@ impl<'a> Table<'a> {
     }
 }
 
+pub(crate) const NAME_RULE: &str =
+    "is not a valid name: use up to 100 letters, digits, dots, dashes and underscores";
+
 /// Names appear in URLs, scopes and commands, so they hold nothing that would need quoting there.
-fn is_name(name: &str) -> bool {
+pub(crate) fn is_name(name: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     name.len() <= 100
         && name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')

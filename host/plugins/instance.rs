@@ -72,6 +72,10 @@ impl Instance {
         Ok(Self { store, configure, work })
     }
 
+    pub fn memory(&self) -> usize {
+        self.store.data().limiter.used
+    }
+
     pub async fn call<P, V>(&mut self, function: Function<P, V>, parameters: P) -> Result<Result<V, String>>
     where
         P: ComponentNamedList + Lower,

@@ -14,7 +14,7 @@ pub(super) struct OutOfMemory(usize);
 
 pub(super) struct Limiter {
     limit: usize,
-    used: usize,
+    pub used: usize,
 }
 
 impl Limiter {

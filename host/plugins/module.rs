@@ -1,20 +1,12 @@
 //! A compiled plugin.
 
-use std::borrow::Cow;
-
-use anyhow::{Context, Result, bail, ensure};
-use wasi_preview1_component_adapter_provider::{
-    WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
-};
+use anyhow::{Context, Result, bail};
 use wasmtime::component::{Component, InstancePre, Linker};
 
 use super::abi;
 use super::instance::Host;
+use super::package::{as_component, check_magic};
 use crate::model::Role;
-
-const MAGIC: &[u8] = b"\0asm";
-/// The header of a core module; a component's differs after the magic.
-const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
 
 pub(crate) struct Module {
     /// SHA-256 of the file, in hex.
@@ -31,9 +23,10 @@ impl PartialEq for Module {
 
 impl Module {
     pub(super) fn compile(linker: &Linker<Host>, wasm: &[u8], digest: String) -> Result<Self> {
-        ensure!(!wasm.is_empty(), "it is empty");
-        ensure!(wasm.starts_with(MAGIC), "it is not WebAssembly");
-        let component = Component::from_binary(linker.engine(), &as_component(wasm)?)
+        check_magic(wasm)?;
+        let wasm = as_component(wasm)
+            .context("it is cut short, or a module that was not built against feedweir's WIT")?;
+        let component = Component::from_binary(linker.engine(), &wasm)
             .map_err(anyhow::Error::from)
             .context("it is cut short or damaged")?;
         let exports =
@@ -53,17 +46,4 @@ impl Module {
             .context("it imports something that feedweir does not give to plugins")?;
         Ok(Self { digest, roles, linked })
     }
-}
-
-fn as_component(wasm: &[u8]) -> Result<Cow<'_, [u8]>> {
-    if !wasm.starts_with(CORE_MODULE) {
-        return Ok(wasm.into());
-    }
-    let wrap = || {
-        wit_component::ComponentEncoder::default()
-            .module(wasm)?
-            .adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)?
-            .encode()
-    };
-    Ok(wrap().context("it is cut short, or a module that was not built against feedweir's WIT")?.into())
 }

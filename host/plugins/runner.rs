@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use tokio::time::timeout;
+use tracing::warn;
 use uuid::Uuid;
 use wasmtime::Trap;
 use wasmtime::component::{ComponentNamedList, Lift, Lower};
@@ -32,17 +33,23 @@ pub(crate) struct Runner {
     warden: Warden,
     /// Made on the first call. It is taken out for each call, so a cancelled call drops it.
     instance: Option<Box<Instance>>,
+    last_breakdown: Option<String>,
 }
 
 impl Runner {
     /// `user` says in the log whom the plugin works for.
     pub fn new(plugin: Plugin, user: impl Display) -> Self {
         let output = Output::new(format!("{user}, {plugin}"), plugin.settings.clone());
-        Self { warden: Warden { plugin, output }, instance: None }
+        Self { warden: Warden { plugin, output }, instance: None, last_breakdown: None }
     }
 
     pub fn plugin(&self) -> &Plugin {
         &self.warden.plugin
+    }
+
+    /// The bytes that its instance holds, and why an instance last had to be replaced.
+    pub fn health(&self) -> (usize, Option<&str>) {
+        (self.instance.as_ref().map_or(0, |instance| instance.memory()), self.last_breakdown.as_deref())
     }
 
     /// Whether the plugin has its role, starts and accepts its settings. An error has no subject.
@@ -116,8 +123,13 @@ impl Runner {
                 answer.map_err(|why| self.warden.refused(&why))
             };
             match attempt.await {
-                Ok(value) => return Ok(value),
-                Err(Failure::Broke(_)) if !is_retry => is_retry = true,
+                Ok(value) => {
+                    if let Some(why) = self.last_breakdown.as_ref().filter(|_| is_retry) {
+                        warn!("{} needed a fresh instance for {event}: {why}", self.plugin());
+                    }
+                    return Ok(value);
+                }
+                Err(Failure::Broke(why)) if !is_retry => (is_retry, self.last_breakdown) = (true, Some(why)),
                 Err(Failure::Refused(why) | Failure::Broke(why)) => {
                     return Err(format!("{} failed on {event}: {why}", self.plugin()));
                 }

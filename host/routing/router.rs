@@ -10,6 +10,7 @@ use crate::config::Route;
 use crate::model::{Draft, Event, Feed, Link, Role, Tag, template};
 use crate::plugins::{Runner, Verdict};
 
+#[derive(Clone, PartialEq)]
 pub(crate) enum Outcome {
     /// Its kind has no enabled feed.
     NoFeed,
@@ -47,6 +48,10 @@ impl Router {
         };
         let [filters, builders, writers] = Role::ALL.map(runners);
         Self { route: plan.route.clone(), filters, builders, writers }
+    }
+
+    pub fn runners(&self) -> impl Iterator<Item = &Runner> {
+        self.filters.iter().chain(&self.builders).chain(&self.writers)
     }
 
     pub async fn route(&mut self, event: &Event) -> Outcome {

@@ -1,0 +1,172 @@
+//! Builds a plugin's folder as its `plugin.toml` says.
+
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use crate::cli::{print, report};
+use crate::config::{NAME_RULE, is_name, read_text};
+use crate::model::Role;
+use crate::plugins;
+
+const MANIFEST: &str = "plugin.toml";
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// A change to these is no reason to build again.
+const NOT_SOURCES: [&str; 6] =
+    ["build", "target", "node_modules", "__pycache__", "README.md", super::cases::FILE];
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Arguments {
+    /// The plugin's folder
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// Also put NAME.wasm here, such as into the router's plugin folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Build again whenever a file changes
+    #[arg(long)]
+    watch: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Manifest {
+    pub name: String,
+    pub kind: Role,
+    /// The file that the author edits.
+    pub source: PathBuf,
+    /// A shell script that writes a module or a component to `$OUTPUT`.
+    build: String,
+    #[serde(default)]
+    needs: Vec<Need>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Need {
+    tool: String,
+    /// A shell command that succeeds if the tool is there.
+    check: String,
+    install: String,
+}
+
+pub(super) fn run(Arguments { dir, out, watch }: &Arguments) -> Result<()> {
+    let build = || {
+        let written = Manifest::read(dir)?.build(dir, out.as_deref())?;
+        print::line(format!("Wrote {}.", written.display()));
+        Ok(())
+    };
+    if !watch {
+        return build();
+    }
+    Manifest::read(dir)?;
+    loop {
+        let built_from = sources(dir);
+        if let Err(error) = build() {
+            report(&error);
+        }
+        print::line("Watching for changes; Ctrl-C stops.");
+        while sources(dir) == built_from {
+            std::thread::sleep(LOOK_EVERY);
+        }
+        // An editor saves in several steps.
+        std::thread::sleep(LOOK_EVERY);
+    }
+}
+
+impl Manifest {
+    pub fn read(dir: &Path) -> Result<Self> {
+        let path = dir.join(MANIFEST);
+        ensure!(
+            path.exists(),
+            "there is no {}: give a folder that `feedweir plugin new` made",
+            path.display()
+        );
+        let text = read_text(&path).map_err(|why| anyhow::anyhow!("{} {why}", path.display()))?;
+        let manifest: Self = toml::from_str(&text).map_err(|error| {
+            let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
+            anyhow::anyhow!("{}:{line}: {}", path.display(), error.message())
+        })?;
+        ensure!(is_name(&manifest.name), "{}: \"{}\" {NAME_RULE}", path.display(), manifest.name);
+        Ok(manifest)
+    }
+
+    /// The plugin's file, built first if a source is newer.
+    pub fn up_to_date(&self, dir: &Path) -> Result<PathBuf> {
+        let file = self.file_in(dir);
+        match file.metadata().and_then(|file| file.modified()) {
+            Ok(built) if sources(dir).iter().all(|(_, modified)| *modified <= built) => Ok(file),
+            _ => self.build(dir, None),
+        }
+    }
+
+    fn build(&self, dir: &Path, out: Option<&Path>) -> Result<PathBuf> {
+        for Need { tool, check, install } in &self.needs {
+            let is_there = shell(dir, check).stdout(Stdio::null()).stderr(Stdio::null()).status()?.success();
+            ensure!(is_there, "{tool} is missing. To install it: {install}");
+        }
+        let scratch = tempfile::tempdir()?;
+        let output = scratch.path().join("plugin.wasm");
+        // Standard output is kept for what the command itself prints, which may be JSON.
+        let status = shell(dir, &self.build).env("OUTPUT", &output).stdout(std::io::stderr()).status()?;
+        ensure!(
+            status.success(),
+            "the build of \"{}\" failed ({status}), and nothing was replaced",
+            self.name
+        );
+        let built = std::fs::read(&output).context("the build wrote nothing to $OUTPUT")?;
+        let component =
+            plugins::package(built, self.kind).with_context(|| format!("the build gave no {}", self.kind))?;
+
+        let mut written = PathBuf::new();
+        for dir in [Some(dir), out].into_iter().flatten() {
+            written = self.file_in(dir);
+            replace(dir, &written, &component)
+                .with_context(|| format!("cannot write {}", written.display()))?;
+        }
+        Ok(written)
+    }
+
+    fn file_in(&self, dir: &Path) -> PathBuf {
+        dir.join(format!("{}.wasm", self.name))
+    }
+}
+
+fn shell(dir: &Path, script: &str) -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-ec", script]).current_dir(dir).stdin(Stdio::null());
+    command
+}
+
+/// A router that watches the folder sees the old file or the new one, and never a part.
+fn replace(dir: &Path, file: &Path, bytes: &[u8]) -> Result<()> {
+    std::fs::create_dir_all(dir)?;
+    let mut hidden =
+        tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o644)).tempfile_in(dir)?;
+    hidden.write_all(bytes)?;
+    hidden.as_file().sync_all()?;
+    hidden.persist(file)?;
+    Ok(())
+}
+
+/// Each source file, with the time of its last change.
+fn sources(dir: &Path) -> Vec<(PathBuf, SystemTime)> {
+    let mut found = Vec::new();
+    for file in dir.read_dir().into_iter().flatten().flatten() {
+        let name = file.file_name().to_string_lossy().into_owned();
+        if name.starts_with('.') || name.ends_with(".wasm") || NOT_SOURCES.contains(&name.as_str()) {
+            continue;
+        } else if file.file_type().is_ok_and(|file| file.is_dir()) {
+            found.extend(sources(&file.path()));
+        } else if let Ok(modified) = file.path().metadata().and_then(|file| file.modified()) {
+            found.push((file.path(), modified));
+        }
+    }
+    found.sort();
+    found
+}

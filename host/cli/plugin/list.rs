@@ -1,0 +1,56 @@
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use crate::cli::check;
+use crate::cli::print::{self, Format};
+use crate::config::Reading;
+use crate::model::text::did_you_mean;
+use crate::plugins;
+use crate::supervisor::PluginStatus;
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Arguments {
+    /// Only this one, with its whole digest
+    name: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+/// Looks at the files, so it needs no router. `status` shows which version a router runs.
+pub(super) async fn run(file: &Path, Arguments { name, format }: Arguments) -> Result<()> {
+    let Reading { config, problems, .. } = Reading::or_empty(file);
+    let config = config.ok_or_else(|| problems.clone())?;
+    problems.lines().iter().for_each(|problem| eprintln!("warning: {problem}"));
+    let found = plugins::find(&config.plugin_dirs)?;
+    let mut all =
+        check::resolve(&config, &found.keys().map(String::as_str).collect::<Vec<_>>()).await?.plugins;
+    if let Some(name) = &name {
+        ensure!(
+            all.contains_key(name),
+            "there is no plugin \"{name}\"{}",
+            did_you_mean(name, all.keys().map(String::as_str))
+        );
+        all.retain(|known, _| known == name);
+    }
+    if format.json {
+        print::json(&json!({"plugins": all}));
+        return Ok(());
+    }
+    let digits = if name.is_some() { 64 } else { 12 };
+    let row = |(name, plugin): (String, PluginStatus)| {
+        let digest = format!("{:.digits$}", plugin.digest.unwrap_or_default());
+        let origin = plugin.origin.unwrap_or_default();
+        let origin = if plugin.module == name { origin } else { format!("{} ({origin})", plugin.module) };
+        let routes = Vec::from_iter(plugin.used_by).join(", ");
+        (
+            vec![name, plugin.state.into(), plugin.kinds.join(", "), digest, routes, origin],
+            Vec::from_iter(plugin.error),
+        )
+    };
+    let head =
+        (["NAME", "STATE", "KINDS", "DIGEST", "ROUTES", "ORIGIN"].map(String::from).into(), Vec::new());
+    print::table(&std::iter::once(head).chain(all.into_iter().map(row)).collect::<Vec<_>>());
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! Makes components out of core modules, so that an author needs no tool but the compiler.
+
+use std::borrow::Cow;
+
+use anyhow::{Result, ensure};
+use wasi_preview1_component_adapter_provider::{
+    WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
+};
+use wit_component::{ComponentEncoder, StringEncoding, embed_component_metadata};
+
+use crate::model::Role;
+
+pub(crate) const WIT: &str = include_str!("../../wit/plugin.wit");
+
+const MAGIC: &[u8] = b"\0asm";
+/// The header of a core module; a component's differs after the magic.
+const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
+
+/// What a compiler gave, as a component of one role's world.
+pub(crate) fn package(mut wasm: Vec<u8>, role: Role) -> Result<Vec<u8>> {
+    check_magic(&wasm)?;
+    if wasm.starts_with(CORE_MODULE) {
+        let mut resolve = wit_parser::Resolve::new();
+        let package = resolve.push_str("plugin.wit", WIT)?;
+        let world = resolve.select_world(&[package], Some(&format!("{role}-plugin")))?;
+        embed_component_metadata(&mut wasm, &resolve, world, StringEncoding::UTF8)?;
+    }
+    as_component(&wasm).map(Cow::into_owned)
+}
+
+pub(super) fn check_magic(wasm: &[u8]) -> Result<()> {
+    ensure!(!wasm.is_empty(), "it is empty");
+    ensure!(wasm.starts_with(MAGIC), "it is not WebAssembly");
+    Ok(())
+}
+
+/// A core module must carry its world, as wit-bindgen's do.
+pub(super) fn as_component(wasm: &[u8]) -> Result<Cow<'_, [u8]>> {
+    if !wasm.starts_with(CORE_MODULE) {
+        return Ok(wasm.into());
+    }
+    let encoder = ComponentEncoder::default().validate(true).module(wasm)?;
+    Ok(encoder
+        .adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)?
+        .encode()?
+        .into())
+}
