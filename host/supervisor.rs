@@ -14,7 +14,6 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
-use tracing::{info, warn};
 
 pub(crate) use catalog::{Catalog, PluginStatus, Readiness, Resolution};
 pub(crate) use status::Snapshot;
@@ -175,15 +174,6 @@ impl Supervisor {
             next.blocking_problems().into_iter().filter(|problem| !known.contains(problem)).collect();
         if !new.is_empty() {
             return (current, Some(Problems(new)));
-        }
-        info!("the configuration is reloaded");
-        for (section, changed) in [
-            ("server", candidate.server != self.config.server),
-            ("journal", candidate.journal != self.config.journal),
-        ] {
-            if changed {
-                warn!("[{section}] has changed, and that takes a restart");
-            }
         }
         self.config = candidate;
         (next, None)

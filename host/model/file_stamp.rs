@@ -8,7 +8,7 @@ pub(crate) struct FileStamp {
     pub len: u64,
     modified: (i64, i64),
     changed: (i64, i64),
-    /// Some file systems keep times to two seconds, so a file this young can change unseen. Its
+    /// Some file systems keep times to two seconds, so there a file this young can change unseen. Its
     /// stamp changes once more when it has aged, and that has it read again.
     young: bool,
 }
@@ -31,7 +31,7 @@ impl From<std::fs::Metadata> for FileStamp {
             len: file.len(),
             modified: (file.mtime(), file.mtime_nsec()),
             changed: (file.ctime(), file.ctime_nsec()),
-            young: (jiff::Timestamp::now().as_second() - file.mtime()).abs() <= 2,
+            young: file.mtime_nsec() == 0 && (jiff::Timestamp::now().as_second() - file.mtime()).abs() <= 2,
         }
     }
 }

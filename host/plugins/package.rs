@@ -39,6 +39,8 @@ pub(super) fn as_component(wasm: &[u8]) -> Result<Cow<'_, [u8]>> {
     if !wasm.starts_with(CORE_MODULE) {
         return Ok(wasm.into());
     }
+    // The encoder panics on a module that is cut short.
+    wasmparser::validate(wasm)?;
     let encoder = ComponentEncoder::default().validate(true).module(wasm)?;
     Ok(encoder
         .adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)?

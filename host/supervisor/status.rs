@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::{Handle, PluginStatus};
 use crate::config::{Config, Problems};
@@ -29,6 +29,15 @@ impl Snapshot {
     }
 
     pub(super) fn log_changes(&self, before: &Self) {
+        let (config, earlier) = (&self.config, &before.config);
+        if !Arc::ptr_eq(config, earlier) {
+            info!("the configuration is reloaded");
+            let fixed =
+                [("server", config.server != earlier.server), ("journal", config.journal != earlier.journal)];
+            for (section, _) in fixed.into_iter().filter(|(_, changed)| *changed) {
+                warn!("[{section}] has changed, and that takes a restart");
+            }
+        }
         if self.config_error != before.config_error {
             for line in self.config_error.iter().flat_map(Problems::lines) {
                 error!("the last good configuration stays in force: {line}");
