@@ -6,6 +6,7 @@ mod support;
 
 mod access;
 mod atom;
+mod authoring;
 mod bundled;
 mod columns;
 mod configuration;
@@ -16,5 +17,8 @@ mod file_sink;
 mod journal;
 mod outbox;
 mod parking;
+mod reload;
 mod routing;
+mod sandbox;
+mod starters;
 mod transactions;

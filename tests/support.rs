@@ -3,6 +3,7 @@ pub mod atom_client;
 pub mod database;
 pub mod proxy;
 pub mod site;
+pub mod wasm;
 
 use std::time::{Duration, Instant};
 

@@ -2,6 +2,15 @@
 # Finds or installs what the tests need beyond Rust. System packages come from apt; the rest goes
 # into "$tools", which can be deleted at any time.
 
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/feedweir
+tools=$cache/tools
+
+source tests/setup/c.sh
+source tests/setup/go.sh
+source tests/setup/js.sh
+source tests/setup/python.sh
+source tests/setup/rust.sh
+
 PATH=$PATH:/usr/sbin:$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)
 
 has() { command -v "$1" >/dev/null; }
@@ -49,7 +58,12 @@ install_tools() {
     conda_install mysql mysql-server=8 || give_up "MySQL 8 comes from conda-forge: install micromamba"
   fi
   install_python_packages
-  install_wasm_target
+  install_c
+  install_go
+  install_js
+  install_python
+  install_rust
+  export FEEDWEIR_TEST_PLUGIN_PATH=$wasm_path
 }
 
 install_python_packages() {
@@ -61,21 +75,4 @@ install_python_packages() {
     cp "$wanted" "$venv/installed.txt"
   fi
   export FEEDWEIR_TEST_PYTHON=$venv/bin/python
-}
-
-install_wasm_target() {
-  local target=wasm32-unknown-unknown
-  wasm_path=$PATH
-  [ ! -d "$(rustc --print target-libdir --target $target)" ] || return 0
-  if [ ! -e "$tools/rust-wasm/complete" ] && has rustup; then
-    echo "tests/run: installing with rustup: the target $target"
-    ! timeout 300 rustup target add $target || return 0
-  fi
-  conda_install rust-wasm rust=1.96.0 rust-std-$target=1.96.0 ||
-    give_up "Rust's wasm target is missing:" "  rustup target add $target"
-  wasm_path=$tools/rust-wasm/bin:$PATH
-}
-
-with_wasm_target() {
-  env -u RUSTUP_TOOLCHAIN PATH="$wasm_path" "$@"
 }

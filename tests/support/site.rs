@@ -210,6 +210,26 @@ impl Site {
         .await;
     }
 
+    /// Makes a change to the configuration, and waits until it is in force.
+    pub async fn reload(&self, change: impl FnOnce(&Self)) {
+        let reloads = || self.log().matches("the configuration is reloaded").count();
+        let before = reloads();
+        change(self);
+        eventually("a reload", async || if reloads() > before { Ok(()) } else { Err("none".into()) }).await;
+    }
+
+    pub async fn reconfigure(&self, route: &str) {
+        self.reload(|site| site.configure(route)).await;
+    }
+
+    pub async fn wait_for_plugin(&self, name: &str, wasm: &[u8]) {
+        let digest = super::wasm::digest(wasm);
+        self.wait_for(&format!("/plugins/{name}"), |plugin| {
+            plugin["digest"] == digest && plugin["state"] == "loaded"
+        })
+        .await;
+    }
+
     pub fn url(&self, path: &str) -> String {
         format!("http://{}{path}", self.address)
     }

@@ -1,0 +1,61 @@
+// Write a feedweir plugin in JavaScript.
+//
+// plugin.js exports by default what `filter`, `feedBuilder` or `feedWriter` gives. It runs on
+// QuickJS: the language is there, and the APIs of Node.js and browsers are not. Nothing here needs
+// WebAssembly, so plugin.js can be tested with Node.js.
+
+/** @import { Entry, Event, Feed, Link, Verdict } from "./model.js" */
+/** @import { Readers, Values } from "./settings.js" */
+
+export * from "./model.js";
+export { boolean, list, number, optional, string, table } from "./settings.js";
+export { encode } from "./template.js";
+
+/**
+ * @template {Readers} S
+ * @typedef {object} Plugin
+ * @property {S} [settings] Each setting by name, with its type: `string`, `list(number)`.
+ * @property {(settings: Values<S>) => void} [configure] Checks or prepares the settings once they
+ *   are read. An exception refuses them.
+ */
+
+/**
+ * @template {Readers} S
+ * @typedef {Plugin<S> & { evaluate(event: Event, settings: Values<S>): Verdict }} Filter
+ */
+
+/**
+ * @template {Readers} S
+ * @typedef {Plugin<S> & { links(event: Event, feed: Feed, settings: Values<S>): Link[] }} FeedBuilder
+ */
+
+/**
+ * @template {Readers} S
+ * @typedef {Plugin<S> & {
+ *   write(event: Event, feed: Feed, draft: Entry, settings: Values<S>): Entry[]
+ * }} FeedWriter
+ */
+
+/**
+ * Decides whether an event goes out. An exception parks the event.
+ * @template {Readers} S
+ * @param {Filter<S>} plugin
+ */
+export const filter = (plugin) => plugin;
+
+/**
+ * Gives an event's links in the order in which they are published. An exception parks the event.
+ * @template {Readers} S
+ * @param {FeedBuilder<S>} plugin
+ */
+export const feedBuilder = (plugin) => plugin;
+
+/**
+ * Gives none, one or several entries in place of the draft. An exception parks the event.
+ * @template {Readers} S
+ * @param {FeedWriter<S>} plugin
+ */
+export const feedWriter = (plugin) => plugin;
+
+/** Writes to feedweir's log with `debug`, `info`, `warn` and `error`. It is `console`, which works too. */
+export const log = console;

@@ -1,0 +1,145 @@
+//! Each language, from an empty folder to routed events.
+
+use std::process::Command;
+
+use crate::support::*;
+
+const KINDS: [&str; 3] = ["filter", "feed-builder", "feed-writer"];
+
+/// One target folder for every scaffold, or each would compile the bindings' generator again.
+const TARGET: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/..");
+
+fn with_toolchains(mut site: Site) -> Site {
+    site.environment.push(("PATH".into(), provided("FEEDWEIR_TEST_PLUGIN_PATH")));
+    site.environment.push(("XDG_CACHE_HOME".into(), site.path("cache").display().to_string()));
+    site.environment.push(("CARGO_TARGET_DIR".into(), TARGET.into()));
+    site
+}
+
+fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{command:?}: {said}");
+    said
+}
+
+async fn starter_works(lang: &str) -> Site {
+    let mut site = with_toolchains(Site::new("").await);
+    for kind in KINDS {
+        let dir = format!("my work/{lang}.{kind}");
+        site.ok(&["plugin", "new", &dir, "--lang", lang, "--kind", kind]);
+        site.ok(&["plugin", "build", &dir, "--out", "plugins"]);
+        run(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/setup/lint-starter"))
+            .env("CARGO_TARGET_DIR", TARGET)
+            .arg(lang)
+            .arg(site.path(&dir)));
+
+        // The writer's two cases make 200,000 calls, and move the most data.
+        let repeats = if kind == "feed-writer" { "100000" } else { "2000" };
+        let report: Value =
+            serde_json::from_str(&site.ok(&["plugin", "test", &dir, "--json", "--repeat", repeats])).unwrap();
+        for case in report["cases"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|case| kind == "feed-writer" && case["passed"] == true)
+        {
+            let [half_way, end] = [0, 1].map(|index| case["memory"][index].as_u64().unwrap());
+            assert!(end <= half_way + 512 * 1024, "{case}");
+        }
+    }
+
+    let feed = json!({
+        "kind": "*", "enabled": true, "linkTemplates": {"rest": "/{ward}/{uuid}"},
+        "feedBuilder": format!("{lang}.feed-builder"), "feedWriter": format!("{lang}.feed-writer"),
+    });
+    site.write("feeds.json", json!({"feedConfigurations": [feed]}).to_string());
+    site.configure(&format!(
+        "feeds = 'feeds.json'\nfilters = ['{lang}.filter']\nexpose = ['note']
+         settings = {{ '{lang}.filter'.ward = 'क 😀', '{lang}.feed-builder'.base = '/emr', '{lang}.feed-writer'.tag = 'é\"' }}"
+    ));
+    // What `plugin test` compiled serves the router too.
+    std::os::unix::fs::symlink(site.path("cache/feedweir/compiled"), site.path("feedweir-cache")).unwrap();
+    let note = format!("a\0b{}", "x".repeat(500_000));
+    site.db
+        .insert([
+            Row::new("other").with(json!({"ward": "B"})),
+            Row::new("../u").with(json!({"ward": "क 😀", "note": note})),
+        ])
+        .await;
+    site.start().await;
+    let entry = &site.entries(1).await[0];
+    assert_eq!(
+        [&entry["links"], &entry["tags"]],
+        [&json!({"rest": "/emr/%E0%A4%95%20%F0%9F%98%80/..%2Fu"}), &json!(["é\""])]
+    );
+    assert!(entry["attributes"]["note"] == note);
+    site
+}
+
+#[tokio::test]
+#[ignore = "needs the wasm32 target, which tests/run installs"]
+async fn rust() {
+    let site = starter_works("rust").await;
+    for kind in KINDS {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.arg("test").env("CARGO_TARGET_DIR", TARGET);
+        assert_has(run(cargo.current_dir(site.path(&format!("my work/rust.{kind}")))), &["1 passed"]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs componentize-py, which tests/run installs"]
+async fn python() {
+    starter_works("python").await;
+}
+
+#[tokio::test]
+#[ignore = "needs jco, which tests/run installs"]
+async fn js() {
+    starter_works("js").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Go, which tests/run installs"]
+async fn go() {
+    starter_works("go").await;
+}
+
+#[tokio::test]
+#[ignore = "needs clang and wasi-libc, which tests/run installs"]
+async fn c() {
+    starter_works("c").await;
+}
+
+#[tokio::test]
+#[ignore = "needs componentize-py, which tests/run installs"]
+async fn a_component_from_the_stock_tools_loads_and_reaches_no_file_socket_or_environment() {
+    let mut site = with_toolchains(Site::new("filters = ['stock']").await);
+    site.write("stock.py", include_str!("fixtures/stock.py"));
+    site.write("secret.txt", "secret");
+    let wit = concat!(env!("CARGO_MANIFEST_DIR"), "/wit");
+    let arguments = ["-d", wit, "-w", "filter-plugin", "componentize", "stock", "-o", "plugins/stock.wasm"];
+    run(Command::new("componentize-py")
+        .args(arguments)
+        .envs(site.environment.clone())
+        .current_dir(site.dir.path()));
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (port, file) = (listener.local_addr().unwrap().port(), site.path("secret.txt"));
+    let attempts =
+        [("file", file.display().to_string()), ("socket", port.to_string()), ("environment", "PATH".into())];
+    site.db
+        .insert(
+            attempts.iter().map(|(what, target)| Row::new(target).action(what)).chain([Row::new("plain")]),
+        )
+        .await;
+    site.start().await;
+
+    assert_eq!(uuids(&site.entries(1).await), ["plain"]);
+    for (item, cause) in site.parked(3).await.iter().zip(["FileNotFoundError", "PermissionError", "KeyError"])
+    {
+        assert_has(&item["error"], &["filter \"stock\" failed on event", cause]);
+    }
+    listener.set_nonblocking(true).unwrap();
+    assert!(listener.accept().is_err());
+}
