@@ -5,19 +5,23 @@ mod atom;
 mod auth;
 mod errors;
 mod listener;
+mod marks;
 mod proxy;
+mod readers;
 
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use listener::Listener;
 
 use crate::config::Server;
+use crate::model::limits::REQUEST_BODY_BYTES;
 use crate::supervisor::Handle;
 use crate::wire::problem::Problem;
 use auth::Caller;
@@ -27,6 +31,8 @@ struct App {
     supervisor: Handle,
     /// As it was at start-up.
     server: Arc<Server>,
+    /// Ends long polls.
+    stop: CancellationToken,
 }
 
 fn router(app: App) -> Router {
@@ -34,9 +40,12 @@ fn router(app: App) -> Router {
         .route("/health", get(async || Json(json!({"status": "ok"}))))
         .route("/ready", get(ready))
         .route("/{route}/ws/atomfeed/{category}/{page}", get(atom::page))
+        .route("/extensions/v1/admin/outbox/{reader}", get(readers::read))
+        .route("/extensions/v1/admin/outbox/{reader}/ack", post(readers::acknowledge))
         .merge(api::router().route_layer(middleware::from_fn_with_state(app.clone(), auth::admins_only)))
         .fallback(not_found)
         .layer(middleware::from_fn(errors::as_problems))
+        .layer(DefaultBodyLimit::max(REQUEST_BODY_BYTES))
         .with_state(app)
 }
 

@@ -5,11 +5,13 @@ mod check;
 mod demo;
 mod init;
 mod log;
+mod mark;
 mod outbox;
 mod parked;
 mod plugin;
 mod print;
 mod run;
+mod seek;
 mod status;
 
 use std::path::PathBuf;
@@ -57,6 +59,11 @@ enum Command {
     /// List, retry or discard what was set aside
     #[command(subcommand)]
     Parked(parked::Command),
+    /// Withhold a subject or a resource, or serve it again
+    #[command(subcommand)]
+    Mark(mark::Command),
+    /// Move a reader or a sink, or have a route publish again
+    Seek(seek::Arguments),
 }
 
 /// The command has already said what is wrong.
@@ -87,6 +94,8 @@ fn execute(Arguments { config, command }: Arguments) -> Result<()> {
             Command::Check(format) => check::run(&config, format).await,
             Command::Outbox(command) => outbox::run(&config, command).await,
             Command::Plugin(command) => plugin::run(&config, command).await,
+            Command::Mark(command) => mark::run(&config, command).await,
+            Command::Seek(arguments) => seek::run(&config, arguments).await,
             Command::Run => run::run(&config).await,
             Command::Status(format) => status::show(&config, format).await,
             Command::Pause(named) => status::set_paused(&config, named, true).await,

@@ -6,6 +6,8 @@ mod document;
 mod feeds;
 mod plugins;
 pub(crate) mod presets;
+mod readers;
+mod remote;
 mod routes;
 mod server;
 mod sinks;
@@ -15,6 +17,7 @@ mod values;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 
@@ -23,14 +26,17 @@ pub(crate) use database::{Database, Engine};
 pub(crate) use document::{Place, Problem, Problems, read_text};
 pub(crate) use feeds::PluginName;
 pub(crate) use plugins::{PluginDefinition, Sandbox, Settings};
+pub(crate) use readers::{Format, Reader};
+pub(crate) use remote::{Auth, Remote};
 pub(crate) use routes::{Dialect, Route};
 pub(crate) use server::Server;
 pub(crate) use sinks::{Destination, Sink};
-pub(crate) use sources::{Field, Source, SqlSource};
+pub(crate) use sources::{FerroEhrSource, Field, Source, SqlSource};
 pub(crate) use table::{NAME_RULE, is_name};
 
-use crate::model::Secret;
+use crate::model::{Secret, StageId, StageKind};
 use document::Document;
+use readers::Outlets;
 use table::Table;
 
 pub(crate) const DEFAULT_FILE: &str = "feedweir.toml";
@@ -44,6 +50,7 @@ pub(crate) struct Config {
     pub plugins: IndexMap<String, PluginDefinition>,
     pub sources: IndexMap<String, Source>,
     pub routes: IndexMap<String, Arc<Route>>,
+    pub readers: IndexMap<String, Reader>,
     pub sinks: IndexMap<String, Sink>,
     pub clients: IndexMap<String, Client>,
 }
@@ -51,6 +58,9 @@ pub(crate) struct Config {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Journal {
     pub file: PathBuf,
+    pub event_retention: Duration,
+    /// Without one, entries are kept.
+    pub entry_retention: Option<Duration>,
 }
 
 impl Journal {
@@ -95,25 +105,45 @@ impl Config {
         Reading::of(path).valid()
     }
 
+    /// The readers and the sinks.
+    pub fn consumers(&self) -> impl Iterator<Item = (StageId, &Reader)> {
+        let readers = self.readers.iter().map(|(name, reader)| (StageKind::Reader.named(name), reader));
+        readers.chain(self.sinks.iter().map(|(name, sink)| (StageKind::Sink.named(name), &sink.reads)))
+    }
+
     fn read(mut root: Table<'_>) -> Self {
         let default_dirs = vec![root.resolve("plugins")];
         let sandbox = Sandbox::read(&mut root.table("sandbox"), Sandbox::default());
         let journal = read_journal(root.table("journal"));
-        let source_names = root.names("sources");
-        let route_names = root.names("routes");
-        let config = Self {
+        let names = Names::of(&root);
+        let sources = sources::read_all(&mut root, &journal);
+        let routes = root.each("routes", |_, table| Route::read(table, &names.sources).map(Arc::new));
+        let outlets = Outlets { route_names: &names.routes, routes: &routes, sources: &sources };
+        Self {
             plugin_dirs: root.get("plugin_dirs").unwrap_or(default_dirs),
             server: Server::read(root.table("server")),
             plugins: root.each("plugins", |name, table| PluginDefinition::read(name, table, sandbox)),
-            sources: sources::read_all(&mut root, &journal),
-            routes: root.each("routes", |_, table| Route::read(table, &source_names).map(Arc::new)),
-            sinks: sinks::read_all(&mut root, &route_names, &journal),
-            clients: root.each("clients", |_, table| Client::read(table, &route_names)),
+            readers: root.each("readers", |_, mut table| outlets.read(&mut table, Format::FOR_READERS)),
+            sinks: sinks::read_all(&mut root, &outlets, &journal),
+            clients: root.each("clients", |_, table| Client::read(table, &names)),
+            sources,
+            routes,
             journal,
             sandbox,
-        };
-        drop(root);
-        config
+        }
+    }
+}
+
+/// All that the file defines, valid or not: a mistake in a route is no mistake in what names it.
+struct Names {
+    sources: Vec<String>,
+    routes: Vec<String>,
+    readers: Vec<String>,
+}
+
+impl Names {
+    fn of(root: &Table<'_>) -> Self {
+        Self { sources: root.names("sources"), routes: root.names("routes"), readers: root.names("readers") }
     }
 }
 
@@ -123,7 +153,11 @@ fn read_journal(mut table: Table<'_>) -> Journal {
         Some(_) => table.refuse("url", "must start with sqlite://"),
         None => None,
     };
-    Journal { file: file.unwrap_or_else(|| table.resolve("feedweir.db")) }
+    Journal {
+        file: file.unwrap_or_else(|| table.resolve("feedweir.db")),
+        event_retention: table.get("event_retention").unwrap_or(Duration::from_hours(7 * 24)),
+        entry_retention: table.get("entry_retention"),
+    }
 }
 
 /// Where the router listens, and an admin token. An admin's shell seldom holds the secrets of the
@@ -135,8 +169,8 @@ pub(crate) fn admin_access(path: &Path) -> anyhow::Result<(Server, Vec<Secret>)>
         root.allow_other_keys();
         let server = Server::read(root.table("server"));
         let server_is_known = !document.has_problems();
-        let routes = root.names("routes");
-        let clients = root.each("clients", |_, table| Client::read(table, &routes));
+        let names = Names::of(&root);
+        let clients = root.each("clients", |_, table| Client::read(table, &names));
         let admins = clients.into_values().filter(|client| client.scopes.contains(&Scope::Admin));
         let tokens: Vec<Secret> = admins.filter_map(|client| client.token).collect();
         access = (server_is_known && !tokens.is_empty()).then_some((server, tokens));

@@ -1,12 +1,21 @@
-//! feedweir's own database: both logs, all cursors and the parked items.
+//! feedweir's own database: both logs, all cursors, the parked items and the marks.
 
+mod commits;
 mod cursors;
 mod entries;
+mod erasure;
 mod events;
+mod marks;
 mod open;
+mod outgoing;
 mod pages;
 mod parked;
+mod prune;
+mod publication;
+mod scrub;
+mod seen;
 mod signals;
+mod veil;
 mod write;
 
 use std::sync::Arc;
@@ -16,8 +25,11 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqlitePool};
 use tokio::sync::{Mutex, watch};
 
 pub(crate) use cursors::{Cursor, CursorId};
+pub(crate) use outgoing::Outgoing;
 pub(crate) use pages::Page;
 pub(crate) use parked::{Parked, Selection};
+pub(crate) use prune::Pruned;
+pub(crate) use publication::Publication;
 pub(crate) use signals::Signal;
 pub(crate) use write::Write;
 
@@ -35,6 +47,7 @@ struct Shared {
     /// SQLite has one writer at a time; a queue here is fairer than its busy handler.
     writer: Mutex<Option<SqliteConnection>>,
     signals: signals::Signals,
+    veil: std::sync::RwLock<veil::Veil>,
     /// Held for as long as the journal is open.
     _lock: std::fs::File,
 }
@@ -70,6 +83,20 @@ impl Journal {
             Some(writer) => writer.close().await.writing(),
             None => Ok(()),
         }
+    }
+
+    /// Old versions of pages stay in the write-ahead log until it is emptied.
+    async fn empty_write_ahead_log(&self) -> Result<()> {
+        use sqlx::ConnectOptions;
+        let _other_writers_wait = self.0.writer.lock().await;
+        let mut db = self.0.options.connect().await.writing()?;
+        let (is_busy, ..): (bool, i64, i64) =
+            sqlx::query_as("pragma wal_checkpoint(truncate)").fetch_one(&mut db).await.writing()?;
+        anyhow::ensure!(
+            !is_busy,
+            "erased data is still in the journal's write-ahead log, because something is reading it"
+        );
+        Ok(())
     }
 
     fn readers(&self) -> &SqlitePool {

@@ -5,6 +5,7 @@ mod event;
 mod feed;
 mod file_stamp;
 pub(crate) mod limits;
+mod mark;
 mod monitor;
 mod parked;
 mod secret;
@@ -14,11 +15,12 @@ pub(crate) mod text;
 #[path = "../plugin-sdk/rust/template.rs"]
 pub(crate) mod template;
 
-pub(crate) use entry::{Draft, Entry, Tag};
-pub(crate) use event::{Event, Link, Seq, Time};
+pub(crate) use entry::{Draft, ERASURE, Entry, InCommit, Tag};
+pub(crate) use event::{Domain, ERASED, Envelope, Event, Link, Seq, Time, groups, retain_groups};
 pub(crate) use feed::Feed;
 pub(crate) use file_stamp::FileStamp;
-pub(crate) use monitor::{Counts, Monitor, State};
+pub(crate) use mark::Mark;
+pub(crate) use monitor::{Counts, Monitor, State, Wait};
 pub(crate) use parked::{About, Parking};
 pub(crate) use secret::Secret;
 pub(crate) use stage::{Role, StageId, StageKind};

@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::config::Dialect;
-use crate::journal::Journal;
+use crate::journal::{Journal, Publication};
 use crate::model::{Draft, Entry, Event, Link, Seq, Tag, template};
 use crate::routing::publishable;
 use crate::wire::atom::Document;
@@ -130,8 +130,10 @@ async fn check_paging(commits: Vec<(i64, Vec<usize>)>, limit: usize) {
     for (page_size, categories) in commits {
         let mut entries = Vec::new();
         for category in categories.into_iter().map(|index| CATEGORIES[index]) {
-            entries
-                .push(Entry::new(&Event::default(), Draft { category: category.into(), ..Draft::default() }));
+            entries.push(Entry::new(
+                &Event::default(),
+                Draft { category: category.into(), uuid: "u".into(), ..Draft::default() },
+            ));
             let pages = model.entry(category.to_lowercase()).or_default();
             if pages.last().is_none_or(|(size, seqs)| seqs.len() == *size) {
                 pages.push((page_size as usize, Vec::new()));
@@ -140,7 +142,7 @@ async fn check_paging(commits: Vec<(i64, Vec<usize>)>, limit: usize) {
             pages.last_mut().unwrap().1.push(head);
         }
         let mut write = journal.write().await.unwrap();
-        write.publish("route", page_size, entries).await.unwrap();
+        write.publish("route", page_size, Publication::from(entries)).await.unwrap();
         write.commit().await.unwrap();
 
         for (category, pages) in &model {

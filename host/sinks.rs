@@ -24,15 +24,15 @@ pub(crate) async fn run(
     monitor: &Monitor,
     stop: &CancellationToken,
 ) -> Result<()> {
-    let id = CursorId::on_entries(&monitor.stage, &sink.route);
+    let id = CursorId::on_entries(&monitor.stage, &sink.reads.route);
     let mut cursor = journal.cursor(id).await?;
     let Destination::File(path) = &sink.destination;
     let mut destination = FileSink::new(path, &cursor.state);
-    let mut entries = journal.watch(Signal::Entries(sink.route.clone()));
+    let mut entries = journal.watch(Signal::Entries(sink.reads.route.clone()));
 
     while !stop.is_cancelled() {
         entries.mark_unchanged();
-        let stretch = journal.entries_after(&sink.route, cursor.seq, BATCH_ITEMS).await?;
+        let stretch = journal.outgoing(&sink.reads, None, cursor.seq, BATCH_ITEMS).await?;
         let state = destination.prepare().await?;
         if state != cursor.state {
             cursor.state = state;

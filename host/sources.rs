@@ -1,22 +1,20 @@
 //! Where events come from. A source journals what it reads, and only then acknowledges it.
 
+mod ferroehr;
+mod intake;
 pub(crate) mod sql;
 
 use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use intake::{Audience, Intake};
+
 use crate::config::Source;
-use crate::journal::Journal;
-use crate::model::Monitor;
 
 /// Runs until it is stopped or something fails. It can always be run again.
-pub(crate) async fn run(
-    source: &Source,
-    journal: &Journal,
-    monitor: &Monitor,
-    stop: &CancellationToken,
-) -> Result<()> {
+pub(crate) async fn run(source: &Source, intake: &Intake<'_>, stop: &CancellationToken) -> Result<()> {
     match source {
-        Source::Sql(source) => sql::drain(source, journal, monitor, stop).await,
+        Source::Sql(source) => sql::drain(source, intake, stop).await,
+        Source::FerroEhr(source) => ferroehr::follow(source, intake, stop).await,
     }
 }

@@ -2,8 +2,10 @@
 
 mod catalog;
 mod jobs;
+mod seek;
 mod stage;
 mod status;
+mod upkeep;
 mod watcher;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,6 +18,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use catalog::{Catalog, PluginStatus, Readiness, Resolution};
+pub(crate) use seek::{Moved, Target};
 pub(crate) use status::Snapshot;
 pub(crate) use watcher::Watcher;
 
@@ -23,15 +26,17 @@ use crate::config::{Config, Problems};
 use crate::journal::Journal;
 use crate::model::{Monitor, StageId, StageKind};
 use crate::plugins::Runtime;
+use crate::sources::Audience;
+use crate::wire::problem::Problem;
 use stage::{Stage, Work};
+use upkeep::Upkeep;
 
 /// Two looks must agree before a change counts, so a change takes effect within twice this.
 const LOOK_EVERY: Duration = Duration::from_millis(125);
 
-struct SetPaused {
-    stage: StageId,
-    paused: bool,
-    done: oneshot::Sender<Result<()>>,
+enum Command {
+    SetPaused(StageId, bool, oneshot::Sender<Result<()>>),
+    Seek(StageId, Target, oneshot::Sender<Result<Moved, Problem>>),
 }
 
 /// How the API sees and steers the supervisor.
@@ -39,7 +44,7 @@ struct SetPaused {
 pub(crate) struct Handle {
     pub journal: Journal,
     snapshot: watch::Receiver<Arc<Snapshot>>,
-    commands: mpsc::Sender<SetPaused>,
+    commands: mpsc::Sender<Command>,
 }
 
 impl Handle {
@@ -49,9 +54,17 @@ impl Handle {
 
     /// When a pause returns, the stage has stopped.
     pub async fn set_paused(&self, stage: StageId, paused: bool) -> Result<()> {
+        self.ask(|done| Command::SetPaused(stage, paused, done)).await?
+    }
+
+    pub async fn seek(&self, stage: StageId, target: Target) -> Result<Moved, Problem> {
+        self.ask(|done| Command::Seek(stage, target, done)).await?
+    }
+
+    async fn ask<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> Result<T> {
         let (done, result) = oneshot::channel();
-        let _ = self.commands.send(SetPaused { stage, paused, done }).await;
-        result.await.context("feedweir is stopping")?
+        let _ = self.commands.send(command(done)).await;
+        result.await.context("feedweir is stopping")
     }
 }
 
@@ -61,12 +74,14 @@ pub(crate) struct Supervisor {
     catalog: Catalog,
     /// The last one that validated.
     config: Arc<Config>,
+    /// Its `[journal]` holds until a restart.
+    first_config: Arc<Config>,
     paused: BTreeSet<StageId>,
     stages: BTreeMap<StageId, Stage>,
     /// Routes run on threads of their own, so that no plugin can keep a request waiting.
     routing: tokio::runtime::Handle,
     snapshot: watch::Sender<Arc<Snapshot>>,
-    commands: mpsc::Receiver<SetPaused>,
+    commands: mpsc::Receiver<Command>,
 }
 
 impl Supervisor {
@@ -80,7 +95,22 @@ impl Supervisor {
         let (send, commands) = mpsc::channel(16);
         let handle = Handle { journal: journal.clone(), snapshot: seen, commands: send };
         let (paused, stages) = (journal.paused().await?, BTreeMap::new());
-        Ok((Self { journal, watcher, catalog, config, paused, stages, routing, snapshot, commands }, handle))
+        let first_config = config.clone();
+        Ok((
+            Self {
+                journal,
+                watcher,
+                catalog,
+                config,
+                first_config,
+                paused,
+                stages,
+                routing,
+                snapshot,
+                commands,
+            },
+            handle,
+        ))
     }
 
     /// Returns once every stage has stopped.
@@ -97,9 +127,10 @@ impl Supervisor {
                         self.reconcile().await;
                     }
                 }
-                Some(SetPaused { stage, paused, done }) = self.commands.recv() => {
-                    let _ = done.send(self.set_paused(stage, paused).await);
-                }
+                Some(command) = self.commands.recv() => match command {
+                    Command::SetPaused(stage, paused, done) => _ = done.send(self.set_paused(stage, paused).await),
+                    Command::Seek(stage, target, done) => _ = done.send(self.seek(&stage, target).await),
+                },
             }
         }
         Stage::stop_all(self.stages.into_values()).await;
@@ -113,11 +144,19 @@ impl Supervisor {
             // It may have paused itself, or be waiting to try again: a fresh start ends both.
             self.paused.remove(&id);
             if let Some(stage) = self.stages.get_mut(&id) {
-                stage.restart().await;
+                stage.restart(async {}).await;
             }
         }
         self.reconcile().await;
         Ok(())
+    }
+
+    async fn seek(&mut self, id: &StageId, target: Target) -> Result<Moved, Problem> {
+        let seek = seek::seek(&self.journal, &self.config, id, target);
+        match self.stages.get_mut(id) {
+            Some(stage) => stage.restart(seek).await,
+            None => seek.await,
+        }
     }
 
     /// Works out what should run, and makes it so. With nothing changed it changes nothing.
@@ -126,10 +165,16 @@ impl Supervisor {
         self.catalog.adopt(&resolution);
 
         let config = self.config.clone();
-        let sources = config
-            .sources
-            .iter()
-            .map(|(name, source)| (StageKind::Source.named(name), Some(Work::Source(source.clone()))));
+        let sources = config.sources.iter().map(|(name, source)| {
+            let routes = config.routes.iter().filter(|(_, route)| route.sources.contains(name));
+            let audience =
+                routes.map(|(name, route)| Audience { route: name.clone(), page_size: route.atom.page_size });
+            (StageKind::Source.named(name), Some(Work::Source(source.clone(), audience.collect())))
+        });
+        let upkeep = (
+            StageKind::Upkeep.named(""),
+            Some(Work::Upkeep(Upkeep::new(&config, &self.first_config.journal))),
+        );
         let sinks = config
             .sinks
             .iter()
@@ -142,7 +187,7 @@ impl Supervisor {
             };
             (StageKind::Route.named(&name), work)
         });
-        let wanted = sources.chain(routes).chain(sinks).map(|(id, work)| match work {
+        let wanted = sources.chain(routes).chain(sinks).chain([upkeep]).map(|(id, work)| match work {
             Some(Work::Paused(_)) => (id, work),
             _ if self.paused.contains(&id) => (id, Some(Work::Paused(None))),
             _ => (id, work),

@@ -2,6 +2,8 @@
 
 pub(crate) mod atom;
 pub(crate) mod client;
+pub(crate) mod ferroehr;
 pub(crate) mod json;
 pub(crate) mod problem;
+pub(crate) mod remote;
 pub(crate) mod xml;

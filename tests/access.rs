@@ -62,6 +62,10 @@ async fn the_api_is_for_admins_alone() {
         (Method::POST, "/admin/sources/app/pause"),
         (Method::POST, "/admin/routes/main/resume"),
         (Method::POST, "/admin/sinks/archive/pause"),
+        (Method::POST, "/admin/sinks/archive/seek"),
+        (Method::GET, "/admin/marks"),
+        (Method::PUT, "/admin/marks/p1/access"),
+        (Method::DELETE, "/admin/marks/p1/access"),
     ];
     for (method, path) in calls {
         let request = || site.request(method.clone(), path);

@@ -1,6 +1,7 @@
 pub mod atom_client;
 #[macro_use]
 pub mod database;
+pub mod ferroehr;
 pub mod proxy;
 pub mod site;
 pub mod wasm;

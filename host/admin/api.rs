@@ -2,16 +2,16 @@
 
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::App;
+use super::{App, marks};
 use crate::journal::{Parked, Selection};
-use crate::model::StageKind;
 use crate::model::text::{brief, did_you_mean};
+use crate::model::{StageId, StageKind};
 use crate::wire::problem::Problem;
 
 const LARGEST_PAGE: u32 = 1000;
@@ -19,6 +19,8 @@ const LARGEST_PAGE: u32 = 1000;
 pub(super) fn router() -> Router<App> {
     let mut router = Router::new()
         .route("/admin/status", get(status))
+        .route("/admin/marks", get(marks::list))
+        .route("/admin/marks/{id}/{mark}", put(marks::change).delete(marks::change))
         .route("/admin/parked", get(list).delete(discard_many))
         .route("/admin/parked/retry", post(retry_many))
         .route("/admin/parked/{id}", get(show).delete(discard))
@@ -29,6 +31,12 @@ pub(super) fn router() -> Router<App> {
             router = router.route(&format!("/admin/{}s/{{name}}/{verb}", kind.word()), post(handler));
         }
     }
+    for kind in [StageKind::Reader, StageKind::Sink, StageKind::Route] {
+        let handler = async move |State(app): State<App>, Path(name): Path<String>, Json(target)| {
+            app.supervisor.seek(find(&app, kind, &name)?, target).await.map(Json)
+        };
+        router = router.route(&format!("/admin/{}s/{{name}}/seek", kind.word()), post(handler));
+    }
     router
 }
 
@@ -36,20 +44,25 @@ async fn status(State(app): State<App>) -> Result<Json<Value>, Problem> {
     Ok(Json(app.supervisor.status().await?))
 }
 
+fn find(app: &App, kind: StageKind, name: &str) -> Result<StageId, Problem> {
+    let snapshot = app.supervisor.snapshot();
+    let readers = snapshot.config.readers.keys().map(|name| StageKind::Reader.named(name));
+    let known: Vec<StageId> =
+        snapshot.monitors.keys().cloned().chain(readers).filter(|known| known.kind == kind).collect();
+    known.iter().find(|known| known.name == name).cloned().ok_or_else(|| {
+        let hint = did_you_mean(name, known.iter().map(|known| known.name.as_str()));
+        Problem::not_found(format!("there is no {} \"{}\"{hint}", kind.word(), brief(name)))
+    })
+}
+
 async fn set_paused(app: App, kind: StageKind, name: String, paused: bool) -> Result<StatusCode, Problem> {
-    let (stage, snapshot) = (kind.named(&name), app.supervisor.snapshot());
-    if !snapshot.monitors.contains_key(&stage) {
-        let known =
-            snapshot.monitors.keys().filter(|known| known.kind == kind).map(|known| known.name.as_str());
-        return Err(Problem::not_found(format!(
-            "there is no {} \"{}\"{}",
-            kind.word(),
-            brief(&name),
-            did_you_mean(&name, known)
-        )));
-    }
-    app.supervisor.set_paused(stage, paused).await?;
+    app.supervisor.set_paused(find(&app, kind, &name)?, paused).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) fn page_limit(limit: Option<u32>) -> Result<u32, Problem> {
+    let limit = Some(limit.unwrap_or(100)).filter(|limit| (1..=LARGEST_PAGE).contains(limit));
+    limit.ok_or_else(|| Problem::bad_request(format!("`limit` must be from 1 to {LARGEST_PAGE}")))
 }
 
 /// Unknown parameters are refused: with one mistyped, a discard would take everything.
@@ -88,10 +101,7 @@ impl Parameters {
 }
 
 async fn list(State(app): State<App>, Query(parameters): Query<Parameters>) -> Result<Json<Value>, Problem> {
-    let limit = parameters.limit.unwrap_or(100);
-    if !(1..=LARGEST_PAGE).contains(&limit) {
-        return Err(Problem::bad_request(format!("`limit` must be from 1 to {LARGEST_PAGE}")));
-    }
+    let limit = page_limit(parameters.limit)?;
     let mut parked = app
         .supervisor
         .journal

@@ -1,6 +1,8 @@
 //! Finds out which clients a request is from.
 
 use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Request};
 use axum::http::request::Parts;
@@ -10,12 +12,18 @@ use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+use ipnet::IpNet;
+
 use super::{App, proxy};
-use crate::config::Scope;
+use crate::config::{Client, Scope};
+use crate::supervisor::Snapshot;
 use crate::wire::problem::Problem;
 
-/// The scopes of each client that the request fits.
-pub(super) struct Caller(Vec<Vec<Scope>>);
+pub(super) struct Caller {
+    tokens: Vec<String>,
+    address: Option<IpAddr>,
+    snapshot: Arc<Snapshot>,
+}
 
 impl Caller {
     /// A browser sends cookies unasked, so they count only where nothing can be changed.
@@ -28,25 +36,39 @@ impl Caller {
     }
 
     fn identify(app: &App, request: &Parts, cookie: Option<&str>) -> Self {
-        let authorization = authorization(request);
-        let tokens = [authorization.as_deref(), cookie];
-        let address = proxy::client_address(&app.server, request);
-        let config = &app.supervisor.snapshot().config;
-        let fitting = config.clients.values().filter(|client| {
-            let has_token = client
-                .token
-                .as_ref()
-                .is_none_or(|token| tokens.iter().flatten().any(|given| token.is(given)));
-            let is_within = |ranges: &Vec<ipnet::IpNet>| {
-                address.is_some_and(|at| ranges.iter().any(|range| range.contains(&at)))
+        let tokens = authorization(request).into_iter().chain(cookie.map(String::from)).collect();
+        Self {
+            tokens,
+            address: proxy::client_address(&app.server, request),
+            snapshot: app.supervisor.snapshot(),
+        }
+    }
+
+    /// The same request, under the configuration of now.
+    pub fn again(&self, app: &App) -> Self {
+        Self { tokens: self.tokens.clone(), address: self.address, snapshot: app.supervisor.snapshot() }
+    }
+
+    /// Each client that the request fits.
+    fn clients(&self) -> impl Iterator<Item = (&String, &Client)> {
+        self.snapshot.config.clients.iter().filter(|(_, client)| {
+            let has_token =
+                client.token.as_ref().is_none_or(|token| self.tokens.iter().any(|given| token.is(given)));
+            let is_within = |ranges: &Vec<IpNet>| {
+                self.address.is_some_and(|at| ranges.iter().any(|range| range.contains(&at)))
             };
             has_token && client.allow_from.as_ref().is_none_or(is_within)
-        });
-        Self(fitting.map(|client| client.scopes.clone()).collect())
+        })
+    }
+
+    /// Of the clients whose token it has, for the access log.
+    pub fn names(&self) -> String {
+        let named = self.clients().filter(|(_, client)| client.token.is_some());
+        named.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(",")
     }
 
     pub fn identified(&self) -> Result<(), Problem> {
-        if self.0.is_empty() {
+        if self.clients().next().is_none() {
             return Err(Problem::new(
                 StatusCode::UNAUTHORIZED,
                 "this needs a client's token, or a client's address",
@@ -57,7 +79,11 @@ impl Caller {
 
     pub fn require(&self, needed: &Scope) -> Result<(), Problem> {
         self.identified()?;
-        if self.0.iter().flatten().any(|scope| scope == needed || *scope == Scope::Admin) {
+        if self
+            .clients()
+            .flat_map(|(_, client)| &client.scopes)
+            .any(|scope| scope == needed || *scope == Scope::Admin)
+        {
             Ok(())
         } else {
             Err(Problem::new(StatusCode::FORBIDDEN, format!("this needs the scope \"{needed}\"")))

@@ -51,11 +51,11 @@ impl Listener {
         let handle = axum_server::Handle::new();
         let mut server = axum_server::from_tcp(self.socket)?.handle(handle.clone()).acceptor(NoDelayAcceptor);
         server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+        let app = router(App { supervisor, server: Arc::new(self.server), stop: stop.clone() });
         tokio::spawn(async move {
             stop.cancelled().await;
             handle.graceful_shutdown(Some(GRACE));
         });
-        let app = router(App { supervisor, server: Arc::new(self.server) });
         let service = app.into_make_service_with_connect_info::<SocketAddr>();
         let served = match self.tls {
             Some(tls) => server.map(|plain| RustlsAcceptor::new(tls).acceptor(plain)).serve(service).await,

@@ -32,10 +32,17 @@ impl Api {
 
     /// Gives null for a reply with no body.
     pub async fn call(&self, method: Method, path: &str, query: &[(&str, String)]) -> Result<Value> {
+        self.send(|url| self.client.request(method.clone(), format!("{url}{path}")).query(query)).await
+    }
+
+    pub async fn post(&self, path: &str, body: &Value) -> Result<Value> {
+        self.send(|url| self.client.post(format!("{url}{path}")).json(body)).await
+    }
+
+    async fn send(&self, request: impl Fn(&str) -> reqwest::RequestBuilder) -> Result<Value> {
         let url = &self.url;
         for token in &self.tokens {
-            let request = self.client.request(method.clone(), format!("{url}{path}")).query(query);
-            let response = request.bearer_auth(token.expose()).send().await.map_err(|error| {
+            let response = request(url).bearer_auth(token.expose()).send().await.map_err(|error| {
                 let cause = anyhow::Error::from(error).root_cause().to_string();
                 anyhow!("cannot reach feedweir at {url}: {cause}. Is `feedweir run` running?")
             })?;

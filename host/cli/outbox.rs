@@ -22,12 +22,15 @@ pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
     let (Command::Sql { source: name }
     | Command::Install { source: name }
     | Command::Remove { source: name }) = &command;
-    let Source::Sql(source) = config.sources.get(name).with_context(|| {
+    let source = config.sources.get(name).with_context(|| {
         format!(
             "there is no source \"{name}\"{}",
             did_you_mean(name, config.sources.keys().map(String::as_str))
         )
     })?;
+    let Source::Sql(source) = source else {
+        anyhow::bail!("source \"{name}\" has no outbox table: it is not of type \"sql\"");
+    };
     let said = match command {
         Command::Sql { .. } => Ok(install::sql(source)),
         Command::Install { .. } => install::install(source).await,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use reqwest::Method;
 use serde_json::Value;
 
@@ -40,7 +40,7 @@ pub(super) async fn show(file: &Path, format: Format) -> Result<()> {
     }
     for kind in ["source", "route", "reader", "sink", "plugin"] {
         for (name, item) in members(&status, &format!("{kind}s")) {
-            let figures = ["entries", "dropped", "lag", "parked"]
+            let figures = ["entries", "dropped", "unrecorded", "lag", "parked"]
                 .into_iter()
                 .filter(|key| item[key].as_i64().is_some_and(|n| n > 0 || *key == "lag"));
             let mut details: Vec<String> = figures.map(|key| format!("{key} {}", item[key])).collect();
@@ -48,19 +48,39 @@ pub(super) async fn show(file: &Path, format: Format) -> Result<()> {
                 [cell(&item["kinds"]), cell(&item["origin"])].into_iter().filter(|text| !text.is_empty()),
             );
             let mut notes = errors(item);
+            notes.extend(item["warning"].as_str().map(String::from));
             notes.extend(
                 members(item, "unrouted").map(|(kind, count)| format!("no enabled feed for {kind}: {count}")),
             );
             rows.push((vec![kind.into(), name.clone(), cell(&item["state"]), details.join(", ")], notes));
         }
     }
+    let journal = &status["journal"];
+    let mut notes = errors(journal);
+    for log in ["events", "entries"] {
+        let holders = cell(&journal[format!("{log}_held_by")]);
+        notes.extend(
+            (!holders.is_empty()).then(|| format!("old {log} are not pruned yet because of {holders}")),
+        );
+    }
+    let erasing = journal["pending_erasures"]
+        .as_i64()
+        .filter(|count| *count > 0)
+        .map(|count| format!(", erasures to scrub {count}"));
+    let details = format!("events {}{}", journal["events"], erasing.unwrap_or_default());
+    rows.push((vec!["journal".into(), String::new(), cell(&journal["state"]), details], notes));
     print::table(&rows);
     Ok(())
 }
 
 pub(super) async fn set_paused(file: &Path, Named { name }: Named, paused: bool) -> Result<()> {
     let api = Api::new(file)?;
-    let stage = find_stage(&api.get("/admin/status").await?, &name)?;
+    let stage = find_stage(
+        &api.get("/admin/status").await?,
+        &name,
+        &[StageKind::Route, StageKind::Sink, StageKind::Source],
+        true,
+    )?;
     let section = format!("{}s", stage.kind.word());
     let verb = if paused { "pause" } else { "resume" };
     api.call(Method::POST, &format!("/admin/{section}/{}/{verb}", stage.name), &[]).await?;
@@ -72,19 +92,25 @@ pub(super) async fn set_paused(file: &Path, Named { name }: Named, paused: bool)
     Ok(())
 }
 
-fn find_stage(status: &Value, name: &str) -> Result<StageId> {
-    let kinds = [StageKind::Route, StageKind::Sink, StageKind::Source];
-    let of_kind = |kind: StageKind| {
-        members(status, &format!("{}s", kind.word())).map(move |(name, _)| kind.named(name))
+/// With `first_wins`, a name that several of the kinds have means the first.
+pub(super) fn find_stage(
+    status: &Value,
+    name: &str,
+    kinds: &[StageKind],
+    first_wins: bool,
+) -> Result<StageId> {
+    let of_kind = |kind: &StageKind| {
+        members(status, &format!("{}s", kind.word())).map(|(name, _)| kind.named(name)).collect::<Vec<_>>()
     };
-    let stages: Vec<StageId> = kinds.into_iter().flat_map(of_kind).collect();
-    let found = stages
-        .iter()
-        .find(|stage| stage.name == name || format!("{}:{}", stage.kind.word(), stage.name) == name);
-    found.cloned().with_context(|| {
-        format!(
-            "there is no source, route or sink \"{name}\"{}",
-            did_you_mean(name, stages.iter().map(|stage| stage.name.as_str()))
-        )
-    })
+    let stages: Vec<StageId> = kinds.iter().flat_map(of_kind).collect();
+    let in_full = |stage: &StageId| format!("{}:{}", stage.kind.word(), stage.name);
+    match stages.iter().filter(|stage| stage.name == name || in_full(stage) == name).collect::<Vec<_>>()[..] {
+        [first, second, ..] if !first_wins => bail!("say which: {} or {}", in_full(first), in_full(second)),
+        [first, ..] => Ok(first.clone()),
+        [] => {
+            let kinds: Vec<&str> = kinds.iter().map(|kind| kind.word()).collect();
+            let hint = did_you_mean(name, stages.iter().map(|stage| stage.name.as_str()));
+            bail!("there is no {} \"{name}\"{hint}", kinds.join(" or "))
+        }
+    }
 }

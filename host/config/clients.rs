@@ -1,5 +1,6 @@
 use ipnet::IpNet;
 
+use super::Names;
 use super::table::Table;
 use crate::model::Secret;
 use crate::model::text::{brief, did_you_mean};
@@ -18,6 +19,7 @@ pub(crate) enum Scope {
     Admin,
     Metrics,
     Feed(String),
+    Reader(String),
 }
 
 impl std::fmt::Display for Scope {
@@ -26,14 +28,15 @@ impl std::fmt::Display for Scope {
             Self::Admin => f.write_str("admin"),
             Self::Metrics => f.write_str("metrics"),
             Self::Feed(route) => write!(f, "feed:{route}"),
+            Self::Reader(reader) => write!(f, "reader:{reader}"),
         }
     }
 }
 
 impl Client {
-    pub(super) fn read(mut table: Table<'_>, routes: &[String]) -> Option<Self> {
+    pub(super) fn read(mut table: Table<'_>, names: &Names) -> Option<Self> {
         let words: Vec<String> = table.need("scopes").unwrap_or_default();
-        let scopes: Vec<Scope> = words.iter().filter_map(|word| read_scope(&table, word, routes)).collect();
+        let scopes: Vec<Scope> = words.iter().filter_map(|word| read_scope(&table, word, names)).collect();
         let allow_from = table.get("allow_from");
         let token = table.get::<Secret>("token");
         if token.as_ref().is_some_and(|token| !token.expose().bytes().all(|byte| byte.is_ascii_graphic())) {
@@ -54,15 +57,18 @@ impl Client {
     }
 }
 
-fn read_scope(table: &Table<'_>, word: &str, routes: &[String]) -> Option<Scope> {
+fn read_scope(table: &Table<'_>, word: &str, names: &Names) -> Option<Scope> {
     match word.split_once(':') {
         None if word == "admin" => Some(Scope::Admin),
         None if word == "metrics" => Some(Scope::Metrics),
         Some(("feed", route)) => {
-            table.check_name("scopes", route, "route", routes).then(|| Scope::Feed(route.into()))
+            table.check_name("scopes", route, "route", &names.routes).then(|| Scope::Feed(route.into()))
+        }
+        Some(("reader", reader)) => {
+            table.check_name("scopes", reader, "reader", &names.readers).then(|| Scope::Reader(reader.into()))
         }
         _ => {
-            let hint = did_you_mean(word, ["admin", "metrics", "feed:ROUTE"]);
+            let hint = did_you_mean(word, ["admin", "metrics", "feed:ROUTE", "reader:NAME"]);
             table.refuse("scopes", format!("has the unknown scope \"{}\"{hint}", brief(word)))
         }
     }

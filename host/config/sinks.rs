@@ -3,12 +3,13 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 
 use super::Journal;
+use super::readers::{Format, Outlets, Reader};
 use super::table::Table;
 use super::values::{FromToml, Value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Sink {
-    pub route: String,
+    pub reads: Reader,
     pub destination: Destination,
 }
 
@@ -28,23 +29,14 @@ impl FromToml for Type {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Format {
-    Json,
-}
-
-impl FromToml for Format {
-    fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        value.one_of(&[("json", Self::Json)])
-    }
-}
-
-pub(super) fn read_all(root: &mut Table<'_>, routes: &[String], journal: &Journal) -> IndexMap<String, Sink> {
+pub(super) fn read_all(
+    root: &mut Table<'_>,
+    outlets: &Outlets<'_>,
+    journal: &Journal,
+) -> IndexMap<String, Sink> {
     let mut files = IndexMap::from([(journal.file.clone(), "the journal".to_owned())]);
     root.each("sinks", |name, mut table| {
-        let route =
-            table.need::<String>("route").filter(|route| table.check_name("route", route, "route", routes));
-        table.get::<Format>("format");
+        let reads = outlets.read(&mut table, Format::FOR_READERS);
         let destination = match table.need("type") {
             Some(Type::File) => {
                 let path: PathBuf = table.need("path")?;
@@ -58,6 +50,6 @@ pub(super) fn read_all(root: &mut Table<'_>, routes: &[String], journal: &Journa
                 return None;
             }
         };
-        Some(Sink { route: route?, destination })
+        Some(Sink { reads: reads?, destination })
     })
 }

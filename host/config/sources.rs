@@ -3,13 +3,23 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 
-use super::table::Table;
+use super::table::{NAME_RULE, Table, is_name};
 use super::values::{FromToml, Value};
-use super::{Database, Journal};
+use super::{Database, Journal, Remote};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Source {
     Sql(SqlSource),
+    FerroEhr(FerroEhrSource),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct FerroEhrSource {
+    /// Its URL is the extensions root.
+    pub remote: Remote,
+    pub reader: String,
+    /// The longest wait between two polls.
+    pub poll_interval: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,16 +78,18 @@ impl Field {
 #[derive(Clone, Copy)]
 enum Type {
     Sql,
+    FerroEhr,
 }
 
 impl FromToml for Type {
     fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        value.one_of(&[("sql", Self::Sql)])
+        value.one_of(&[("sql", Self::Sql), ("ferroehr", Self::FerroEhr)])
     }
 }
 
 pub(super) fn read_all(root: &mut Table<'_>, journal: &Journal) -> IndexMap<String, Source> {
     let mut outboxes: Vec<(Database, String, String)> = Vec::new();
+    let mut readers = IndexMap::new();
     root.each("sources", |name, mut table| match table.need("type") {
         Some(Type::Sql) => {
             let source = SqlSource::read(&mut table)?;
@@ -94,6 +106,18 @@ pub(super) fn read_all(root: &mut Table<'_>, journal: &Journal) -> IndexMap<Stri
             }
             outboxes.push((source.database.clone(), source.table.clone(), name.to_owned()));
             Some(Source::Sql(source))
+        }
+        Some(Type::FerroEhr) => {
+            let source = FerroEhrSource::read(&mut table)?;
+            if let Some(other) =
+                readers.insert((source.remote.url.clone(), source.reader.clone()), name.to_owned())
+            {
+                return table.refuse(
+                    "reader",
+                    format!("is also that of source \"{other}\", and each would get some of the events"),
+                );
+            }
+            Some(Source::FerroEhr(source))
         }
         None => {
             table.allow_other_keys();
@@ -114,5 +138,16 @@ impl SqlSource {
             timeout: table.get("timeout").unwrap_or(Duration::from_secs(10)),
             database: table.need("url")?,
         })
+    }
+}
+
+impl FerroEhrSource {
+    fn read(table: &mut Table<'_>) -> Option<Self> {
+        // The server gives up on a request after 30 seconds, and a read can wait that long for a commit.
+        let remote = Remote::read(table, Duration::from_secs(40));
+        let poll_interval = table.get("poll_interval").unwrap_or(Duration::from_secs(5));
+        let reader = table.need::<String>("reader")?;
+        let reader = if is_name(&reader) { reader } else { table.refuse("reader", NAME_RULE)? };
+        Some(Self { remote: remote?, reader, poll_interval })
     }
 }

@@ -4,8 +4,9 @@ use axum::http::StatusCode;
 
 use crate::config::{Dialect, Route};
 use crate::journal::{Journal, Page};
-use crate::model::template::encode;
+use crate::model::template::{encode, fill};
 use crate::model::text::brief;
+use crate::model::{Draft, Link};
 use crate::wire::atom::Document;
 use crate::wire::problem::Problem;
 use crate::wire::xml::illegal_char;
@@ -26,7 +27,7 @@ pub(crate) async fn page(journal: &Journal, route: &Route, request: Request<'_>)
     if illegal_char(category).is_some() {
         return Err(Problem::not_found("no category holds control characters"));
     }
-    let Some(Page { number, has_previous, has_next, entries }) =
+    let Some(Page { number, has_previous, has_next, mut entries }) =
         journal.page(request.route, category, number).await?
     else {
         return Err(match route.atom.dialect {
@@ -34,6 +35,10 @@ pub(crate) async fn page(journal: &Journal, route: &Route, request: Request<'_>)
             Dialect::Bahmni => out_of_range_for_commcare(number.unwrap_or_default()),
         });
     };
+    entries
+        .iter_mut()
+        .filter(|(entry, _)| entry.is_blank())
+        .for_each(|(entry, _)| fill_blank(&mut entry.body, route));
     let document = Document {
         dialect: route.atom.dialect,
         title: &format!("{}: {category}", request.route),
@@ -47,6 +52,22 @@ pub(crate) async fn page(journal: &Journal, route: &Route, request: Request<'_>)
         entries: &entries,
     };
     Ok(document.to_string())
+}
+
+/// A client is stuck for good if the entry that it last read disappears, so an erased or withheld
+/// entry stays, with links of the usual shape that lead nowhere.
+fn fill_blank(blank: &mut Draft, route: &Route) {
+    const NIL: &str = "00000000-0000-0000-0000-000000000000";
+    let feeds = &route.feeds.0;
+    let of_category = || feeds.values().find(|rule| rule.feed.category.as_ref() == Some(&blank.category));
+    let feed = feeds.get(&blank.kind).or_else(of_category).or_else(|| feeds.get("*")).map(|rule| &rule.feed);
+    let templates = feed.into_iter().flat_map(|feed| &feed.link_templates);
+    blank.links = templates
+        .map(|link| Link { name: link.name.clone(), href: fill(&link.href, |_| Some(NIL)) })
+        .collect();
+    // The entry's own title may be a writer's, and say more. The category is known to be legal XML.
+    let title = feed.and_then(|feed| feed.title.as_ref()).filter(|title| illegal_char(title).is_none());
+    blank.title = title.unwrap_or(&blank.category).clone();
 }
 
 /// CommCare starts again from the first page only on this status with one of these texts.

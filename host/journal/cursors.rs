@@ -3,15 +3,17 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use sqlx::SqliteExecutor;
 
 use super::{EVENT_LOG, Journal, JournalContext, Write};
-use crate::model::{Seq, StageId, StageKind};
+use crate::model::{Domain, Seq, StageId, StageKind};
 
 #[derive(Clone, Copy)]
 pub(crate) struct CursorId<'a> {
     kind: &'static str,
     name: &'a str,
     log: &'a str,
+    domain: Domain,
 }
 
 impl<'a> CursorId<'a> {
@@ -20,9 +22,23 @@ impl<'a> CursorId<'a> {
         Self::on_entries(stage, EVENT_LOG)
     }
 
-    /// Of a sink. Given another route, the same sink has another cursor.
+    /// Of a reader or a sink. Given another route, the same name has another cursor.
     pub fn on_entries(stage: &'a StageId, route: &'a str) -> Self {
-        Self { kind: stage.kind.word(), name: &stage.name, log: route }
+        Self { kind: stage.kind.word(), name: &stage.name, log: route, domain: Domain::default() }
+    }
+
+    /// A reader in format `ferroehr` has a second cursor.
+    pub fn in_domain(self, domain: Domain) -> Self {
+        Self { domain, ..self }
+    }
+
+    async fn read(self, db: impl SqliteExecutor<'_>) -> Result<Cursor> {
+        let query = sqlx::query_as(
+            "select seq, state from cursors where kind = $1 and name = $2 and log = $3 and domain = $4",
+        );
+        let query = query.bind(self.kind).bind(self.name).bind(self.log).bind(self.domain.word());
+        let row = query.fetch_optional(db).await.reading()?;
+        Ok(row.map_or_else(Cursor::default, |(seq, state)| Cursor { seq: Seq(seq), state }))
     }
 }
 
@@ -36,11 +52,7 @@ pub(crate) struct Cursor {
 
 impl Journal {
     pub async fn cursor(&self, id: CursorId<'_>) -> Result<Cursor> {
-        let query =
-            sqlx::query_as("select seq, state from cursors where kind = $1 and name = $2 and log = $3");
-        let row =
-            query.bind(id.kind).bind(id.name).bind(id.log).fetch_optional(self.readers()).await.reading()?;
-        Ok(row.map_or_else(Cursor::default, |(seq, state)| Cursor { seq: Seq(seq), state }))
+        id.read(self.readers()).await
     }
 
     /// In a transaction of its own.
@@ -74,16 +86,21 @@ impl Journal {
 }
 
 impl Write<'_> {
+    pub async fn cursor(&mut self, id: CursorId<'_>) -> Result<Cursor> {
+        id.read(&mut self.db).await
+    }
+
     pub async fn save_cursor(&mut self, id: CursorId<'_>, cursor: &Cursor) -> Result<()> {
         sqlx::query(
-            "insert into cursors (kind, name, log, seq, state) values ($1, $2, $3, $4, $5)
-             on conflict (kind, name, log) do update set seq = $4, state = $5",
+            "insert into cursors (kind, name, log, seq, state, domain) values ($1, $2, $3, $4, $5, $6)
+             on conflict (kind, name, log, domain) do update set seq = $4, state = $5",
         )
         .bind(id.kind)
         .bind(id.name)
         .bind(id.log)
         .bind(cursor.seq.0)
         .bind(&cursor.state)
+        .bind(id.domain.word())
         .execute(&mut self.db)
         .await
         .writing()?;

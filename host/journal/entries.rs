@@ -3,15 +3,16 @@
 use anyhow::Result;
 use futures_util::TryStreamExt;
 use indexmap::IndexMap;
+use jiff::Timestamp;
 
 use super::pages::{LastPage, fold};
-use super::{Journal, JournalContext, Signal, Stretch, Write};
+use super::{Journal, JournalContext, Publication, Signal, Stretch, Write};
 use crate::model::limits::BATCH_BYTES;
 use crate::model::{Entry, Seq};
 
 /// No chunk spans this many numbers, so a read by `seq` knows how far back to look for the chunks
 /// that reach into its range. It is part of the journal's format.
-const CHUNK_SPAN: i64 = 256;
+pub(super) const CHUNK_SPAN: i64 = 256;
 /// A chunk is read whole, so it closes at this size.
 const CHUNK_BYTES: usize = 256 * 1024;
 
@@ -29,7 +30,8 @@ impl Chunk<'_> {
 
 impl Write<'_> {
     /// Numbers the entries, and puts each on the last page of its category.
-    pub async fn publish(&mut self, route: &str, page_size: i64, mut entries: Vec<Entry>) -> Result<()> {
+    pub async fn publish(&mut self, route: &str, page_size: i64, publication: Publication) -> Result<()> {
+        let Publication { mut entries, commits } = publication;
         if entries.is_empty() {
             return Ok(());
         }
@@ -37,6 +39,9 @@ impl Write<'_> {
         for entry in &mut entries {
             (entry.seq, seq) = (seq, seq.next());
         }
+        self.add_commits(route, &mut entries, commits).await?;
+        // An erasure may have been recorded since their events were read.
+        entries.iter_mut().filter(|entry| self.journal.veil().erased_entry(entry)).for_each(Entry::blank);
         let mut by_category: IndexMap<String, Vec<&Entry>> = IndexMap::new();
         for entry in &entries {
             by_category.entry(fold(&entry.body.category)).or_default().push(entry);
@@ -81,10 +86,12 @@ impl Write<'_> {
 }
 
 impl Journal {
-    /// A route's entries among the next `limit` numbers, or fewer if they are large.
+    /// A route's entries among the next `limit` numbers, or fewer if they are large. Those that are
+    /// erased or withheld are left out.
     pub async fn entries_after(&self, route: &str, after: Seq, limit: usize) -> Result<Stretch<Entry>> {
         // The head is read first: everything up to it is committed, whatever is added meanwhile.
-        let mut end = self.entry_head(route).await?.min(Seq(after.0 + i64::try_from(limit)?));
+        let head = self.entry_head(route).await?;
+        let mut end = head.min(Seq(after.0 + i64::try_from(limit)?));
         if end <= after {
             return Ok(Stretch { items: Vec::new(), end: after });
         }
@@ -104,6 +111,14 @@ impl Journal {
             };
         }
         let sizes: Vec<(i64, u32)> = reaching_into_range!("first_seq, length(entries)").await.reading()?;
+        if sizes.is_empty() {
+            let next = sqlx::query_scalar(
+                "select min(first_seq) - 1 from entry_chunks where route = $1 and first_seq > $2",
+            );
+            let pruned_to: Option<i64> =
+                next.bind(route).bind(end.0).fetch_one(self.readers()).await.reading()?;
+            return Ok(Stretch { items: Vec::new(), end: pruned_to.map_or(head, Seq).min(head) });
+        }
         let mut bytes = 0;
         for (first_seq, size) in sizes {
             if bytes >= BATCH_BYTES && first_seq > after.next().0 {
@@ -117,8 +132,18 @@ impl Journal {
         for (json,) in chunks {
             items.extend(decode(&json)?.into_iter().filter(|entry| entry.seq > after && entry.seq <= end));
         }
+        self.blank_hidden(route, items.iter_mut().collect()).await?;
+        items.retain(|entry| !entry.is_blank());
         items.sort_by_key(|entry| entry.seq);
         Ok(Stretch { items, end })
+    }
+
+    /// The cursor from which the next entry is the first that was journalled at a time or later.
+    pub async fn entry_cursor_at(&self, route: &str, time: Timestamp) -> Result<Seq> {
+        let head = self.entry_head(route).await?;
+        let query = "select first_seq - 1 from entry_chunks where route = $1 and published_at >= $2 order by first_seq limit 1";
+        let query = sqlx::query_scalar(query).bind(route).bind(time.as_microsecond());
+        Ok(query.fetch_optional(self.readers()).await.reading()?.map_or(head, Seq))
     }
 
     /// Visits a route's entries of the events after one, in no order.
@@ -131,7 +156,10 @@ impl Journal {
         let query = sqlx::query_as("select entries from entry_chunks where route = $1 and newest_event > $2");
         let mut chunks = query.bind(route).bind(event.0).fetch(self.readers());
         while let Some::<(Vec<u8>,)>((json,)) = chunks.try_next().await.reading()? {
-            decode(&json)?.into_iter().filter(|entry| entry.event > event).for_each(&mut visit);
+            decode(&json)?
+                .into_iter()
+                .filter(|entry| entry.event > event && !self.veil().erased_entry(entry))
+                .for_each(&mut visit);
         }
         Ok(())
     }

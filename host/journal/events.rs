@@ -1,44 +1,54 @@
 //! The event log.
 
-use std::ops::RangeInclusive;
-
 use anyhow::Result;
+use jiff::Timestamp;
 
 use super::{EVENT_LOG, Journal, JournalContext, Signal, Stretch, Write};
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
-use crate::model::{Event, Seq};
+use crate::model::{Event, Seq, retain_groups};
+
+/// Numbers that were given out for a batch.
+pub(crate) struct Numbers {
+    pub first: Seq,
+    last: Seq,
+    time: i64,
+}
 
 impl Write<'_> {
-    /// Numbers for a batch, which `append_events` must then use.
-    pub async fn number_events(&mut self, count: usize) -> Result<RangeInclusive<Seq>> {
-        let (first, _) = self.advance(EVENT_LOG, count).await?;
-        Ok(first..=Seq(first.0 + i64::try_from(count)? - 1))
+    /// `append_events` must then use them.
+    pub async fn number_events(&mut self, count: usize) -> Result<Numbers> {
+        let (first, time) = self.advance(EVENT_LOG, count).await?;
+        Ok(Numbers { first, last: Seq(first.0 + i64::try_from(count)? - 1), time })
     }
 
+    /// Carries out the tombstones among them. Gives the number of events that a mark kept out.
     pub async fn append_events(
         &mut self,
         source: &str,
-        numbers: RangeInclusive<Seq>,
-        events: &[Event],
-    ) -> Result<()> {
+        numbers: Numbers,
+        mut events: Vec<Event>,
+    ) -> Result<usize> {
+        let arrived = events.len();
+        retain_groups(&mut events, |group| self.journal.veil().records(group));
+        self.erase(events.iter().filter(|event| event.is_tombstone()).collect()).await?;
         sqlx::query(
             "insert into event_batches (last_seq, first_seq, source, recorded_at, events) values ($1, $2, $3, $4, $5)",
         )
-        .bind(numbers.end().0)
-        .bind(numbers.start().0)
+        .bind(numbers.last.0)
+        .bind(numbers.first.0)
         .bind(source)
-        .bind(self.now)
-        .bind(serde_json::to_vec(events)?)
+        .bind(numbers.time)
+        .bind(serde_json::to_vec(&events)?)
         .execute(&mut self.db)
         .await
         .writing()?;
         self.signals.push(Signal::Events);
-        Ok(())
+        Ok(arrived - events.len())
     }
 }
 
 impl Journal {
-    /// The next events of some sources: about one batch.
+    /// The next events of some sources: about one batch, in whole groups.
     pub async fn events_after(&self, after: Seq, sources: &[String]) -> Result<Stretch<Event>> {
         let sizes: Vec<(i64, u32)> = sqlx::query_as(
             "select last_seq, length(events) from event_batches where last_seq > $1 order by last_seq limit 256",
@@ -65,9 +75,11 @@ impl Journal {
             .await
             .reading()?;
             for (_, json) in batches.into_iter().filter(|(source, _)| sources.contains(source)) {
-                let events: Vec<Event> = serde_json::from_slice(&json).reading()?;
-                items.extend(events.into_iter().filter(|event| event.seq > after));
+                items.extend(serde_json::from_slice::<Vec<Event>>(&json).reading()?);
             }
+            retain_groups(&mut items, |group| {
+                group.iter().any(|event| event.seq > after) && !self.is_erased(group)
+            });
         }
         Ok(Stretch { items, end })
     }
@@ -75,6 +87,20 @@ impl Journal {
     /// One event, if it is still kept.
     pub async fn event(&self, seq: Seq, sources: &[String]) -> Result<Option<Event>> {
         let stretch = self.events_after(Seq(seq.0 - 1), sources).await?;
-        Ok(stretch.items.into_iter().next().filter(|event| event.seq == seq))
+        Ok(stretch.items.into_iter().find(|event| event.seq == seq))
+    }
+
+    /// The cursor from which the next event is the first that was journalled at a time or later.
+    pub async fn event_cursor_at(&self, time: Timestamp) -> Result<Seq> {
+        let head = self.event_head().await?;
+        let query = sqlx::query_scalar(
+            "select first_seq - 1 from event_batches where recorded_at >= $1 order by last_seq limit 1",
+        );
+        Ok(query
+            .bind(time.as_microsecond())
+            .fetch_optional(self.readers())
+            .await
+            .reading()?
+            .map_or(head, Seq))
     }
 }

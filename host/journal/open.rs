@@ -10,12 +10,16 @@ use sqlx::migrate::Migrator;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection};
 
+use super::veil::Veil;
 use super::{Journal, Shared};
 
 static MIGRATOR: Migrator = sqlx::migrate!("host/journal/migrations");
 
 /// Each is a thread with a page cache of its own, and more would only compete for the cores.
 const READERS: u32 = 4;
+
+/// A row may hold megabytes, so few are read ahead of the one in use.
+const ROWS_AHEAD: usize = 8;
 
 impl Journal {
     pub async fn open(file: &Path) -> Result<Self> {
@@ -39,7 +43,8 @@ async fn open(file: &Path) -> Result<Journal> {
 
     let options = SqliteConnectOptions::new().filename(file).disable_statement_logging();
     let readers = SqlitePoolOptions::new().max_connections(READERS).test_before_acquire(false);
-    let readers = readers.connect_lazy_with(options.clone().pragma("query_only", "on"));
+    let readers =
+        readers.connect_lazy_with(options.clone().pragma("query_only", "on").row_buffer_size(ROWS_AHEAD));
     let options = options
         .journal_mode(SqliteJournalMode::Wal)
         // In WAL mode, anything less can lose a commit to a power cut after its rows were deleted.
@@ -50,8 +55,9 @@ async fn open(file: &Path) -> Result<Journal> {
         .pragma("journal_size_limit", (16 << 20).to_string());
     let mut writer = options.connect().await?;
     MIGRATOR.run_direct(None, &mut writer, false).await?;
+    let veil = Veil::load(&mut writer).await?.into();
     let writer = Some(writer).into();
-    Ok(Journal(Arc::new(Shared { options, readers, writer, signals: Default::default(), _lock: lock })))
+    Ok(Journal(Arc::new(Shared { options, readers, writer, signals: Default::default(), veil, _lock: lock })))
 }
 
 /// Refuses what this version cannot own, without changing a byte of it.

@@ -18,7 +18,8 @@ pub(crate) struct Page {
     pub number: i64,
     pub has_previous: bool,
     pub has_next: bool,
-    /// Oldest first, each with the time at which it was journalled.
+    /// Oldest first, each with the time at which it was journalled. Those that are erased or
+    /// withheld are blank.
     pub entries: Vec<(Entry, Timestamp)>,
 }
 
@@ -105,6 +106,11 @@ impl Journal {
             let published = Timestamp::from_microsecond(published_at)?;
             entries.extend(decode(&json)?.into_iter().map(|entry| (entry, published)));
         }
+        // A page is never empty, so this one was pruned between the two reads.
+        if entries.is_empty() && last > 1 {
+            return Ok(None);
+        }
+        self.blank_hidden(route, entries.iter_mut().map(|(entry, _)| entry).collect()).await?;
         Ok(Some(Page { number, has_previous: number > first, has_next: number < last, entries }))
     }
 }

@@ -11,7 +11,7 @@ use sqlx::{QueryBuilder, Row, Sqlite};
 use super::{Journal, JournalContext, Signal, Write};
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
 use crate::model::text::cut;
-use crate::model::{About, Parking, StageId, StageKind, Time};
+use crate::model::{About, Parking, Seq, StageId, StageKind, Time};
 
 /// A plugin decides how long its error is.
 const ERROR_BYTES: usize = 2000;
@@ -34,6 +34,7 @@ pub(crate) struct Parked {
 /// An item that is to be tried again.
 pub(crate) struct Retry {
     pub id: i64,
+    pub event: Seq,
     pub item: Vec<u8>,
 }
 
@@ -64,10 +65,14 @@ impl Selection {
 
 impl Write<'_> {
     pub async fn park(&mut self, stage: &StageId, parking: Parking) -> Result<()> {
-        let Parking { error, about, item } = parking;
+        let Parking { event, error, about, item } = parking;
+        // An erasure may have been recorded since it was read.
+        if self.journal.veil().erased(about.subject.iter().chain(&about.uuid).map(String::as_str), event) {
+            return Ok(());
+        }
         sqlx::query(
-            "insert into parked (stage_kind, stage_name, parked_at, error, kind, action, uuid, subject, item)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+            "insert into parked (stage_kind, stage_name, parked_at, error, kind, action, uuid, subject, item, event)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
         )
         .bind(stage.kind.word())
         .bind(&stage.name)
@@ -78,6 +83,7 @@ impl Write<'_> {
         .bind(about.uuid)
         .bind(about.subject)
         .bind(item)
+        .bind(event.0)
         .execute(&mut self.db)
         .await
         .writing()?;
@@ -96,7 +102,7 @@ impl Write<'_> {
         };
         let found = query.execute(&mut self.db).await.writing()?.rows_affected();
         // What an admin has discarded must not go out after all.
-        ensure!(found == 1, "parked item {id} was discarded while it was being retried");
+        ensure!(found == 1, "parked item {id} was discarded or erased while it was being retried");
         Ok(())
     }
 }
@@ -148,8 +154,8 @@ impl Journal {
 
     /// The next batch that a stage is to try again, oldest first.
     pub async fn retries(&self, stage: &StageId) -> Result<Vec<Retry>> {
-        let sizes: Vec<(i64, u32)> = sqlx::query_as(
-            "select id, length(item) from parked where stage_kind = $1 and stage_name = $2 and retry = 1
+        let sizes: Vec<(i64, i64, u32)> = sqlx::query_as(
+            "select id, event, length(item) from parked where stage_kind = $1 and stage_name = $2 and retry = 1
              order by id limit $3",
         )
         .bind(stage.kind.word())
@@ -159,8 +165,8 @@ impl Journal {
         .await
         .reading()?;
         let (mut retries, mut bytes) = (Vec::new(), 0);
-        for (id, size) in sizes {
-            retries.extend(self.parked_item(id).await?.map(|item| Retry { id, item }));
+        for (id, event, size) in sizes {
+            retries.extend(self.parked_item(id).await?.map(|item| Retry { id, event: Seq(event), item }));
             bytes += size as usize;
             if bytes >= BATCH_BYTES {
                 break;

@@ -11,6 +11,8 @@ pub(crate) enum Signal {
     Entries(String),
     /// An admin wants parked items tried again.
     Retries,
+    /// There is something to scrub.
+    Erasures,
 }
 
 #[derive(Default)]
@@ -23,6 +25,12 @@ impl Signals {
         // Whatever happened before is news to this watcher.
         watched.mark_changed();
         watched
+    }
+
+    /// For a change that concerns every route's entries.
+    pub fn of_all_entries(&self) -> Vec<Signal> {
+        let watched = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        watched.keys().filter(|signal| matches!(signal, Signal::Entries(_))).cloned().collect()
     }
 
     pub fn raise(&self, signal: &Signal) {

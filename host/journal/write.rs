@@ -17,7 +17,7 @@ pub(crate) struct Write<'a> {
     /// In microseconds.
     pub(super) now: i64,
     slot: MutexGuard<'a, Option<SqliteConnection>>,
-    journal: &'a Journal,
+    pub(super) journal: &'a Journal,
 }
 
 impl Journal {
@@ -33,8 +33,14 @@ impl Journal {
 }
 
 impl Write<'_> {
-    pub async fn commit(mut self) -> Result<()> {
+    pub async fn commit(self) -> Result<()> {
+        self.commit_then(|| {}).await
+    }
+
+    /// `then` runs before any other writer can.
+    pub(super) async fn commit_then(mut self, then: impl FnOnce()) -> Result<()> {
         sqlx::query("commit").execute(&mut self.db).await.writing()?;
+        then();
         *self.slot = Some(self.db);
         self.signals.iter().for_each(|signal| self.journal.0.signals.raise(signal));
         Ok(())

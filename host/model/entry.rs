@@ -28,7 +28,24 @@ pub(crate) struct Draft {
     pub content: Option<String>,
 }
 
+/// The category of tombstones, and of nothing else.
+pub(crate) const ERASURE: &str = "erasure";
+
 impl Draft {
+    pub fn tombstone(event: &Event) -> Self {
+        let (kind, action, uuid) = (event.kind.clone(), event.action.clone(), event.uuid.clone());
+        let content = Some(uuid.clone());
+        Self {
+            kind,
+            action,
+            uuid,
+            title: "Erasure".into(),
+            category: ERASURE.into(),
+            content,
+            ..Self::default()
+        }
+    }
+
     /// The bytes of its texts.
     pub fn size(&self) -> usize {
         let named = [&self.kind, &self.action, &self.uuid, &self.title, &self.category];
@@ -57,13 +74,52 @@ pub(crate) struct Entry {
     pub subject: Option<String>,
     pub time: Time,
     pub body: Draft,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<InCommit>,
+}
+
+/// Leads from an entry to the commit in FerroEHR that it is a part of.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct InCommit {
+    /// The `seq` of the commit's last entry.
+    pub last: Seq,
+    /// Whether the commit names more than this entry does.
+    pub shared: bool,
 }
 
 impl Entry {
     /// The journal gives it its `seq`.
     pub fn new(event: &Event, body: Draft) -> Self {
         let (subject, time) = (event.subject.clone(), event.time.clone());
-        Self { seq: Seq::default(), id: Uuid::now_v7(), event: event.place(), subject, time, body }
+        Self {
+            seq: Seq::default(),
+            id: Uuid::now_v7(),
+            event: event.place(),
+            subject,
+            time,
+            body,
+            commit: None,
+        }
+    }
+
+    pub fn is_tombstone(&self) -> bool {
+        self.body.action == super::ERASED
+    }
+
+    /// What a mark or an erasure can name it by.
+    pub fn ids(&self) -> impl Iterator<Item = &str> {
+        self.subject.as_deref().into_iter().chain([self.body.uuid.as_str()])
+    }
+
+    /// Leaves only what Atom needs to keep its place. It never makes the serialised form longer.
+    pub fn blank(&mut self) {
+        let Draft { kind, action, category, .. } = std::mem::take(&mut self.body);
+        (self.subject, self.body) = (None, Draft { kind, action, category, ..Draft::default() });
+    }
+
+    /// No published entry has an empty uuid.
+    pub fn is_blank(&self) -> bool {
+        self.body.uuid.is_empty()
     }
 
     pub fn size(&self) -> usize {

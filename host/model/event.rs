@@ -65,6 +65,57 @@ pub(crate) struct Event {
     pub links: Vec<Link>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tags: Vec<String>,
+    /// Whether the next event belongs to the same group. A group is committed, parked and withheld as one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub continued: bool,
+    /// On the first event of a commit in FerroEHR.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub envelope: Option<Envelope>,
+    /// For a tombstone: the routes on which it was published as it was recorded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub published_on: Vec<String>,
+}
+
+/// FerroEHR keeps an outbox for each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Domain {
+    #[default]
+    Clinical,
+    Party,
+}
+
+impl Domain {
+    pub const ALL: [Self; 2] = [Self::Clinical, Self::Party];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Clinical => "clinical",
+            Self::Party => "party",
+        }
+    }
+}
+
+/// What FerroEHR said of a commit, as it came.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Envelope {
+    pub domain: Domain,
+    pub json: String,
+}
+
+/// The action of a tombstone.
+pub(crate) const ERASED: &str = "ERASED";
+
+pub(crate) fn groups(events: &[Event]) -> impl Iterator<Item = &[Event]> {
+    events.split_inclusive(|event| !event.continued)
+}
+
+/// Keeps whole groups, or leaves them out whole.
+pub(crate) fn retain_groups(events: &mut Vec<Event>, mut keep: impl FnMut(&[Event]) -> bool) {
+    let kept: Vec<bool> =
+        groups(events).flat_map(|group| std::iter::repeat_n(keep(group), group.len())).collect();
+    let mut kept = kept.into_iter();
+    events.retain(|_| kept.next().unwrap_or_default());
 }
 
 impl Event {
@@ -79,6 +130,16 @@ impl Event {
             "subject" => self.subject.as_deref(),
             _ => self.attribute(name),
         }
+    }
+
+    /// Its subject and its uuid are both the erased id.
+    pub fn is_tombstone(&self) -> bool {
+        self.action == ERASED
+    }
+
+    /// What a mark or an erasure can name it by.
+    pub fn ids(&self) -> impl Iterator<Item = &str> {
+        self.subject.as_deref().into_iter().chain([self.uuid.as_str()])
     }
 
     /// Orders events as their source did, wherever they ended up in the event log.

@@ -12,6 +12,9 @@ pub(crate) const CATEGORY_BYTES: usize = 1000;
 pub(crate) const PLUGIN_FILE_BYTES: usize = 128 * MIB;
 pub(crate) const CONFIG_FILE_BYTES: usize = 8 * MIB;
 pub(crate) const REQUEST_BODY_BYTES: usize = MIB;
+/// A page that is read from another server.
+pub(crate) const PAGE_BYTES: usize = 64 * MIB;
+pub(crate) const PAGE_DEPTH: usize = 64;
 
 /// What a stage takes at once: enough to hide the cost of a synced commit.
 pub(crate) const BATCH_ITEMS: usize = 4096;

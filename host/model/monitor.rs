@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
+use serde_json::{Map, Value, json};
 use tracing::{info, warn};
 
 use super::{StageId, text::brief};
@@ -43,7 +44,13 @@ struct Seen {
     state: State,
     error: Option<String>,
     counts: Counts,
+    details: Map<String, Value>,
 }
+
+/// As the context of an error: the other side wants to be left alone for this long.
+#[derive(Debug, thiserror::Error)]
+#[error("next try in {0:?} or more")]
+pub(crate) struct Wait(pub std::time::Duration);
 
 /// How a stage says how it is. Each change is logged once, and shown in `status`.
 #[derive(Clone)]
@@ -63,7 +70,7 @@ impl Monitor {
 
     /// A stage that was running is not shown as interrupted by a reload.
     pub fn restarting(&self) {
-        if self.state().0 != State::Running {
+        if self.seen().state != State::Running {
             self.set(State::Starting, None);
         }
     }
@@ -102,9 +109,31 @@ impl Monitor {
         }
     }
 
-    pub fn state(&self) -> (State, Option<String>) {
+    /// Something that happened and is over, but that an admin should know. It stays in the status.
+    pub fn warn(&self, warning: &str) {
+        warn!("{}: {warning}", self.stage);
+        self.detail("warning", format!("{:.0}: {warning}", jiff::Timestamp::now()));
+    }
+
+    /// A further member of the stage's status.
+    pub fn detail(&self, name: &str, value: impl Into<Value>) {
+        self.seen().details.insert(name.to_owned(), value.into());
+    }
+
+    /// Adds to a member of the status that counts from the start of the process.
+    pub fn add(&self, name: &str, more: usize) {
+        if more > 0 {
+            let details = &mut self.seen().details;
+            let sum = details.get(name).and_then(Value::as_u64).unwrap_or_default() + more as u64;
+            details.insert(name.to_owned(), sum.into());
+        }
+    }
+
+    /// The stage's own part of the status.
+    pub fn status(&self) -> Value {
         let seen = self.seen();
-        (seen.state, seen.error.clone())
+        let state = [("state".to_owned(), json!(seen.state)), ("error".to_owned(), json!(seen.error))];
+        Value::Object(state.into_iter().chain(seen.details.clone()).collect())
     }
 
     pub fn counts(&self) -> Counts {

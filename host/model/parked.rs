@@ -1,6 +1,6 @@
 use serde::Serialize;
 
-use super::{Event, text::brief};
+use super::{Event, Seq, text::brief};
 
 /// Enough to recognise a parked item in a list.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -13,6 +13,8 @@ pub(crate) struct About {
 
 /// Something to set aside.
 pub(crate) struct Parking {
+    /// The place in the event log of what it holds.
+    pub event: Seq,
     pub error: String,
     pub about: About,
     /// JSON from which the stage can try it again, with nothing left out.
@@ -20,7 +22,8 @@ pub(crate) struct Parking {
 }
 
 impl Parking {
-    pub fn event(event: &Event, error: String) -> serde_json::Result<Self> {
+    pub fn group(group: &[Event], error: String) -> serde_json::Result<Self> {
+        let event = &group[0];
         let short = |text: &String| brief(text).into_owned();
         let about = About {
             kind: Some(short(&event.kind)),
@@ -28,6 +31,6 @@ impl Parking {
             uuid: Some(short(&event.uuid)),
             subject: event.subject.as_ref().map(short),
         };
-        Ok(Self { error, about, item: serde_json::to_vec(event)? })
+        Ok(Self { event: event.place(), error, about, item: serde_json::to_vec(group)? })
     }
 }

@@ -6,9 +6,14 @@ pub(crate) enum StageKind {
     Source,
     Route,
     Sink,
+    /// It has a cursor, but its client does the work.
+    Reader,
+    /// Erases and prunes.
+    Upkeep,
 }
 
 impl StageKind {
+    /// Those that can be paused, and park items.
     pub const ALL: [Self; 3] = [Self::Source, Self::Route, Self::Sink];
 
     /// In messages, the API and the journal.
@@ -17,6 +22,8 @@ impl StageKind {
             Self::Source => "source",
             Self::Route => "route",
             Self::Sink => "sink",
+            Self::Reader => "reader",
+            Self::Upkeep => "upkeep",
         }
     }
 
@@ -29,7 +36,6 @@ impl StageKind {
     }
 }
 
-/// One source, route or sink.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct StageId {
     pub kind: StageKind,
@@ -38,7 +44,10 @@ pub(crate) struct StageId {
 
 impl fmt::Display for StageId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} \"{}\"", self.kind.word(), self.name)
+        match self.kind {
+            StageKind::Upkeep => f.write_str("the journal's upkeep"),
+            kind => write!(f, "{} \"{}\"", kind.word(), self.name),
+        }
     }
 }
 

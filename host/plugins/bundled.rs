@@ -6,6 +6,7 @@ use crate::config::Settings;
 
 const CATCHMENT: &[u8] = include_bytes!("../../plugins/prebuilt/catchment.wasm");
 const MATCH: &[u8] = include_bytes!("../../plugins/prebuilt/match.wasm");
+const OPENEHR: &[u8] = include_bytes!("../../plugins/prebuilt/openehr.wasm");
 const SUB_RESOURCE: &[u8] = include_bytes!("../../plugins/prebuilt/sub-resource.wasm");
 const TOUCH_PARENT: &[u8] = include_bytes!("../../plugins/prebuilt/touch-parent.wasm");
 
@@ -18,9 +19,10 @@ pub(crate) struct Bundled {
 }
 
 impl Bundled {
-    pub(super) const ALL: [Self; 9] = [
+    pub(super) const ALL: [Self; 10] = [
         Self { name: "catchment", wasm: CATCHMENT },
         Self { name: "match", wasm: MATCH },
+        Self { name: "openehr", wasm: OPENEHR },
         Self { name: "sub-resource", wasm: SUB_RESOURCE },
         Self { name: "touch-parent", wasm: TOUCH_PARENT },
         Self { name: LOCATION_STRATEGY, wasm: CATCHMENT },

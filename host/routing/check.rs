@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use crate::model::limits::{CATEGORY_BYTES, ENTRIES_PER_EVENT, EVENT_BYTES, MIB};
 use crate::model::text::brief;
-use crate::model::{Draft, template};
+use crate::model::{Draft, ERASED, ERASURE, template};
 use crate::wire::xml::illegal_char;
 
 pub(crate) fn publishable(drafts: &[Draft]) -> Result<(), String> {
@@ -39,6 +39,9 @@ fn check(draft: &Draft) -> Result<(), String> {
         return Err(format!(
             "its {what} starts or ends like a CDATA section, and the ICT4H client would cut that off"
         ));
+    }
+    if draft.action == ERASED || draft.category.eq_ignore_ascii_case(ERASURE) {
+        return Err(format!("the action {ERASED} and the category \"{ERASURE}\" are for tombstones alone"));
     }
     if draft.category.len() > CATEGORY_BYTES || matches!(draft.category.as_str(), "." | "..") {
         return Err(format!("its category \"{}\" cannot be part of a URL", brief(&draft.category)));

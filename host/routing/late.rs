@@ -35,7 +35,7 @@ pub(super) async fn repeats(
 
     let mut consider = |entry: Entry| {
         let found = resources.get_mut(&*entry.body.uuid).and_then(|kinds| kinds.get_mut(&*entry.body.kind));
-        let Some((_, newest)) = found.filter(|(last, _)| entry.event > *last) else {
+        let Some((_, newest)) = found.filter(|(last, _)| entry.event > *last && !entry.is_tombstone()) else {
             return;
         };
         newest.retain(|known| known.event >= entry.event);
@@ -50,5 +50,5 @@ pub(super) async fn repeats(
     let mut repeats: Vec<Entry> =
         resources.into_values().flat_map(HashMap::into_values).flat_map(|(_, newest)| newest).collect();
     repeats.sort_by_key(|entry| (entry.event, entry.id));
-    Ok(repeats.into_iter().map(|entry| Entry { id: Uuid::now_v7(), ..entry }).collect())
+    Ok(repeats.into_iter().map(|entry| Entry { id: Uuid::now_v7(), commit: None, ..entry }).collect())
 }

@@ -63,7 +63,7 @@ impl Probe<'_> {
             if waiting.end == *looked_at {
                 return Ok(None);
             }
-            for event in &waiting.items {
+            for event in waiting.items.iter().filter(|event| !event.is_tombstone()) {
                 if self.router.route(event).await.is_success() {
                     return Ok(Some(event.seq));
                 }

@@ -10,7 +10,7 @@ use super::tally::Tally;
 use super::{Outcome, Plan, Router, late};
 use crate::config::Route;
 use crate::journal::{Cursor, CursorId, Journal, Signal};
-use crate::model::{Event, Monitor, Seq};
+use crate::model::{Event, Monitor, Seq, groups};
 
 /// Kept with the cursor; part of the journal's format.
 #[derive(Default, Serialize, Deserialize)]
@@ -77,13 +77,26 @@ impl Stage<'_> {
         if stretch.end == self.cursor {
             return Ok(false);
         }
-        for event in &stretch.items {
-            let Some(outcome) = self.stop.run_until_cancelled(self.router.route(event)).await else {
-                return Ok(true);
-            };
-            let last_straw = self.note(event, &outcome);
-            self.tally.add(event, outcome, None)?;
-            self.cursor = event.seq;
+        for group in groups(&stretch.items) {
+            let mut last_straw = None;
+            if group[0].is_tombstone() {
+                // The configuration did not name this route when it was recorded.
+                if !group[0].published_on.contains(&self.monitor.stage.name) {
+                    self.tally.bytes += self.tally.publication.add_tombstones(group)?;
+                }
+            } else if !self.journal.is_erased(group) {
+                let Some(outcomes) = self.route_group(group).await else {
+                    return Ok(true);
+                };
+                last_straw = group
+                    .iter()
+                    .zip(&outcomes)
+                    .next_back()
+                    .and_then(|(event, outcome)| self.note(event, outcome));
+                self.tally.add(group, outcomes, None)?;
+            }
+            self.tally.begin();
+            self.cursor = group[group.len() - 1].seq;
             if last_straw.is_some() || self.tally.is_due() {
                 self.commit().await?;
                 self.monitor.running();
@@ -95,6 +108,18 @@ impl Stage<'_> {
         self.tally.begin();
         self.cursor = stretch.end;
         Ok(true)
+    }
+
+    /// Up to the first event that fails. None if the route is stopped meanwhile.
+    async fn route_group(&mut self, group: &[Event]) -> Option<Vec<Outcome>> {
+        let mut outcomes = Vec::with_capacity(group.len());
+        for event in group {
+            outcomes.push(self.stop.run_until_cancelled(self.router.route(event)).await?);
+            if matches!(outcomes.last(), Some(Outcome::Failed(_) | Outcome::Unpublishable(_))) {
+                break;
+            }
+        }
+        Some(outcomes)
     }
 
     /// Gives the error of the failure that calls for a probe.
@@ -122,11 +147,11 @@ impl Stage<'_> {
     async fn retry_parked(&mut self) -> Result<bool> {
         let retries = self.journal.retries(&self.monitor.stage).await?;
         for retry in &retries {
-            let event: Event = serde_json::from_slice(&retry.item)?;
-            let Some(outcome) = self.stop.run_until_cancelled(self.router.route(&event)).await else {
+            let group: Vec<Event> = serde_json::from_slice(&retry.item)?;
+            let Some(outcomes) = self.route_group(&group).await else {
                 break;
             };
-            self.tally.add(&event, outcome, Some(retry.id))?;
+            self.tally.add(&group, outcomes, Some(retry.id))?;
             if self.tally.is_due() {
                 // New events get their turn, however long the parked list is.
                 break;
@@ -143,13 +168,14 @@ impl Stage<'_> {
             return Ok(());
         }
         let stage = &self.monitor.stage;
-        let Tally { mut entries, late, parkings, retried, counts, .. } = std::mem::take(&mut self.tally);
-        entries.extend(late::repeats(self.journal, &stage.name, &entries, &late).await?);
+        let Tally { mut publication, late, parkings, retried, counts, .. } = std::mem::take(&mut self.tally);
+        let repeats = late::repeats(self.journal, &stage.name, &publication.entries, &late).await?;
+        publication.entries.extend(repeats);
         let errors: Vec<String> = parkings.iter().map(|parking| parking.error.clone()).collect();
         let cursor = Cursor { seq: self.cursor, state: serde_json::to_vec(&self.memory)? };
 
         let mut write = self.journal.write().await?;
-        write.publish(&stage.name, self.route.atom.page_size, entries).await?;
+        write.publish(&stage.name, self.route.atom.page_size, publication).await?;
         for parking in parkings {
             write.park(stage, parking).await?;
         }

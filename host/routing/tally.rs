@@ -5,16 +5,17 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::Outcome;
+use crate::journal::Publication;
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
-use crate::model::{Counts, Entry, Event, Parking};
+use crate::model::{Counts, Draft, Event, Parking};
 
 /// With slow plugins, entries go out this often, however few there are.
 const LONGEST_WAIT: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub(super) struct Tally {
-    pub entries: Vec<Entry>,
-    /// Indexes into `entries`.
+    pub publication: Publication,
+    /// Indexes into its entries.
     pub late: Vec<usize>,
     pub parkings: Vec<Parking>,
     /// Parked items that were tried again, each with its new error if it has one.
@@ -25,12 +26,31 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    /// `parked_as` is the id of an event that comes from the parked list.
-    pub fn add(&mut self, event: &Event, outcome: Outcome, parked_as: Option<i64>) -> Result<()> {
+    /// `outcomes` are those of the group's events, up to the first that failed. `parked_as` is the
+    /// id of a group that comes from the parked list.
+    pub fn add(&mut self, group: &[Event], outcomes: Vec<Outcome>, parked_as: Option<i64>) -> Result<()> {
         self.begin();
-        let mut error = None;
+        if let Some(Outcome::Failed(error) | Outcome::Unpublishable(error)) = outcomes.last() {
+            match parked_as {
+                Some(id) => self.retried.push((id, Some(error.clone()))),
+                None => self.parkings.push(Parking::group(group, error.clone())?),
+            }
+            return Ok(());
+        }
+        let drafts = group.iter().zip(outcomes).map(|(event, outcome)| self.count(event, outcome)).collect();
+        let start = self.publication.entries.len();
+        self.bytes += self.publication.add(group, drafts)?;
+        // FerroEHR's versions are numbered, so its consumers can tell the newest for themselves.
+        if (parked_as.is_some() || group[0].late_from.is_some()) && group[0].envelope.is_none() {
+            self.late.extend(start..self.publication.entries.len());
+        }
+        self.retried.extend(parked_as.map(|id| (id, None)));
+        Ok(())
+    }
+
+    fn count(&mut self, event: &Event, outcome: Outcome) -> Vec<Draft> {
         match outcome {
-            Outcome::NoFeed => self.counts.add_unrouted(&event.kind, 1),
+            Outcome::Publish(drafts) => return drafts,
             Outcome::Dropped { filter, reason } => {
                 tracing::debug!(
                     "filter \"{filter}\" dropped {event}: {}",
@@ -38,24 +58,9 @@ impl Tally {
                 );
                 self.counts.dropped += 1;
             }
-            Outcome::Failed(why) | Outcome::Unpublishable(why) => error = Some(why),
-            Outcome::Publish(drafts) => {
-                for draft in drafts {
-                    let entry = Entry::new(event, draft);
-                    self.late.extend(
-                        (parked_as.is_some() || event.late_from.is_some()).then_some(self.entries.len()),
-                    );
-                    self.bytes += entry.size();
-                    self.entries.push(entry);
-                }
-            }
+            _ => self.counts.add_unrouted(&event.kind, 1),
         }
-        match (parked_as, error) {
-            (Some(id), error) => self.retried.push((id, error)),
-            (None, Some(error)) => self.parkings.push(Parking::event(event, error)?),
-            (None, None) => {}
-        }
-        Ok(())
+        Vec::new()
     }
 
     pub fn begin(&mut self) {
@@ -64,7 +69,7 @@ impl Tally {
 
     /// Whether it holds more than progress, which can be worked out again after a crash.
     pub fn has_results(&self) -> bool {
-        !(self.entries.is_empty() && self.parkings.is_empty() && self.retried.is_empty())
+        !(self.publication.entries.is_empty() && self.parkings.is_empty() && self.retried.is_empty())
     }
 
     /// When it must be committed at the latest; none if it is empty.
@@ -73,7 +78,7 @@ impl Tally {
     }
 
     pub fn is_due(&self) -> bool {
-        self.entries.len() >= BATCH_ITEMS
+        self.publication.entries.len() >= BATCH_ITEMS
             || self.bytes >= BATCH_BYTES
             || self.deadline().is_some_and(|at| at <= Instant::now())
     }

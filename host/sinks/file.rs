@@ -10,12 +10,10 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde::Deserialize;
-use uuid::Uuid;
 
+use crate::journal::Outgoing;
+use crate::model::FileStamp;
 use crate::model::limits::MIB;
-use crate::model::{Entry, FileStamp};
-use crate::wire::json::JsonEntry;
 
 /// No batch comes to this much, so no more can be unconfirmed.
 const LONGEST_BATCH: u64 = 128 * MIB as u64;
@@ -33,7 +31,7 @@ struct Open {
     file: File,
     stamp: FileStamp,
     len: u64,
-    unconfirmed: HashSet<Uuid>,
+    unconfirmed: HashSet<Vec<u8>>,
 }
 
 impl FileSink {
@@ -60,12 +58,15 @@ impl FileSink {
     }
 
     /// Gives the state to save with the cursor.
-    pub async fn deliver(&mut self, entries: &[Entry]) -> Result<Vec<u8>> {
+    pub async fn deliver(&mut self, items: &[Outgoing]) -> Result<Vec<u8>> {
         let mut open = self.open.take().context("the file is not open")?;
         let mut lines = Vec::new();
-        for entry in entries.iter().filter(|entry| !open.unconfirmed.contains(&entry.id)) {
-            serde_json::to_writer(&mut lines, &JsonEntry::from(entry))?;
-            lines.push(b'\n');
+        for item in items {
+            let mut line = item.json()?;
+            line.push(b'\n');
+            if !open.unconfirmed.contains(&line) {
+                lines.extend(line);
+            }
         }
         let open = self
             .blocking("write to", move |_| {
@@ -139,22 +140,18 @@ impl Open {
     }
 }
 
-/// The ids in these lines, and how many bytes to keep. Only what a crash can leave is cut off: a
+/// feedweir's whole lines, and how many bytes to keep. Only what a crash can leave is cut off: a
 /// line of feedweir's with no end, or the zeros of a block that never reached the disk.
-fn read_tail(tail: &[u8]) -> (HashSet<Uuid>, usize) {
-    #[derive(Deserialize)]
-    struct Line {
-        id: Uuid,
-    }
+fn read_tail(tail: &[u8]) -> (HashSet<Vec<u8>>, usize) {
     const START: &[u8] = br#"{"seq""#;
-    let (mut ids, mut keep) = (HashSet::new(), 0);
+    let (mut lines, mut keep) = (HashSet::new(), 0);
     for line in tail.split_inclusive(|byte| *byte == b'\n') {
         let is_ours = line.starts_with(START) || START.starts_with(line) || line.starts_with(&[0]);
         if is_ours && (line.contains(&0) || !line.ends_with(b"\n")) {
             break;
         }
-        ids.extend(serde_json::from_slice(line).map(|Line { id }| id));
+        lines.extend(is_ours.then(|| line.to_vec()));
         keep += line.len();
     }
-    (ids, keep)
+    (lines, keep)
 }

@@ -9,11 +9,13 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::upkeep::Upkeep;
 use crate::config::{Sink, Source};
 use crate::journal::Journal;
 use crate::model::text::causes;
-use crate::model::{Monitor, State};
+use crate::model::{Monitor, State, Wait};
 use crate::routing::Plan;
+use crate::sources::{Audience, Intake};
 use crate::{routing, sinks, sources};
 
 /// The jitter can double a delay, so an outage is over within five seconds of its end.
@@ -29,9 +31,10 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 /// again: everything else that it knows is in the journal.
 #[derive(Clone, PartialEq)]
 pub(super) enum Work {
-    Source(Source),
+    Source(Source, Vec<Audience>),
     Route(Plan),
     Sink(Sink),
+    Upkeep(Upkeep),
     /// With the reason, unless an admin did it.
     Paused(Option<String>),
 }
@@ -71,12 +74,16 @@ impl Stage {
         Self { work, monitor, journal: journal.clone(), routing: routing.clone(), stop, task }
     }
 
-    pub async fn restart(&mut self) {
-        if let Some(task) = self.task.take() {
-            self.stop.cancel();
-            let _ = task.await;
-            *self = Self::start(self.work.take(), self.monitor.clone(), &self.journal, &self.routing);
-        }
+    /// Stops it, does something meanwhile, and starts it afresh.
+    pub async fn restart<T>(&mut self, meanwhile: impl Future<Output = T>) -> T {
+        let Some(task) = self.task.take() else {
+            return meanwhile.await;
+        };
+        self.stop.cancel();
+        let _ = task.await;
+        let result = meanwhile.await;
+        *self = Self::start(self.work.take(), self.monitor.clone(), &self.journal, &self.routing);
+        result
     }
 
     pub async fn stop_all(stages: impl Iterator<Item = Self>) {
@@ -109,14 +116,20 @@ impl Attempt {
             if begun.elapsed() > HEALTHY_AFTER {
                 delays = BACK_OFF.build();
             }
-            self.stop.run_until_cancelled(tokio::time::sleep(delays.next().unwrap_or_default())).await;
+            let asked = error.downcast_ref().map(|Wait(wait)| *wait);
+            self.stop
+                .run_until_cancelled(tokio::time::sleep(delays.next().max(asked).unwrap_or_default()))
+                .await;
         }
     }
 
     async fn once(self: Arc<Self>) -> Result<()> {
         let Self { work, journal, monitor, stop } = &*self;
         match work {
-            Work::Source(source) => sources::run(source, journal, monitor, stop).await,
+            Work::Source(source, audience) => {
+                sources::run(source, &Intake { journal, monitor, audience }, stop).await
+            }
+            Work::Upkeep(upkeep) => upkeep.run(journal, monitor, stop).await,
             Work::Route(plan) => routing::run(plan, journal, monitor, stop).await,
             Work::Sink(sink) => sinks::run(sink, journal, monitor, stop).await,
             Work::Paused(_) => Ok(()),

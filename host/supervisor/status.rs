@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tracing::{error, info, warn};
 
 use super::{Handle, PluginStatus};
@@ -65,43 +65,51 @@ impl Handle {
     pub async fn status(&self) -> Result<Value> {
         let (snapshot, journal) = (self.snapshot(), &self.journal);
         let parked = journal.parked_counts().await?;
-        let mut stages = StageKind::ALL.map(|_| Map::new());
-        for (id, monitor) in &snapshot.monitors {
-            let (state, error) = monitor.state();
-            let (parked, retrying) = parked.get(id).copied().unwrap_or_default();
-            let mut status = json!({"state": state, "error": error, "parked": parked, "retrying": retrying});
-            // Each cursor is read before its head, so that a lag is never negative.
-            match (id.kind, snapshot.config.sinks.get(&id.name)) {
-                (StageKind::Route, _) => {
-                    let cursor = journal.cursor(CursorId::on_events(id)).await?.seq;
-                    let counts = monitor.counts();
-                    status["cursor"] = cursor.0.into();
-                    status["lag"] = (journal.event_head().await?.0 - cursor.0).into();
-                    status["entries"] = journal.entry_head(&id.name).await?.0.into();
-                    status["dropped"] = counts.dropped.into();
-                    status["unrouted"] = json!(counts.unrouted);
-                }
-                (StageKind::Sink, Some(sink)) => {
-                    let cursor = journal.cursor(CursorId::on_entries(id, &sink.route)).await?.seq;
-                    status["route"] = sink.route.as_str().into();
-                    status["cursor"] = cursor.0.into();
-                    status["lag"] = (journal.entry_head(&sink.route).await?.0 - cursor.0).into();
-                }
-                _ => {}
-            }
-            stages[id.kind as usize].insert(id.name.clone(), status);
-        }
-        let [sources, routes, sinks] = stages;
         let config_error = snapshot.config_error.as_ref().map(Problems::to_string);
-        Ok(json!({
+        let mut status = json!({
             "version": env!("CARGO_PKG_VERSION"),
             "config": {"state": if config_error.is_some() { "stale" } else { "loaded" }, "error": config_error},
-            "journal": {"events": journal.event_head().await?, "parked": parked.values().map(|(all, _)| all).sum::<i64>()},
-            "sources": sources,
-            "routes": routes,
-            "plugins": snapshot.plugins,
-            "readers": {},
-            "sinks": sinks,
-        }))
+            "journal": {}, "sources": {}, "routes": {}, "plugins": snapshot.plugins, "readers": {}, "sinks": {},
+        });
+        // Each cursor is read before its head, so that a lag is never negative.
+        for (id, monitor) in &snapshot.monitors {
+            let mut own = monitor.status();
+            if id.kind == StageKind::Upkeep {
+                status["journal"] = own;
+                continue;
+            }
+            let (all, retrying) = parked.get(id).copied().unwrap_or_default();
+            add(&mut own, json!({"parked": all, "retrying": retrying}));
+            if id.kind == StageKind::Route {
+                let cursor = journal.cursor(CursorId::on_events(id)).await?.seq;
+                let (lag, entries) =
+                    (journal.event_head().await?.0 - cursor.0, journal.entry_head(&id.name).await?);
+                add(&mut own, json!({"cursor": cursor, "lag": lag, "entries": entries}));
+                add(&mut own, json!(monitor.counts()));
+            }
+            status[format!("{}s", id.kind.word())][&id.name] = own;
+        }
+        for (id, reader) in snapshot.config.consumers() {
+            let own = &mut status[format!("{}s", id.kind.word())][&id.name];
+            if own.is_null() {
+                *own = json!({"state": if id.kind == StageKind::Reader { "active" } else { "starting" }, "error": null});
+            }
+            let cursor = journal.passed(&id, reader).await?;
+            let lag = journal.entry_head(&reader.route).await?.0 - cursor.0;
+            add(own, json!({"route": reader.route, "cursor": cursor, "lag": lag}));
+        }
+        let all_parked: i64 = parked.values().map(|(all, _)| all).sum();
+        let (events, erasures) = (journal.event_head().await?, journal.pending_erasures().await?);
+        add(
+            &mut status["journal"],
+            json!({"events": events, "parked": all_parked, "pending_erasures": erasures}),
+        );
+        Ok(status)
+    }
+}
+
+fn add(object: &mut Value, more: Value) {
+    if let (Value::Object(object), Value::Object(more)) = (object, more) {
+        object.extend(more);
     }
 }

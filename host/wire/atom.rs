@@ -120,6 +120,8 @@ impl Document<'_> {
 
     fn content<'d>(&self, draft: &'d Draft) -> Result<Cow<'d, str>, fmt::Error> {
         Ok(match (&draft.content, self.dialect) {
+            // Only a tombstone's can be like this: its id is the source's, and it is never parked.
+            (Some(content), _) if illegal_char(content).is_some() => template::encode(content).into(),
             (Some(content), _) => content.into(),
             (None, Dialect::Bahmni) => draft.links.first().map_or("", |link| &link.href).into(),
             (None, Dialect::Sync) => {

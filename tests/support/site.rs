@@ -22,6 +22,7 @@ pub struct Site {
     /// The parts of the configuration that `configure` puts around the route's lines.
     pub top: String,
     pub server: String,
+    pub source_type: &'static str,
     pub source: String,
     pub environment: Vec<(String, String)>,
     process: Option<Child>,
@@ -63,6 +64,7 @@ impl Site {
             db,
             top,
             server,
+            source_type: "sql",
             source,
             environment: Vec::new(),
             process: None,
@@ -100,11 +102,11 @@ impl Site {
     /// The source `app`, the route `main` and the sink `archive`. `route` goes on from the route's
     /// `sources`, and may add tables of its own.
     pub fn configure(&self, route: &str) {
-        let Self { top, address, server, source, .. } = self;
+        let Self { top, address, server, source_type, source, .. } = self;
         let config = format!(
             "{top}\n[server]\nlisten = '{address}'\n{server}\n\
              [clients.admin]\ntoken = '{ADMIN_TOKEN}'\nscopes = ['admin']\n\
-             [sources.app]\ntype = 'sql'\n{source}\n\
+             [sources.app]\ntype = '{source_type}'\n{source}\n\
              [sinks.archive]\nroute = 'main'\ntype = 'file'\npath = 'entries.jsonl'\n\
              [routes.main]\nsources = ['app']\n{route}\n"
         );
@@ -285,6 +287,19 @@ impl Site {
     pub async fn parked(&self, count: usize) -> Vec<Value> {
         self.wait_for("/journal/parked", |parked| parked == count).await;
         self.get("/admin/parked?limit=1000").await["parked"].as_array().unwrap().clone()
+    }
+
+    /// Searches the bytes of the journal's files.
+    #[track_caller]
+    pub fn assert_journal_lacks(&self, texts: &[String]) {
+        let searcher = aho_corasick::AhoCorasick::new(texts).unwrap();
+        for name in ["feedweir.db", "feedweir.db-wal"] {
+            let bytes = std::fs::read(self.path(name)).unwrap_or_default();
+            if let Some(found) = searcher.find(&bytes) {
+                let around = &bytes[found.start().saturating_sub(100)..bytes.len().min(found.end() + 100)];
+                panic!("{name} holds {:?}: {}", texts[found.pattern()], around.escape_ascii());
+            }
+        }
     }
 
     pub fn feed(&self, category: &str) -> AtomClient {

@@ -16,6 +16,7 @@ create table event_batches (
     recorded_at integer not null,
     events blob not null
 ) strict;
+create index event_batches_by_source on event_batches (source, last_seq);
 
 -- The entry log. A chunk is a JSON list of the entries that one commit put on one Atom page,
 -- so the chunks of different categories interleave. It spans fewer than 256 seqs.
@@ -33,6 +34,21 @@ create unique index entry_chunks_by_seq on entry_chunks (route, first_seq);
 create index entry_chunks_by_page on entry_chunks (route, category, page, first_seq);
 create index entry_chunks_by_event on entry_chunks (route, newest_event, first_seq);
 
+-- For a route's entries that came from one commit in FerroEHR: its envelope as the route passes it
+-- on, and a JSON list of every id that it names. Both are blanks once one of those is erased.
+create table commits (
+    route text not null,
+    first_seq integer not null,
+    last_seq integer not null,
+    domain text not null,
+    event integer not null,
+    unpruned integer not null, -- how many of its entries are still kept
+    ids blob not null,
+    envelope blob not null
+) strict;
+create unique index commits_by_seq on commits (route, last_seq);
+create index commits_by_domain on commits (route, domain, last_seq);
+
 -- The last page of each Atom feed, and the room that is left on it.
 create table last_pages (
     route text not null,
@@ -48,9 +64,10 @@ create table cursors (
     kind text not null,
     name text not null,
     log text not null,
+    domain text not null, -- FerroEHR's; 'clinical' where there are none
     seq integer not null,
     state blob not null,
-    primary key (kind, name, log)
+    primary key (kind, name, log, domain)
 ) strict;
 
 create table paused (
@@ -67,6 +84,7 @@ create table parked (
     retry integer not null default 0,
     attempts integer not null default 1,
     parked_at integer not null,
+    event integer not null,
     error text not null,
     kind text,
     action text,
@@ -75,3 +93,25 @@ create table parked (
     item blob not null
 ) strict;
 create index parked_by_stage on parked (stage_kind, stage_name, retry, id);
+
+create table marks (
+    id text not null,
+    mark text not null,
+    set_at integer not null,
+    primary key (id, mark)
+) strict, without rowid;
+
+-- Ids whose events and entries before `event` are hidden, and are yet to be scrubbed.
+create table erasures (
+    id text primary key,
+    event integer not null
+) strict, without rowid;
+
+-- Hashes of what a source has journalled lately, to recognise it if it is served again.
+create table seen (
+    source text not null,
+    number integer not null,
+    hash integer not null,
+    primary key (source, number)
+) strict, without rowid;
+create index seen_by_hash on seen (source, hash);

@@ -9,8 +9,9 @@ use super::outbox::Outbox;
 use super::row::{ParkedRow, Row};
 use super::undeleted::Undeleted;
 use crate::config::SqlSource;
-use crate::journal::{Cursor, CursorId, Journal, Signal};
-use crate::model::{Event, Monitor, State};
+use crate::journal::{Cursor, CursorId, Signal};
+use crate::model::{Event, State};
+use crate::sources::intake::{Arrival, Intake};
 
 /// Polls come quickly after an event and ever more slowly while none comes. At the slow end they
 /// cost PostgreSQL under half a percent of a core.
@@ -24,27 +25,21 @@ const GRACE: Duration = Duration::from_secs(2);
 
 struct Drain<'a> {
     source: &'a SqlSource,
-    journal: &'a Journal,
-    monitor: &'a Monitor,
+    intake: &'a Intake<'a>,
     outbox: Outbox,
     undeleted: Undeleted,
     saved: Cursor,
 }
 
-pub(crate) async fn drain(
-    source: &SqlSource,
-    journal: &Journal,
-    monitor: &Monitor,
-    stop: &CancellationToken,
-) -> Result<()> {
+pub(crate) async fn drain(source: &SqlSource, intake: &Intake<'_>, stop: &CancellationToken) -> Result<()> {
+    let Intake { journal, monitor, .. } = *intake;
     let Some(outbox) =
         stop.run_until_cancelled(Outbox::open(&monitor.stage.name, source)).await.transpose()?
     else {
         return Ok(());
     };
     let saved = journal.cursor(CursorId::on_events(&monitor.stage)).await?;
-    let mut drain =
-        Drain { source, journal, monitor, outbox, undeleted: Undeleted::decode(&saved.state), saved };
+    let mut drain = Drain { source, intake, outbox, undeleted: Undeleted::decode(&saved.state), saved };
     let mut retries = journal.watch(Signal::Retries);
     let mut last_row = Instant::now();
     while let Some(batch) = stop.run_until_cancelled(drain.outbox.read()).await.transpose()? {
@@ -88,36 +83,25 @@ pub(crate) async fn drain(
 
 impl Drain<'_> {
     async fn record(&mut self, rows: &[&Row]) -> Result<()> {
-        let (stage, layout) = (&self.monitor.stage, &self.outbox.layout);
-        let read: Vec<_> =
-            rows.iter().map(|row| row.event(layout, &stage.name, &self.source.time_zone)).collect();
-        let mut write = self.journal.write().await?;
-        let numbers = write.number_events(rows.len()).await?;
-        let (mut events, mut errors) = (Vec::with_capacity(rows.len()), Vec::new());
-        let mut seq = *numbers.start();
-        for (row, read) in rows.iter().zip(read) {
-            match read {
-                Ok(event) => events.push(Event { seq, ..event }),
-                Err(error) => {
-                    write.park(stage, row.parking(layout, seq, error.clone())?).await?;
-                    errors.push(error);
-                }
-            }
-            seq = seq.next();
-        }
-        let cursor = Cursor { seq: *numbers.end(), state: self.undeleted.encode() };
-        write.append_events(&stage.name, numbers, &events).await?;
-        write.save_cursor(CursorId::on_events(stage), &cursor).await?;
+        let arrival = |row: &&Row| match self.event(row) {
+            Ok(event) => Ok(Arrival::Group(vec![event])),
+            Err(error) => row.parking(&self.outbox.layout, error).map(Arrival::Unreadable),
+        };
+        let arrivals = rows.iter().map(arrival).collect::<Result<_, _>>()?;
+        let cursor = Cursor { state: self.undeleted.encode(), ..Cursor::default() };
+        let mut write = self.intake.journal.write().await?;
+        let recorded = self.intake.record(&mut write, arrivals).await?;
+        write.save_cursor(CursorId::on_events(&self.intake.monitor.stage), &cursor).await?;
         write.commit().await?;
         self.saved = cursor;
-        self.monitor.parked(&errors);
+        self.intake.report(recorded);
         Ok(())
     }
 
     async fn save(&mut self) -> Result<()> {
-        let cursor = Cursor { seq: self.saved.seq, state: self.undeleted.encode() };
+        let cursor = Cursor { state: self.undeleted.encode(), ..Cursor::default() };
         if cursor != self.saved {
-            self.journal.save_cursor(CursorId::on_events(&self.monitor.stage), &cursor).await?;
+            self.intake.journal.save_cursor(CursorId::on_events(&self.intake.monitor.stage), &cursor).await?;
             self.saved = cursor;
         }
         Ok(())
@@ -125,27 +109,14 @@ impl Drain<'_> {
 
     /// Whether there was anything to retry.
     async fn retry_parked(&self) -> Result<bool> {
-        let (stage, layout) = (&self.monitor.stage, &self.outbox.layout);
-        let retries = self.journal.retries(stage).await?;
-        if retries.is_empty() {
-            return Ok(false);
-        }
-        let mut write = self.journal.write().await?;
-        let mut events = Vec::new();
-        for retry in retries {
-            let parked: ParkedRow<'_> = serde_json::from_slice(&retry.item)?;
-            let late_from = Some(parked.seq);
-            let read = parked.into_row(layout).event(layout, &stage.name, &self.source.time_zone);
-            write.settle_retry(retry.id, read.as_ref().err().map(String::as_str)).await?;
-            events.extend(read.map(|event| Event { late_from, ..event }));
-        }
-        if !events.is_empty() {
-            let numbers = write.number_events(events.len()).await?;
-            for (event, seq) in events.iter_mut().zip(numbers.start().0..) {
-                event.seq.0 = seq;
-            }
-            write.append_events(&stage.name, numbers, &events).await?;
-        }
-        write.commit().await.map(|()| true)
+        let read = |item: &[u8]| {
+            let row = serde_json::from_slice::<ParkedRow<'_>>(item)?.into_row(&self.outbox.layout);
+            Ok(self.event(&row).map(|event| vec![event]))
+        };
+        self.intake.retry(read).await
+    }
+
+    fn event(&self, row: &Row) -> Result<Event, String> {
+        row.event(&self.outbox.layout, &self.intake.monitor.stage.name, &self.source.time_zone)
     }
 }

@@ -16,7 +16,7 @@ use super::layout::Layout;
 use crate::config::Field;
 use crate::model::limits::{EVENT_BYTES, MIB};
 use crate::model::text::brief;
-use crate::model::{About, Event, Parking, Seq, Time};
+use crate::model::{About, ERASED, Event, Parking, Seq, Time};
 
 pub(super) struct Row {
     pub order: i64,
@@ -27,8 +27,6 @@ pub(super) struct Row {
 /// A parked row. Its serialised form is part of the journal's format.
 #[derive(Serialize, Deserialize)]
 pub(super) struct ParkedRow<'a> {
-    /// The place in the event log that was kept for it.
-    pub seq: Seq,
     order: i64,
     row: IndexMap<Cow<'a, str>, Option<Cell<'a>>>,
 }
@@ -55,6 +53,32 @@ impl Row {
     pub fn event(&self, layout: &Layout, source: &str, zone: &TimeZone) -> Result<Event, String> {
         let fields = Fields { row: self, layout };
         let read = || {
+            let (id, source) = (Uuid::now_v7(), source.to_owned());
+            // Nothing else in the row is needed, so nothing else can keep it from taking effect,
+            // or stay behind in the journal.
+            if fields.bytes(Field::Action) == Some(ERASED.as_bytes()) {
+                let uuid = fields.required(Field::Subject).or_else(|_| fields.required(Field::Uuid))?;
+                if uuid.len() > EVENT_BYTES {
+                    return Err(format!("the erased id has more than {} MiB", EVENT_BYTES / MIB));
+                }
+                let kind = brief(fields.text(Field::Kind).ok().flatten().unwrap_or("subject")).into_owned();
+                let time = fields
+                    .parsed(Field::OccurredAt, |text| time(text, zone))
+                    .ok()
+                    .flatten()
+                    .flatten()
+                    .unwrap_or_else(Time::now);
+                return Ok(Event {
+                    id,
+                    source,
+                    kind,
+                    action: ERASED.into(),
+                    subject: Some(uuid.clone()),
+                    uuid,
+                    time,
+                    ..Event::default()
+                });
+            }
             let texts = [Field::Kind, Field::Action, Field::Uuid, Field::Subject, Field::Attributes];
             let size: usize =
                 texts.into_iter().filter_map(|field| fields.bytes(field)).map(<[u8]>::len).sum();
@@ -62,8 +86,8 @@ impl Row {
                 return Err(format!("it has {size} bytes, and an event may have {} MiB", EVENT_BYTES / MIB));
             }
             Ok(Event {
-                id: Uuid::now_v7(),
-                source: source.to_owned(),
+                id,
+                source,
                 kind: fields.required(Field::Kind)?,
                 action: fields.required(Field::Action)?,
                 uuid: fields.required(Field::Uuid)?,
@@ -79,7 +103,7 @@ impl Row {
         read().map_err(|why| format!("row {} cannot be read as an event: {why}", self.order))
     }
 
-    pub fn parking(&self, layout: &Layout, seq: Seq, error: String) -> serde_json::Result<Parking> {
+    pub fn parking(&self, layout: &Layout, error: String) -> serde_json::Result<Parking> {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
         fn cell(bytes: &[u8]) -> Cell<'_> {
             let encoded = |_| Cell::Bytes { percent_encoded: percent_encode(bytes, ESCAPED).to_string() };
@@ -93,8 +117,8 @@ impl Row {
             |field| fields.bytes(field).map(|bytes| brief(&String::from_utf8_lossy(bytes)).into_owned());
         let [kind, action, uuid, subject] =
             [Field::Kind, Field::Action, Field::Uuid, Field::Subject].map(short);
-        let item = serde_json::to_vec(&ParkedRow { seq, order: self.order, row })?;
-        Ok(Parking { error, about: About { kind, action, uuid, subject }, item })
+        let item = serde_json::to_vec(&ParkedRow { order: self.order, row })?;
+        Ok(Parking { event: Seq::default(), error, about: About { kind, action, uuid, subject }, item })
     }
 }
 

@@ -1,0 +1,103 @@
+//! Another HTTP server, and how to sign in to it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use url::Url;
+
+use super::table::Table;
+use super::values::{FromToml, Value};
+use crate::model::Secret;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Remote {
+    pub url: Url,
+    pub auth: Option<Auth>,
+    /// A PEM file of roots to trust in place of the system's.
+    pub tls_ca: Option<PathBuf>,
+    /// For one request, with its reply.
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Auth {
+    Bearer(Secret),
+    Basic {
+        username: String,
+        password: Secret,
+    },
+    /// Client credentials.
+    OAuth2 {
+        token_endpoint: Url,
+        client_id: String,
+        client_secret: Secret,
+        parameters: Vec<(&'static str, String)>,
+    },
+}
+
+impl FromToml for Url {
+    fn from_toml(value: Value<'_>) -> Result<Self, String> {
+        let url = Self::parse(value.text("a URL")?.trim())
+            .map_err(|error| format!("is not a valid URL: {error}"))?;
+        if !matches!(url.scheme(), "http" | "https") {
+            Err("must start with http:// or https://".into())
+        } else if !url.username().is_empty() || url.password().is_some() {
+            Err("may hold no user or password: give them in `auth`".into())
+        } else {
+            Ok(url)
+        }
+    }
+}
+
+impl Remote {
+    pub(super) fn read(table: &mut Table<'_>, timeout: Duration) -> Option<Self> {
+        let (is_given, mut auth) = (table.has("auth"), table.table("auth"));
+        let ways = ["bearer", "basic", "oauth2"].into_iter().filter(|way| auth.has(way)).count();
+        if is_given && ways != 1 {
+            table.refuse::<()>("auth", "must have one of `bearer`, `basic` and `oauth2`");
+        }
+        let auth = [Auth::bearer(&mut auth), Auth::basic(&mut auth), Auth::oauth2(&mut auth)]
+            .into_iter()
+            .flatten()
+            .next();
+        Some(Self {
+            auth,
+            tls_ca: table.get("tls_ca"),
+            timeout: table.get("timeout").unwrap_or(timeout),
+            url: table.need("url")?,
+        })
+    }
+}
+
+impl Auth {
+    fn bearer(auth: &mut Table<'_>) -> Option<Self> {
+        match auth.get::<String>("bearer")?.trim() {
+            token if token.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                Some(Self::Bearer(Secret::new(token)))
+            }
+            _ => auth.refuse("bearer", "may hold only ASCII letters, digits and punctuation"),
+        }
+    }
+
+    fn basic(auth: &mut Table<'_>) -> Option<Self> {
+        let mut table = auth.has("basic").then_some(auth.table("basic"))?;
+        let (username, password) = table.need("username").zip(table.need("password"))?;
+        Some(Self::Basic { username, password })
+    }
+
+    fn oauth2(auth: &mut Table<'_>) -> Option<Self> {
+        let mut table = auth.has("oauth2").then_some(auth.table("oauth2"))?;
+        let parameters = ["scope", "audience", "resource"]
+            .into_iter()
+            .filter_map(|key| Some((key, table.get(key)?)))
+            .collect();
+        let (token_endpoint, client_id) = (table.need("token_endpoint"), table.need("client_id"));
+        let client_secret = table.need("client_secret")?;
+        Some(Self::OAuth2 {
+            token_endpoint: token_endpoint?,
+            client_id: client_id?,
+            client_secret,
+            parameters,
+        })
+    }
+}

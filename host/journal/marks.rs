@@ -1,0 +1,53 @@
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Journal, JournalContext};
+use crate::model::{Mark, Time};
+
+#[derive(Serialize)]
+pub(crate) struct Marked {
+    pub id: String,
+    mark: String,
+    set_at: Time,
+}
+
+impl Journal {
+    /// Sets or lifts a mark. It holds on every way out once this returns.
+    pub async fn mark(&self, id: String, mark: Mark, is_set: bool) -> Result<()> {
+        let journal = self.clone();
+        // In a task of its own: were it cancelled during the commit, the veil would not be told.
+        let change = tokio::spawn(async move {
+            let mut write = journal.write().await?;
+            let query = if is_set {
+                sqlx::query("insert into marks (set_at, id, mark) values ($1, $2, $3) on conflict do nothing")
+                    .bind(write.now)
+            } else {
+                sqlx::query("delete from marks where id = $1 and mark = $2")
+            };
+            query.bind(&id).bind(mark.word()).execute(&mut write.db).await.writing()?;
+            write.signals.extend(journal.0.signals.of_all_entries());
+            let tell_veil = || {
+                let marks = &mut journal.veil_mut().marks;
+                let others = marks.remove(&id).into_iter().flatten().filter(|other| *other != mark);
+                let now: Vec<Mark> = others.chain(is_set.then_some(mark)).collect();
+                marks.extend((!now.is_empty()).then_some((id, now)));
+            };
+            write.commit_then(tell_veil).await
+        });
+        change.await?
+    }
+
+    /// The marks on the next so many ids, in the order of the ids.
+    pub async fn marks(&self, after: &str, limit: u32) -> Result<Vec<Marked>> {
+        let query = sqlx::query_as(
+            "select id, mark, set_at from marks
+             where id in (select distinct id from marks where id > $1 order by id limit $2) order by id, mark",
+        );
+        let rows: Vec<(String, String, i64)> =
+            query.bind(after).bind(limit).fetch_all(self.readers()).await.reading()?;
+        rows.into_iter()
+            .map(|(id, mark, at)| Ok(Marked { id, mark, set_at: Timestamp::from_microsecond(at)?.into() }))
+            .collect()
+    }
+}

@@ -1,0 +1,218 @@
+//! Takes what is erased, and so far only hidden, out of the journal's files.
+//!
+//! Rows are overwritten with padding to their old length. SQLite then changes them where they lie;
+//! a row that shrank could have its neighbours moved, which leaves stale copies of them behind.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use aho_corasick::AhoCorasick;
+use anyhow::{Result, ensure};
+use futures_util::TryStreamExt;
+use serde::Serialize;
+use sqlx::AssertSqlSafe;
+
+use super::commits::read_ids;
+use super::entries::decode;
+use super::erasure::searcher;
+use super::veil::Veil;
+use super::{Journal, JournalContext};
+use crate::model::limits::BATCH_BYTES;
+use crate::model::{Event, Seq, retain_groups};
+
+/// Rows to a read, so that no reader stays open for long.
+const STEP: i64 = 512;
+
+struct Scrub<'a> {
+    journal: &'a Journal,
+    /// The erasures that this pass carries out.
+    veil: Veil,
+    searcher: AhoCorasick,
+    /// Marks on the erased resources would go on naming them.
+    marked: HashSet<String>,
+}
+
+impl Journal {
+    pub async fn pending_erasures(&self) -> Result<i64> {
+        sqlx::query_scalar("select count(*) from erasures").fetch_one(self.readers()).await.reading()
+    }
+
+    /// One pass over the journal for all pending erasures. It may be cut off at any point.
+    pub async fn scrub(&self) -> Result<usize> {
+        let pending: Vec<(String, i64)> =
+            sqlx::query_as("select id, event from erasures").fetch_all(self.readers()).await.reading()?;
+        if pending.is_empty() {
+            return Ok(0);
+        }
+        let erasures: HashMap<String, Seq> =
+            pending.iter().map(|(id, event)| (id.clone(), Seq(*event))).collect();
+        let searcher = searcher(erasures.keys().map(String::as_str))?;
+        let mut scrub = Scrub {
+            journal: self,
+            veil: Veil { erasures, ..Veil::default() },
+            searcher,
+            marked: HashSet::new(),
+        };
+        scrub.commits().await?;
+        scrub.table("entry_chunks", "entries", |scrub, json| scrub.entries(json, None)).await?;
+        scrub.table("event_batches", "events", Scrub::events).await?;
+        scrub.rebuild_small_tables().await?;
+        self.empty_write_ahead_log().await?;
+
+        let mut write = self.write().await?;
+        for (id, event) in &pending {
+            sqlx::query("delete from erasures where id = $1 and event = $2")
+                .bind(id)
+                .bind(event)
+                .execute(&mut write.db)
+                .await
+                .writing()?;
+        }
+        write.commit().await.map(|()| pending.len())
+    }
+}
+
+impl Scrub<'_> {
+    /// An entry goes with its commit even where it does not name the subject itself.
+    async fn commits(&mut self) -> Result<()> {
+        let mut from = 0;
+        while let Some((rows, next)) = self.find("commits", "ids", from).await? {
+            from = next;
+            let mut write = self.journal.write().await?;
+            for (rowid, json) in rows {
+                let query =
+                    sqlx::query_as("select route, first_seq, last_seq, event from commits where rowid = $1")
+                        .bind(rowid);
+                let (route, first, last, event): (String, i64, i64, i64) =
+                    query.fetch_one(&mut write.db).await.reading()?;
+                if !self.veil.erased(read_ids(&json).iter().flatten().map(String::as_str), Seq(event)) {
+                    continue;
+                }
+                let chunks = sqlx::query_as(
+                    "select rowid, entries from entry_chunks where route = $1 and first_seq > $2 and first_seq <= $3",
+                );
+                let chunks = chunks.bind(&route).bind(first - super::entries::CHUNK_SPAN).bind(last);
+                let chunks: Vec<(i64, Vec<u8>)> = chunks.fetch_all(&mut write.db).await.reading()?;
+                for (rowid, json) in chunks {
+                    if let Some(json) = self.entries(&json, Some(Seq(last)))? {
+                        let update = sqlx::query("update entry_chunks set entries = $1 where rowid = $2")
+                            .bind(json)
+                            .bind(rowid);
+                        update.execute(&mut write.db).await.writing()?;
+                    }
+                }
+                let blank = "update commits set ids = zeroblob(length(ids)), envelope = zeroblob(length(envelope)) where rowid = $1";
+                sqlx::query(blank).bind(rowid).execute(&mut write.db).await.writing()?;
+            }
+            write.commit().await?;
+        }
+        Ok(())
+    }
+
+    async fn table(
+        &mut self,
+        table: &str,
+        column: &str,
+        clean: fn(&mut Self, &[u8]) -> Result<Option<Vec<u8>>>,
+    ) -> Result<()> {
+        let mut from = 0;
+        while let Some((rows, next)) = self.find(table, column, from).await? {
+            from = next;
+            let mut cleaned = Vec::new();
+            for (rowid, json) in rows {
+                cleaned.extend(clean(self, &json)?.map(|json| (rowid, json)));
+            }
+            let mut write = self.journal.write().await?;
+            for (rowid, json) in cleaned {
+                let update =
+                    sqlx::query(AssertSqlSafe(format!("update {table} set {column} = $1 where rowid = $2")));
+                update.bind(json).bind(rowid).execute(&mut write.db).await.writing()?;
+            }
+            write.commit().await?;
+        }
+        Ok(())
+    }
+
+    /// The next rows that may hold one of the ids, and where to go on; none at the table's end.
+    async fn find(
+        &self,
+        table: &str,
+        column: &str,
+        mut from: i64,
+    ) -> Result<Option<(Vec<(i64, Vec<u8>)>, i64)>> {
+        let sql = format!("select rowid, {column} from {table} where rowid > $1 order by rowid limit {STEP}");
+        loop {
+            let (mut found, mut bytes, mut count) = (Vec::new(), 0, 0);
+            let mut rows =
+                sqlx::query_as(AssertSqlSafe(sql.as_str())).bind(from).fetch(self.journal.readers());
+            while bytes < BATCH_BYTES
+                && let Some::<(i64, Vec<u8>)>((rowid, json)) = rows.try_next().await.reading()?
+            {
+                (from, count) = (rowid, count + 1);
+                if self.searcher.is_match(&json) {
+                    bytes += json.len();
+                    found.push((rowid, json));
+                }
+            }
+            if !found.is_empty() || count < STEP {
+                return Ok((!found.is_empty()).then_some((found, from)));
+            }
+        }
+    }
+
+    fn entries(&mut self, json: &[u8], commit: Option<Seq>) -> Result<Option<Vec<u8>>> {
+        let (mut entries, mut changed) = (decode(json)?, false);
+        for entry in entries.iter_mut().filter(|entry| !entry.is_blank()) {
+            if self.veil.erased_entry(entry) || entry.commit.is_some_and(|own| Some(own.last) == commit) {
+                if self.veil.erased_entry(entry) {
+                    self.note_resource(&entry.body.uuid);
+                }
+                entry.blank();
+                changed = true;
+            }
+        }
+        changed.then(|| padded(&entries, json.len())).transpose()
+    }
+
+    fn events(&mut self, json: &[u8]) -> Result<Option<Vec<u8>>> {
+        let mut events: Vec<Event> = serde_json::from_slice(json).reading()?;
+        let count = events.len();
+        let erased = events.iter().filter(|event| self.veil.erased_group(std::slice::from_ref(event)));
+        erased
+            .map(|event| &event.uuid)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .for_each(|uuid| self.note_resource(uuid));
+        retain_groups(&mut events, |group| !self.veil.erased_group(group));
+        (events.len() < count).then(|| padded(&events, json.len())).transpose()
+    }
+
+    /// A mark on the subject itself stays: it is meant for whatever comes later, too.
+    fn note_resource(&mut self, uuid: &str) {
+        if !self.veil.erasures.contains_key(uuid) && self.journal.veil().marks.contains_key(uuid) {
+            self.marked.insert(uuid.to_owned());
+        }
+    }
+
+    /// Rows come and go in these, so their pages hold stale copies. Emptying a table zeroes them.
+    async fn rebuild_small_tables(&self) -> Result<()> {
+        let mut write = self.journal.write().await?;
+        for id in &self.marked {
+            sqlx::query("delete from marks where id = $1").bind(id).execute(&mut write.db).await.writing()?;
+        }
+        for table in ["parked", "marks"] {
+            let rebuild = format!(
+                "create table rebuilding as select * from {table}; delete from {table};
+                 insert into {table} select * from rebuilding; drop table rebuilding"
+            );
+            sqlx::raw_sql(AssertSqlSafe(rebuild)).execute(&mut write.db).await.writing()?;
+        }
+        write.commit_then(|| self.journal.veil_mut().marks.retain(|id, _| !self.marked.contains(id))).await
+    }
+}
+
+fn padded(items: &impl Serialize, length: usize) -> Result<Vec<u8>> {
+    let mut json = serde_json::to_vec(items)?;
+    ensure!(json.len() <= length, "a scrubbed row is longer than it was");
+    json.resize(length, b' ');
+    Ok(json)
+}

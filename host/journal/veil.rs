@@ -1,0 +1,106 @@
+//! What may not be served: the marks, and the erasures. Every way out asks here.
+//!
+//! It is in memory, so asking costs next to nothing, and no index by subject slows the writes.
+
+use std::collections::HashMap;
+use std::sync::{PoisonError, RwLockReadGuard, RwLockWriteGuard};
+
+use anyhow::Result;
+use sqlx::SqliteConnection;
+
+use super::Journal;
+use crate::model::{Entry, Event, Mark, Seq};
+
+#[derive(Default)]
+pub(super) struct Veil {
+    pub marks: HashMap<String, Vec<Mark>>,
+    /// By id: the event before which it is erased. An id stays here after it is scrubbed, since a
+    /// route may still hold events that it read before.
+    pub erasures: HashMap<String, Seq>,
+}
+
+impl Veil {
+    pub async fn load(db: &mut SqliteConnection) -> Result<Self> {
+        let erasures: Vec<(String, i64)> =
+            sqlx::query_as("select id, event from erasures").fetch_all(&mut *db).await?;
+        let mut veil = Self {
+            erasures: erasures.into_iter().map(|(id, event)| (id, Seq(event))).collect(),
+            ..Self::default()
+        };
+        for (id, word) in
+            sqlx::query_as::<_, (String, String)>("select id, mark from marks").fetch_all(db).await?
+        {
+            veil.marks
+                .entry(id)
+                .or_default()
+                .extend(Mark::ALL.into_iter().filter(|mark| mark.word() == word));
+        }
+        Ok(veil)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.marks.is_empty() && self.erasures.is_empty()
+    }
+
+    /// Whether something of this place in the event log, with these ids, is erased.
+    pub fn erased<'a>(&self, mut ids: impl Iterator<Item = &'a str>, event: Seq) -> bool {
+        ids.any(|id| self.erasures.get(id).is_some_and(|tombstone| event < *tombstone))
+    }
+
+    pub fn erased_group(&self, group: &[Event]) -> bool {
+        group.iter().any(|event| !event.is_tombstone() && self.erased(event.ids(), event.place()))
+    }
+
+    pub fn erased_entry(&self, entry: &Entry) -> bool {
+        !entry.is_tombstone() && self.erased(entry.ids(), entry.event)
+    }
+
+    pub fn hides<'a>(&self, ids: impl Iterator<Item = &'a str>, event: Seq) -> bool {
+        ids.into_iter().any(|id| self.marks.contains_key(id) || self.erased(std::iter::once(id), event))
+    }
+
+    pub fn records(&self, group: &[Event]) -> bool {
+        let mut marks = group
+            .iter()
+            .filter(|event| !event.is_tombstone())
+            .flat_map(Event::ids)
+            .filter_map(|id| self.marks.get(id));
+        !marks.any(|marks| marks.iter().any(|mark| mark.stops_recording())) && !self.erased_group(group)
+    }
+}
+
+impl Journal {
+    pub(super) fn veil(&self) -> RwLockReadGuard<'_, Veil> {
+        self.0.veil.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn veil_mut(&self) -> RwLockWriteGuard<'_, Veil> {
+        self.0.veil.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_erased(&self, group: &[Event]) -> bool {
+        self.veil().erased_group(group)
+    }
+
+    /// Blanks the entries that are erased or withheld, alone or with their commit.
+    pub(super) async fn blank_hidden(&self, route: &str, entries: Vec<&mut Entry>) -> Result<()> {
+        if self.veil().is_empty() {
+            return Ok(());
+        }
+        let mut commits = HashMap::new();
+        for entry in entries.into_iter().filter(|entry| !entry.is_tombstone()) {
+            let mut hidden = self.veil().hides(entry.ids(), entry.event);
+            if let Some(commit) = entry.commit.filter(|commit| commit.shared && !hidden) {
+                hidden = match commits.get(&commit.last.0) {
+                    Some(hidden) => *hidden,
+                    None => self.commit_is_hidden(route, commit.last).await?,
+                };
+                commits.insert(commit.last.0, hidden);
+            }
+            if hidden {
+                entry.blank();
+            }
+        }
+        Ok(())
+    }
+}

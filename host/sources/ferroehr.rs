@@ -1,0 +1,195 @@
+//! FerroEHR's change feed: read a page, journal it, acknowledge it.
+
+mod envelope;
+mod feed;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::intake::{Arrival, Intake};
+use crate::config::FerroEhrSource;
+use crate::journal::{Cursor, CursorId, Signal};
+use crate::model::{Domain, Seq, Wait};
+use envelope::Served;
+use feed::Feed;
+
+/// Each poll briefly blocks that server's commits and writes an audit record there, so even a busy
+/// feed is asked no more often than this, unless its pages are full.
+const QUICKEST_POLL: Duration = Duration::from_millis(250);
+const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
+/// Conflicts in a row, on the same page, after which the feed is taken to be stuck.
+const MOST_CONFLICTS: u32 = 3;
+
+/// One of the two outboxes.
+struct Lane {
+    domain: Domain,
+    /// The last `seq` that the server is known to have taken an acknowledgement for.
+    acknowledged: Seq,
+    /// The last one that it refused, and how often in a row.
+    conflict: Option<(Seq, u32)>,
+    pause: Duration,
+    next_poll: Instant,
+}
+
+pub(super) async fn follow(
+    source: &FerroEhrSource,
+    intake: &Intake<'_>,
+    stop: &CancellationToken,
+) -> Result<()> {
+    let mut feed = Feed::new(source)?;
+    let mut lanes = Vec::new();
+    for domain in Domain::ALL {
+        let acknowledged =
+            intake.journal.cursor(CursorId::on_events(&intake.monitor.stage).in_domain(domain)).await?.seq;
+        lanes.push(Lane {
+            domain,
+            acknowledged,
+            conflict: None,
+            pause: Duration::ZERO,
+            next_poll: Instant::now(),
+        });
+    }
+    let mut retries = intake.journal.watch(Signal::Retries);
+    while !stop.is_cancelled() {
+        let read_again = |item: &[u8]| envelope::read_parked(item, &intake.monitor.stage.name);
+        if retries.borrow_and_update().has_changed() && intake.retry(read_again).await? {
+            retries.mark_changed();
+        }
+        let mut failure = None;
+        for lane in lanes.iter_mut().filter(|lane| lane.next_poll <= Instant::now()) {
+            let Err(error) = lane
+                .poll(&mut feed, intake, stop)
+                .await
+                .with_context(|| format!("the {} feed", lane.domain.word()))
+            else {
+                continue;
+            };
+            // One domain's trouble need not hold up the other, unless the server asks for peace.
+            if error.is::<Wait>() {
+                return Err(error);
+            }
+            failure.get_or_insert(error);
+        }
+        if let Some(error) = failure {
+            return Err(error.context(Wait(AFTER_A_FAILURE.min(source.poll_interval))));
+        } else if !stop.is_cancelled() {
+            intake.monitor.running();
+        }
+        tokio::select! {
+            () = tokio::time::sleep_until(lanes[0].next_poll.min(lanes[1].next_poll)) => {}
+            _ = retries.changed() => retries.mark_changed(),
+            () = stop.cancelled() => {}
+        }
+    }
+    Ok(())
+}
+
+impl Lane {
+    async fn poll(
+        &mut self,
+        feed: &mut Feed<'_>,
+        intake: &Intake<'_>,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let Some(page) =
+            stop.run_until_cancelled(feed.read(self.domain, intake.monitor)).await.transpose()?
+        else {
+            return Ok(());
+        };
+        let longest = feed.source.poll_interval;
+        self.pause = match (page.is_full, page.events.is_empty()) {
+            (true, _) => Duration::ZERO,
+            (false, false) => QUICKEST_POLL.min(longest),
+            (false, true) => (self.pause * 2).max(QUICKEST_POLL).min(longest),
+        };
+        let seqs = || page.events.iter().filter_map(|served| served.seq);
+        self.explain(seqs().min(), intake);
+        self.journal(&page.events, intake).await?;
+        match seqs().max() {
+            // An acknowledgement is only ever sent for the page just read. Sent again after a
+            // failure, it could skip new commits in a restored database.
+            Some(last) => {
+                match stop.run_until_cancelled(feed.acknowledge(self.domain, last)).await.transpose()? {
+                    Some(true) => self.save(last, intake).await?,
+                    Some(false) => self.refused(last, intake)?,
+                    None => {}
+                }
+            }
+            None if !page.events.is_empty() => {
+                bail!("none of its events has a `seq`, so they cannot be acknowledged")
+            }
+            None => {}
+        }
+        self.next_poll = Instant::now() + self.pause;
+        Ok(())
+    }
+
+    async fn journal(&self, page: &[Served], intake: &Intake<'_>) -> Result<()> {
+        let name = &intake.monitor.stage.name;
+        let hashes: Vec<i64> = page.iter().map(|served| served.hash).collect();
+        let mut seen =
+            if page.is_empty() { return Ok(()) } else { intake.journal.seen(name, &hashes).await? };
+        // A tombstone has no id of its own. After a restore, the same one can stand for a new erasure.
+        let comes_again =
+            |served: &Served| served.is_tombstone && served.seq.is_some_and(|seq| seq <= self.acknowledged);
+        let new: Vec<&Served> =
+            page.iter().filter(|served| seen.insert(served.hash) || comes_again(served)).collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        let arrivals: Vec<Arrival> =
+            new.iter().map(|served| served.arrival(self.domain, name)).collect::<Result<_>>()?;
+        let mut write = intake.journal.write().await?;
+        let recorded = intake.record(&mut write, arrivals).await?;
+        write.remember(name, &new.iter().map(|served| served.hash).collect::<Vec<_>>()).await?;
+        let before_page = page.iter().filter_map(|served| served.seq).min().map(|first| Seq(first.0 - 1));
+        let cursor = Cursor {
+            seq: before_page.unwrap_or(self.acknowledged).min(self.acknowledged),
+            state: Vec::new(),
+        };
+        write.save_cursor(CursorId::on_events(&intake.monitor.stage).in_domain(self.domain), &cursor).await?;
+        write.commit().await?;
+        intake.report(recorded);
+        Ok(())
+    }
+
+    async fn save(&mut self, last: Seq, intake: &Intake<'_>) -> Result<()> {
+        (self.acknowledged, self.conflict) = (last, None);
+        let id = CursorId::on_events(&intake.monitor.stage).in_domain(self.domain);
+        intake.journal.save_cursor(id, &Cursor { seq: last, state: Vec::new() }).await
+    }
+
+    fn refused(&mut self, last: Seq, intake: &Intake<'_>) -> Result<()> {
+        let times = self.conflict.filter(|(seq, _)| *seq == last).map_or(1, |(_, times)| times + 1);
+        if times >= MOST_CONFLICTS {
+            bail!(
+                "it keeps answering 409 Conflict to the acknowledgement of seq {}, which it has just served",
+                last.0
+            );
+        }
+        let domain = self.domain.word();
+        intake.monitor.warn(&format!(
+            "the {domain} feed answered 409 Conflict to the acknowledgement of seq {}: either another program \
+             reads under the same reader's name, and takes events that feedweir never sees, or the database was restored",
+            last.0
+        ));
+        (self.conflict, self.pause) = (Some((last, times)), QUICKEST_POLL.min(self.pause));
+        Ok(())
+    }
+
+    /// Holes in `seq` are normal; going back is not.
+    fn explain(&self, first: Option<Seq>, intake: &Intake<'_>) {
+        if let Some(first) = first.filter(|first| *first <= self.acknowledged) {
+            intake.monitor.warn(&format!(
+                "the {} feed went back to seq {} after seq {} was acknowledged: its database was restored or replaced. \
+                 Commits that were journalled before are recognised, and all others are taken as new",
+                self.domain.word(),
+                first.0,
+                self.acknowledged.0
+            ));
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Reads an envelope as a group of events, one for each of its versions.
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+
+use crate::model::limits::{EVENT_BYTES, MIB, PAGE_BYTES};
+use crate::model::text::brief;
+use crate::model::{About, Domain, ERASED, Envelope, Event, Link, Parking, Seq, Time};
+use crate::sources::intake::Arrival;
+
+/// One item of a page, readable or not.
+pub(super) struct Served {
+    json: String,
+    pub seq: Option<Seq>,
+    pub is_tombstone: bool,
+    /// Of its content, whatever the order of its members.
+    pub hash: i64,
+}
+
+/// A parked envelope. Its serialised form is part of the journal's format.
+#[derive(Serialize, Deserialize)]
+struct Parked {
+    domain: Domain,
+    /// As text, since it may be JSON that cannot be held as a value.
+    envelope: String,
+}
+
+impl Served {
+    pub fn new(json: &str, domain: Domain) -> Self {
+        #[derive(Deserialize)]
+        struct Numbered {
+            seq: Seq,
+        }
+        let mut value = serde_json::from_str(json).unwrap_or_else(|_| Value::from(json));
+        value.sort_all_objects();
+        let digest = Sha256::new().chain_update(domain.word()).chain_update(value.to_string()).finalize();
+        let hash = digest.iter().take(8).fold(0, |number, byte| number << 8 | i64::from(*byte));
+        let seq = serde_json::from_str(json).ok().map(|Numbered { seq }| seq).filter(|seq| seq.0 > 0);
+        Self { json: json.to_owned(), seq, is_tombstone: value["event"] == "erase", hash }
+    }
+
+    pub fn arrival(&self, domain: Domain, source: &str) -> Result<Arrival> {
+        let error = match self.events(domain, source) {
+            Ok(group) => return Ok(Arrival::Group(group)),
+            Err(error) => error,
+        };
+        let value: Value = serde_json::from_str(&self.json).unwrap_or_default();
+        let about =
+            About { subject: value["ehr_id"].as_str().map(|id| brief(id).into()), ..About::default() };
+        let item = serde_json::to_vec(&Parked { domain, envelope: self.json.clone() })?;
+        Ok(Arrival::Unreadable(Parking { event: Seq::default(), error, about, item }))
+    }
+
+    fn events(&self, domain: Domain, source: &str) -> Result<Vec<Event>, String> {
+        let which = self.seq.map_or("an event".into(), |seq| format!("seq {}", seq.0));
+        self.read(domain, source)
+            .map_err(|why| format!("{which} of the {} feed cannot be read: {why}", domain.word()))
+    }
+
+    /// It is as strict as FerroBRIDGE, which refuses a whole page over one such envelope.
+    fn read(&self, domain: Domain, source: &str) -> Result<Vec<Event>, String> {
+        let top: Map<String, Value> =
+            serde_json::from_str(&self.json).map_err(|_| "it is not a JSON object")?;
+        self.seq.ok_or("it has no `seq`")?;
+        let versions = top.get("versions").and_then(Value::as_array).filter(|versions| !versions.is_empty());
+        let versions = versions
+            .ok_or("it has no `versions`; from another feedweir, the reader needs format \"ferroehr\"")?;
+        let time = match top.get("event").filter(|event| !event.is_null()) {
+            _ if self.is_tombstone => Time::now(),
+            Some(_) => return Err("its `event` is not \"erase\"".into()),
+            None => {
+                id(&top, "contribution_id")?.ok_or("it has no `contribution_id`")?;
+                let time = top
+                    .get("committed_at")
+                    .and_then(Value::as_str)
+                    .and_then(|time| time.parse::<jiff::Timestamp>().ok());
+                time.ok_or("its `committed_at` is not a time")?.into()
+            }
+        };
+        let (ehr, party) = (id(&top, "ehr_id")?, id(&top, "vo_id")?);
+
+        let (mut group, mut bytes) = (Vec::new(), 0);
+        for version in versions {
+            let version = version.as_object().ok_or("a version is not a JSON object")?;
+            let own = id(version, "vo_id")?;
+            let change = version.get("change_type").and_then(text).ok_or("a version has no `change_type`")?;
+            if !self.is_tombstone && (own.is_none() || !version.get("sys_version").is_some_and(Value::is_i64))
+            {
+                return Err("a version has no `vo_id` or no `sys_version`".into());
+            } else if !self.is_tombstone && change == "erase" {
+                return Err("a version is erased, but it is no tombstone".into());
+            }
+            let subject = ehr.or(own).or(party).ok_or("it names no EHR and no party")?;
+            let action = match change.as_str() {
+                _ if self.is_tombstone => ERASED,
+                "249" => "CREATED",
+                "523" => "DELETED",
+                _ => "UPDATED",
+            };
+            let members = top
+                .iter()
+                .filter(|(name, _)| *name != "versions")
+                .chain(version.iter().filter(|(name, _)| *name != "links"));
+            let attributes: IndexMap<String, String> =
+                members.filter_map(|(name, value)| Some((name.clone(), text(value)?))).collect();
+            let links = version.get("links").and_then(Value::as_object).into_iter().flatten();
+            let links: Vec<Link> = links
+                .filter_map(|(name, href)| Some(Link { name: name.clone(), href: text(href)? }))
+                .collect();
+
+            let size = attributes
+                .iter()
+                .map(|(name, value)| name.len() + value.len())
+                .chain(links.iter().map(|link| link.href.len()));
+            let size: usize = size.sum();
+            bytes += size;
+            if size > EVENT_BYTES || bytes > PAGE_BYTES {
+                return Err(format!(
+                    "an event may have {} MiB, and a commit's events {} MiB",
+                    EVENT_BYTES / MIB,
+                    PAGE_BYTES / MIB
+                ));
+            }
+            let kind = version.get("kind").and_then(Value::as_str).filter(|kind| !kind.is_empty());
+            group.push(Event {
+                id: Uuid::now_v7(),
+                source: source.to_owned(),
+                kind: kind.ok_or("a version has no `kind`")?.to_owned(),
+                action: action.into(),
+                uuid: own.filter(|_| !self.is_tombstone).unwrap_or(subject).to_owned(),
+                subject: Some(subject.to_owned()),
+                time: time.clone(),
+                attributes: if self.is_tombstone { Vec::new() } else { attributes.into_iter().collect() },
+                links,
+                continued: group.len() + 1 < versions.len(),
+                envelope: group.is_empty().then(|| Envelope { domain, json: self.json.clone() }),
+                ..Event::default()
+            });
+        }
+        Ok(group)
+    }
+}
+
+pub(super) fn read_parked(item: &[u8], source: &str) -> Result<Result<Vec<Event>, String>> {
+    let Parked { domain, envelope } = serde_json::from_slice(item)?;
+    Ok(Served::new(&envelope, domain).events(domain, source))
+}
+
+/// None if it is null or absent.
+fn id<'a>(object: &'a Map<String, Value>, name: &str) -> Result<Option<&'a str>, String> {
+    let uuid = |value: &'a Value| value.as_str().filter(|text| Uuid::try_parse(text).is_ok());
+    let given = object.get(name).filter(|value| !value.is_null());
+    given.map(|value| uuid(value).ok_or_else(|| format!("its `{name}` is not a UUID"))).transpose()
+}
+
+fn text(value: &Value) -> Option<String> {
+    match value {
+        Value::Null => None,
+        Value::String(text) => Some(text.clone()),
+        other => Some(other.to_string()),
+    }
+}

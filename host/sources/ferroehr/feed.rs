@@ -1,0 +1,133 @@
+//! The two requests of FerroEHR's change feed.
+
+use anyhow::{Context, Result, ensure};
+use reqwest::{Response, StatusCode, header};
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+use url::Url;
+
+use super::envelope::Served;
+use crate::config::FerroEhrSource;
+use crate::model::limits::{MIB, PAGE_BYTES, PAGE_DEPTH};
+use crate::model::text::brief;
+use crate::model::{Domain, Monitor, Seq};
+use crate::wire::remote::{Session, TooLarge};
+
+/// The most that the server allows.
+const FULL_PAGE: usize = 1000;
+
+pub(super) struct Feed<'a> {
+    pub source: &'a FerroEhrSource,
+    session: Session<'a>,
+    limit: usize,
+}
+
+pub(super) struct Page {
+    pub events: Vec<Served>,
+    pub is_full: bool,
+}
+
+impl<'a> Feed<'a> {
+    pub fn new(source: &'a FerroEhrSource) -> Result<Self> {
+        Ok(Self { source, session: Session::new(&source.remote)?, limit: FULL_PAGE })
+    }
+
+    pub async fn read(&mut self, domain: Domain, monitor: &Monitor) -> Result<Page> {
+        #[derive(Deserialize)]
+        struct Reply<'a> {
+            reader: String,
+            #[serde(borrow)]
+            events: Vec<&'a RawValue>,
+        }
+        let body = loop {
+            let (url, limit) = (self.url(&[], domain), self.limit);
+            let request = |client: &reqwest::Client| {
+                client.get(url.clone()).query(&[("limit", limit)]).header(header::ACCEPT, "application/json")
+            };
+            let response = self.session.send(request).await?;
+            if response.status() != StatusCode::OK {
+                return Err(self.refusal(response).await);
+            }
+            match self.session.body(response, PAGE_BYTES).await {
+                Err(error) if error.is::<TooLarge>() => {
+                    let problem = format!("a page is larger than the limit of {} MiB", PAGE_BYTES / MIB);
+                    ensure!(limit > 1, "{problem}, even with one event on it");
+                    monitor
+                        .warn(&format!("{problem}, so the {} feed is asked for fewer events", domain.word()));
+                    self.limit = limit.div_ceil(10);
+                }
+                body => break body?,
+            }
+        };
+        ensure!(
+            depth(&body) <= PAGE_DEPTH,
+            "its page is nested deeper than the limit of {PAGE_DEPTH} levels"
+        );
+        // The parser's own message could quote what is on the page.
+        let reply: Reply<'_> = serde_json::from_slice(&body)
+            .ok()
+            .context("its reply is not a page of a change feed: check `url`")?;
+        ensure!(
+            reply.reader == self.source.reader,
+            "its page is for the reader \"{}\"",
+            brief(&reply.reader)
+        );
+        // Another feedweir ends a page early if its events are large.
+        let is_full = reply.events.len() >= self.limit || body.len() >= MIB;
+        self.limit = FULL_PAGE.min(self.limit * 2);
+        Ok(Page {
+            events: reply.events.into_iter().map(|raw| Served::new(raw.get(), domain)).collect(),
+            is_full,
+        })
+    }
+
+    /// False if the server says that it is out of range.
+    pub async fn acknowledge(&mut self, domain: Domain, last: Seq) -> Result<bool> {
+        let (url, body) = (self.url(&["ack"], domain), json!({"last_seq": last}));
+        let response = self.session.send(|client| client.post(url.clone()).json(&body)).await?;
+        match response.status() {
+            StatusCode::CONFLICT => Ok(false),
+            status if status.is_success() => Ok(true),
+            _ => Err(self.refusal(response).await.context("cannot acknowledge")),
+        }
+    }
+
+    fn url(&self, more: &[&str], domain: Domain) -> Url {
+        let mut url = self.source.remote.url.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(["admin", "outbox", &self.source.reader]).extend(more);
+        }
+        url.query_pairs_mut().append_pair("domain", domain.word());
+        url
+    }
+
+    async fn refusal(&self, response: Response) -> anyhow::Error {
+        let advice = match response.status() {
+            StatusCode::UNAUTHORIZED => "the credentials in `auth` are refused".into(),
+            StatusCode::FORBIDDEN => {
+                "the client lacks the scope __ferroehr.outbox, its role or its grant".into()
+            }
+            StatusCode::NOT_FOUND => format!(
+                "the server names no reader \"{}\", or `url` is not its extensions root",
+                self.source.reader
+            ),
+            _ => return self.session.refusal(response).await,
+        };
+        self.session.refusal(response).await.context::<String>(advice)
+    }
+}
+
+fn depth(json: &[u8]) -> usize {
+    let (mut bytes, mut in_string, mut now, mut deepest) = (json.iter(), false, 0_usize, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => in_string = !in_string,
+            b'[' | b'{' if !in_string => (now, deepest) = (now + 1, deepest.max(now + 1)),
+            b']' | b'}' if !in_string => now = now.saturating_sub(1),
+            _ => {}
+        }
+    }
+    deepest
+}

@@ -1,0 +1,100 @@
+//! What every source does with what it has read.
+
+use anyhow::Result;
+
+use crate::journal::{Journal, Publication, Write};
+use crate::model::{Event, Monitor, Parking, Seq, groups};
+
+/// A route that takes a source's events, and so its tombstones.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Audience {
+    pub route: String,
+    pub page_size: i64,
+}
+
+/// One row or envelope.
+pub(super) enum Arrival {
+    Group(Vec<Event>),
+    Unreadable(Parking),
+}
+
+pub(crate) struct Intake<'a> {
+    pub journal: &'a Journal,
+    pub monitor: &'a Monitor,
+    pub audience: &'a [Audience],
+}
+
+/// To be reported once it is committed.
+#[must_use]
+pub(super) struct Recorded {
+    errors: Vec<String>,
+    unrecorded: usize,
+}
+
+impl Intake<'_> {
+    pub(super) async fn record(&self, write: &mut Write<'_>, arrivals: Vec<Arrival>) -> Result<Recorded> {
+        let stage = &self.monitor.stage;
+        let count = |arrival: &Arrival| if let Arrival::Group(events) = arrival { events.len() } else { 1 };
+        let count = arrivals.iter().map(count).sum();
+        let (mut events, mut errors) = (Vec::with_capacity(count), Vec::new());
+        if count == 0 {
+            return Ok(Recorded { errors, unrecorded: 0 });
+        }
+        let numbers = write.number_events(count).await?;
+        let mut seqs = (numbers.first.0..).map(Seq);
+        for arrival in arrivals {
+            match arrival {
+                Arrival::Group(group) => {
+                    events.extend(group.into_iter().zip(&mut seqs).map(|(event, seq)| Event { seq, ..event }))
+                }
+                Arrival::Unreadable(parking) => {
+                    errors.push(parking.error.clone());
+                    write.park(stage, Parking { event: seqs.next().unwrap_or_default(), ..parking }).await?;
+                }
+            }
+        }
+
+        // Published here and not by the routes, which may be paused, broken or far behind.
+        let mut tombstones = Publication::default();
+        for group in groups(&events).filter(|group| group[0].is_tombstone()) {
+            tombstones.add_tombstones(group)?;
+        }
+        for event in events.iter_mut().filter(|event| event.is_tombstone()) {
+            event.published_on = self.audience.iter().map(|audience| audience.route.clone()).collect();
+        }
+        let unrecorded = write.append_events(&stage.name, numbers, events).await?;
+        for Audience { route, page_size } in self.audience {
+            let mut own = tombstones.clone();
+            own.entries.iter_mut().for_each(|entry| entry.id = uuid::Uuid::now_v7());
+            write.publish(route, *page_size, own).await?;
+        }
+        Ok(Recorded { errors, unrecorded })
+    }
+
+    pub(super) fn report(&self, Recorded { errors, unrecorded }: Recorded) {
+        self.monitor.parked(&errors);
+        self.monitor.add("unrecorded", unrecorded);
+    }
+
+    /// Reads the next parked items that an admin wants retried. Gives whether there were any.
+    pub(super) async fn retry(
+        &self,
+        read: impl Fn(&[u8]) -> Result<Result<Vec<Event>, String>>,
+    ) -> Result<bool> {
+        let retries = self.journal.retries(&self.monitor.stage).await?;
+        if retries.is_empty() {
+            return Ok(false);
+        }
+        let (mut write, mut arrivals) = (self.journal.write().await?, Vec::new());
+        for retry in retries {
+            let group = read(&retry.item)?;
+            write.settle_retry(retry.id, group.as_ref().err().map(String::as_str)).await?;
+            let late = |event| Event { late_from: Some(retry.event), ..event };
+            arrivals.extend(group.map(|group| Arrival::Group(group.into_iter().map(late).collect())));
+        }
+        let recorded = self.record(&mut write, arrivals).await?;
+        write.commit().await?;
+        self.report(recorded);
+        Ok(true)
+    }
+}

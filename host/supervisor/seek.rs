@@ -1,0 +1,62 @@
+//! Moves a cursor at an admin's word.
+
+use anyhow::Result;
+use axum::http::StatusCode;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Config, Format};
+use crate::journal::{Cursor, CursorId, Journal};
+use crate::model::{Domain, Seq, StageId, StageKind};
+use crate::wire::problem::Problem;
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Target {
+    /// The last number that counts as dealt with.
+    Seq(Seq),
+    /// What was journalled then or later comes next.
+    Time(Timestamp),
+}
+
+#[derive(Serialize)]
+pub(crate) struct Moved {
+    from: Seq,
+    cursor: Seq,
+}
+
+/// The stage must not be running.
+pub(super) async fn seek(
+    journal: &Journal,
+    config: &Config,
+    id: &StageId,
+    target: Target,
+) -> Result<Moved, Problem> {
+    let reader = config.consumers().find(|(known, _)| known == id).map(|(_, reader)| reader);
+    let (cursor, head) = match reader {
+        Some(reader) => (CursorId::on_entries(id, &reader.route), journal.entry_head(&reader.route).await?),
+        None => (CursorId::on_events(id), journal.event_head().await?),
+    };
+    let seq = match (target, reader) {
+        (Target::Seq(seq), _) => seq,
+        (Target::Time(time), Some(reader)) => journal.entry_cursor_at(&reader.route, time).await?,
+        (Target::Time(time), None) => journal.event_cursor_at(time).await?,
+    };
+    if !(Seq(0)..=head).contains(&seq) {
+        return Err(Problem::new(
+            StatusCode::CONFLICT,
+            format!("{id} can be moved to a seq from 0 to {}", head.0),
+        ));
+    }
+    let has_domains =
+        id.kind == StageKind::Reader && reader.is_some_and(|reader| reader.format == Format::FerroEhr);
+    let (mut write, mut from) = (journal.write().await?, Seq(0));
+    for domain in Domain::ALL.into_iter().filter(|domain| has_domains || *domain == Domain::default()) {
+        let was = write.cursor(cursor.in_domain(domain)).await?;
+        from = from.max(was.seq);
+        write.save_cursor(cursor.in_domain(domain), &Cursor { seq, ..was }).await?;
+    }
+    write.commit().await?;
+    tracing::info!("an admin moved {id} from seq {} to seq {}", from.0, seq.0);
+    Ok(Moved { from, cursor: seq })
+}

@@ -1,0 +1,125 @@
+//! Scrubs what is erased, and prunes what is old.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::{self, Config, Reader};
+use crate::journal::{CursorId, Journal, Pruned, Signal};
+use crate::model::text::count;
+use crate::model::{Monitor, Seq, StageId, StageKind};
+
+/// Each pass reads the whole journal, so erasures that come close together share one.
+const GATHER_ERASURES: Duration = Duration::from_secs(1);
+const QUICKEST_ROUND: Duration = Duration::from_millis(250);
+const SLOWEST_ROUND: Duration = Duration::from_secs(60);
+
+/// What is kept, and for whom. A name that the configuration no longer has holds nothing back.
+#[derive(Clone, PartialEq)]
+pub(super) struct Upkeep {
+    event_retention: Duration,
+    entry_retention: Option<Duration>,
+    /// Each with its sources.
+    routes: Vec<(StageId, Vec<String>)>,
+    consumers: Vec<(StageId, Reader)>,
+}
+
+impl Upkeep {
+    pub fn new(config: &Config, journal: &config::Journal) -> Self {
+        let routes =
+            config.routes.iter().map(|(name, route)| (StageKind::Route.named(name), route.sources.clone()));
+        let consumers = config.consumers().map(|(id, reader)| (id, reader.clone()));
+        let config::Journal { event_retention, entry_retention, .. } = *journal;
+        Self { event_retention, entry_retention, routes: routes.collect(), consumers: consumers.collect() }
+    }
+
+    /// Each step is a transaction of its own that nothing else depends on, so a stop need not wait.
+    pub async fn run(&self, journal: &Journal, monitor: &Monitor, stop: &CancellationToken) -> Result<()> {
+        stop.run_until_cancelled(self.rounds(journal, monitor)).await.unwrap_or(Ok(()))
+    }
+
+    async fn rounds(&self, journal: &Journal, monitor: &Monitor) -> Result<()> {
+        let shortest = self.entry_retention.unwrap_or(Duration::MAX).min(self.event_retention);
+        let mut erasures = journal.watch(Signal::Erasures);
+        loop {
+            erasures.mark_unchanged();
+            if let erased @ 1.. = journal.scrub().await? {
+                tracing::info!("scrubbed {} from the journal", count(erased, "erased id", "erased ids"));
+            }
+            let (mut events_held_by, mut entries_held_by) = (BTreeSet::new(), BTreeSet::new());
+            let more = self.prune_events(journal, &mut events_held_by).await?
+                | self.prune_entries(journal, &mut entries_held_by).await?;
+            monitor.running();
+            if more {
+                continue;
+            }
+            monitor.detail("events_held_by", Vec::from_iter(events_held_by));
+            monitor.detail("entries_held_by", Vec::from_iter(entries_held_by));
+            if tokio::time::timeout((shortest / 4).clamp(QUICKEST_ROUND, SLOWEST_ROUND), erasures.changed())
+                .await
+                .is_ok()
+            {
+                tokio::time::sleep(GATHER_ERASURES).await;
+            }
+        }
+    }
+
+    /// One step for each source. Gives whether there may be more.
+    async fn prune_events(&self, journal: &Journal, held_by: &mut BTreeSet<String>) -> Result<bool> {
+        let mut more = false;
+        for source in journal.sources().await? {
+            let mut cursors = Vec::new();
+            for (route, _) in self.routes.iter().filter(|(_, sources)| sources.contains(&source)) {
+                cursors.push((route, journal.cursor(CursorId::on_events(route)).await?.seq));
+            }
+            more |= note(
+                journal.prune_events(&source, ago(self.event_retention), least(&cursors)).await?,
+                &cursors,
+                held_by,
+            );
+        }
+        Ok(more)
+    }
+
+    async fn prune_entries(&self, journal: &Journal, held_by: &mut BTreeSet<String>) -> Result<bool> {
+        let Some(retention) = self.entry_retention else {
+            return Ok(false);
+        };
+        let mut more = false;
+        for (route, category) in journal.paged_feeds().await? {
+            let mut cursors = Vec::new();
+            for (id, reader) in self.consumers.iter().filter(|(_, reader)| reader.route == route) {
+                cursors.push((id, journal.passed(id, reader).await?));
+            }
+            more |= note(
+                journal.prune_entries(&route, &category, ago(retention), least(&cursors)).await?,
+                &cursors,
+                held_by,
+            );
+        }
+        Ok(more)
+    }
+}
+
+fn ago(retention: Duration) -> Timestamp {
+    Timestamp::now().checked_sub(retention).unwrap_or(Timestamp::MIN)
+}
+
+fn least(cursors: &[(&StageId, Seq)]) -> Seq {
+    cursors.iter().map(|(_, seq)| *seq).min().unwrap_or(Seq(i64::MAX))
+}
+
+fn note(pruned: Pruned, cursors: &[(&StageId, Seq)], held_by: &mut BTreeSet<String>) -> bool {
+    if let Pruned::HeldAt(needed) = pruned {
+        held_by.extend(
+            cursors
+                .iter()
+                .filter(|(_, seq)| *seq < needed)
+                .map(|(id, _)| format!("{}:{}", id.kind.word(), id.name)),
+        );
+    }
+    pruned == Pruned::Some
+}

@@ -1,0 +1,159 @@
+//! Requests to another HTTP server: credentials, deadlines, limits, and errors in plain words.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use reqwest::{Certificate, RequestBuilder, Response, StatusCode, header};
+use serde::Deserialize;
+use url::Url;
+use url::form_urlencoded::byte_serialize;
+
+use crate::config::{Auth, Remote};
+use crate::model::text::brief;
+use crate::model::{Secret, Wait};
+
+/// Of a reply that is only read for its message or its token.
+const SMALL_REPLY: usize = 64 * 1024;
+/// A server cannot stop a stage for longer than this with one header.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
+
+/// The reply went on past the limit.
+#[derive(Debug, thiserror::Error)]
+#[error("the reply is larger than the limit of {} KiB", .0 / 1024)]
+pub(crate) struct TooLarge(usize);
+
+pub(crate) struct Session<'a> {
+    remote: &'a Remote,
+    client: reqwest::Client,
+    /// OAuth2's, with the time at which to get another.
+    token: Option<(Secret, Instant)>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(remote: &'a Remote) -> Result<Self> {
+        // A redirect could take the credentials, or an entry, to another server.
+        let mut client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+        client = client.timeout(remote.timeout).user_agent(concat!("feedweir/", env!("CARGO_PKG_VERSION")));
+        if let Some(path) = &remote.tls_ca {
+            let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
+            client = client
+                .tls_certs_only(roots.with_context(|| format!("{} holds no certificate", path.display()))?);
+        }
+        Ok(Self { remote, client: client.build().context("cannot set up TLS")?, token: None })
+    }
+
+    /// A 401 shows that the request did nothing, so it is sent once more if the token was an old one.
+    pub async fn send(&mut self, request: impl Fn(&reqwest::Client) -> RequestBuilder) -> Result<Response> {
+        loop {
+            self.token.take_if(|(_, renew_at)| *renew_at <= Instant::now());
+            let had_token = self.token.is_some();
+            let request = self.authorize(request(&self.client)).await?;
+            let response = request.send().await.map_err(|error| self.unreachable(&self.remote.url, error))?;
+            if response.status() != StatusCode::UNAUTHORIZED || self.token.take().is_none() || !had_token {
+                return Ok(response);
+            }
+        }
+    }
+
+    pub async fn body(&self, mut response: Response, limit: usize) -> Result<Vec<u8>> {
+        ensure!(response.content_length().is_none_or(|length| length <= limit as u64), TooLarge(limit));
+        let mut body = Vec::new();
+        while let Some(chunk) =
+            response.chunk().await.map_err(|error| self.unreachable(&self.remote.url, error))?
+        {
+            ensure!(body.len() + chunk.len() <= limit, TooLarge(limit));
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+
+    /// A reply that was not the one wanted, with its `Retry-After` as a [`Wait`].
+    pub async fn refusal(&self, response: Response) -> anyhow::Error {
+        #[derive(Deserialize)]
+        struct Said {
+            #[serde(alias = "message", alias = "error_description")]
+            detail: String,
+        }
+        let (status, wait) = (response.status(), retry_after(&response));
+        let said = serde_json::from_slice(&self.body(response, SMALL_REPLY).await.unwrap_or_default());
+        let said =
+            said.map(|Said { detail }| format!(": {}", brief(&self.redact(detail)))).unwrap_or_default();
+        let error = anyhow!("it answered {status}{said}");
+        match wait {
+            Some(wait) => error.context(Wait(wait)),
+            None => error,
+        }
+    }
+
+    async fn authorize(&mut self, request: RequestBuilder) -> Result<RequestBuilder> {
+        Ok(match &self.remote.auth {
+            None => request,
+            Some(Auth::Bearer(token)) => request.bearer_auth(token.expose()),
+            Some(Auth::Basic { username, password }) => request.basic_auth(username, Some(password.expose())),
+            Some(Auth::OAuth2 { token_endpoint, client_id, client_secret, parameters }) => {
+                let token = match self.token.take() {
+                    Some(token) => token,
+                    None => {
+                        let [id, secret] = [client_id, client_secret.expose()]
+                            .map(|text| String::from_iter(byte_serialize(text.as_bytes())));
+                        let form =
+                            [&[("grant_type", "client_credentials".to_owned())], &parameters[..]].concat();
+                        let ask =
+                            self.client.post(token_endpoint.clone()).basic_auth(id, Some(secret)).form(&form);
+                        self.new_token(token_endpoint, ask).await.context("cannot get a token")?
+                    }
+                };
+                request.bearer_auth(self.token.insert(token).0.expose())
+            }
+        })
+    }
+
+    async fn new_token(&self, endpoint: &Url, request: RequestBuilder) -> Result<(Secret, Instant)> {
+        #[derive(Deserialize)]
+        struct Granted {
+            access_token: String,
+            #[serde(default)]
+            expires_in: serde_json::Value,
+        }
+        let asked = Instant::now();
+        let response = request.send().await.map_err(|error| self.unreachable(endpoint, error))?;
+        if !response.status().is_success() {
+            return Err(self.refusal(response).await);
+        }
+        let granted = serde_json::from_slice(&self.body(response, SMALL_REPLY).await?).ok();
+        let Granted { access_token, expires_in } = granted.context("the reply has no `access_token`")?;
+        let lifetime = Duration::from_secs(expires_in.as_u64().unwrap_or(300).min(86_400));
+        Ok((Secret::new(access_token), asked + lifetime.mul_f32(0.8)))
+    }
+
+    /// Names the server alone: a URL's path or query may hold a secret.
+    fn unreachable(&self, url: &Url, error: reqwest::Error) -> anyhow::Error {
+        let server = url.origin().ascii_serialization();
+        if error.is_timeout() {
+            anyhow!("{server} did not answer within {:?}", self.remote.timeout)
+        } else {
+            anyhow!("cannot reach {server}: {}", anyhow::Error::from(error.without_url()).root_cause())
+        }
+    }
+
+    /// Some servers quote the credential that they refuse.
+    fn redact(&self, text: String) -> String {
+        let own = self.remote.auth.iter().map(
+            |(Auth::Bearer(secret)
+             | Auth::Basic { password: secret, .. }
+             | Auth::OAuth2 { client_secret: secret, .. })| secret,
+        );
+        own.chain(self.token.iter().map(|(token, _)| token))
+            .fold(text, |text, secret| text.replace(secret.expose(), "[hidden]"))
+    }
+}
+
+fn retry_after(response: &Response) -> Option<Duration> {
+    let text = response.headers().get(header::RETRY_AFTER)?.to_str().ok()?.trim();
+    let until_date = || {
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
+        u64::try_from(date.as_second() + 1 - jiff::Timestamp::now().as_second()).ok()
+    };
+    Some(Duration::from_secs(text.parse().ok().or_else(until_date)?).min(LONGEST_RETRY_AFTER))
+}
