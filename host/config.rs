@@ -1,5 +1,6 @@
 //! Reads the TOML file and the feed configurations that it names.
 
+mod brokers;
 mod clients;
 mod database;
 mod document;
@@ -14,6 +15,7 @@ mod sinks;
 mod sources;
 mod table;
 mod values;
+mod webhook;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,6 +23,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
+pub(crate) use brokers::{Amqp, KEY_BYTES, KeyPart, KeyTemplate, Nats};
 pub(crate) use clients::{Client, Scope};
 pub(crate) use database::{Database, Engine};
 pub(crate) use document::{Place, Problem, Problems, read_text};
@@ -33,6 +36,7 @@ pub(crate) use server::Server;
 pub(crate) use sinks::{Destination, Sink};
 pub(crate) use sources::{FerroEhrSource, Field, Source, SqlSource};
 pub(crate) use table::{NAME_RULE, is_name};
+pub(crate) use webhook::Webhook;
 
 use crate::model::{Secret, StageId, StageKind};
 use document::Document;

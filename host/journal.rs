@@ -25,7 +25,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqlitePool};
 use tokio::sync::{Mutex, watch};
 
 pub(crate) use cursors::{Cursor, CursorId};
-pub(crate) use outgoing::Outgoing;
+pub(crate) use outgoing::{Outgoing, ParkedOutgoing};
 pub(crate) use pages::Page;
 pub(crate) use parked::{Parked, Selection};
 pub(crate) use prune::Pruned;

@@ -198,8 +198,9 @@ impl Supervisor {
         let monitors = self.stages.iter().map(|(id, stage)| (id.clone(), stage.monitor.clone())).collect();
         let ready = before.ready || !resolution.pending;
         let snapshot = Snapshot { config, config_error, monitors, plugins: resolution.plugins, ready };
-        snapshot.log_changes(&before);
         self.snapshot.send_replace(Arc::new(snapshot));
+        // Only now, so that whoever reads of a reload finds it in force.
+        self.snapshot.borrow().log_changes(&before);
     }
 
     /// Takes the configuration on disk unless it breaks something that works. Gives the plugins of

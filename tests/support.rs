@@ -1,8 +1,10 @@
 pub mod atom_client;
 #[macro_use]
 pub mod database;
+pub mod brokers;
 pub mod ferroehr;
 pub mod proxy;
+pub mod receiver;
 pub mod site;
 pub mod wasm;
 

@@ -92,7 +92,7 @@ impl FromToml for Database {
     }
 }
 
-fn server_url(value: Value<'_>, text: &str, known: &[&str]) -> Result<Secret, String> {
+pub(super) fn server_url(value: Value<'_>, text: &str, known: &[&str]) -> Result<Secret, String> {
     const ENCODE: &str = "percent-encode any of / ? # @ in the password";
     let mut url =
         Url::parse(text.trim()).map_err(|error| format!("is not a valid URL: {error}; {ENCODE}"))?;

@@ -16,11 +16,18 @@ pub(crate) struct Reader {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Format {
     Json,
+    CloudEvents,
     FerroEhr,
 }
 
 impl Format {
     pub(super) const FOR_READERS: &[(&str, Self)] = &[("json", Self::Json), ("ferroehr", Self::FerroEhr)];
+    pub(super) const FOR_SINKS: &[(&str, Self)] =
+        &[("json", Self::Json), ("cloudevents", Self::CloudEvents), ("ferroehr", Self::FerroEhr)];
+
+    pub fn media_type(self) -> &'static str {
+        if self == Self::CloudEvents { "application/cloudevents+json" } else { "application/json" }
+    }
 }
 
 /// What readers and sinks can be attached to.

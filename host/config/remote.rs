@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use reqwest::header::{HeaderName, HeaderValue};
 use url::Url;
 
 use super::table::Table;
@@ -13,6 +14,8 @@ use crate::model::Secret;
 pub(crate) struct Remote {
     pub url: Url,
     pub auth: Option<Auth>,
+    /// Sent with every request.
+    pub headers: Vec<(HeaderName, Secret)>,
     /// A PEM file of roots to trust in place of the system's.
     pub tls_ca: Option<PathBuf>,
     /// For one request, with its reply.
@@ -62,11 +65,31 @@ impl Remote {
             .next();
         Some(Self {
             auth,
+            headers: read_headers(table.table("headers")),
             tls_ca: table.get("tls_ca"),
             timeout: table.get("timeout").unwrap_or(timeout),
             url: table.need("url")?,
         })
     }
+}
+
+fn read_headers(mut table: Table<'_>) -> Vec<(HeaderName, Secret)> {
+    const OWN: [&str; 5] = ["content-type", "content-length", "transfer-encoding", "connection", "webhook-"];
+    let names = table.keys();
+    let read = |key: String| {
+        let value = table.get::<Secret>(&key)?;
+        match HeaderName::try_from(&key) {
+            Err(_) => table.refuse(&key, "is not a header's name"),
+            Ok(name) if OWN.iter().any(|own| name.as_str().starts_with(own)) => {
+                table.refuse(&key, "is set by feedweir")
+            }
+            Ok(_) if HeaderValue::try_from(value.expose()).is_err() => {
+                table.refuse(&key, "may hold no control characters")
+            }
+            Ok(name) => Some((name, value)),
+        }
+    };
+    names.into_iter().filter_map(read).collect()
 }
 
 impl Auth {

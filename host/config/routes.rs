@@ -10,7 +10,7 @@ use super::table::Table;
 use super::values::{FromToml, Value};
 use crate::model::Role;
 
-const LARGEST_PAGE: i64 = 10_000;
+const LARGEST_PAGE: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Route {
@@ -126,10 +126,7 @@ impl Route {
 impl Atom {
     fn read(mut table: Table<'_>) -> Self {
         let default = Self::default();
-        let page_size = table.get("page_size").and_then(|size| match size {
-            1..=LARGEST_PAGE => Some(size),
-            _ => table.refuse("page_size", format!("must be from 1 to {LARGEST_PAGE}")),
-        });
+        let page_size = table.count("page_size", LARGEST_PAGE).map(|size| size as i64);
         Self {
             dialect: table.get("dialect").unwrap_or(default.dialect),
             page_size: page_size.unwrap_or(default.page_size),

@@ -2,10 +2,10 @@ use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
-use super::Journal;
 use super::readers::{Format, Outlets, Reader};
 use super::table::Table;
 use super::values::{FromToml, Value};
+use super::{Amqp, Journal, Nats, Webhook};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Sink {
@@ -16,16 +16,27 @@ pub(crate) struct Sink {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Destination {
     File(PathBuf),
+    Amqp(Amqp),
+    Nats(Nats),
+    Webhook(Box<Webhook>),
 }
 
 #[derive(Clone, Copy)]
 enum Type {
     File,
+    Amqp,
+    Nats,
+    Webhook,
 }
 
 impl FromToml for Type {
     fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        value.one_of(&[("file", Self::File)])
+        value.one_of(&[
+            ("file", Self::File),
+            ("amqp", Self::Amqp),
+            ("nats", Self::Nats),
+            ("webhook", Self::Webhook),
+        ])
     }
 }
 
@@ -35,8 +46,9 @@ pub(super) fn read_all(
     journal: &Journal,
 ) -> IndexMap<String, Sink> {
     let mut files = IndexMap::from([(journal.file.clone(), "the journal".to_owned())]);
+    let mut streams = IndexMap::new();
     root.each("sinks", |name, mut table| {
-        let reads = outlets.read(&mut table, Format::FOR_READERS);
+        let reads = outlets.read(&mut table, Format::FOR_SINKS);
         let destination = match table.need("type") {
             Some(Type::File) => {
                 let path: PathBuf = table.need("path")?;
@@ -45,6 +57,20 @@ pub(super) fn read_all(
                 }
                 Destination::File(path)
             }
+            Some(Type::Amqp) => {
+                Destination::Amqp(Amqp::read(&mut table, reads.as_ref().map(|reads| reads.format))?)
+            }
+            Some(Type::Nats) => {
+                let nats = Nats::read(&mut table)?;
+                let into = (nats.broker.server.clone(), nats.stream.clone(), reads.as_ref()?.route.clone());
+                if let Some(other) = streams.insert(into, name.to_owned()) {
+                    let why = "and would drop one sink's messages as repeats of the other's";
+                    return table
+                        .refuse("stream", format!("also gets this route from sink \"{other}\", {why}"));
+                }
+                Destination::Nats(nats)
+            }
+            Some(Type::Webhook) => Destination::Webhook(Webhook::read(&mut table)?.into()),
             None => {
                 table.allow_other_keys();
                 return None;

@@ -112,6 +112,30 @@ impl<'a> Table<'a> {
         Self::new(self.document, format!("{}{key}.", self.prefix), offset, table.unwrap_or_default())
     }
 
+    /// A list of tables; an empty one if it is absent.
+    pub fn tables(&mut self, key: &str) -> Vec<Self> {
+        let items = match self.take(key).map(Spanned::into_inner) {
+            Some(DeValue::Array(items)) => Some(items),
+            Some(other) => {
+                self.refuse(key, format!("must be a list of tables, not {}", Value::article(&other)))
+            }
+            None => None,
+        };
+        let table = |item: Spanned<DeValue<'a>>| match (item.span().start, item.into_inner()) {
+            (offset, DeValue::Table(table)) => {
+                Some(Self::new(self.document, format!("{}{key}.", self.prefix), offset, table))
+            }
+            (_, other) => self.refuse(key, format!("must hold tables, not {}", Value::article(&other))),
+        };
+        items.into_iter().flatten().filter_map(table).collect()
+    }
+
+    /// A whole number within bounds.
+    pub fn count(&mut self, key: &str, most: usize) -> Option<usize> {
+        let count = usize::try_from(self.get::<i64>(key)?).ok().filter(|count| (1..=most).contains(count));
+        count.or_else(|| self.refuse(key, format!("must be from 1 to {most}")))
+    }
+
     pub fn keys(&self) -> Vec<String> {
         self.unread.keys().map(|key| key.get_ref().to_string()).collect()
     }

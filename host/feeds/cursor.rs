@@ -46,7 +46,7 @@ impl Feed<'_> {
                 break;
             }
             for item in stretch.items.iter().take(limit - events.len()) {
-                let json = item.json()?;
+                let json = item.encode(self.reader)?;
                 bytes += json.len();
                 events.push((item.seq(), json));
             }

@@ -2,17 +2,32 @@
 
 use anyhow::Result;
 use futures_util::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::publication::NewCommit;
 use super::{Journal, JournalContext, Stretch, Write};
 use crate::model::limits::BATCH_BYTES;
-use crate::model::{Domain, Entry, InCommit, Seq};
+use crate::model::{Domain, Draft, Entry, InCommit, Seq};
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Commit {
     /// That of its last entry.
     pub seq: Seq,
+    pub event: Seq,
+    pub label: Label,
+    pub ids: Vec<String>,
     /// A JSON object, as yet with no `seq`.
-    pub envelope: Vec<u8>,
+    pub envelope: String,
+}
+
+/// What a sink knows a commit by: all of it is its first entry's. Part of the journal's format.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Label {
+    pub id: Uuid,
+    pub kind: String,
+    pub action: String,
+    pub category: String,
 }
 
 /// None once the commit is scrubbed.
@@ -39,9 +54,11 @@ impl Write<'_> {
                 let shared = ids.iter().any(|id| entry.ids().all(|own| own != id));
                 entry.commit = Some(InCommit { last, shared });
             }
+            let Draft { kind, action, category, .. } = entries[0].body.clone();
+            let label = Label { id: entries[0].id, kind, action, category };
             sqlx::query(
-                "insert into commits (route, first_seq, last_seq, domain, event, unpruned, ids, envelope)
-                 values ($1, $2, $3, $4, $5, $3 - $2 + 1, $6, $7)",
+                "insert into commits (route, first_seq, last_seq, domain, event, unpruned, ids, envelope, label)
+                 values ($1, $2, $3, $4, $5, $3 - $2 + 1, $6, $7, $8)",
             )
             .bind(route)
             .bind(first.0)
@@ -49,7 +66,7 @@ impl Write<'_> {
             .bind(domain.word())
             .bind(event.0)
             .bind(serde_json::to_vec(&ids)?)
-            .bind(envelope.as_bytes())
+            .bind(envelope.as_bytes()).bind(serde_json::to_string(&label)?)
             .execute(&mut self.db)
             .await
             .writing()?;
@@ -71,7 +88,7 @@ impl Journal {
         macro_rules! select {
             ($test:literal) => {
                 concat!(
-                    "select last_seq, event, ids, envelope from commits where route = $1 and last_seq > $2 and last_seq <= $3 ",
+                    "select last_seq, event, ids, envelope, label from commits where route = $1 and last_seq > $2 and last_seq <= $3 ",
                     $test,
                     " order by last_seq limit $4"
                 )
@@ -81,11 +98,15 @@ impl Journal {
         let query = sqlx::query_as(sql).bind(route).bind(after.0).bind(head.0).bind(i64::try_from(limit)?);
         let mut rows = query.bind(domain.map(Domain::word)).fetch(self.readers());
         let (mut items, mut count, mut bytes) = (Vec::new(), 0, 0);
-        while let Some::<(i64, i64, Vec<u8>, Vec<u8>)>((seq, event, ids, envelope)) =
+        while let Some::<(i64, i64, Vec<u8>, Vec<u8>, String)>((seq, event, ids, envelope, label)) =
             rows.try_next().await.reading()?
         {
             (count, bytes) = (count + 1, bytes + envelope.len());
-            items.extend((!self.hides_ids(&ids, event)).then_some(Commit { seq: Seq(seq), envelope }));
+            if let Some(ids) = read_ids(&ids) {
+                let (label, envelope) = (serde_json::from_str(&label)?, String::from_utf8(envelope)?);
+                let commit = Commit { seq: Seq(seq), event: Seq(event), label, ids, envelope };
+                items.extend(Some(commit).filter(|commit| !self.hides_commit(commit)));
+            }
             if count == limit || bytes >= BATCH_BYTES {
                 return Ok(Stretch { items, end: Seq(seq) });
             }
@@ -113,6 +134,10 @@ impl Journal {
         let row: Option<(Vec<u8>, i64)> =
             query.bind(route).bind(last.0).fetch_optional(self.readers()).await.reading()?;
         Ok(row.is_none_or(|(ids, event)| self.hides_ids(&ids, event)))
+    }
+
+    pub(super) fn hides_commit(&self, commit: &Commit) -> bool {
+        self.veil().hides(commit.ids.iter().map(String::as_str), commit.event)
     }
 
     fn hides_ids(&self, json: &[u8], event: i64) -> bool {

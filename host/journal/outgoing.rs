@@ -1,17 +1,30 @@
 //! What readers and sinks take from a route, in their format.
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::commits::Commit;
 use super::{CursorId, Journal, Stretch};
 use crate::config::{Format, Reader};
-use crate::model::{Domain, Entry, Seq, StageId, StageKind};
+use crate::model::text::brief;
+use crate::model::{About, Domain, Entry, Parking, Seq, StageId, StageKind};
+use crate::wire::cloudevents::CloudEvent;
 use crate::wire::ferroehr;
 use crate::wire::json::JsonEntry;
 
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum Outgoing {
     Entry(Entry),
     Commit(Commit),
+}
+
+/// What a sink parks. Its serialised form is part of the journal's format.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ParkedOutgoing<T = Outgoing> {
+    pub route: String,
+    pub item: T,
 }
 
 impl Outgoing {
@@ -22,11 +35,54 @@ impl Outgoing {
         }
     }
 
-    pub fn json(&self) -> Result<Vec<u8>> {
-        Ok(match self {
-            Self::Entry(entry) => serde_json::to_vec(&JsonEntry::from(entry))?,
-            Self::Commit(commit) => ferroehr::numbered(commit.seq, &commit.envelope),
+    /// The same on every delivery.
+    pub fn id(&self) -> Uuid {
+        match self {
+            Self::Entry(entry) => entry.id,
+            Self::Commit(commit) => commit.label.id,
+        }
+    }
+
+    /// What `{name}` stands for in a routing key or a subject.
+    pub fn value(&self, name: &str) -> Option<&str> {
+        let (kind, action, category, attributes) = match self {
+            Self::Entry(Entry { body, .. }) => {
+                (&body.kind, &body.action, &body.category, &body.attributes[..])
+            }
+            Self::Commit(Commit { label, .. }) => (&label.kind, &label.action, &label.category, &[][..]),
+        };
+        match name {
+            "kind" => Some(kind),
+            "action" => Some(action),
+            "category" => Some(category),
+            _ => attributes.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str()),
+        }
+    }
+
+    pub fn encode(&self, reader: &Reader) -> Result<Vec<u8>> {
+        Ok(match (self, reader.format) {
+            (Self::Entry(entry), Format::CloudEvents) => {
+                serde_json::to_vec(&CloudEvent::new(&reader.route, entry))?
+            }
+            (Self::Entry(entry), _) => serde_json::to_vec(&JsonEntry::from(entry))?,
+            (Self::Commit(commit), _) => ferroehr::numbered(commit.seq, commit.envelope.as_bytes()),
         })
+    }
+
+    pub fn refusal(&self, why: &str) -> String {
+        format!("entry {} (seq {}) was not delivered: {why}", self.id(), self.seq().0)
+    }
+
+    pub fn parking(&self, route: &str, why: &str) -> Result<Parking> {
+        let short = |text: Option<&str>| text.map(|text| brief(text).into_owned());
+        let (event, uuid, subject) = match self {
+            Self::Entry(entry) => (entry.event, Some(entry.body.uuid.as_str()), entry.subject.as_deref()),
+            Self::Commit(commit) => (commit.event, commit.ids.first().map(String::as_str), None),
+        };
+        let [kind, action, uuid, subject] =
+            [self.value("kind"), self.value("action"), uuid, subject].map(short);
+        let item = serde_json::to_vec(&ParkedOutgoing { route: route.to_owned(), item: self })?;
+        Ok(Parking { event, error: self.refusal(why), about: About { kind, action, uuid, subject }, item })
     }
 }
 
@@ -46,8 +102,23 @@ impl Journal {
             Format::FerroEhr => {
                 wrap(self.commits_after(&reader.route, domain, after, limit).await?, Outgoing::Commit)
             }
-            Format::Json => wrap(self.entries_after(&reader.route, after, limit).await?, Outgoing::Entry),
+            Format::Json | Format::CloudEvents => {
+                wrap(self.entries_after(&reader.route, after, limit).await?, Outgoing::Entry)
+            }
         })
+    }
+
+    /// Whether a mark or an erasure has come since they were read.
+    pub async fn withholds_any(&self, route: &str, items: &[Outgoing]) -> Result<bool> {
+        let mut entries = Vec::with_capacity(items.len());
+        for item in items {
+            match item {
+                Outgoing::Entry(entry) => entries.push(entry),
+                Outgoing::Commit(commit) if self.hides_commit(commit) => return Ok(true),
+                Outgoing::Commit(_) => {}
+            }
+        }
+        Ok(self.hidden(route, &entries).await?.contains(&true))
     }
 
     /// The `seq` up to which a reader or a sink has passed every entry. A domain with nothing to

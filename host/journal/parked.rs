@@ -9,7 +9,7 @@ use sqlx::sqlite::SqliteRow;
 use sqlx::{QueryBuilder, Row, Sqlite};
 
 use super::{Journal, JournalContext, Signal, Write};
-use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
+use crate::model::limits::BATCH_BYTES;
 use crate::model::text::cut;
 use crate::model::{About, Parking, Seq, StageId, StageKind, Time};
 
@@ -153,14 +153,14 @@ impl Journal {
     }
 
     /// The next batch that a stage is to try again, oldest first.
-    pub async fn retries(&self, stage: &StageId) -> Result<Vec<Retry>> {
+    pub async fn retries(&self, stage: &StageId, limit: usize) -> Result<Vec<Retry>> {
         let sizes: Vec<(i64, i64, u32)> = sqlx::query_as(
             "select id, event, length(item) from parked where stage_kind = $1 and stage_name = $2 and retry = 1
              order by id limit $3",
         )
         .bind(stage.kind.word())
         .bind(&stage.name)
-        .bind(BATCH_ITEMS as i64)
+        .bind(i64::try_from(limit)?)
         .fetch_all(self.readers())
         .await
         .reading()?;

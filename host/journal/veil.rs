@@ -82,25 +82,30 @@ impl Journal {
         self.veil().erased_group(group)
     }
 
-    /// Blanks the entries that are erased or withheld, alone or with their commit.
+    /// Blanks the entries that are erased or withheld.
     pub(super) async fn blank_hidden(&self, route: &str, entries: Vec<&mut Entry>) -> Result<()> {
+        let hidden = self.hidden(route, &entries.iter().map(|entry| &**entry).collect::<Vec<_>>()).await?;
+        entries.into_iter().zip(hidden).filter(|(_, hidden)| *hidden).for_each(|(entry, _)| entry.blank());
+        Ok(())
+    }
+
+    /// For each: whether it is erased or withheld, alone or with its commit.
+    pub(super) async fn hidden(&self, route: &str, entries: &[&Entry]) -> Result<Vec<bool>> {
+        let mut all = vec![false; entries.len()];
         if self.veil().is_empty() {
-            return Ok(());
+            return Ok(all);
         }
         let mut commits = HashMap::new();
-        for entry in entries.into_iter().filter(|entry| !entry.is_tombstone()) {
-            let mut hidden = self.veil().hides(entry.ids(), entry.event);
-            if let Some(commit) = entry.commit.filter(|commit| commit.shared && !hidden) {
-                hidden = match commits.get(&commit.last.0) {
+        for (entry, hidden) in entries.iter().zip(&mut all) {
+            *hidden = !entry.is_tombstone() && self.veil().hides(entry.ids(), entry.event);
+            if let Some(commit) = entry.commit.filter(|commit| commit.shared && !*hidden) {
+                *hidden = match commits.get(&commit.last.0) {
                     Some(hidden) => *hidden,
                     None => self.commit_is_hidden(route, commit.last).await?,
                 };
-                commits.insert(commit.last.0, hidden);
-            }
-            if hidden {
-                entry.blank();
+                commits.insert(commit.last.0, *hidden);
             }
         }
-        Ok(())
+        Ok(all)
     }
 }

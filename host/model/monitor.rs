@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tracing::{info, warn};
 
-use super::{StageId, text::brief};
+use super::{StageId, Time, text::brief};
 
 /// Events choose their kinds, so the list of them needs a bound.
 const LISTED_KINDS: usize = 200;
@@ -87,6 +87,9 @@ impl Monitor {
             (None, State::Running) => info!("{} is running", self.stage),
             (None, State::Paused) => info!("{} is paused", self.stage),
             (None, _) => {}
+        }
+        if let Some(error) = error.as_ref().filter(|_| state == State::Retrying) {
+            seen.details.insert("last_error".into(), json!({"at": Time::now(), "error": error}));
         }
         (seen.state, seen.error) = (state, error);
     }

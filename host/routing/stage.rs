@@ -10,6 +10,7 @@ use super::tally::Tally;
 use super::{Outcome, Plan, Router, late};
 use crate::config::Route;
 use crate::journal::{Cursor, CursorId, Journal, Signal};
+use crate::model::limits::BATCH_ITEMS;
 use crate::model::{Event, Monitor, Seq, groups};
 
 /// Kept with the cursor; part of the journal's format.
@@ -145,7 +146,7 @@ impl Stage<'_> {
 
     /// Whether there was anything to retry.
     async fn retry_parked(&mut self) -> Result<bool> {
-        let retries = self.journal.retries(&self.monitor.stage).await?;
+        let retries = self.journal.retries(&self.monitor.stage, BATCH_ITEMS).await?;
         for retry in &retries {
             let group: Vec<Event> = serde_json::from_slice(&retry.item)?;
             let Some(outcomes) = self.route_group(&group).await else {

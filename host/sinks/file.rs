@@ -11,17 +11,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::outlet::{Outlet, Verdict};
+use crate::config::Reader;
 use crate::journal::Outgoing;
-use crate::model::FileStamp;
 use crate::model::limits::MIB;
+use crate::model::{FileStamp, Seq};
 
-/// No batch comes to this much, so no more can be unconfirmed.
-const LONGEST_BATCH: u64 = 128 * MIB as u64;
+/// The batches between two saves of the cursor do not come to this much, so no more can be unconfirmed.
+const LONGEST_BATCH: u64 = 512 * MIB as u64;
 /// Nor does a line, with every character escaped.
 const LONGEST_LINE: u64 = 16 * MIB as u64;
 
-pub(super) struct FileSink {
+pub(super) struct FileSink<'a> {
     path: PathBuf,
+    reads: &'a Reader,
     /// Up to where the file holds only entries that the cursor has passed.
     confirmed: Option<u64>,
     open: Option<Open>,
@@ -34,13 +37,9 @@ struct Open {
     unconfirmed: HashSet<Vec<u8>>,
 }
 
-impl FileSink {
-    pub fn new(path: &Path, state: &[u8]) -> Self {
-        Self { path: path.to_owned(), confirmed: state.try_into().ok().map(u64::from_le_bytes), open: None }
-    }
-
-    /// Opens the file, again if it was rotated. The state must be saved before the next delivery.
-    pub async fn prepare(&mut self) -> Result<Vec<u8>> {
+impl Outlet for FileSink<'_> {
+    /// Opens the file, again if it was rotated.
+    async fn prepare(&mut self) -> Result<Vec<u8>> {
         let (open, confirmed) = (self.open.take(), self.confirmed);
         let (open, confirmed) = self
             .blocking("open", move |path| {
@@ -57,31 +56,48 @@ impl FileSink {
         Ok(self.state())
     }
 
-    /// Gives the state to save with the cursor.
-    pub async fn deliver(&mut self, items: &[Outgoing]) -> Result<Vec<u8>> {
+    fn stride(&self) -> usize {
+        usize::MAX
+    }
+
+    async fn deliver(&mut self, items: &[Outgoing], verdicts: &mut Vec<Verdict>) -> Result<()> {
         let mut open = self.open.take().context("the file is not open")?;
         let mut lines = Vec::new();
         for item in items {
-            let mut line = item.json()?;
+            let mut line = item.encode(self.reads)?;
             line.push(b'\n');
-            if !open.unconfirmed.contains(&line) {
+            if open.unconfirmed.is_empty() || !open.unconfirmed.remove(&line) {
                 lines.extend(line);
             }
         }
-        let open = self
+        let mut open = self
             .blocking("write to", move |_| {
                 open.file.write_all(&lines)?;
                 open.file.sync_data()?;
-                // A batch that is written again is no shorter than it was, so it ends the repeats.
-                Ok(Open { len: open.len + lines.len() as u64, unconfirmed: HashSet::new(), ..open })
+                Ok(Open { len: open.len + lines.len() as u64, ..open })
             })
             .await?;
-        (self.confirmed, self.open) = (Some(open.len), Some(open));
-        Ok(self.state())
+        // Until every unconfirmed line has had its turn, another crash must find them again.
+        open.unconfirmed.retain(|line| seq_of(line) > items.last().map(Outgoing::seq));
+        self.confirmed = if open.unconfirmed.is_empty() { Some(open.len) } else { self.confirmed };
+        self.open = Some(open);
+        verdicts.extend(items.iter().map(|_| Verdict::Delivered));
+        Ok(())
     }
 
     fn state(&self) -> Vec<u8> {
         self.confirmed.iter().flat_map(|len| len.to_le_bytes()).collect()
+    }
+}
+
+impl<'a> FileSink<'a> {
+    pub fn new(path: &Path, reads: &'a Reader, state: &[u8]) -> Self {
+        Self {
+            path: path.to_owned(),
+            reads,
+            confirmed: state.try_into().ok().map(u64::from_le_bytes),
+            open: None,
+        }
     }
 
     async fn blocking<T: Send + 'static>(
@@ -143,10 +159,10 @@ impl Open {
 /// feedweir's whole lines, and how many bytes to keep. Only what a crash can leave is cut off: a
 /// line of feedweir's with no end, or the zeros of a block that never reached the disk.
 fn read_tail(tail: &[u8]) -> (HashSet<Vec<u8>>, usize) {
-    const START: &[u8] = br#"{"seq""#;
+    const STARTS: [&[u8]; 3] = [br#"{"seq""#, br#"{"specversion""#, &[0]];
     let (mut lines, mut keep) = (HashSet::new(), 0);
     for line in tail.split_inclusive(|byte| *byte == b'\n') {
-        let is_ours = line.starts_with(START) || START.starts_with(line) || line.starts_with(&[0]);
+        let is_ours = STARTS.iter().any(|start| line.starts_with(start) || start.starts_with(line));
         if is_ours && (line.contains(&0) || !line.ends_with(b"\n")) {
             break;
         }
@@ -154,4 +170,10 @@ fn read_tail(tail: &[u8]) -> (HashSet<Vec<u8>>, usize) {
         keep += line.len();
     }
     (lines, keep)
+}
+
+/// None for a line that is not feedweir's after all.
+fn seq_of(line: &[u8]) -> Option<Seq> {
+    let line: serde_json::Value = serde_json::from_slice(line).ok()?;
+    line["seq"].as_i64().or(line["data"]["seq"].as_i64()).map(Seq)
 }

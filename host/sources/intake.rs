@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use crate::journal::{Journal, Publication, Write};
+use crate::model::limits::BATCH_ITEMS;
 use crate::model::{Event, Monitor, Parking, Seq, groups};
 
 /// A route that takes a source's events, and so its tombstones.
@@ -81,7 +82,7 @@ impl Intake<'_> {
         &self,
         read: impl Fn(&[u8]) -> Result<Result<Vec<Event>, String>>,
     ) -> Result<bool> {
-        let retries = self.journal.retries(&self.monitor.stage).await?;
+        let retries = self.journal.retries(&self.monitor.stage, BATCH_ITEMS).await?;
         if retries.is_empty() {
             return Ok(false);
         }

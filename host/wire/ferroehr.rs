@@ -1,6 +1,9 @@
 //! Format `ferroehr`.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::json::Links;
@@ -26,4 +29,25 @@ pub(crate) fn pass_on<'a>(
 /// What [`pass_on`] gave, under feedweir's own `seq`.
 pub(crate) fn numbered(seq: Seq, envelope: &[u8]) -> Vec<u8> {
     [format!("{{\"seq\":{},", seq.0).as_bytes(), envelope.get(1..).unwrap_or_default()].concat()
+}
+
+/// For each version of an envelope: its members that are text or numbers.
+pub(crate) fn versions(envelope: &str) -> Result<Vec<HashMap<String, String>>> {
+    #[derive(Deserialize)]
+    struct Envelope {
+        versions: Vec<Map<String, Value>>,
+    }
+    let plain = |(name, value)| match value {
+        Value::String(text) => Some((name, text)),
+        Value::Number(number) => Some((name, number.to_string())),
+        _ => None,
+    };
+    let Envelope { versions } = serde_json::from_str(envelope)?;
+    Ok(versions.into_iter().map(|version| version.into_iter().filter_map(plain).collect()).collect())
+}
+
+/// What FerroBRIDGE sends for one version: the whole envelope, and which of its versions is meant.
+pub(crate) fn with_version_index(envelope: &[u8], index: usize) -> Vec<u8> {
+    [envelope.strip_suffix(b"}").unwrap_or(envelope), format!(",\"version_index\":{index}}}").as_bytes()]
+        .concat()
 }

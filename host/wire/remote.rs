@@ -13,7 +13,7 @@ use crate::model::text::brief;
 use crate::model::{Secret, Wait};
 
 /// Of a reply that is only read for its message or its token.
-const SMALL_REPLY: usize = 64 * 1024;
+pub(crate) const SMALL_REPLY: usize = 64 * 1024;
 /// A server cannot stop a stage for longer than this with one header.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
 
@@ -48,7 +48,10 @@ impl<'a> Session<'a> {
         loop {
             self.token.take_if(|(_, renew_at)| *renew_at <= Instant::now());
             let had_token = self.token.is_some();
-            let request = self.authorize(request(&self.client)).await?;
+            let headers = self.remote.headers.iter();
+            let request = headers
+                .fold(request(&self.client), |request, (name, value)| request.header(name, value.expose()));
+            let request = self.authorize(request).await?;
             let response = request.send().await.map_err(|error| self.unreachable(&self.remote.url, error))?;
             if response.status() != StatusCode::UNAUTHORIZED || self.token.take().is_none() || !had_token {
                 return Ok(response);
@@ -79,7 +82,8 @@ impl<'a> Session<'a> {
         let said = serde_json::from_slice(&self.body(response, SMALL_REPLY).await.unwrap_or_default());
         let said =
             said.map(|Said { detail }| format!(": {}", brief(&self.redact(detail)))).unwrap_or_default();
-        let error = anyhow!("it answered {status}{said}");
+        let note = if status.is_redirection() { "; redirects are not followed" } else { "" };
+        let error = anyhow!("it answered {status}{said}{note}");
         match wait {
             Some(wait) => error.context(Wait(wait)),
             None => error,
@@ -144,9 +148,15 @@ impl<'a> Session<'a> {
              | Auth::Basic { password: secret, .. }
              | Auth::OAuth2 { client_secret: secret, .. })| secret,
         );
-        own.chain(self.token.iter().map(|(token, _)| token))
+        own.chain(self.remote.headers.iter().map(|(_, value)| value))
+            .chain(self.token.iter().map(|(token, _)| token))
             .fold(text, |text, secret| text.replace(secret.expose(), "[hidden]"))
     }
+}
+
+/// Whether the fault lies in what was sent. The other statuses would be given to any request.
+pub(crate) fn refuses_one_request(status: StatusCode) -> bool {
+    status.is_client_error() && !matches!(status.as_u16(), 401..=408 | 410 | 415 | 421 | 423..=429 | 431)
 }
 
 fn retry_after(response: &Response) -> Option<Duration> {

@@ -7,7 +7,7 @@ install_rust() {
   [ ! -d "$(rustc --print target-libdir --target $target)" ] || return 0
   if [ ! -e "${tools:?}/rust-wasm/complete" ] && has rustup; then
     echo "tests/run: installing with rustup: the target $target"
-    ! timeout 300 rustup target add $target || return 0
+    ! timeout 120 rustup target add $target || return 0
   fi
   conda_install rust-wasm rust=1.96.0 rust-std-$target=1.96.0 ||
     give_up "Rust's wasm target is missing:" "  rustup target add $target"

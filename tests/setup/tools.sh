@@ -48,6 +48,8 @@ install_tools() {
   has initdb && has postgres || missing+=(postgresql)
   has mariadbd && has mariadb-install-db || missing+=(mariadb-server-core)
   has mariadb || missing+=(mariadb-client-core)
+  [ -x /usr/lib/rabbitmq/bin/rabbitmq-server ] || missing+=(rabbitmq-server)
+  has nats-server || missing+=(nats-server)
   has openssl || missing+=(openssl)
   has git || missing+=(git)
   has curl || missing+=(curl)

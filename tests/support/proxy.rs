@@ -42,7 +42,7 @@ impl Proxy {
 }
 
 async fn carry(mut client: TcpStream, port: u16, mut link: watch::Receiver<Link>) {
-    let mut server = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+    let Ok(mut server) = TcpStream::connect(("127.0.0.1", port)).await else { return };
     client.set_nodelay(true).and(server.set_nodelay(true)).unwrap();
     let is_silent = tokio::select! {
         biased;

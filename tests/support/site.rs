@@ -284,6 +284,11 @@ impl Site {
         self.lines("entries.jsonl", count).await
     }
 
+    /// Waits until a sink has passed so many entries.
+    pub async fn delivered(&self, sink: &str, count: usize) {
+        self.wait_for(&format!("/sinks/{sink}/cursor"), |cursor| cursor == count).await;
+    }
+
     pub async fn parked(&self, count: usize) -> Vec<Value> {
         self.wait_for("/journal/parked", |parked| parked == count).await;
         self.get("/admin/parked?limit=1000").await["parked"].as_array().unwrap().clone()

@@ -43,6 +43,7 @@ create table commits (
     domain text not null,
     event integer not null,
     unpruned integer not null, -- how many of its entries are still kept
+    label text not null,
     ids blob not null,
     envelope blob not null
 ) strict;

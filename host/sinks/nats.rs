@@ -1,0 +1,145 @@
+//! NATS JetStream.
+
+use std::sync::Mutex;
+
+use anyhow::{Context as _, Result, anyhow};
+use async_nats::connection::State;
+use async_nats::jetstream::context::{ContextBuilder, PublishAckFuture, PublishError, PublishErrorKind};
+use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::stream::{Config, DiscardPolicy};
+use async_nats::jetstream::{self, Context, ErrorCode};
+use async_nats::{Auth, AuthError, Client, ConnectErrorKind, ConnectOptions};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use super::key;
+use super::outlet::{Outlet, Verdict};
+use crate::config::{Nats, Reader};
+use crate::journal::Outgoing;
+
+/// Well below what a server queues for one stream before it starts to drop messages.
+const IN_FLIGHT: usize = 2048;
+
+pub(super) struct NatsSink<'a> {
+    nats: &'a Nats,
+    reads: &'a Reader,
+    open: Option<Open>,
+}
+
+struct Open {
+    client: Client,
+    context: Context,
+    stream: Config,
+}
+
+impl<'a> NatsSink<'a> {
+    pub fn new(nats: &'a Nats, reads: &'a Reader) -> Self {
+        Self { nats, reads, open: None }
+    }
+
+    async fn connect(&self) -> Result<Open> {
+        let Nats { broker, stream, subject } = self.nats;
+        let url = Url::parse(broker.url.expose())?;
+        // The client would reconnect by itself and go on in mid-batch, past the messages that were
+        // lost. It has no setting against that, but it cannot without credentials.
+        let auth = Mutex::new(Some(credentials(&url)));
+        let once = move |_| {
+            let auth = auth.lock().ok().and_then(|mut auth| auth.take());
+            std::future::ready(auth.ok_or_else(|| AuthError::new("the connection was lost")))
+        };
+        let mut options =
+            ConnectOptions::with_auth_callback(once).max_reconnects(1).ignore_discovered_servers();
+        options = options.name("feedweir").connection_timeout(broker.timeout);
+        if let Some(roots) = &broker.tls_ca {
+            options = options.add_root_certificates(roots.clone());
+        }
+        let client = options.connect(&broker.server).await.map_err(|error| match error.kind() {
+            ConnectErrorKind::AuthorizationViolation => anyhow!("the server refuses the credentials"),
+            _ => anyhow!("{error}"),
+        })?;
+        let context = ContextBuilder::new()
+            .timeout(broker.timeout)
+            .max_ack_inflight(2 * IN_FLIGHT)
+            .build(client.clone());
+        let wanted = Config { name: stream.clone(), subjects: vec![subject.wildcard()], ..Config::default() };
+        let found = context.get_or_create_stream(wanted).await;
+        let found = found.map_err(|error| {
+            anyhow!("cannot create the stream \"{stream}\" for {}: {error}", subject.wildcard())
+        })?;
+        Ok(Open { client, context, stream: found.cached_info().config.clone() })
+    }
+}
+
+impl Outlet for NatsSink<'_> {
+    async fn prepare(&mut self) -> Result<Vec<u8>> {
+        if !self.open.as_ref().is_some_and(|open| open.client.connection_state() == State::Connected) {
+            self.open = Some(self.nats.broker.connecting(self.connect()).await?);
+        }
+        Ok(Vec::new())
+    }
+
+    /// A stream that turns new messages away when it is full could take a later one of a batch
+    /// after it has refused an earlier one.
+    fn stride(&self) -> usize {
+        if self.open.as_ref().is_some_and(|open| open.stream.discard == DiscardPolicy::New) {
+            1
+        } else {
+            IN_FLIGHT
+        }
+    }
+
+    async fn deliver(&mut self, items: &[Outgoing], verdicts: &mut Vec<Verdict>) -> Result<()> {
+        let Open { context, stream, .. } = self.open.as_ref().context("it is not connected")?;
+        let mut sent: Vec<(String, Result<PublishAckFuture, PublishError>)> = Vec::with_capacity(items.len());
+        for item in items {
+            let subject = key::fill(&self.nats.subject, |name| item.value(name));
+            let message = PublishMessage::build().payload(item.encode(self.reads)?.into());
+            let message = message.message_id(item.id().to_string()).expected_stream(&stream.name);
+            let message = message.header("Content-Type", self.reads.format.media_type());
+            let ack = context.send_publish(subject.clone(), message).await;
+            let has_failed = ack.is_err();
+            sent.push((subject, ack));
+            if has_failed {
+                break;
+            }
+        }
+        for (subject, ack) in sent {
+            let Err(error) = async { ack?.await }.await else {
+                verdicts.push(Verdict::Delivered);
+                continue;
+            };
+            let said =
+                std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<jetstream::Error>());
+            let why = match (error.kind(), said.map(jetstream::Error::error_code)) {
+                (PublishErrorKind::MaxPayloadExceeded, _)
+                | (_, Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)) => {
+                    verdicts.push(Verdict::Refused(error.to_string()));
+                    continue;
+                }
+                (PublishErrorKind::StreamNotFound, _) | (_, Some(ErrorCode::STREAM_NOT_MATCH)) => anyhow!(
+                    "the stream \"{}\" does not take the subject {subject}; its subjects are {}",
+                    stream.name,
+                    stream.subjects.join(", ")
+                ),
+                (PublishErrorKind::BrokenPipe, _) => anyhow!("the connection is closed"),
+                (PublishErrorKind::TimedOut, _) => {
+                    anyhow!("the server did not confirm within {:?}", self.nats.broker.timeout)
+                }
+                _ => anyhow!("{error}"),
+            };
+            return Err(why.context(format!("cannot publish to {}", self.nats.broker.server)));
+        }
+        Ok(())
+    }
+}
+
+/// A user with no password is a token, as in NATS's own clients.
+fn credentials(url: &Url) -> Auth {
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let (mut auth, user) = (Auth::new(), Some(decode(url.username())).filter(|user| !user.is_empty()));
+    match url.password() {
+        Some(password) => (auth.username, auth.password) = (user, Some(decode(password))),
+        None => auth.token = user,
+    }
+    auth
+}

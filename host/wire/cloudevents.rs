@@ -1,0 +1,48 @@
+//! Format `cloudevents`: CloudEvents 1.0 in structured mode.
+
+use std::borrow::Cow;
+
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::json::JsonEntry;
+use super::word::word;
+use crate::model::{Entry, Time, template};
+
+#[derive(Serialize)]
+pub(crate) struct CloudEvent<'a> {
+    specversion: &'static str,
+    id: Uuid,
+    source: String,
+    r#type: String,
+    subject: Cow<'a, str>,
+    time: &'a Time,
+    /// The sequence extension compares these as text.
+    sequence: String,
+    datacontenttype: &'static str,
+    data: JsonEntry<'a>,
+}
+
+impl<'a> CloudEvent<'a> {
+    pub fn new(route: &str, entry: &'a Entry) -> Self {
+        let body = &entry.body;
+        let is_forbidden = |c: char| {
+            c.is_control() || ('\u{fdd0}'..='\u{fdef}').contains(&c) || u32::from(c) & 0xfffe == 0xfffe
+        };
+        Self {
+            specversion: "1.0",
+            id: entry.id,
+            source: format!("/feedweir/{route}"),
+            r#type: format!("feedweir.{}.{}", word(Some(&body.category)), word(Some(&body.action))),
+            subject: if body.uuid.contains(is_forbidden) {
+                template::encode(&body.uuid).into()
+            } else {
+                (&body.uuid).into()
+            },
+            time: &entry.time,
+            sequence: format!("{:019}", entry.seq.0),
+            datacontenttype: "application/json",
+            data: entry.into(),
+        }
+    }
+}
