@@ -3,6 +3,7 @@
 mod api;
 mod atom;
 mod auth;
+mod backfills;
 mod errors;
 mod listener;
 mod marks;

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod api;
+mod backfill;
 mod check;
 mod demo;
 mod init;
@@ -41,8 +42,8 @@ enum Command {
     /// Write a commented configuration with a fresh admin token
     Init(init::Arguments),
     /// Validate the configuration, the plugins and their settings
-    Check(print::Format),
-    /// Print, create or drop a source's outbox table
+    Check(check::Arguments),
+    /// Print, create or drop a source's outbox table and capture triggers
     #[command(subcommand)]
     Outbox(outbox::Command),
     /// Make, build, test and list plugins
@@ -64,6 +65,8 @@ enum Command {
     Mark(mark::Command),
     /// Move a reader or a sink, or have a route publish again
     Seek(seek::Arguments),
+    /// Raise CREATED for the records that a source has already
+    Backfill(backfill::Arguments),
 }
 
 /// The command has already said what is wrong.
@@ -91,7 +94,8 @@ fn execute(Arguments { config, command }: Arguments) -> Result<()> {
         match command {
             Command::Demo(arguments) => demo::run(arguments).await,
             Command::Init(arguments) => init::run(arguments, &config),
-            Command::Check(format) => check::run(&config, format).await,
+            Command::Check(arguments) => check::run(&config, arguments).await,
+            Command::Backfill(arguments) => backfill::run(&config, arguments).await,
             Command::Outbox(command) => outbox::run(&config, command).await,
             Command::Plugin(command) => plugin::run(&config, command).await,
             Command::Mark(command) => mark::run(&config, command).await,

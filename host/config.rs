@@ -1,6 +1,7 @@
 //! Reads the TOML file and the feed configurations that it names.
 
 mod brokers;
+mod capture;
 mod clients;
 mod database;
 mod document;
@@ -13,6 +14,7 @@ mod routes;
 mod server;
 mod sinks;
 mod sources;
+mod sync;
 mod table;
 mod values;
 mod webhook;
@@ -24,6 +26,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 
 pub(crate) use brokers::{Amqp, KEY_BYTES, KeyPart, KeyTemplate, Nats};
+pub(crate) use capture::{Capture, Flag, KEYS, Lookup, Rule};
 pub(crate) use clients::{Client, Scope};
 pub(crate) use database::{Database, Engine};
 pub(crate) use document::{Place, Problem, Problems, read_text};
@@ -35,6 +38,7 @@ pub(crate) use routes::{Dialect, Route};
 pub(crate) use server::Server;
 pub(crate) use sinks::{Destination, Sink};
 pub(crate) use sources::{FerroEhrSource, Field, Source, SqlSource};
+pub(crate) use sync::SyncClasses;
 pub(crate) use table::{NAME_RULE, is_name};
 pub(crate) use webhook::Webhook;
 

@@ -1,5 +1,7 @@
 //! feedweir's own database: both logs, all cursors, the parked items and the marks.
 
+mod backfills;
+mod batches;
 mod commits;
 mod cursors;
 mod entries;
@@ -12,6 +14,7 @@ mod pages;
 mod parked;
 mod prune;
 mod publication;
+mod remembered;
 mod scrub;
 mod seen;
 mod signals;
@@ -27,9 +30,10 @@ use tokio::sync::{Mutex, watch};
 pub(crate) use cursors::{Cursor, CursorId};
 pub(crate) use outgoing::{Outgoing, ParkedOutgoing};
 pub(crate) use pages::Page;
-pub(crate) use parked::{Parked, Selection};
+pub(crate) use parked::{Parked, Retry, Selection};
 pub(crate) use prune::Pruned;
 pub(crate) use publication::Publication;
+pub(crate) use remembered::Remembered;
 pub(crate) use signals::Signal;
 pub(crate) use write::Write;
 
@@ -47,6 +51,7 @@ struct Shared {
     /// SQLite has one writer at a time; a queue here is fairer than its busy handler.
     writer: Mutex<Option<SqliteConnection>>,
     signals: signals::Signals,
+    batches: batches::Batches,
     veil: std::sync::RwLock<veil::Veil>,
     /// Held for as long as the journal is open.
     _lock: std::fs::File,

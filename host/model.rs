@@ -1,5 +1,6 @@
 //! The words that every other module speaks.
 
+mod backfill;
 mod entry;
 mod event;
 mod feed;
@@ -15,8 +16,11 @@ pub(crate) mod text;
 #[path = "../plugin-sdk/rust/template.rs"]
 pub(crate) mod template;
 
+pub(crate) use backfill::{Backfill, BackfillState, Position};
 pub(crate) use entry::{Draft, ERASURE, Entry, InCommit, Tag};
-pub(crate) use event::{Domain, ERASED, Envelope, Event, Link, Seq, Time, groups, retain_groups};
+pub(crate) use event::{
+    Domain, ERASED, Envelope, Event, FromFeed, Link, Original, Seq, Time, groups, retain_groups,
+};
 pub(crate) use feed::Feed;
 pub(crate) use file_stamp::FileStamp;
 pub(crate) use mark::Mark;

@@ -1,5 +1,6 @@
 //! Where events come from. A source journals what it reads, and only then acknowledges it.
 
+mod feed_entry;
 mod ferroehr;
 mod intake;
 pub(crate) mod sql;
@@ -15,6 +16,7 @@ use crate::config::Source;
 pub(crate) async fn run(source: &Source, intake: &Intake<'_>, stop: &CancellationToken) -> Result<()> {
     match source {
         Source::Sql(source) => sql::drain(source, intake, stop).await,
+        Source::EventRecords(source) => sql::follow(source, intake, stop).await,
         Source::FerroEhr(source) => ferroehr::follow(source, intake, stop).await,
     }
 }

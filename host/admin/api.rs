@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{App, marks};
+use super::{App, backfills, marks};
 use crate::journal::{Parked, Selection};
 use crate::model::text::{brief, did_you_mean};
 use crate::model::{StageId, StageKind};
@@ -19,6 +19,9 @@ const LARGEST_PAGE: u32 = 1000;
 pub(super) fn router() -> Router<App> {
     let mut router = Router::new()
         .route("/admin/status", get(status))
+        .route("/admin/sources/{name}/backfill", post(backfills::start))
+        .route("/admin/backfills/{id}", get(backfills::show))
+        .route("/admin/backfills/{id}/pause", post(backfills::pause))
         .route("/admin/marks", get(marks::list))
         .route("/admin/marks/{id}/{mark}", put(marks::change).delete(marks::change))
         .route("/admin/parked", get(list).delete(discard_many))
@@ -44,7 +47,7 @@ async fn status(State(app): State<App>) -> Result<Json<Value>, Problem> {
     Ok(Json(app.supervisor.status().await?))
 }
 
-fn find(app: &App, kind: StageKind, name: &str) -> Result<StageId, Problem> {
+pub(super) fn find(app: &App, kind: StageKind, name: &str) -> Result<StageId, Problem> {
     let snapshot = app.supervisor.snapshot();
     let readers = snapshot.config.readers.keys().map(|name| StageKind::Reader.named(name));
     let known: Vec<StageId> =

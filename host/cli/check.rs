@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::json;
@@ -6,12 +6,21 @@ use serde_json::json;
 use super::Reported;
 use super::print::{self, Format};
 use crate::admin::Listener;
-use crate::config::{Config, Reading};
+use crate::config::{Config, Reading, SyncClasses};
 use crate::model::text::{causes, count, printable};
 use crate::plugins::Runtime;
 use crate::supervisor::{Catalog, Readiness, Resolution, Watcher};
 
-pub(super) async fn run(file: &Path, format: Format) -> Result<()> {
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Also check that each class in this configuration of Sync 2.0 has a feed
+    #[arg(long, value_name = "FILE")]
+    sync: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) async fn run(file: &Path, Arguments { sync, format }: Arguments) -> Result<()> {
     let Reading { config, problems, .. } = Reading::of(file);
     let (mut problems, mut warnings) = (problems.lines(), Vec::new());
     if let Some(config) = &config {
@@ -31,6 +40,14 @@ pub(super) async fn run(file: &Path, format: Format) -> Result<()> {
         problems
             .extend(Listener::load_tls(&config.server).await.err().map(|error| printable(&causes(&error))));
         warnings = without_effect(config, &resolution);
+        let routes: Vec<_> = config.routes.values().map(|route| &**route).collect();
+        problems.extend(match sync.as_deref().map(SyncClasses::load) {
+            Some(Ok(classes)) => {
+                config.sync_faults(&classes, &routes).iter().map(|fault| printable(fault)).collect()
+            }
+            Some(Err(unread)) => unread.lines(),
+            None => Vec::new(),
+        });
     }
 
     if format.json {
@@ -61,6 +78,12 @@ pub(super) async fn resolve(config: &Config, also: &[&str]) -> Result<Resolution
 fn without_effect(config: &Config, resolution: &Resolution) -> Vec<String> {
     let mut warnings = Vec::new();
     for (route_name, route) in &config.routes {
+        warnings.extend(
+            config
+                .sync_warnings(route)
+                .iter()
+                .map(|fault| printable(&format!("route \"{route_name}\": {fault}"))),
+        );
         let Some(Readiness::Ready(plan)) = resolution.routes.get(route_name) else {
             continue;
         };

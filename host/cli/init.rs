@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 
 use super::print;
-use crate::config::{DEFAULT_FILE, presets};
+use crate::config::{DEFAULT_FILE, Reading, Source, presets};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -24,8 +24,9 @@ pub(super) fn run(Arguments { dir, preset }: Arguments, config: &Path) -> Result
     let flag = if config == Path::new(DEFAULT_FILE) { String::new() } else { format!(" -c {file}") };
     print::line(format!("Wrote {}. Point its source at your system, then:\n", config.display()));
     print::line(format!("  {program} check{flag}"));
-    if preset == "sql" {
-        print::line(format!("  {program} outbox install app{flag}"));
+    let written = Reading::of(&config).config.into_iter().flat_map(|config| config.sources);
+    for (name, _) in written.filter(|(_, source)| matches!(source, Source::Sql(_))) {
+        print::line(format!("  {program} outbox install {name}{flag}"));
     }
     print::line(format!("  {program} run{flag}"));
     Ok(())

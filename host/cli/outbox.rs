@@ -5,23 +5,26 @@ use anyhow::{Context, Result};
 use super::print;
 use crate::config::{Config, Source};
 use crate::model::text::did_you_mean;
-use crate::sources::sql::install;
+use crate::sources::sql::{discover, install};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// Print the SQL that `install` would run
     Sql { source: String },
-    /// Create the outbox table, unless it exists
+    /// Create the outbox table, and bring the capture triggers up to date
     Install { source: String },
-    /// Drop the outbox table, unless it has rows
+    /// Drop the triggers, and the outbox table unless it has rows
     Remove { source: String },
+    /// Print capture rules for the tables that have a uuid column and no rule
+    Discover { source: String },
 }
 
 pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
     let config = Config::load(file)?;
     let (Command::Sql { source: name }
     | Command::Install { source: name }
-    | Command::Remove { source: name }) = &command;
+    | Command::Remove { source: name }
+    | Command::Discover { source: name }) = &command;
     let source = config.sources.get(name).with_context(|| {
         format!(
             "there is no source \"{name}\"{}",
@@ -32,7 +35,8 @@ pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
         anyhow::bail!("source \"{name}\" has no outbox table: it is not of type \"sql\"");
     };
     let said = match command {
-        Command::Sql { .. } => Ok(install::sql(source)),
+        Command::Sql { .. } => install::sql(source).await,
+        Command::Discover { .. } => discover(name, source).await,
         Command::Install { .. } => install::install(source).await,
         Command::Remove { .. } => install::remove(source).await,
     };

@@ -40,7 +40,7 @@ pub(super) async fn show(file: &Path, format: Format) -> Result<()> {
     }
     for kind in ["source", "route", "reader", "sink", "plugin"] {
         for (name, item) in members(&status, &format!("{kind}s")) {
-            let figures = ["entries", "dropped", "unrecorded", "unroutable", "lag", "parked"]
+            let figures = ["entries", "dropped", "unrecorded", "unroutable", "backfills", "lag", "parked"]
                 .into_iter()
                 .filter(|key| item[key].as_i64().is_some_and(|n| n > 0 || *key == "lag"));
             let mut details: Vec<String> = figures.map(|key| format!("{key} {}", item[key])).collect();
@@ -52,7 +52,7 @@ pub(super) async fn show(file: &Path, format: Format) -> Result<()> {
             notes.extend(
                 last.map(|last| format!("last error, at {}: {}", cell(&last["at"]), cell(&last["error"]))),
             );
-            notes.extend(item["warning"].as_str().map(String::from));
+            notes.extend(item["warning"].as_str().into_iter().flat_map(str::lines).map(String::from));
             notes.extend(
                 members(item, "unrouted").map(|(kind, count)| format!("no enabled feed for {kind}: {count}")),
             );

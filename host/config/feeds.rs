@@ -46,6 +46,14 @@ impl Feeds {
         self.0.get(kind).or_else(|| self.0.get("*")).filter(|rule| rule.feed.enabled)
     }
 
+    /// The enabled feed of an event from another feed, whose kind is its category.
+    pub fn of_category(&self, category: &str) -> Option<&FeedRule> {
+        let is_named = |name: &String| name.eq_ignore_ascii_case(category);
+        let by_kind = self.0.iter().find(|(kind, _)| is_named(kind)).map(|(_, rule)| rule);
+        let by_category = || self.0.values().rfind(|rule| rule.feed.category.as_ref().is_some_and(is_named));
+        by_kind.or_else(by_category).or_else(|| self.0.get("*")).filter(|rule| rule.feed.enabled)
+    }
+
     /// Gives the feeds and the filters that the file names.
     pub(super) fn read(document: &Document) -> (Self, Vec<PluginName>) {
         let (mut feeds, mut filters) = (IndexMap::new(), Vec::new());

@@ -21,3 +21,10 @@ pub(crate) fn files(preset: &str) -> Vec<(&'static str, String)> {
     };
     files.filter_map(|file| Some((file.path().file_name()?.to_str()?, fill(file.contents_utf8()?)))).collect()
 }
+
+/// The files `NAME.capture.toml`, which a source's `preset` names: each one's name and text.
+pub(super) fn captures() -> impl Iterator<Item = (&'static str, &'static str)> {
+    PRESETS
+        .files()
+        .filter_map(|file| file.path().to_str()?.strip_suffix(".capture.toml").zip(file.contents_utf8()))
+}

@@ -6,6 +6,7 @@ use serde_json::{Map, Value as Json, json};
 use super::document::{Document, Place};
 use super::feeds::{Feeds, PluginName};
 use super::plugins::Settings;
+use super::sync::SyncClasses;
 use super::table::Table;
 use super::values::{FromToml, Value};
 use crate::model::Role;
@@ -21,6 +22,8 @@ pub(crate) struct Route {
     pub settings: IndexMap<String, (Settings, Place)>,
     pub expose: Vec<String>,
     pub atom: Atom,
+    /// Empty without `sync_config`.
+    pub sync: SyncClasses,
     pub place: Place,
 }
 
@@ -79,6 +82,7 @@ impl Route {
             settings: IndexMap::new(),
             expose,
             atom: Atom::default(),
+            sync: SyncClasses::default(),
             place,
         })
     }
@@ -93,12 +97,7 @@ impl Route {
             table.check_name("sources", source, "source", defined_sources);
         }
 
-        let (feeds, mut filters) = table.get::<PathBuf>("feeds").map_or_else(Default::default, |path| {
-            let document = Document::open(&path);
-            let read = Feeds::read(&document);
-            table.document.include(document);
-            read
-        });
+        let (feeds, mut filters) = included(&mut table, "feeds", Feeds::read);
         let own: Vec<String> = table.get("filters").unwrap_or_default();
         filters.extend(own.into_iter().map(|name| PluginName { name, place: table.place("filters") }));
         // A filter that is named twice would give its tag twice.
@@ -118,9 +117,20 @@ impl Route {
             settings: names.into_iter().filter_map(read_settings).collect(),
             expose: table.get("expose").unwrap_or_default(),
             atom: Atom::read(table.table("atom")),
+            sync: included(&mut table, "sync_config", SyncClasses::read),
             place: table.place("sources"),
         })
     }
+}
+
+/// What is in the file that a key names.
+fn included<T: Default>(table: &mut Table<'_>, key: &str, read: fn(&Document) -> T) -> T {
+    table.get::<PathBuf>(key).map_or_else(T::default, |path| {
+        let document = Document::open(&path);
+        let read = read(&document);
+        table.document.include(document);
+        read
+    })
 }
 
 impl Atom {

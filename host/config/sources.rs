@@ -5,12 +5,21 @@ use jiff::tz::TimeZone;
 
 use super::table::{NAME_RULE, Table, is_name};
 use super::values::{FromToml, Value};
-use super::{Database, Journal, Remote};
+use super::{Capture, Database, Journal, Remote};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Source {
     Sql(SqlSource),
     FerroEhr(FerroEhrSource),
+    /// It has no columns to map, and no capture.
+    EventRecords(SqlSource),
+}
+
+impl Source {
+    /// Whether its events are a feed's entries, with a category for a kind.
+    pub fn is_feed(&self) -> bool {
+        matches!(self, Self::EventRecords(_))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +41,7 @@ pub(crate) struct SqlSource {
     pub time_zone: TimeZone,
     /// How long the database may stay silent.
     pub timeout: Duration,
+    pub capture: Capture,
 }
 
 /// What a column of an outbox holds.
@@ -79,11 +89,16 @@ impl Field {
 enum Type {
     Sql,
     FerroEhr,
+    EventRecords,
 }
 
 impl FromToml for Type {
     fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        value.one_of(&[("sql", Self::Sql), ("ferroehr", Self::FerroEhr)])
+        value.one_of(&[
+            ("sql", Self::Sql),
+            ("ferroehr", Self::FerroEhr),
+            ("event_records", Self::EventRecords),
+        ])
     }
 }
 
@@ -119,6 +134,9 @@ pub(super) fn read_all(root: &mut Table<'_>, journal: &Journal) -> IndexMap<Stri
             }
             Some(Source::FerroEhr(source))
         }
+        Some(Type::EventRecords) => {
+            SqlSource::read_table(&mut table, "event_records").map(Source::EventRecords)
+        }
         None => {
             table.allow_other_keys();
             None
@@ -129,11 +147,23 @@ pub(super) fn read_all(root: &mut Table<'_>, journal: &Journal) -> IndexMap<Stri
 impl SqlSource {
     fn read(table: &mut Table<'_>) -> Option<Self> {
         let mut named = table.table("columns");
-        let columns =
+        let columns: IndexMap<_, _> =
             Field::ALL.into_iter().filter_map(|field| Some((field, named.get(field.key())?))).collect();
+        let capture = Capture::read(table);
+        if !columns.is_empty() && !capture.rules.is_empty() {
+            table.refuse::<()>(
+                "columns",
+                "cannot go with capture rules: triggers write to feedweir's own table",
+            );
+        }
+        Some(Self { columns, capture, ..Self::read_table(table, "feedweir_outbox")? })
+    }
+
+    fn read_table(table: &mut Table<'_>, default: &str) -> Option<Self> {
         Some(Self {
-            table: table.get("table").unwrap_or_else(|| "feedweir_outbox".into()),
-            columns,
+            table: table.get("table").unwrap_or_else(|| default.into()),
+            columns: IndexMap::new(),
+            capture: Capture::default(),
             time_zone: table.get("time_zone").unwrap_or(TimeZone::UTC),
             timeout: table.get("timeout").unwrap_or(Duration::from_secs(10)),
             database: table.need("url")?,

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use sqlx::SqliteExecutor;
 
 use super::{EVENT_LOG, Journal, JournalContext, Write};
@@ -27,6 +29,11 @@ impl<'a> CursorId<'a> {
         Self { kind: stage.kind.word(), name: &stage.name, log: route, domain: Domain::default() }
     }
 
+    /// Of a source that has more than one thing to keep its place in.
+    pub fn on_part(stage: &'a StageId, part: &'a str) -> Self {
+        Self::on_entries(stage, part)
+    }
+
     /// A reader in format `ferroehr` has a second cursor.
     pub fn in_domain(self, domain: Domain) -> Self {
         Self { domain, ..self }
@@ -48,6 +55,17 @@ pub(crate) struct Cursor {
     pub seq: Seq,
     /// Whatever else the stage has to remember, in a form of its own.
     pub state: Vec<u8>,
+}
+
+impl Cursor {
+    pub fn with(seq: Seq, state: &impl Serialize) -> Result<Self> {
+        Ok(Self { seq, state: serde_json::to_vec(state)? })
+    }
+
+    /// What [`Self::with`] was given.
+    pub fn read<T: DeserializeOwned + Default>(&self) -> Result<T> {
+        if self.state.is_empty() { Ok(T::default()) } else { serde_json::from_slice(&self.state).reading() }
+    }
 }
 
 impl Journal {

@@ -51,7 +51,7 @@ impl Write<'_> {
             let mut chunks: Vec<Chunk<'_>> = Vec::new();
             for entry in entries {
                 let bytes = entry.size();
-                let page = last.add(bytes, page_size);
+                let page = last.add(entry, bytes, page_size);
                 match chunks.last_mut().filter(|chunk| chunk.takes(entry, page)) {
                     Some(chunk) => {
                         chunk.bytes += bytes;

@@ -29,8 +29,12 @@ impl Write<'_> {
                 .execute(&mut self.db)
                 .await
                 .writing()?;
+            for forget in
+                ["delete from remembered where subject = $1", "delete from backfills where subject = $1"]
+            {
+                sqlx::query(forget).bind(&tombstone.uuid).execute(&mut self.db).await.writing()?;
+            }
         }
-
         let searcher = searcher(tombstones.iter().map(|tombstone| tombstone.uuid.as_str()))?;
         let mut doomed = Vec::new();
         let mut parked = sqlx::query_as("select id, event, item from parked").fetch(&mut self.db);

@@ -3,15 +3,30 @@
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{EVENT_LOG, Journal, JournalContext, Signal, Stretch, Write};
+use super::batches::Batch;
+use super::{EVENT_LOG, Journal, JournalContext, Signal, Write};
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
-use crate::model::{Event, Seq, retain_groups};
+use crate::model::{Event, Seq, groups, retain_groups};
 
 /// Numbers that were given out for a batch.
 pub(crate) struct Numbers {
     pub first: Seq,
     last: Seq,
     time: i64,
+}
+
+/// A run of the event log. Numbers up to `end` that are not in it do not concern the caller.
+pub(crate) struct Events {
+    batches: Vec<Batch>,
+    after: Seq,
+    pub end: Seq,
+}
+
+impl Events {
+    pub fn groups(&self) -> Vec<&[Event]> {
+        let all = self.batches.iter().filter_map(|batch| batch.get()).flat_map(|events| groups(events));
+        all.filter(|group| group[group.len() - 1].seq > self.after).collect()
+    }
 }
 
 impl Write<'_> {
@@ -31,6 +46,7 @@ impl Write<'_> {
         let arrived = events.len();
         retain_groups(&mut events, |group| self.journal.veil().records(group));
         self.erase(events.iter().filter(|event| event.is_tombstone()).collect()).await?;
+        let json = serde_json::to_vec(&events)?;
         sqlx::query(
             "insert into event_batches (last_seq, first_seq, source, recorded_at, events) values ($1, $2, $3, $4, $5)",
         )
@@ -38,56 +54,56 @@ impl Write<'_> {
         .bind(numbers.first.0)
         .bind(source)
         .bind(numbers.time)
-        .bind(serde_json::to_vec(&events)?)
+        .bind(&json)
         .execute(&mut self.db)
         .await
         .writing()?;
         self.signals.push(Signal::Events);
-        Ok(arrived - events.len())
+        let unrecorded = arrived - events.len();
+        self.batches.push((numbers.last, events, json.len()));
+        Ok(unrecorded)
     }
 }
 
 impl Journal {
-    /// The next events of some sources: about one batch, in whole groups.
-    pub async fn events_after(&self, after: Seq, sources: &[String]) -> Result<Stretch<Event>> {
-        let sizes: Vec<(i64, u32)> = sqlx::query_as(
-            "select last_seq, length(events) from event_batches where last_seq > $1 order by last_seq limit 256",
-        )
-        .bind(after.0)
-        .fetch_all(self.readers())
-        .await
-        .reading()?;
-        let (mut end, mut bytes) = (after, 0);
-        for (last_seq, size) in sizes {
-            (end, bytes) = (Seq(last_seq), bytes + size as usize);
-            if bytes >= BATCH_BYTES || end.0 - after.0 >= BATCH_ITEMS as i64 {
+    /// The next events of some sources: about one batch. Some may have been erased.
+    pub async fn events_after(&self, after: Seq, sources: &[String]) -> Result<Events> {
+        let query = "select last_seq, source, length(events) from event_batches where last_seq > $1 order by last_seq limit 256";
+        let sizes: Vec<(i64, String, u32)> =
+            sqlx::query_as(query).bind(after.0).fetch_all(self.readers()).await.reading()?;
+        let (mut events, mut bytes) = (Events { batches: Vec::new(), after, end: after }, 0);
+        for (last, source, size) in sizes {
+            if sources.contains(&source) {
+                let batch = self.0.batches.get(Seq(last));
+                batch.get_or_try_init(|| self.read_batch(last)).await?;
+                events.batches.push(batch);
+                bytes += size as usize;
+            }
+            events.end = Seq(last);
+            if bytes >= BATCH_BYTES || last - after.0 >= BATCH_ITEMS as i64 {
                 break;
             }
         }
-        let mut items = Vec::new();
-        if end > after {
-            let batches: Vec<(String, Vec<u8>)> = sqlx::query_as(
-                "select source, events from event_batches where last_seq > $1 and last_seq <= $2 order by last_seq",
-            )
-            .bind(after.0)
-            .bind(end.0)
-            .fetch_all(self.readers())
-            .await
-            .reading()?;
-            for (_, json) in batches.into_iter().filter(|(source, _)| sources.contains(source)) {
-                items.extend(serde_json::from_slice::<Vec<Event>>(&json).reading()?);
-            }
-            retain_groups(&mut items, |group| {
-                group.iter().any(|event| event.seq > after) && !self.is_erased(group)
-            });
-        }
-        Ok(Stretch { items, end })
+        Ok(events)
+    }
+
+    /// Empty if it has just been pruned.
+    async fn read_batch(&self, last: i64) -> Result<Vec<Event>> {
+        let query = sqlx::query_scalar("select events from event_batches where last_seq = $1").bind(last);
+        let json: Option<Vec<u8>> = query.fetch_optional(self.readers()).await.reading()?;
+        json.map_or(Ok(Vec::new()), |json| serde_json::from_slice(&json).reading())
     }
 
     /// One event, if it is still kept.
     pub async fn event(&self, seq: Seq, sources: &[String]) -> Result<Option<Event>> {
-        let stretch = self.events_after(Seq(seq.0 - 1), sources).await?;
-        Ok(stretch.items.into_iter().find(|event| event.seq == seq))
+        let events = self.events_after(Seq(seq.0 - 1), sources).await?;
+        Ok(events
+            .groups()
+            .into_iter()
+            .filter(|group| !self.is_erased(group))
+            .flatten()
+            .find(|event| event.seq == seq)
+            .cloned())
     }
 
     /// The cursor from which the next event is the first that was journalled at a time or later.

@@ -57,7 +57,15 @@ async fn open(file: &Path) -> Result<Journal> {
     MIGRATOR.run_direct(None, &mut writer, false).await?;
     let veil = Veil::load(&mut writer).await?.into();
     let writer = Some(writer).into();
-    Ok(Journal(Arc::new(Shared { options, readers, writer, signals: Default::default(), veil, _lock: lock })))
+    Ok(Journal(Arc::new(Shared {
+        options,
+        readers,
+        writer,
+        signals: Default::default(),
+        batches: Default::default(),
+        veil,
+        _lock: lock,
+    })))
 }
 
 /// Refuses what this version cannot own, without changing a byte of it.

@@ -29,25 +29,30 @@ pub(super) struct LastPage {
     number: i64,
     entries_left: i64,
     bytes_left: i64,
+    original_page: i64,
 }
 
 impl LastPage {
     pub async fn read(write: &mut Write<'_>, route: &str, category: &str) -> Result<Self> {
-        let query =
-            "select page, entries_left, bytes_left from last_pages where route = $1 and category = $2";
+        let query = "select page, entries_left, bytes_left, original_page from last_pages where route = $1 and category = $2";
         let row =
             sqlx::query_as(query).bind(route).bind(category).fetch_optional(&mut write.db).await.reading()?;
-        Ok(row.map_or_else(Self::default, |(number, entries_left, bytes_left)| Self {
+        Ok(row.map_or_else(Self::default, |(number, entries_left, bytes_left, original_page)| Self {
             number,
             entries_left,
             bytes_left,
+            original_page,
         }))
     }
 
-    /// Makes room for one more entry, and gives its page.
-    pub fn add(&mut self, bytes: usize, page_size: i64) -> i64 {
-        if self.entries_left <= 0 || self.bytes_left <= 0 {
-            *self = Self { number: self.number + 1, entries_left: page_size, bytes_left: BATCH_BYTES as i64 };
+    /// Makes room for one more entry, and gives its page. A feed that is taken over keeps its breaks.
+    pub fn add(&mut self, entry: &Entry, bytes: usize, page_size: i64) -> i64 {
+        let original = entry.original.as_ref().map(|original| original.page);
+        if self.bytes_left <= 0 || original.map_or(self.entries_left <= 0, |page| page != self.original_page)
+        {
+            (self.number, self.entries_left, self.bytes_left) =
+                (self.number + 1, page_size, BATCH_BYTES as i64);
+            self.original_page = original.unwrap_or(self.original_page);
         }
         self.entries_left -= 1;
         self.bytes_left -= bytes as i64;
@@ -56,14 +61,14 @@ impl LastPage {
 
     pub async fn save(self, write: &mut Write<'_>, route: &str, category: &str) -> Result<()> {
         sqlx::query(
-            "insert into last_pages (route, category, page, entries_left, bytes_left) values ($1, $2, $3, $4, $5)
-             on conflict (route, category) do update set page = $3, entries_left = $4, bytes_left = $5",
+            "insert into last_pages (route, category, page, entries_left, bytes_left, original_page) values ($1, $2, $3, $4, $5, $6)
+             on conflict (route, category) do update set page = $3, entries_left = $4, bytes_left = $5, original_page = $6",
         )
         .bind(route)
         .bind(category)
         .bind(self.number)
         .bind(self.entries_left)
-        .bind(self.bytes_left)
+        .bind(self.bytes_left).bind(self.original_page)
         .execute(&mut write.db)
         .await
         .writing()?;

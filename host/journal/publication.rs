@@ -3,6 +3,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+use super::pages::fold;
 use crate::model::{Domain, Draft, Entry, Event, Seq};
 use crate::wire::ferroehr;
 
@@ -51,6 +52,17 @@ impl Publication {
             self.entries.extend(drafts.into_iter().map(|draft| Entry::new(event, draft)));
         }
         Ok(bytes + self.entries[start..].iter().map(Entry::size).sum::<usize>())
+    }
+
+    /// Gives the first entry from `start` on, if it is in the event's own category, the id and the
+    /// page that the event had in its feed.
+    pub fn take_over(&mut self, event: &Event, start: usize) {
+        if let Some(original) = event.from_feed.as_ref().and_then(|from| from.original.as_ref())
+            && let Some(entry) =
+                self.entries[start..].iter_mut().find(|entry| fold(&entry.body.category) == fold(&event.kind))
+        {
+            entry.take_over(original);
+        }
     }
 
     pub fn add_tombstones(&mut self, group: &[Event]) -> Result<usize> {

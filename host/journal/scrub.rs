@@ -55,6 +55,7 @@ impl Journal {
         scrub.commits().await?;
         scrub.table("entry_chunks", "entries", |scrub, json| scrub.entries(json, None)).await?;
         scrub.table("event_batches", "events", Scrub::events).await?;
+        self.0.batches.forget();
         scrub.rebuild_small_tables().await?;
         self.empty_write_ahead_log().await?;
 
@@ -199,7 +200,7 @@ impl Scrub<'_> {
         for id in &self.marked {
             sqlx::query("delete from marks where id = $1").bind(id).execute(&mut write.db).await.writing()?;
         }
-        for table in ["parked", "marks"] {
+        for table in ["parked", "marks", "remembered", "backfills"] {
             let rebuild = format!(
                 "create table rebuilding as select * from {table}; delete from {table};
                  insert into {table} select * from rebuilding; drop table rebuilding"

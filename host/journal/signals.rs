@@ -13,6 +13,7 @@ pub(crate) enum Signal {
     Retries,
     /// There is something to scrub.
     Erasures,
+    Backfills,
 }
 
 #[derive(Default)]

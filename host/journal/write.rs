@@ -5,7 +5,7 @@ use sqlx::sqlite::SqliteConnection;
 use tokio::sync::MutexGuard;
 
 use super::{Journal, JournalContext, Signal};
-use crate::model::Seq;
+use crate::model::{Event, Seq};
 
 /// One transaction: all of it is synced by `commit`, or none of it happens.
 ///
@@ -14,6 +14,8 @@ use crate::model::Seq;
 pub(crate) struct Write<'a> {
     pub(super) db: SqliteConnection,
     pub(super) signals: Vec<Signal>,
+    /// What the routes get from memory after the commit: the last `seq`, the events and their size.
+    pub(super) batches: Vec<(Seq, Vec<Event>, usize)>,
     /// In microseconds.
     pub(super) now: i64,
     slot: MutexGuard<'a, Option<SqliteConnection>>,
@@ -28,7 +30,14 @@ impl Journal {
             None => self.0.options.connect().await.writing()?,
         };
         sqlx::query("begin immediate").execute(&mut db).await.writing()?;
-        Ok(Write { db, signals: Vec::new(), now: Timestamp::now().as_microsecond(), slot, journal: self })
+        Ok(Write {
+            db,
+            signals: Vec::new(),
+            batches: Vec::new(),
+            now: Timestamp::now().as_microsecond(),
+            slot,
+            journal: self,
+        })
     }
 }
 
@@ -41,6 +50,9 @@ impl Write<'_> {
     pub(super) async fn commit_then(mut self, then: impl FnOnce()) -> Result<()> {
         sqlx::query("commit").execute(&mut self.db).await.writing()?;
         then();
+        self.batches
+            .into_iter()
+            .for_each(|(last, events, bytes)| self.journal.0.batches.add(last, events, bytes));
         *self.slot = Some(self.db);
         self.signals.iter().for_each(|signal| self.journal.0.signals.raise(signal));
         Ok(())

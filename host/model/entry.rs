@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Event, Link, Seq, Time};
+use super::{Event, Link, Original, Seq, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tag {
@@ -76,6 +76,8 @@ pub(crate) struct Entry {
     pub body: Draft,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit: Option<InCommit>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original: Option<Box<Original>>,
 }
 
 /// Leads from an entry to the commit in FerroEHR that it is a part of.
@@ -99,7 +101,14 @@ impl Entry {
             time,
             body,
             commit: None,
+            original: None,
         }
+    }
+
+    /// Takes the place that its event had in another feed.
+    pub fn take_over(&mut self, original: &Original) {
+        self.id = original.id.parse().unwrap_or(self.id);
+        self.original = Some(original.clone().into());
     }
 
     pub fn is_tombstone(&self) -> bool {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 /// A place in the event log, or in one route's entries. The first is 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Seq(pub i64);
 
@@ -65,6 +65,9 @@ pub(crate) struct Event {
     pub links: Vec<Link>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tags: Vec<String>,
+    /// If it was an entry of another feed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_feed: Option<Box<FromFeed>>,
     /// Whether the next event belongs to the same group. A group is committed, parked and withheld as one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub continued: bool,
@@ -74,6 +77,24 @@ pub(crate) struct Event {
     /// For a tombstone: the routes on which it was published as it was recorded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub published_on: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FromFeed {
+    /// Only where its links would not give it back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original: Option<Original>,
+}
+
+/// What an entry has in a feed that feedweir takes over, and so what its clients' markers hold.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Original {
+    pub id: String,
+    pub page: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub published: Option<Timestamp>,
 }
 
 /// FerroEHR keeps an outbox for each.
@@ -130,6 +151,14 @@ impl Event {
             "subject" => self.subject.as_deref(),
             _ => self.attribute(name),
         }
+    }
+
+    /// The bytes of its texts.
+    pub fn size(&self) -> usize {
+        let attributes = self.attributes.iter().flat_map(|(name, value)| [name, value]);
+        let named =
+            [&self.kind, &self.action, &self.uuid].into_iter().chain(&self.subject).chain(&self.title);
+        named.chain(attributes).chain(&self.tags).map(String::len).sum()
     }
 
     /// Its subject and its uuid are both the erased id.

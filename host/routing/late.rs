@@ -50,5 +50,8 @@ pub(super) async fn repeats(
     let mut repeats: Vec<Entry> =
         resources.into_values().flat_map(HashMap::into_values).flat_map(|(_, newest)| newest).collect();
     repeats.sort_by_key(|entry| (entry.event, entry.id));
-    Ok(repeats.into_iter().map(|entry| Entry { id: Uuid::now_v7(), commit: None, ..entry }).collect())
+    Ok(repeats
+        .into_iter()
+        .map(|entry| Entry { id: Uuid::now_v7(), commit: None, original: None, ..entry })
+        .collect())
 }

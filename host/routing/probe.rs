@@ -63,7 +63,10 @@ impl Probe<'_> {
             if waiting.end == *looked_at {
                 return Ok(None);
             }
-            for event in waiting.items.iter().filter(|event| !event.is_tombstone()) {
+            for event in waiting.groups().into_iter().flatten() {
+                if event.is_tombstone() || self.journal.is_erased(std::slice::from_ref(event)) {
+                    continue;
+                }
                 if self.router.route(event).await.is_success() {
                     return Ok(Some(event.seq));
                 }

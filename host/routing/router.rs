@@ -59,7 +59,10 @@ impl Router {
     }
 
     async fn try_route(&mut self, event: &Event) -> Result<Outcome, String> {
-        let Some(rule) = self.route.feeds.of(&event.kind) else {
+        let feeds = &self.route.feeds;
+        let Some(rule) =
+            (if event.from_feed.is_some() { feeds.of_category(&event.kind) } else { feeds.of(&event.kind) })
+        else {
             return Ok(Outcome::NoFeed);
         };
         let feed = &rule.feed;
@@ -93,6 +96,8 @@ impl Router {
         };
 
         let exposed = event.attributes.iter().filter(|(name, _)| self.route.expose.contains(name));
+        let content =
+            event.from_feed.as_ref().and_then(|from| from.content.clone()).filter(|_| links == event.links);
         let draft = Draft {
             kind: event.kind.clone(),
             action: event.action.clone(),
@@ -102,7 +107,7 @@ impl Router {
             links,
             tags,
             attributes: exposed.cloned().collect(),
-            content: None,
+            content,
         };
         let (drafts, writer) = match &rule.writer {
             Some(writer) => {

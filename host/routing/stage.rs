@@ -11,12 +11,15 @@ use super::{Outcome, Plan, Router, late};
 use crate::config::Route;
 use crate::journal::{Cursor, CursorId, Journal, Signal};
 use crate::model::limits::BATCH_ITEMS;
-use crate::model::{Event, Monitor, Seq, groups};
+use crate::model::{Event, Monitor, Seq};
 
 /// Kept with the cursor; part of the journal's format.
 #[derive(Default, Serialize, Deserialize)]
 struct Memory {
     last_success: Seq,
+    /// The cursor lies before this after a seek.
+    #[serde(default)]
+    furthest: Seq,
 }
 
 struct Stage<'a> {
@@ -40,8 +43,7 @@ pub(crate) async fn run(
     stop: &CancellationToken,
 ) -> Result<()> {
     let saved = journal.cursor(CursorId::on_events(&monitor.stage)).await?;
-    let memory =
-        if saved.state.is_empty() { Memory::default() } else { serde_json::from_slice(&saved.state)? };
+    let memory = saved.read()?;
     let (route, router) = (&*plan.route, Router::new(plan, &monitor.stage));
     let tally = Tally::default();
     let mut stage =
@@ -78,7 +80,7 @@ impl Stage<'_> {
         if stretch.end == self.cursor {
             return Ok(false);
         }
-        for group in groups(&stretch.items) {
+        for group in stretch.groups() {
             let mut last_straw = None;
             if group[0].is_tombstone() {
                 // The configuration did not name this route when it was recorded.
@@ -94,7 +96,12 @@ impl Stage<'_> {
                     .zip(&outcomes)
                     .next_back()
                     .and_then(|(event, outcome)| self.note(event, outcome));
+                let start = self.tally.publication.entries.len();
                 self.tally.add(group, outcomes, None)?;
+                // What is published again must be new to every client.
+                if group[0].seq > self.memory.furthest && group[0].late_from.is_none() {
+                    self.tally.publication.take_over(&group[0], start);
+                }
             }
             self.tally.begin();
             self.cursor = group[group.len() - 1].seq;
@@ -173,7 +180,8 @@ impl Stage<'_> {
         let repeats = late::repeats(self.journal, &stage.name, &publication.entries, &late).await?;
         publication.entries.extend(repeats);
         let errors: Vec<String> = parkings.iter().map(|parking| parking.error.clone()).collect();
-        let cursor = Cursor { seq: self.cursor, state: serde_json::to_vec(&self.memory)? };
+        self.memory.furthest = self.memory.furthest.max(self.cursor);
+        let cursor = Cursor::with(self.cursor, &self.memory)?;
 
         let mut write = self.journal.write().await?;
         write.publish(&stage.name, self.route.atom.page_size, publication).await?;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::journal::{Journal, Publication, Write};
+use crate::journal::{Journal, Publication, Retry, Write};
 use crate::model::limits::BATCH_ITEMS;
 use crate::model::{Event, Monitor, Parking, Seq, groups};
 
@@ -82,20 +82,35 @@ impl Intake<'_> {
         &self,
         read: impl Fn(&[u8]) -> Result<Result<Vec<Event>, String>>,
     ) -> Result<bool> {
-        let retries = self.journal.retries(&self.monitor.stage, BATCH_ITEMS).await?;
+        let retries = self.retries().await?;
         if retries.is_empty() {
             return Ok(false);
         }
-        let (mut write, mut arrivals) = (self.journal.write().await?, Vec::new());
-        for retry in retries {
-            let group = read(&retry.item)?;
-            write.settle_retry(retry.id, group.as_ref().err().map(String::as_str)).await?;
-            let late = |event| Event { late_from: Some(retry.event), ..event };
-            arrivals.extend(group.map(|group| Arrival::Group(group.into_iter().map(late).collect())));
-        }
+        let groups = retries.iter().map(|retry| read(&retry.item)).collect::<Result<_>>()?;
+        let mut write = self.journal.write().await?;
+        let arrivals = Self::settle(&mut write, retries, groups).await?;
         let recorded = self.record(&mut write, arrivals).await?;
         write.commit().await?;
         self.report(recorded);
         Ok(true)
+    }
+
+    pub(super) async fn retries(&self) -> Result<Vec<Retry>> {
+        self.journal.retries(&self.monitor.stage, BATCH_ITEMS).await
+    }
+
+    /// `groups` says what each item has come to this time. Gives what is to be recorded.
+    pub(super) async fn settle(
+        write: &mut Write<'_>,
+        retries: Vec<Retry>,
+        groups: Vec<Result<Vec<Event>, String>>,
+    ) -> Result<Vec<Arrival>> {
+        let mut arrivals = Vec::new();
+        for (retry, group) in retries.into_iter().zip(groups) {
+            write.settle_retry(retry.id, group.as_ref().err().map(String::as_str)).await?;
+            let late = |event| Event { late_from: Some(retry.event), ..event };
+            arrivals.extend(group.map(|group| Arrival::Group(group.into_iter().map(late).collect())));
+        }
+        Ok(arrivals)
     }
 }

@@ -38,6 +38,11 @@ impl Snapshot {
                 warn!("[{section}] has changed, and that takes a restart");
             }
         }
+        if !Arc::ptr_eq(config, earlier) || before.monitors.is_empty() {
+            for (name, route) in &config.routes {
+                config.sync_warnings(route).iter().for_each(|fault| warn!("route \"{name}\": {fault}"));
+            }
+        }
         if self.config_error != before.config_error {
             for line in self.config_error.iter().flat_map(Problems::lines) {
                 error!("the last good configuration stays in force: {line}");
@@ -86,6 +91,14 @@ impl Handle {
                     (journal.event_head().await?.0 - cursor.0, journal.entry_head(&id.name).await?);
                 add(&mut own, json!({"cursor": cursor, "lag": lag, "entries": entries}));
                 add(&mut own, json!(monitor.counts()));
+                if let Some(faults) =
+                    snapshot.config.routes.get(&id.name).map(|route| snapshot.config.sync_warnings(route))
+                    && !faults.is_empty()
+                {
+                    own["warning"] = faults.join("\n").into();
+                }
+            } else if id.kind == StageKind::Source {
+                own["backfills"] = journal.unfinished_backfills(&id.name).await?.into();
             }
             status[format!("{}s", id.kind.word())][&id.name] = own;
         }

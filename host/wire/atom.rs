@@ -12,7 +12,8 @@ use super::xml::{Escaped, fits_cdata, illegal_char, json_for_cdata};
 use crate::config::Dialect;
 use crate::model::{Draft, Entry, Tag, template};
 
-const NAMESPACE: &str = "urn:feedweir:atom:1";
+const ID_PREFIX: &str = "tag:atomfeed.ict4h.org:";
+pub(crate) const NAMESPACE: &str = "urn:feedweir:atom:1";
 const FEED_FILTER: &str = r#"<?xml version="1.0" encoding="UTF-8" standalone="yes"?><feedFilter>"#;
 
 /// CommCare skips an entry that is not later than its last poll, and an entry becomes visible a
@@ -63,10 +64,11 @@ impl fmt::Display for Document<'_> {
         };
         line!(f, "  <id>{prefix}+{number}</id>");
         line!(f, "  <generator>feedweir</generator>");
-        let updated = entries.last().map_or_else(Timestamp::now, |(_, published)| *published);
-        line!(f, "  <updated>{}</updated>", self.time(updated));
+        let updated = entries.iter().map(|(entry, published)| self.time(entry, *published)).max();
+        line!(f, "  <updated>{:.0}</updated>", updated.unwrap_or_else(Timestamp::now));
         for (entry, published) in entries {
-            self.entry(f, entry, &self.time(*published))?;
+            // In whole seconds: the ICT4H client misreads longer fractions by minutes or days.
+            self.entry(f, entry, &format!("{:.0}", self.time(entry, *published)))?;
         }
         line!(f, "</feed>");
         Ok(())
@@ -80,7 +82,10 @@ impl Document<'_> {
         for term in self.terms(&entry.body) {
             line!(f, r#"    <category term="{}" />"#, Escaped(&term));
         }
-        line!(f, "    <id>tag:atomfeed.ict4h.org:{}</id>", entry.id);
+        match &entry.original {
+            Some(original) => line!(f, "    <id>{ID_PREFIX}{}</id>", Escaped(&original.id)),
+            None => line!(f, "    <id>{ID_PREFIX}{}</id>", entry.id),
+        }
         line!(f, "    <updated>{time}</updated>");
         line!(f, "    <published>{time}</published>");
         match self.content(&entry.body)? {
@@ -130,10 +135,10 @@ impl Document<'_> {
         })
     }
 
-    /// In whole seconds: the ICT4H client misreads longer fractions by minutes or days.
-    fn time(&self, time: Timestamp) -> String {
+    fn time(&self, entry: &Entry, journalled: Timestamp) -> Timestamp {
         let lead = if self.dialect == Dialect::Bahmni { BAHMNI_LEAD } else { SignedDuration::ZERO };
-        format!("{:.0}", time.saturating_add(lead).unwrap_or(time))
+        let original = entry.original.as_ref().and_then(|original| original.published);
+        original.unwrap_or_else(|| journalled.saturating_add(lead).unwrap_or(journalled))
     }
 }
 

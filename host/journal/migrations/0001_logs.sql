@@ -57,6 +57,7 @@ create table last_pages (
     page integer not null,
     entries_left integer not null,
     bytes_left integer not null,
+    original_page integer not null, -- of the feed that it takes over; else 0
     primary key (route, category)
 ) strict, without rowid;
 
@@ -116,3 +117,29 @@ create table seen (
     primary key (source, number)
 ) strict, without rowid;
 create index seen_by_hash on seen (source, hash);
+
+-- A lookup's last answer for a key: a JSON list of names and values, empty if it has had none.
+create table remembered (
+    source text not null,
+    lookup text not null,
+    key text not null,
+    subject text,
+    answer text not null,
+    primary key (source, lookup, key)
+) strict, without rowid;
+create index remembered_by_subject on remembered (subject);
+
+create table backfills (
+    id integer primary key autoincrement,
+    source text not null,
+    kind text,
+    subject text,
+    is_resend integer not null,
+    state text not null default 'running',
+    at_table text,
+    after_key text,
+    raised integer not null default 0,
+    percent integer not null default 0,
+    error text
+) strict;
+create index backfills_by_subject on backfills (subject);

@@ -1,6 +1,6 @@
 //! One connection to any of the three databases, with a deadline on everything.
 //!
-//! After an error it is dropped, never used again, so no half-read reply can outlive a timeout.
+//! After any error but a [`refusal`] it is dropped, never used again, so no half-read reply can outlive a timeout.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use futures_util::TryStreamExt;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlRow};
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow};
-use sqlx::{AssertSqlSafe, ConnectOptions, Row};
+use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row, SqlSafeStr, Statement};
 
 use crate::config::{Database, Engine, SqlSource};
 use crate::model::FileStamp;
@@ -140,6 +140,27 @@ impl Connection {
         Ok(first)
     }
 
+    /// Every row, with each cell as text whatever its type.
+    pub async fn texts(&mut self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
+        let (mut all, timeout) = (Vec::new(), self.timeout);
+        with_driver!(self, db => {
+            let mut rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch(db);
+            while let Some(row) = within(timeout, rows.try_next()).await? {
+                all.push((0..row.len()).map(|column| row.try_get_unchecked(column)).collect::<Result<_, _>>()?);
+            }
+        });
+        Ok(all)
+    }
+
+    /// Of a query's result, without running it.
+    pub async fn column_names(&mut self, sql: &str) -> Result<Vec<String>> {
+        let (sql, timeout) = (AssertSqlSafe(sql).into_sql_str(), self.timeout);
+        with_driver!(self, db => {
+            let statement = within(timeout, db.prepare(sql)).await?;
+            Ok(statement.columns().iter().map(|column| column.name().to_owned()).collect())
+        })
+    }
+
     /// Says goodbye, so that the server logs no lost client.
     pub async fn close(self) {
         use sqlx::Connection;
@@ -164,6 +185,11 @@ impl<'a> Query<'a> {
     pub fn new(sql: &'a str) -> Self {
         Self { sql, ..Self::default() }
     }
+}
+
+/// The database's own answer, if that is what an error is.
+pub(super) fn refusal(error: &anyhow::Error) -> Option<&dyn sqlx::error::DatabaseError> {
+    error.downcast_ref::<sqlx::Error>()?.as_database_error()
 }
 
 async fn within<T, E>(timeout: Duration, call: impl Future<Output = Result<T, E>>) -> Result<T>

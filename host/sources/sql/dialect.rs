@@ -14,6 +14,18 @@ pub(super) fn quote_table(engine: Engine, table: &str) -> String {
     table.splitn(2, '.').map(|part| quote(engine, part)).collect::<Vec<_>>().join(".")
 }
 
+/// Text that stays text under any `sql_mode` or `standard_conforming_strings`.
+pub(super) fn literal(engine: Engine, text: &str) -> String {
+    let quoted = text.replace('\'', "''");
+    match engine {
+        _ if !text.contains(['\\', '\0']) => format!("'{quoted}'"),
+        Engine::MySql => format!("_utf8mb4 x'{}'", hex::encode(text)),
+        // No text there can hold a NUL, so it must match none.
+        Engine::Postgres => format!("E'{}'", quoted.replace('\\', "\\\\").replace('\0', "\u{fffd}")),
+        Engine::Sqlite => format!("cast(x'{}' as text)", hex::encode(text)),
+    }
+}
+
 /// The server's defaults must not decide what feedweir sees, locks or waits for.
 pub(super) fn session(engine: Engine, timeout: Duration) -> Vec<String> {
     // The server gives up on a lock before feedweir gives up on the server, so nothing piles up.
@@ -188,6 +200,16 @@ pub(super) fn add_order(engine: Engine, table: &str) -> String {
                  SET seq = (SELECT coalesce(max(seq), 0) + 1 FROM {quoted}) WHERE rowid = new.rowid; END;"
             )
         }
+    }
+}
+
+/// For a change to several of the application's tables.
+pub(super) fn begin_change(engine: Engine) -> &'static str {
+    match engine {
+        // It gives way before the server would look for a deadlock, and perhaps end the other side.
+        Engine::Postgres => "begin; set local lock_timeout = '800ms'",
+        Engine::MySql => "begin",
+        Engine::Sqlite => "begin immediate",
     }
 }
 

@@ -5,13 +5,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use tokio_util::sync::CancellationToken;
 
+use super::capture::schema::Schema;
+use super::capture::triggers::Difference;
 use super::outbox::Outbox;
-use super::row::{ParkedRow, Row};
+use super::recorder::{Prepared, Recorder};
+use super::row::Row;
 use super::undeleted::Undeleted;
 use crate::config::SqlSource;
 use crate::journal::{Cursor, CursorId, Signal};
-use crate::model::{Event, State};
-use crate::sources::intake::{Arrival, Intake};
+use crate::model::State;
+use crate::sources::intake::Intake;
 
 /// Polls come quickly after an event and ever more slowly while none comes. At the slow end they
 /// cost PostgreSQL under half a percent of a core.
@@ -22,101 +25,142 @@ const SLOWEST_POLL: Duration = Duration::from_millis(200);
 const QUIET: Duration = Duration::from_millis(100);
 /// How long a stop waits for a delete that is under way.
 const GRACE: Duration = Duration::from_secs(2);
+/// An upgrade of the application may drop a table's triggers.
+const CHECK_TRIGGERS: Duration = Duration::from_secs(60);
+const CHECK_WRONG_TRIGGERS: Duration = Duration::from_secs(2);
 
 struct Drain<'a> {
-    source: &'a SqlSource,
-    intake: &'a Intake<'a>,
+    recorder: Recorder<'a>,
     outbox: Outbox,
     undeleted: Undeleted,
     saved: Cursor,
+    trigger_warning: Option<String>,
+    next_trigger_check: Instant,
+}
+
+pub(super) fn pause(last_row: Instant) -> tokio::time::Sleep {
+    tokio::time::sleep((last_row.elapsed() / 8).clamp(QUICKEST_POLL, SLOWEST_POLL))
 }
 
 pub(crate) async fn drain(source: &SqlSource, intake: &Intake<'_>, stop: &CancellationToken) -> Result<()> {
     let Intake { journal, monitor, .. } = *intake;
-    let Some(outbox) =
-        stop.run_until_cancelled(Outbox::open(&monitor.stage.name, source)).await.transpose()?
-    else {
+    let open = async {
+        let mut outbox = Outbox::open(&monitor.stage.name, source).await?;
+        let schema = Schema::check(&mut outbox.db, &source.capture).await?;
+        anyhow::Ok((outbox, schema))
+    };
+    let Some((mut outbox, schema)) = stop.run_until_cancelled(open).await.transpose()? else {
         return Ok(());
     };
-    let saved = journal.cursor(CursorId::on_events(&monitor.stage)).await?;
-    let mut drain = Drain { source, intake, outbox, undeleted: Undeleted::decode(&saved.state), saved };
-    let mut retries = journal.watch(Signal::Retries);
-    let mut last_row = Instant::now();
-    while let Some(batch) = stop.run_until_cancelled(drain.outbox.read()).await.transpose()? {
-        let new = drain.undeleted.admit(&batch);
-        if !new.is_empty() {
-            drain.record(&new).await?;
-            last_row = Instant::now();
-        }
-        // A delete is only ever sent for what this connection has just read. Sent again after a
-        // failure, it could hit new rows in a restored database.
-        let orders: Vec<i64> = batch.rows.iter().map(|row| row.order).collect();
-        let all_deleted = tokio::select! {
-            deleted = drain.outbox.delete(&orders) => deleted?,
-            () = async { stop.cancelled().await; tokio::time::sleep(GRACE).await } => return Ok(()),
-        };
-        if all_deleted {
-            drain.undeleted.deleted(&orders);
-        }
-        ensure!(
-            all_deleted || !new.is_empty(),
-            "rows stay in the outbox when they are deleted: is there a trigger or a policy?"
-        );
-        if retries.borrow_and_update().has_changed() && drain.retry_parked().await? {
-            retries.mark_changed();
-        }
-        if last_row.elapsed() > QUIET {
-            drain.save().await?;
-        }
-        monitor.set(State::Running, drain.outbox.left_in_place());
-        if batch.is_all {
-            stop.run_until_cancelled(tokio::time::sleep(
-                (last_row.elapsed() / 8).clamp(QUICKEST_POLL, SLOWEST_POLL),
-            ))
-            .await;
-        }
+    schema.notes.iter().for_each(|note| tracing::debug!("{}: {note}", monitor.stage));
+    let recorder = Recorder { source, intake, schema: &schema };
+    // Until the memory is full, a change could not be told from a record that is new.
+    while stop.run_until_cancelled(recorder.fill_memory(&mut outbox)).await.transpose()? == Some(true) {
+        monitor
+            .set(State::Starting, Some("it reads the existing records for the lookups that remember".into()));
     }
-    drain.save().await?;
-    let _ = tokio::time::timeout(QUIET, drain.outbox.close()).await;
-    Ok(())
+    let saved = journal.cursor(CursorId::on_events(&monitor.stage)).await?;
+    let (undeleted, next_trigger_check) = (Undeleted::decode(&saved.state), Instant::now());
+    Drain { recorder, outbox, undeleted, saved, trigger_warning: None, next_trigger_check }.run(stop).await
 }
 
 impl Drain<'_> {
-    async fn record(&mut self, rows: &[&Row]) -> Result<()> {
-        let arrival = |row: &&Row| match self.event(row) {
-            Ok(event) => Ok(Arrival::Group(vec![event])),
-            Err(error) => row.parking(&self.outbox.layout, error).map(Arrival::Unreadable),
-        };
-        let arrivals = rows.iter().map(arrival).collect::<Result<_, _>>()?;
-        let cursor = Cursor { state: self.undeleted.encode(), ..Cursor::default() };
-        let mut write = self.intake.journal.write().await?;
-        let recorded = self.intake.record(&mut write, arrivals).await?;
-        write.save_cursor(CursorId::on_events(&self.intake.monitor.stage), &cursor).await?;
-        write.commit().await?;
-        self.saved = cursor;
-        self.intake.report(recorded);
+    async fn run(mut self, stop: &CancellationToken) -> Result<()> {
+        let Intake { journal, monitor, .. } = *self.recorder.intake;
+        let (mut retries, mut backfills) = (journal.watch(Signal::Retries), journal.watch(Signal::Backfills));
+        let mut last_row = Instant::now();
+        while let Some(batch) = stop.run_until_cancelled(self.outbox.read()).await.transpose()? {
+            let new = self.undeleted.admit(&batch);
+            if !new.is_empty() {
+                if !self.record(&new, stop).await? {
+                    return Ok(());
+                }
+                last_row = Instant::now();
+            }
+            // A delete is only ever sent for what this connection has just read. Sent again after a
+            // failure, it could hit new rows in a restored database.
+            let orders: Vec<i64> = batch.rows.iter().map(|row| row.order).collect();
+            let all_deleted = tokio::select! {
+                deleted = self.outbox.delete(&orders) => deleted?,
+                () = async { stop.cancelled().await; tokio::time::sleep(GRACE).await } => return Ok(()),
+            };
+            if all_deleted {
+                self.undeleted.deleted(&orders);
+            }
+            ensure!(
+                all_deleted || !new.is_empty(),
+                "rows stay in the outbox when they are deleted: is there a trigger or a policy?"
+            );
+
+            let between_batches = async {
+                if retries.borrow_and_update().has_changed()
+                    && self.recorder.retry_parked(&mut self.outbox).await?
+                {
+                    retries.mark_changed();
+                }
+                // Not while older changes wait in the outbox, which it would overtake.
+                if batch.is_all
+                    && backfills.borrow_and_update().has_changed()
+                    && self.recorder.backfill(&mut self.outbox).await?
+                {
+                    backfills.mark_changed();
+                }
+                self.check_triggers().await
+            };
+            if stop.run_until_cancelled(between_batches).await.transpose()?.is_none() {
+                break;
+            }
+            if last_row.elapsed() > QUIET {
+                self.save().await?;
+            }
+            let notes = self.outbox.left_in_place().into_iter().chain(self.trigger_warning.clone());
+            monitor.set(State::Running, notes.reduce(|all, note| format!("{all}; {note}")));
+            if batch.is_all && !backfills.has_changed()? {
+                stop.run_until_cancelled(pause(last_row)).await;
+            }
+        }
+        self.save().await?;
+        let _ = tokio::time::timeout(QUIET, self.outbox.close()).await;
         Ok(())
     }
 
+    /// False if it is stopped before the commit.
+    async fn record(&mut self, rows: &[&Row], stop: &CancellationToken) -> Result<bool> {
+        let prepared = stop.run_until_cancelled(self.recorder.prepare(&mut self.outbox, rows)).await;
+        let Some(Prepared { events, changes }) = prepared.transpose()? else {
+            return Ok(false);
+        };
+        let arrivals = Recorder::arrivals(&self.outbox, rows.iter().copied().zip(events))?;
+        let (cursor, intake) = (self.cursor(), self.recorder.intake);
+        let mut write = intake.journal.write().await?;
+        write.save_cursor(CursorId::on_events(&intake.monitor.stage), &cursor).await?;
+        self.recorder.commit(write, arrivals, changes).await?;
+        self.saved = cursor;
+        Ok(true)
+    }
+
     async fn save(&mut self) -> Result<()> {
-        let cursor = Cursor { state: self.undeleted.encode(), ..Cursor::default() };
+        let (cursor, intake) = (self.cursor(), self.recorder.intake);
         if cursor != self.saved {
-            self.intake.journal.save_cursor(CursorId::on_events(&self.intake.monitor.stage), &cursor).await?;
+            intake.journal.save_cursor(CursorId::on_events(&intake.monitor.stage), &cursor).await?;
             self.saved = cursor;
         }
         Ok(())
     }
 
-    /// Whether there was anything to retry.
-    async fn retry_parked(&self) -> Result<bool> {
-        let read = |item: &[u8]| {
-            let row = serde_json::from_slice::<ParkedRow<'_>>(item)?.into_row(&self.outbox.layout);
-            Ok(self.event(&row).map(|event| vec![event]))
-        };
-        self.intake.retry(read).await
+    fn cursor(&self) -> Cursor {
+        Cursor { state: self.undeleted.encode(), ..Cursor::default() }
     }
 
-    fn event(&self, row: &Row) -> Result<Event, String> {
-        row.event(&self.outbox.layout, &self.intake.monitor.stage.name, &self.source.time_zone)
+    async fn check_triggers(&mut self) -> Result<()> {
+        if self.next_trigger_check <= Instant::now() {
+            let Recorder { source, schema, .. } = self.recorder;
+            self.trigger_warning = Difference::find(&mut self.outbox.db, &source.table, schema)
+                .await?
+                .warning(self.recorder.name());
+            self.next_trigger_check = Instant::now()
+                + if self.trigger_warning.is_some() { CHECK_WRONG_TRIGGERS } else { CHECK_TRIGGERS };
+        }
+        Ok(())
     }
 }

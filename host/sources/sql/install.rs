@@ -1,45 +1,147 @@
-//! Creates and drops the outbox table. Each function gives a sentence that says what it did.
+//! Creates and drops the outbox table and the capture triggers. Each function says what it did.
 
 use anyhow::{Context, Result, ensure};
 
+use super::capture::schema::Schema;
+use super::capture::triggers::{self, Difference};
 use super::connection::Connection;
 use super::dialect;
 use super::layout::{self, Layout};
 use crate::config::{Database, Engine, SqlSource};
+use crate::model::text::{causes, count, printable};
 
-/// What `install` would run.
-pub(crate) fn sql(source: &SqlSource) -> String {
-    if source.columns.is_empty() {
-        format!("{};", dialect::create_outbox(source.database.engine(), &source.table))
-    } else {
-        "-- `columns` maps a table that exists, so there is nothing to create.".into()
+/// What `install` would run on a database that has nothing of feedweir's.
+pub(crate) async fn sql(source: &SqlSource) -> Result<String> {
+    if !source.columns.is_empty() {
+        return Ok("-- `columns` maps a table that exists, so there is nothing to create.".into());
     }
+    let (engine, mut rules) = (source.database.engine(), source.capture.rules.clone());
+    let mut lines = vec![format!("{};", dialect::create_outbox(engine, &source.table))];
+    if rules.is_empty() {
+        return Ok(lines.join("\n"));
+    }
+    // Whoever prepares a migration may have no way into the database.
+    let notes = match Connection::open(source).await {
+        Ok(mut db) => {
+            let Schema { tables, notes, .. } = Schema::check(&mut db, &source.capture).await?;
+            rules.retain(|name, _| tables.iter().any(|table| table.name == name));
+            notes
+        }
+        Err(error) => vec![format!(
+            "Not checked, and a wrong column would fail the application's writes: {}",
+            causes(&error)
+        )],
+    };
+    lines.extend(notes.iter().map(|note| format!("-- {}", printable(note))));
+    let end = if engine == Engine::MySql { "//" } else { ";" };
+    lines.extend((engine == Engine::MySql).then(|| "delimiter //".into()));
+    for trigger in
+        rules.iter().flat_map(|(table, rule)| triggers::of_rule(engine, &source.table, table, rule))
+    {
+        lines.push(format!("\n{}{end}", triggers::drop_statement(engine, &trigger.name)));
+        lines.extend(trigger.statements.iter().map(|statement| format!("{statement}{end}")));
+    }
+    lines.extend((engine == Engine::MySql).then(|| "delimiter ;".into()));
+    Ok(lines.join("\n"))
 }
 
 pub(crate) async fn install(source: &SqlSource) -> Result<String> {
     let table = &source.table;
     if let Database::Sqlite(file) = &source.database
         && source.columns.is_empty()
+        && source.capture.rules.is_empty()
         && !file.exists()
     {
         std::fs::File::create_new(file).with_context(|| format!("cannot create {}", file.display()))?;
     }
     let mut db = Connection::open(source).await?;
+    let schema = Schema::check(&mut db, &source.capture).await.context("nothing was changed")?;
     let columns = layout::columns(&mut db, table).await?;
-    let done = if columns.is_empty() {
+    let is_new = columns.is_empty();
+    let mut said = if is_new {
         ensure!(
             source.columns.is_empty(),
             "`columns` maps a table that exists, but there is no table \"{table}\""
         );
-        let create = dialect::create_outbox(db.engine, table);
-        db.execute(&create).await.with_context(|| format!("cannot create the table \"{table}\""))?;
-        format!("Created the table \"{table}\".")
+        vec![format!("Created the table \"{table}\".")]
     } else {
         Layout::new(source, columns)?;
-        format!("The table \"{table}\" is there already, and feedweir can read it.")
+        vec![format!("The table \"{table}\" is there already, and feedweir can read it.")]
     };
+    let difference = Difference::find(&mut db, table, &schema).await?;
+    let mut undo = Vec::new();
+    if let Err(error) = apply(&mut db, table, is_new, &difference, &mut undo).await {
+        // MySQL commits each statement. The others roll back as the connection closes.
+        if db.engine == Engine::MySql {
+            let mut db = Connection::open(source).await?;
+            for statement in undo.iter().rev() {
+                db.execute(statement)
+                    .await
+                    .with_context(|| format!("{}; and cannot undo what was done", causes(&error)))?;
+            }
+        }
+        return Err(error.context("nothing was changed"));
+    }
     db.close().await;
-    Ok(done)
+    if !schema.tables.is_empty() || !difference.outdated.is_empty() {
+        let (tables, created) = (
+            count(schema.tables.len(), "table", "tables"),
+            count(difference.missing.len(), "trigger", "triggers"),
+        );
+        said.push(format!(
+            "Capturing {tables}: created {created}, and dropped {}.",
+            difference.outdated.len()
+        ));
+    }
+    Ok([said, schema.notes].concat().join("\n"))
+}
+
+/// New triggers come before the old ones go, so that no change is missed in between.
+async fn apply(
+    db: &mut Connection,
+    table: &str,
+    is_new: bool,
+    difference: &Difference,
+    undo: &mut Vec<String>,
+) -> Result<()> {
+    let (engine, outbox) = (db.engine, dialect::quote_table(db.engine, table));
+    db.execute(dialect::begin_change(engine)).await?;
+    if is_new {
+        db.execute(&dialect::create_outbox(engine, table))
+            .await
+            .with_context(|| format!("cannot create the table \"{table}\""))?;
+        undo.push(format!("drop table {outbox}"));
+    }
+    if !difference.missing.is_empty() {
+        // The triggers run as this user, and would fail the application's every write.
+        let insert = format!(
+            "explain insert into {outbox} (kind, action, uuid, subject, attributes) values ('', '', '', '', '')"
+        );
+        db.execute(&insert).await.context("the triggers could not insert into the outbox")?;
+    }
+    for trigger in &difference.missing {
+        let drop = triggers::drop_statement(engine, &trigger.name);
+        for statement in
+            std::iter::once(&drop).filter(|_| engine == Engine::Postgres).chain(&trigger.statements)
+        {
+            db.execute(statement)
+                .await
+                .with_context(|| format!("cannot create a trigger on \"{}\"", trigger.table))?;
+        }
+        undo.push(drop);
+    }
+    // From here on, undoing would leave a table with no trigger.
+    undo.clear();
+    drop_triggers(db, &difference.outdated).await
+}
+
+async fn drop_triggers(db: &mut Connection, names: &[String]) -> Result<()> {
+    for name in names {
+        db.execute(&triggers::drop_statement(db.engine, name))
+            .await
+            .with_context(|| format!("cannot drop the trigger {name}"))?;
+    }
+    db.execute("commit").await.map(drop)
 }
 
 pub(crate) async fn remove(source: &SqlSource) -> Result<String> {
@@ -50,6 +152,34 @@ pub(crate) async fn remove(source: &SqlSource) -> Result<String> {
         ));
     }
     let mut db = Connection::open(source).await?;
+    let own: Vec<String> =
+        triggers::installed(&mut db, name).await?.into_iter().map(|(name, _)| name).collect();
+    if own.is_empty() {
+        // Triggers that stayed behind with no table would fail the application's every write.
+        ensure!(
+            db.engine != Engine::MySql
+                || source.capture.rules.is_empty()
+                || may_see_triggers(&mut db).await?,
+            "this user lacks the privilege TRIGGER on the database, and cannot see whether triggers still write to \"{name}\""
+        );
+        return remove_table(db, source).await;
+    }
+    db.execute(dialect::begin_change(db.engine)).await?;
+    drop_triggers(&mut db, &own).await?;
+    Ok(format!("Dropped {}.\n{}", count(own.len(), "trigger", "triggers"), remove_table(db, source).await?))
+}
+
+async fn may_see_triggers(db: &mut Connection) -> Result<bool> {
+    let grants = db.texts("show grants").await?;
+    Ok(grants
+        .iter()
+        .flatten()
+        .flatten()
+        .any(|grant| grant.contains("TRIGGER") || grant.contains("ALL PRIVILEGES")))
+}
+
+async fn remove_table(mut db: Connection, source: &SqlSource) -> Result<String> {
+    let name = &source.table;
     let columns = layout::columns(&mut db, name).await?;
     if columns.is_empty() {
         return Ok(format!("There is no table \"{name}\"."));

@@ -93,7 +93,7 @@ impl Layout {
     }
 }
 
-fn is_integer(engine: Engine, sql_type: &str) -> bool {
+pub(super) fn is_integer(engine: Engine, sql_type: &str) -> bool {
     let word = sql_type.split(['(', ' ']).next().unwrap_or_default();
     match engine {
         Engine::Sqlite => sql_type.contains("int"),

@@ -26,7 +26,7 @@ const RECHECK: Duration = Duration::from_secs(5);
 const SLOWEST_BYTES_PER_SECOND: u64 = 32 * 1024;
 
 pub(super) struct Outbox {
-    db: Connection,
+    pub db: Connection,
     pub layout: Layout,
     table: String,
     order: String,

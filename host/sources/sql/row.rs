@@ -39,6 +39,29 @@ enum Cell<'a> {
 }
 
 impl Row {
+    /// As a trigger would have inserted it.
+    pub fn of(layout: &Layout, fields: [(Field, Option<String>); 5]) -> Self {
+        let mut cells = vec![None; layout.columns.len()];
+        for (field, text) in fields {
+            layout.index_of(field).into_iter().for_each(|index| cells[index] = text.clone().map(Vec::from));
+        }
+        Self { order: 0, cells }
+    }
+
+    /// The last look at its event, once the lookups have had their turn.
+    pub fn complete(&self, layout: &Layout, event: Result<Event, String>) -> Result<Event, String> {
+        let event = event.and_then(|event| match event.size() {
+            _ if event.uuid.is_empty() => {
+                Err(Fields { row: self, layout }.fault(Field::Uuid, "is null or empty"))
+            }
+            size if size > EVENT_BYTES && !event.is_tombstone() => Err(too_large(size)),
+            _ => Ok(event),
+        });
+        let which =
+            || if self.order == 0 { "a backfilled record".into() } else { format!("row {}", self.order) };
+        event.map_err(|why| format!("{} cannot be read as an event: {why}", which()))
+    }
+
     /// Tells this row from another that has its number, as after a restore.
     pub fn fingerprint(&self) -> u64 {
         let mut hash = Sha256::new();
@@ -49,58 +72,54 @@ impl Row {
         hash.finalize().iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte))
     }
 
-    /// The journal gives the event its `seq`.
+    /// Its uuid may be empty, for a lookup to fill. The journal gives it its `seq`.
     pub fn event(&self, layout: &Layout, source: &str, zone: &TimeZone) -> Result<Event, String> {
         let fields = Fields { row: self, layout };
-        let read = || {
-            let (id, source) = (Uuid::now_v7(), source.to_owned());
-            // Nothing else in the row is needed, so nothing else can keep it from taking effect,
-            // or stay behind in the journal.
-            if fields.bytes(Field::Action) == Some(ERASED.as_bytes()) {
-                let uuid = fields.required(Field::Subject).or_else(|_| fields.required(Field::Uuid))?;
-                if uuid.len() > EVENT_BYTES {
-                    return Err(format!("the erased id has more than {} MiB", EVENT_BYTES / MIB));
-                }
-                let kind = brief(fields.text(Field::Kind).ok().flatten().unwrap_or("subject")).into_owned();
-                let time = fields
-                    .parsed(Field::OccurredAt, |text| time(text, zone))
-                    .ok()
-                    .flatten()
-                    .flatten()
-                    .unwrap_or_else(Time::now);
-                return Ok(Event {
-                    id,
-                    source,
-                    kind,
-                    action: ERASED.into(),
-                    subject: Some(uuid.clone()),
-                    uuid,
-                    time,
-                    ..Event::default()
-                });
+        let (id, source) = (Uuid::now_v7(), source.to_owned());
+        // Nothing else in the row is needed, so nothing else can keep it from taking effect,
+        // or stay behind in the journal.
+        if fields.bytes(Field::Action) == Some(ERASED.as_bytes()) {
+            let uuid = fields.required(Field::Subject).or_else(|_| fields.required(Field::Uuid))?;
+            if uuid.len() > EVENT_BYTES {
+                return Err(format!("the erased id has more than {} MiB", EVENT_BYTES / MIB));
             }
-            let texts = [Field::Kind, Field::Action, Field::Uuid, Field::Subject, Field::Attributes];
-            let size: usize =
-                texts.into_iter().filter_map(|field| fields.bytes(field)).map(<[u8]>::len).sum();
-            if size > EVENT_BYTES {
-                return Err(format!("it has {size} bytes, and an event may have {} MiB", EVENT_BYTES / MIB));
-            }
-            Ok(Event {
+            let kind = brief(fields.text(Field::Kind).ok().flatten().unwrap_or("subject")).into_owned();
+            let time = fields
+                .parsed(Field::OccurredAt, |text| time(text, zone))
+                .ok()
+                .flatten()
+                .flatten()
+                .unwrap_or_else(Time::now);
+            return Ok(Event {
                 id,
                 source,
-                kind: fields.required(Field::Kind)?,
-                action: fields.required(Field::Action)?,
-                uuid: fields.required(Field::Uuid)?,
-                subject: fields.text(Field::Subject)?.map(String::from),
-                time: fields
-                    .parsed(Field::OccurredAt, |text| time(text, zone))?
-                    .flatten()
-                    .unwrap_or_else(Time::now),
-                attributes: fields.parsed(Field::Attributes, attributes)?.unwrap_or_default(),
+                kind,
+                action: ERASED.into(),
+                subject: Some(uuid.clone()),
+                uuid,
+                time,
                 ..Event::default()
-            })
-        };
-        read().map_err(|why| format!("row {} cannot be read as an event: {why}", self.order))
+            });
+        }
+        let texts = [Field::Kind, Field::Action, Field::Uuid, Field::Subject, Field::Attributes];
+        let size: usize = texts.into_iter().filter_map(|field| fields.bytes(field)).map(<[u8]>::len).sum();
+        if size > EVENT_BYTES {
+            return Err(too_large(size));
+        }
+        Ok(Event {
+            id,
+            source,
+            kind: fields.required(Field::Kind)?,
+            action: fields.required(Field::Action)?,
+            uuid: fields.text(Field::Uuid)?.unwrap_or_default().to_owned(),
+            subject: fields.text(Field::Subject)?.map(String::from),
+            time: fields
+                .parsed(Field::OccurredAt, |text| time(text, zone))?
+                .flatten()
+                .unwrap_or_else(Time::now),
+            attributes: fields.parsed(Field::Attributes, attributes)?.unwrap_or_default(),
+            ..Event::default()
+        })
     }
 
     pub fn parking(&self, layout: &Layout, error: String) -> serde_json::Result<Parking> {
@@ -169,8 +188,12 @@ impl<'a> Fields<'a> {
     }
 }
 
+fn too_large(size: usize) -> String {
+    format!("it has {size} bytes, and an event may have {} MiB", EVENT_BYTES / MIB)
+}
+
 /// None for MySQL's zero date, which stands for no time at all.
-fn time(text: &str, zone: &TimeZone) -> Result<Option<Time>, String> {
+pub(super) fn time<T: From<Timestamp>>(text: &str, zone: &TimeZone) -> Result<Option<T>, String> {
     if text.starts_with("0000-00-00") {
         return Ok(None);
     }

@@ -1,0 +1,79 @@
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use indicatif::{ProgressBar, ProgressStyle};
+use reqwest::Method;
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::api::Api;
+use super::print::{self, Format, cell};
+use crate::model::text::{count, printable};
+use crate::model::{Backfill, BackfillState};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    source: String,
+    /// Only this kind, such as Patient
+    #[arg(long, value_name = "K")]
+    kind: Option<String>,
+    /// Only this subject's records
+    #[arg(long, value_name = "ID")]
+    subject: Option<String>,
+    /// Start from the beginning, even if this backfill was interrupted
+    #[arg(long)]
+    restart: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+/// The router does the work, between its source's batches. This shows how far it has come.
+pub(super) async fn run(
+    file: &Path,
+    Arguments { source, kind, subject, restart, format }: Arguments,
+) -> Result<()> {
+    let api = Api::new(file)?;
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let path = format!("/admin/sources/{}/backfill", crate::model::template::encode(&source));
+    let mut reply = api.post(&path, &json!({"kind": kind, "subject": subject, "restart": restart})).await?;
+    let path = format!("/admin/backfills/{}", reply["id"]);
+    let bar =
+        ProgressBar::new(100).with_style(ProgressStyle::with_template("{bar:30} {pos:>3}% {wide_msg}")?);
+    let mut last_trouble = String::new();
+    let backfill = loop {
+        let backfill: Backfill = serde_json::from_value(reply)?;
+        if backfill.state != BackfillState::Running {
+            break backfill;
+        }
+        bar.set_position(backfill.percent.unsigned_abs());
+        let table = printable(backfill.position.table.as_deref().unwrap_or_default());
+        bar.set_message(format!("{} {table}", count(backfill.raised, "event", "events")));
+        let own = &api.get("/admin/status").await?["sources"][&source];
+        let trouble = format!("source \"{source}\" is {}: {}", cell(&own["state"]), cell(&own["error"]));
+        if matches!(own["state"].as_str(), Some("paused" | "retrying")) && trouble != last_trouble {
+            bar.suspend(|| eprintln!("waiting: {}", printable(trouble.trim_end_matches([':', ' ']))));
+            last_trouble = trouble;
+        }
+        let is_stopped = tokio::select! {
+            () = tokio::time::sleep(Duration::from_millis(100)) => false,
+            _ = interrupt.recv() => true,
+            _ = terminate.recv() => true,
+        };
+        if is_stopped {
+            api.call(Method::POST, &format!("{path}/pause"), &[]).await?;
+        }
+        reply = api.get(&path).await?;
+    };
+    bar.finish_and_clear();
+    let raised = count(backfill.raised, "event", "events");
+    match (backfill.error, backfill.state) {
+        (Some(error), _) => bail!(error),
+        (None, BackfillState::Paused) => {
+            bail!("interrupted after {raised}: the same command goes on from there")
+        }
+        _ if format.json => print::json(&json!({"raised": backfill.raised})),
+        _ => print::line(format!("Raised {raised}.")),
+    }
+    Ok(())
+}

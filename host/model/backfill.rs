@@ -1,0 +1,48 @@
+use serde::{Deserialize, Serialize};
+
+/// A request to raise CREATED for existing records, and how far it has come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, sqlx::FromRow)]
+pub(crate) struct Backfill {
+    pub id: i64,
+    pub kind: Option<String>,
+    pub subject: Option<String>,
+    #[sqlx(try_from = "String")]
+    pub state: BackfillState,
+    #[sqlx(flatten)]
+    pub position: Position,
+    pub raised: i64,
+    pub percent: i64,
+    pub error: Option<String>,
+    /// No one waits for it: a lookup's answer has changed.
+    pub is_resend: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum BackfillState {
+    #[default]
+    Running,
+    Paused,
+    Ended,
+}
+
+/// In a walk through the captured tables. Its serialised form is part of the journal's format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, sqlx::FromRow)]
+pub(crate) struct Position {
+    /// None at the start.
+    #[sqlx(rename = "at_table")]
+    pub table: Option<String>,
+    /// The last key that was read there.
+    #[sqlx(rename = "after_key")]
+    pub after: Option<String>,
+}
+
+impl From<String> for BackfillState {
+    fn from(word: String) -> Self {
+        match word.as_str() {
+            "running" => Self::Running,
+            "paused" => Self::Paused,
+            _ => Self::Ended,
+        }
+    }
+}

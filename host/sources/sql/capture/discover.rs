@@ -1,0 +1,75 @@
+//! Proposes rules for the tables that have none.
+
+use anyhow::Result;
+
+use crate::config::{Engine, Flag, SqlSource};
+use crate::sources::sql::connection::Connection;
+use crate::sources::sql::layout;
+
+/// Gives TOML to add to the configuration.
+pub(crate) async fn discover(name: &str, source: &SqlSource) -> Result<String> {
+    let mut db = Connection::open(source).await?;
+    let sql = match db.engine {
+        Engine::Sqlite => "select t.name from sqlite_schema t, pragma_table_info(t.name) c where t.type = 'table' and c.name = 'uuid' order by 1".into(),
+        engine => format!(
+            "select table_name from information_schema.tables join information_schema.columns using (table_schema, table_name)
+             where table_schema = {} and table_type = 'BASE TABLE' and column_name = 'uuid' order by 1",
+            if engine == Engine::MySql { "database()" } else { "current_schema()" }
+        ),
+    };
+    let is_new = |table: &String| {
+        ![&source.table, "event_records", "event_records_queue"].contains(&table.as_str())
+            && !source.capture.rules.contains_key(table)
+    };
+    let mut rules = Vec::new();
+    for table in db.texts(&sql).await?.into_iter().flatten().flatten().filter(is_new) {
+        let columns = layout::columns(&mut db, &table).await?;
+        let has = |name: &&str| columns.iter().any(|column| column.name == *name);
+        let mut rule = format!(
+            "[sources.{}.capture.{}]\nkind = {}\n",
+            key(name),
+            key(&table),
+            text(&camel_case(&table))
+        );
+        if let Some(column) = ["patient_id", "person_id"].into_iter().find(has) {
+            rule += &format!("attributes = {{ person-id = \"{column}\" }}\nowner = \"{column}\"\n");
+        }
+        rule.extend(
+            [Flag::Voided, Flag::Retired]
+                .map(Flag::column)
+                .into_iter()
+                .find(has)
+                .map(|flag| format!("flag = \"{flag}\"\n")),
+        );
+        rules.push(rule);
+    }
+    db.close().await;
+    Ok(if rules.is_empty() {
+        "# Every table that has a column `uuid` has a rule.".into()
+    } else {
+        format!(
+            "# Each kind is a guess from the table's name. Give it a feed, then run `outbox install`.\n\n{}",
+            rules.join("\n").trim_end()
+        )
+    })
+}
+
+fn camel_case(name: &str) -> String {
+    let capital = |word: &str| {
+        word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).collect::<String>()
+    };
+    name.split('_').map(capital).collect()
+}
+
+/// A JSON string is a TOML string.
+fn text(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+fn key(name: &str) -> String {
+    if name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+        name.to_owned()
+    } else {
+        text(name)
+    }
+}

@@ -1,0 +1,185 @@
+//! Runs the lookups over a batch of events.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use indexmap::{IndexMap, IndexSet};
+
+use super::schema::Checked;
+use crate::config::KEYS;
+use crate::journal::{Journal, Remembered};
+use crate::model::Event;
+use crate::model::text::{brief, causes};
+use crate::sources::sql::connection::{Connection, refusal};
+use crate::sources::sql::dialect::literal;
+
+type Answer = Vec<(String, String)>;
+
+/// What is to be committed with the events.
+#[derive(Default)]
+pub(in crate::sources::sql) struct Learned<'a> {
+    /// Each has its lookup and its key.
+    pub answers: Vec<(&'a str, String, Remembered)>,
+    /// The subjects with a changed answer that is to be resent, each with its `previous-` attributes.
+    pub moved: IndexMap<String, Answer>,
+}
+
+pub(in crate::sources::sql) struct Lookups<'a> {
+    pub all: &'a [Checked<'a>],
+    pub journal: &'a Journal,
+    pub source: &'a str,
+    /// Only to fill the memory: kinds do not count, and nothing that is remembered changes.
+    pub is_filling: bool,
+}
+
+/// An answer that differs from the one in the memory.
+struct News<'a> {
+    of: &'a Checked<'a>,
+    key: String,
+    answer: Answer,
+    before: Option<Answer>,
+    /// The first event that has the key. Its subject may be known only after a later lookup.
+    event: usize,
+}
+
+impl<'a> Lookups<'a> {
+    /// An error holds the source: no event may go on without what a filter would judge it by.
+    pub async fn apply(
+        &self,
+        db: &mut Connection,
+        events: &mut [Result<Event, String>],
+    ) -> Result<Learned<'a>> {
+        let mut news = Vec::new();
+        for lookup in self.all {
+            self.apply_one(db, lookup, events, &mut news)
+                .await
+                .with_context(|| format!("lookup \"{}\" failed", lookup.name))?;
+        }
+        let mut learned = Learned::default();
+        for News { of, key, answer, before, event } in news {
+            let Ok(Event { subject, .. }) = &events[event] else { continue };
+            if let (Some(subject), Some(before), true) = (subject, before, of.lookup.resend) {
+                let previous = before.into_iter().map(|(name, value)| (format!("previous-{name}"), value));
+                learned.moved.entry(subject.clone()).or_default().extend(previous);
+            }
+            learned.answers.push((of.name, key, Remembered { subject: subject.clone(), answer }));
+        }
+        Ok(learned)
+    }
+
+    async fn apply_one(
+        &self,
+        db: &mut Connection,
+        checked: &'a Checked<'a>,
+        events: &mut [Result<Event, String>],
+        news: &mut Vec<News<'a>>,
+    ) -> Result<()> {
+        let Checked { name, lookup, columns } = checked;
+        let (mut keys, mut users) = (IndexSet::<String>::new(), Vec::new());
+        for (index, event) in events.iter().enumerate() {
+            if let Ok(event) = event
+                && !event.is_tombstone()
+                && (self.is_filling || lookup.applies_to(&event.kind))
+                && let Some(key) = event.value(&lookup.key).filter(|key| !key.is_empty())
+            {
+                users.push((
+                    index,
+                    keys.get_index_of(key).unwrap_or_else(|| keys.insert_full(key.to_owned()).0),
+                ));
+            }
+        }
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
+        let mut found = ask(db, checked, &keys).await?;
+        let mut memory = if lookup.remember {
+            self.journal.remembered(self.source, name, &keys).await?
+        } else {
+            HashMap::new()
+        };
+        let sets_subject = columns.iter().any(|column| column == "subject");
+
+        let mut answers: Vec<Option<Result<Answer, String>>> = vec![None; keys.len()];
+        for (index, number) in users {
+            let (Ok(event), key) = (&mut events[index], keys[number]) else { continue };
+            let answer = answers[number].get_or_insert_with(|| {
+                // A database may give a purged patient's number to a new one.
+                let is_own = |known: &Remembered| {
+                    sets_subject || event.subject.is_none() || known.subject == event.subject
+                };
+                let before = memory.remove(key).filter(is_own).map(|known| known.answer);
+                let answer = found.remove(key).transpose()?.or_else(|| before.clone()).unwrap_or_default();
+                if lookup.remember
+                    && before.as_ref().is_none_or(|before| *before != answer && !self.is_filling)
+                {
+                    news.push(News {
+                        of: checked,
+                        key: key.to_owned(),
+                        answer: answer.clone(),
+                        before,
+                        event: index,
+                    });
+                }
+                Ok(answer)
+            });
+            answer.iter().flatten().for_each(|(name, value)| set(event, name, value));
+            let about = || format!("lookup \"{name}\", for {} \"{}\",", lookup.key, brief(key));
+            match answer {
+                Err(why) => events[index] = Err(format!("{} failed: {why}", about())),
+                Ok(_) if sets_subject && event.subject.is_none() => {
+                    events[index] = Err(format!("{} found no subject", about()))
+                }
+                Ok(_) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// By key: the first row's columns that are not null, or why the database cannot take that key.
+async fn ask(
+    db: &mut Connection,
+    checked: &Checked<'_>,
+    keys: &[&str],
+) -> Result<HashMap<String, Result<Answer, String>>> {
+    /// SQL's class for such things as a word where a number must be.
+    const DATA_EXCEPTION: &str = "22";
+    let (mut found, mut waiting) = (HashMap::with_capacity(keys.len()), vec![keys]);
+    while let Some(keys) = waiting.pop() {
+        let list: Vec<String> = keys.iter().map(|key| literal(db.engine, key)).collect();
+        let rows = match db.texts(&checked.lookup.query.replace(KEYS, &list.join(","))).await {
+            Err(error)
+                if refusal(&error)
+                    .and_then(|said| said.code())
+                    .is_some_and(|code| code.len() == 5 && code.starts_with(DATA_EXCEPTION)) =>
+            {
+                match keys {
+                    [key] => drop(found.insert((*key).to_owned(), Err(causes(&error)))),
+                    _ => waiting.extend(<[_; 2]>::from(keys.split_at(keys.len() / 2))),
+                }
+                continue;
+            }
+            rows => rows?,
+        };
+        for mut cells in rows.into_iter().map(Vec::into_iter) {
+            let Some(key) = cells.next().flatten() else { continue };
+            let named =
+                checked.columns.iter().zip(cells).filter_map(|(name, value)| Some((name.clone(), value?)));
+            found.entry(key).or_insert_with(|| Ok(named.collect()));
+        }
+    }
+    Ok(found)
+}
+
+pub(in crate::sources::sql) fn set(event: &mut Event, name: &str, value: &str) {
+    match name {
+        "subject" => event.subject = Some(value.to_owned()),
+        "uuid" => value.clone_into(&mut event.uuid),
+        "kind" => value.clone_into(&mut event.kind),
+        _ => match event.attributes.iter_mut().find(|(known, _)| known == name) {
+            Some((_, old)) => value.clone_into(old),
+            None => event.attributes.push((name.to_owned(), value.to_owned())),
+        },
+    }
+}

@@ -1,0 +1,143 @@
+//! Holds rules and lookups against what the database really has.
+
+use anyhow::{Context, Result, ensure};
+
+use crate::config::{Capture, Engine, KEYS, Lookup, Rule};
+use crate::model::text::{causes, did_you_mean};
+use crate::sources::sql::connection::{Connection, refusal};
+use crate::sources::sql::dialect::{quote, quote_table};
+use crate::sources::sql::layout::{self, Column, is_integer};
+
+pub(in crate::sources::sql) struct Schema<'a> {
+    pub tables: Vec<Captured<'a>>,
+    pub lookups: Vec<Checked<'a>>,
+    /// What was left out.
+    pub notes: Vec<String>,
+}
+
+pub(in crate::sources::sql) struct Captured<'a> {
+    pub name: &'a str,
+    pub rule: &'a Rule,
+    /// A unique column, to read its rows in the order of.
+    pub key: Option<String>,
+    pub key_is_integer: bool,
+}
+
+pub(in crate::sources::sql) struct Checked<'a> {
+    pub name: &'a str,
+    pub lookup: &'a Lookup,
+    /// Those after the key.
+    pub columns: Vec<String>,
+}
+
+impl<'a> Schema<'a> {
+    /// Refuses with every fault that it finds. It changes nothing.
+    pub async fn check(db: &mut Connection, capture: &'a Capture) -> Result<Self> {
+        let (mut schema, mut faults) =
+            (Self { tables: Vec::new(), lookups: Vec::new(), notes: Vec::new() }, Vec::new());
+        let mut note = |result: Result<()>| match result {
+            Err(error) if refusal(&error).is_some() || error.is::<Fault>() => {
+                faults.push(causes(&error));
+                Ok(())
+            }
+            other => other,
+        };
+        for (name, rule) in &capture.rules {
+            note(schema.add_rule(db, name, rule).await.with_context(|| format!("the rule for \"{name}\"")))?;
+        }
+        for (name, lookup) in &capture.lookups {
+            note(schema.add_lookup(db, name, lookup).await.with_context(|| format!("lookup \"{name}\"")))?;
+        }
+        ensure!(faults.is_empty(), "{}", faults.join("; "));
+        Ok(schema)
+    }
+
+    async fn add_rule(&mut self, db: &mut Connection, name: &'a str, rule: &'a Rule) -> Result<()> {
+        let engine = db.engine;
+        ensure!(
+            engine == Engine::Postgres || !name.contains('.'),
+            Fault("its table must be in the database of `url`".into())
+        );
+        let Some(columns) = columns(db, name).await? else {
+            ensure!(rule.is_optional, Fault("there is no such table".into()));
+            self.notes.push(format!("Skipped \"{name}\": this database has no such table."));
+            return Ok(());
+        };
+        for wanted in rule.columns() {
+            let is_wanted = |column: &&Column| {
+                column.name == wanted
+                    || engine != Engine::Postgres && column.name.eq_ignore_ascii_case(wanted)
+            };
+            let missing = || {
+                let hint = did_you_mean(wanted, columns.iter().map(|column| column.name.as_str()));
+                Fault(format!("the table has no column \"{wanted}\"{hint}"))
+            };
+            let sql_type = &columns.iter().find(is_wanted).ok_or_else(missing)?.sql_type;
+            // Bytes that are no text would fail the application's write.
+            let is_binary = ["binary", "blob", "bit", "geom", "point", "line", "polygon"]
+                .iter()
+                .any(|word| sql_type.contains(word));
+            let is_flag = rule.flag.is_some_and(|flag| flag.column() == wanted);
+            ensure!(
+                engine != Engine::MySql || is_flag || !is_binary || sql_type.starts_with("enum"),
+                Fault(format!(
+                    "column \"{wanted}\" is {sql_type}, and a trigger can copy only text, numbers and times"
+                ))
+            );
+        }
+        let list: Vec<String> =
+            rule.columns().map(|column| quote(engine, column)).chain(["1".into()]).collect();
+        db.texts(&format!("select {} from {} where 1 = 0", list.join(", "), quote_table(engine, name)))
+            .await?;
+        let unique = || columns.iter().filter(|column| column.unique.is_some());
+        let integer = unique().find(|column| is_integer(engine, &column.sql_type));
+        let key = integer.or_else(|| unique().next()).map(|column| column.name.clone()).or(rule.uuid.clone());
+        self.tables.push(Captured { name, rule, key, key_is_integer: integer.is_some() });
+        Ok(())
+    }
+
+    async fn add_lookup(&mut self, db: &mut Connection, name: &'a str, lookup: &'a Lookup) -> Result<()> {
+        if let Some(table) = &lookup.table
+            && columns(db, table).await?.is_none()
+        {
+            self.notes
+                .push(format!("Skipped the lookup \"{name}\": this database has no table \"{table}\"."));
+            return Ok(());
+        }
+        let sql = lookup.query.replace(KEYS, "null");
+        let columns = db.column_names(&sql).await?;
+        ensure!(
+            columns.len() > 1,
+            Fault("its query must select the key, and then at least one more column".into())
+        );
+        // Preparing it does not show whether it is permitted.
+        db.texts(&sql).await?;
+        self.lookups.push(Checked { name, lookup, columns: columns[1..].to_vec() });
+        Ok(())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Fault(String);
+
+/// None if there is no such table. MySQL lists none that the user may not read, and such a table
+/// must not pass for one that this installation lacks.
+pub(in crate::sources::sql) async fn columns(
+    db: &mut Connection,
+    table: &str,
+) -> Result<Option<Vec<Column>>> {
+    const NO_SUCH_TABLE: &str = "42S02";
+    let columns = layout::columns(db, table).await?;
+    if columns.is_empty() && db.engine == Engine::MySql {
+        match db.texts(&format!("select 1 from {} where 1 = 0", quote_table(db.engine, table))).await {
+            Err(error)
+                if refusal(&error).is_none_or(|said| said.code().as_deref() != Some(NO_SUCH_TABLE)) =>
+            {
+                return Err(error);
+            }
+            _ => {}
+        }
+    }
+    Ok(Some(columns).filter(|columns| !columns.is_empty()))
+}

@@ -1,0 +1,159 @@
+//! Reads existing records as the rows that their triggers would have made. It takes no lock.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+
+use super::schema::Captured;
+use super::triggers::{copied, is_set};
+use crate::config::Field;
+use crate::model::Position;
+use crate::sources::sql::connection::Connection;
+use crate::sources::sql::dialect::{literal, quote, quote_table};
+use crate::sources::sql::layout::Layout;
+use crate::sources::sql::row::Row;
+
+/// Live changes wait for one chunk at most.
+const CHUNK: usize = 1000;
+
+pub(in crate::sources::sql) struct Walk<'a> {
+    pub tables: Vec<&'a Captured<'a>>,
+    /// Only the rows that have this in their `owner` column.
+    pub owner: Option<String>,
+    pub with_flagged: bool,
+}
+
+impl Walk<'_> {
+    /// Moves the position past the rows that it gives. Also gives whether they are the last.
+    pub async fn next(
+        &self,
+        db: &mut Connection,
+        layout: &Layout,
+        position: &mut Position,
+    ) -> Result<(Vec<Row>, bool)> {
+        let (engine, mut rows) = (db.engine, Vec::new());
+        for table in &self.tables[self.index(position)..] {
+            if position.table.as_deref() != Some(table.name) {
+                *position = Position { table: Some(table.name.to_owned()), after: None };
+            }
+            let Some(key) = table.key.as_ref().map(|key| format!("t.{}", quote(engine, key))) else {
+                continue;
+            };
+            let mut tests = vec![match &position.after {
+                Some(after) => format!("{key} > {}", literal(engine, after)),
+                None => format!("{key} is not null"),
+            }];
+            match (&self.owner, &table.rule.owner) {
+                (Some(owner), Some(column)) => {
+                    tests.push(format!("t.{} = {}", quote(engine, column), literal(engine, owner)))
+                }
+                (Some(_), None) => continue,
+                (None, _) => {}
+            }
+            tests.extend(
+                table
+                    .rule
+                    .flag
+                    .filter(|_| !self.with_flagged)
+                    .map(|flag| format!("not {}", is_set(engine, flag, "t"))),
+            );
+            let rest = format!("{} order by {key} limit {}", tests.join(" and "), CHUNK - rows.len());
+            for (key, row) in select(db, layout, table, "CREATED", &key, &rest).await? {
+                position.after = key;
+                rows.push(row);
+            }
+            if rows.len() == CHUNK {
+                return Ok((rows, false));
+            }
+        }
+        Ok((rows, true))
+    }
+
+    /// Judged by the keys, since counting a large table would hold up live changes.
+    pub async fn percent(&self, db: &mut Connection, position: &Position) -> Result<i64> {
+        let (mut done, mut all) = (0, 1);
+        for (index, table) in self.tables.iter().enumerate() {
+            let Some(key) = table.key.as_ref().filter(|_| table.key_is_integer) else { continue };
+            let sql =
+                format!("select max({}) from {}", quote(db.engine, key), quote_table(db.engine, table.name));
+            let number = |text: Option<&String>| {
+                text.and_then(|text| text.parse::<i128>().ok()).unwrap_or_default().max(0)
+            };
+            let last = number(db.texts(&sql).await?.iter().flatten().flatten().next());
+            all += last;
+            done += match index.cmp(&self.index(position)) {
+                std::cmp::Ordering::Less => last,
+                std::cmp::Ordering::Equal => number(position.after.as_ref()).min(last),
+                std::cmp::Ordering::Greater => 0,
+            };
+        }
+        Ok(i64::try_from(100 * done / all)?)
+    }
+
+    /// If its table is no longer among these, the walk starts again.
+    fn index(&self, position: &Position) -> usize {
+        self.tables.iter().position(|table| position.table.as_deref() == Some(table.name)).unwrap_or_default()
+    }
+}
+
+/// By subject: what its rows have in their `owner` column, and its own record as UPDATED. That is
+/// the first record whose uuid is the subject.
+pub(in crate::sources::sql) async fn own_records(
+    db: &mut Connection,
+    layout: &Layout,
+    tables: &[Captured<'_>],
+    subjects: &[&str],
+) -> Result<HashMap<String, (String, Row)>> {
+    let (engine, mut found) = (db.engine, HashMap::new());
+    for table in tables {
+        let wanted = subjects.iter().filter(|subject| !found.contains_key(**subject));
+        let wanted: Vec<String> = wanted.map(|subject| literal(engine, subject)).collect();
+        let (Some(uuid), Some(owner), false) = (&table.rule.uuid, &table.rule.owner, wanted.is_empty())
+        else {
+            continue;
+        };
+        let (owner, test) = (
+            format!("t.{}", quote(engine, owner)),
+            format!("t.{} in ({})", quote(engine, uuid), wanted.join(",")),
+        );
+        for (owner, row) in select(db, layout, table, "UPDATED", &owner, &test).await? {
+            let uuid = layout
+                .index_of(Field::Uuid)
+                .and_then(|index| String::from_utf8(row.cells[index].clone()?).ok());
+            found.extend(uuid.zip(owner.map(|owner| (owner, row))));
+        }
+    }
+    Ok(found)
+}
+
+/// Each row comes with the value of `also`.
+async fn select(
+    db: &mut Connection,
+    layout: &Layout,
+    table: &Captured<'_>,
+    action: &str,
+    also: &str,
+    rest: &str,
+) -> Result<Vec<(Option<String>, Row)>> {
+    let list = copied(db.engine, table.rule, "t").join(", ");
+    let sql = format!("select {also}, {list} from {} t where {rest}", quote_table(db.engine, table.name));
+    let row = |cells: Vec<Option<String>>| {
+        let [also, uuid, subject, attributes] = cells.try_into().unwrap_or_default();
+        let (kind, action) = (Some(table.rule.kind.clone()), Some(action.to_owned()));
+        let fields = [
+            (Field::Kind, kind),
+            (Field::Action, action),
+            (Field::Uuid, uuid),
+            (Field::Subject, subject),
+            (Field::Attributes, attributes),
+        ];
+        (also, Row::of(layout, fields))
+    };
+    Ok(db
+        .texts(&sql)
+        .await
+        .with_context(|| format!("cannot read \"{}\"", table.name))?
+        .into_iter()
+        .map(row)
+        .collect())
+}

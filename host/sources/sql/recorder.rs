@@ -1,0 +1,127 @@
+//! Takes rows, from the outbox or from a backfill, through the lookups and into the journal.
+
+use anyhow::Result;
+
+use super::capture::lookups::{self, Learned, Lookups};
+use super::capture::schema::Schema;
+use super::capture::walk::own_records;
+use super::outbox::Outbox;
+use super::row::{ParkedRow, Row};
+use crate::config::SqlSource;
+use crate::journal::{Remembered, Write};
+use crate::model::Event;
+use crate::sources::intake::{Arrival, Intake};
+
+pub(super) struct Recorder<'a> {
+    pub source: &'a SqlSource,
+    pub intake: &'a Intake<'a>,
+    pub schema: &'a Schema<'a>,
+}
+
+pub(super) struct Prepared<'a> {
+    /// One for each row.
+    pub events: Vec<Result<Event, String>>,
+    pub changes: Changes<'a>,
+}
+
+/// What follows from the lookups' answers.
+pub(super) struct Changes<'a> {
+    answers: Vec<(&'a str, String, Remembered)>,
+    /// For each subject that is to be resent: the UPDATED of its own record.
+    moved: Vec<Event>,
+}
+
+impl<'a> Recorder<'a> {
+    pub fn name(&self) -> &'a str {
+        &self.intake.monitor.stage.name
+    }
+
+    pub async fn look_up(
+        &self,
+        outbox: &mut Outbox,
+        rows: &[&Row],
+        is_filling: bool,
+    ) -> Result<(Vec<Result<Event, String>>, Learned<'a>)> {
+        let (layout, source) = (&outbox.layout, self.name());
+        let mut events: Vec<_> =
+            rows.iter().map(|row| row.event(layout, source, &self.source.time_zone)).collect();
+        let lookups = Lookups { all: &self.schema.lookups, journal: self.intake.journal, source, is_filling };
+        let learned = lookups.apply(&mut outbox.db, &mut events).await?;
+        Ok((rows.iter().zip(events).map(|(row, event)| row.complete(layout, event)).collect(), learned))
+    }
+
+    pub async fn prepare(&self, outbox: &mut Outbox, rows: &[&Row]) -> Result<Prepared<'a>> {
+        let (events, Learned { answers, moved: mut previous }) = self.look_up(outbox, rows, false).await?;
+        // After its tombstone, a subject's record would count as new data.
+        for tombstone in events.iter().flatten().filter(|event| event.is_tombstone()) {
+            previous.shift_remove(&tombstone.uuid);
+        }
+        let mut moved = Vec::new();
+        if !previous.is_empty() {
+            let subjects: Vec<&str> = previous.keys().map(String::as_str).collect();
+            let records = own_records(&mut outbox.db, &outbox.layout, &self.schema.tables, &subjects).await?;
+            let rows: Vec<&Row> =
+                subjects.iter().filter_map(|subject| records.get(*subject)).map(|(_, row)| row).collect();
+            // What this look learns is not kept: if the subject has moved again, that has a row of its own.
+            for mut event in self.look_up(outbox, &rows, false).await?.0.into_iter().flatten() {
+                let subject = event.subject.get_or_insert_with(|| event.uuid.clone()).clone();
+                let current = answers.iter().filter(|(.., known)| known.subject.as_ref() == Some(&subject));
+                let is_resent =
+                    |name: &str| self.schema.lookups.iter().any(|one| one.name == name && one.lookup.resend);
+                let current =
+                    current.filter(|(name, ..)| is_resent(name)).flat_map(|(.., known)| &known.answer);
+                current
+                    .chain(previous.get(&subject).into_iter().flatten())
+                    .for_each(|(name, value)| lookups::set(&mut event, name, value));
+                moved.push(event);
+            }
+        }
+        Ok(Prepared { events, changes: Changes { answers, moved } })
+    }
+
+    pub fn arrivals<'r>(
+        outbox: &Outbox,
+        read: impl IntoIterator<Item = (&'r Row, Result<Event, String>)>,
+    ) -> Result<Vec<Arrival>> {
+        let arrival = |(row, event): (&Row, _)| match event {
+            Ok(event) => Ok(Arrival::Group(vec![event])),
+            Err(error) => Ok(Arrival::Unreadable(row.parking(&outbox.layout, error)?)),
+        };
+        read.into_iter().map(arrival).collect()
+    }
+
+    pub async fn commit(
+        &self,
+        mut write: Write<'_>,
+        mut arrivals: Vec<Arrival>,
+        changes: Changes<'_>,
+    ) -> Result<()> {
+        // Before the events, so that a tombstone among them finds these too.
+        write.remember_answers(self.name(), &changes.answers).await?;
+        for event in changes.moved {
+            write.resend(self.name(), event.subject.as_ref().unwrap_or(&event.uuid)).await?;
+            arrivals.push(Arrival::Group(vec![event]));
+        }
+        let recorded = self.intake.record(&mut write, arrivals).await?;
+        write.commit().await?;
+        self.intake.report(recorded);
+        Ok(())
+    }
+
+    /// Whether there was anything to retry.
+    pub async fn retry_parked(&self, outbox: &mut Outbox) -> Result<bool> {
+        let retries = self.intake.retries().await?;
+        if retries.is_empty() {
+            return Ok(false);
+        }
+        let mut rows = Vec::new();
+        for retry in &retries {
+            rows.push(serde_json::from_slice::<ParkedRow<'_>>(&retry.item)?.into_row(&outbox.layout));
+        }
+        let Prepared { events, changes } = self.prepare(outbox, &rows.iter().collect::<Vec<_>>()).await?;
+        let groups = events.into_iter().map(|event| event.map(|event| vec![event])).collect();
+        let mut write = self.intake.journal.write().await?;
+        let arrivals = Intake::settle(&mut write, retries, groups).await?;
+        self.commit(write, arrivals, changes).await.map(|()| true)
+    }
+}
