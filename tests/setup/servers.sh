@@ -60,7 +60,7 @@ start_mysql() {
     --max-allowed-packet=128M --ssl-cert="$PWD/server.pem" --ssl-key="$PWD/server.key" >>mysql.log 2>&1 &
   server_pids+=($!)
   wait_for mysql.log mariadb --no-defaults -S "$PWD/mysql.sock" -u root \
-    -e "create user feedweir identified by '$password'; grant all on *.* to feedweir"
+    -e "create user feedweir identified by '$password'; grant all on *.* to feedweir with grant option"
   export FEEDWEIR_TEST_MYSQL=mysql://feedweir:$password@127.0.0.1:$port/mysql
 }
 

@@ -27,7 +27,7 @@ pub struct AtomClient {
     token: String,
     http: reqwest::Client,
     /// The last entry read, and its page's `via`.
-    marker: Option<(String, String)>,
+    pub marker: Option<(String, String)>,
     pub read: Vec<AtomEntry>,
 }
 

@@ -146,7 +146,13 @@ impl Connection {
         with_driver!(self, db => {
             let mut rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch(db);
             while let Some(row) = within(timeout, rows.try_next()).await? {
-                all.push((0..row.len()).map(|column| row.try_get_unchecked(column)).collect::<Result<_, _>>()?);
+                // PostgreSQL pads a char(n), such as OpenMRS's uuids, with spaces.
+                let is_padded = |column| sqlx::TypeInfo::name(row.column(column).type_info()) == "CHAR";
+                let cell = |column| {
+                    let text: Option<&str> = row.try_get_unchecked(column)?;
+                    Ok(text.map(|text| if is_padded(column) { text.trim_end_matches(' ') } else { text }.to_owned()))
+                };
+                all.push((0..row.len()).map(cell).collect::<Result<_>>()?);
             }
         });
         Ok(all)
