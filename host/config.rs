@@ -1,11 +1,13 @@
 //! Reads the TOML file and the feed configurations that it names.
 
+mod atom_source;
 mod brokers;
 mod capture;
 mod clients;
 mod database;
 mod document;
 mod feeds;
+mod fhir;
 mod plugins;
 pub(crate) mod presets;
 mod readers;
@@ -25,12 +27,14 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
+pub(crate) use atom_source::{AtomSource, Start};
 pub(crate) use brokers::{Amqp, KEY_BYTES, KeyPart, KeyTemplate, Nats};
 pub(crate) use capture::{Capture, Flag, KEYS, Lookup, Rule};
 pub(crate) use clients::{Client, Scope};
 pub(crate) use database::{Database, Engine};
 pub(crate) use document::{Place, Problem, Problems, read_text};
 pub(crate) use feeds::PluginName;
+pub(crate) use fhir::{Fhir, OnConflict};
 pub(crate) use plugins::{PluginDefinition, Sandbox, Settings};
 pub(crate) use readers::{Format, Reader};
 pub(crate) use remote::{Auth, Remote};

@@ -3,6 +3,7 @@
 mod backfills;
 mod batches;
 mod commits;
+mod copies;
 mod cursors;
 mod entries;
 mod erasure;

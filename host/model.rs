@@ -5,6 +5,7 @@ mod entry;
 mod event;
 mod feed;
 mod file_stamp;
+mod hash;
 pub(crate) mod limits;
 mod mark;
 mod monitor;
@@ -23,6 +24,7 @@ pub(crate) use event::{
 };
 pub(crate) use feed::Feed;
 pub(crate) use file_stamp::FileStamp;
+pub(crate) use hash::hash;
 pub(crate) use mark::Mark;
 pub(crate) use monitor::{Counts, Monitor, State, Wait};
 pub(crate) use parked::{About, Parking};

@@ -2,6 +2,7 @@
 
 mod amqp;
 mod delivery;
+mod fhir;
 mod file;
 mod key;
 mod nats;
@@ -32,6 +33,7 @@ pub(crate) async fn run(
             delivery.run(outlet).await
         }
         Destination::Amqp(amqp) => delivery.run(amqp::AmqpSink::new(amqp, reads, monitor)).await,
+        Destination::Fhir(fhir) => delivery.run(fhir::FhirSink::new(fhir, reads, journal, monitor)?).await,
         Destination::Nats(nats) => delivery.run(nats::NatsSink::new(nats, reads)).await,
         Destination::Webhook(webhook) => delivery.run(webhook::WebhookSink::new(webhook, reads)?).await,
     }

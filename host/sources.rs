@@ -1,5 +1,6 @@
 //! Where events come from. A source journals what it reads, and only then acknowledges it.
 
+pub(crate) mod atom;
 mod feed_entry;
 mod ferroehr;
 mod intake;
@@ -17,6 +18,7 @@ pub(crate) async fn run(source: &Source, intake: &Intake<'_>, stop: &Cancellatio
     match source {
         Source::Sql(source) => sql::drain(source, intake, stop).await,
         Source::EventRecords(source) => sql::follow(source, intake, stop).await,
+        Source::Atom(source) => atom::follow(source, intake, stop).await,
         Source::FerroEhr(source) => ferroehr::follow(source, intake, stop).await,
     }
 }

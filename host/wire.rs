@@ -1,6 +1,7 @@
 //! Formats, and the HTTP client.
 
 pub(crate) mod atom;
+pub(crate) mod atom_page;
 pub(crate) mod client;
 pub(crate) mod cloudevents;
 pub(crate) mod ferroehr;

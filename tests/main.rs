@@ -6,6 +6,7 @@ mod support;
 
 mod access;
 mod atom;
+mod atom_source;
 mod authoring;
 mod brokers;
 mod bundled;
@@ -29,5 +30,6 @@ mod reload;
 mod routing;
 mod sandbox;
 mod starters;
+mod sync;
 mod transactions;
 mod webhooks;

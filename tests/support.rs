@@ -3,6 +3,7 @@ pub mod atom_client;
 pub mod database;
 pub mod brokers;
 pub mod ferroehr;
+pub mod fhir;
 pub mod openmrs;
 pub mod proxy;
 pub mod receiver;

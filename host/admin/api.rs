@@ -34,7 +34,7 @@ pub(super) fn router() -> Router<App> {
             router = router.route(&format!("/admin/{}s/{{name}}/{verb}", kind.word()), post(handler));
         }
     }
-    for kind in [StageKind::Reader, StageKind::Sink, StageKind::Route] {
+    for kind in [StageKind::Reader, StageKind::Sink, StageKind::Route, StageKind::Source] {
         let handler = async move |State(app): State<App>, Path(name): Path<String>, Json(target)| {
             app.supervisor.seek(find(&app, kind, &name)?, target).await.map(Json)
         };

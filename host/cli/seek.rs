@@ -11,7 +11,7 @@ use crate::supervisor::Target;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// A reader, a sink or a route; where they share a name, say which, as in route:NAME
+    /// A reader, a sink or a route; where they share a name, say which, as in route:NAME. An atom source is always source:NAME
     name: String,
     /// The last seq that counts as done (0 for the oldest kept), or a time such as 2026-11-02T09:15:00Z
     #[arg(value_name = "SEQ|TIME", value_parser = target)]
@@ -28,17 +28,22 @@ fn target(text: &str) -> Result<Target, &'static str> {
 
 pub(super) async fn run(file: &Path, Arguments { name, target, format }: Arguments) -> Result<()> {
     let api = Api::new(file)?;
+    let kinds: &[_] = if name.starts_with("source:") {
+        &[StageKind::Source]
+    } else {
+        &[StageKind::Reader, StageKind::Sink, StageKind::Route]
+    };
     // Moving the wrong one publishes again or skips, so a shared name is not guessed at.
-    let stage = find_stage(
-        &api.get("/admin/status").await?,
-        &name,
-        &[StageKind::Reader, StageKind::Sink, StageKind::Route],
-        false,
-    )?;
+    let stage = find_stage(&api.get("/admin/status").await?, &name, kinds, false)?;
     let moved =
         api.post(&format!("/admin/{}s/{}/seek", stage.kind.word(), stage.name), &json!(target)).await?;
     if format.json {
         print::json(&moved);
+        return Ok(());
+    } else if stage.kind == StageKind::Source {
+        print::line(format!(
+            "Moved {stage}. It reads its feed again from there, and each entry is a new event."
+        ));
         return Ok(());
     }
     let (from, to) =

@@ -40,9 +40,20 @@ pub(super) async fn show(file: &Path, format: Format) -> Result<()> {
     }
     for kind in ["source", "route", "reader", "sink", "plugin"] {
         for (name, item) in members(&status, &format!("{kind}s")) {
-            let figures = ["entries", "dropped", "unrecorded", "unroutable", "backfills", "lag", "parked"]
-                .into_iter()
-                .filter(|key| item[key].as_i64().is_some_and(|n| n > 0 || *key == "lag"));
+            let figures = [
+                "entries",
+                "dropped",
+                "unrecorded",
+                "unroutable",
+                "copied",
+                "skipped",
+                "missing",
+                "backfills",
+                "lag",
+                "parked",
+            ]
+            .into_iter()
+            .filter(|key| item[key].as_i64().is_some_and(|n| n > 0 || *key == "lag"));
             let mut details: Vec<String> = figures.map(|key| format!("{key} {}", item[key])).collect();
             details.extend(
                 [cell(&item["kinds"]), cell(&item["origin"])].into_iter().filter(|text| !text.is_empty()),

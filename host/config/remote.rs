@@ -20,11 +20,14 @@ pub(crate) struct Remote {
     pub tls_ca: Option<PathBuf>,
     /// For one request, with its reply.
     pub timeout: Duration,
+    pub connect_timeout: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Auth {
     Bearer(Secret),
+    /// The header's whole value.
+    Cookie(Secret),
     Basic {
         username: String,
         password: Secret,
@@ -55,19 +58,25 @@ impl FromToml for Url {
 impl Remote {
     pub(super) fn read(table: &mut Table<'_>, timeout: Duration) -> Option<Self> {
         let (is_given, mut auth) = (table.has("auth"), table.table("auth"));
-        let ways = ["bearer", "basic", "oauth2"].into_iter().filter(|way| auth.has(way)).count();
+        let ways = ["bearer", "basic", "cookie", "oauth2"].into_iter().filter(|way| auth.has(way)).count();
         if is_given && ways != 1 {
-            table.refuse::<()>("auth", "must have one of `bearer`, `basic` and `oauth2`");
+            table.refuse::<()>("auth", "must have one of `bearer`, `basic`, `cookie` and `oauth2`");
         }
-        let auth = [Auth::bearer(&mut auth), Auth::basic(&mut auth), Auth::oauth2(&mut auth)]
-            .into_iter()
-            .flatten()
-            .next();
+        let auth = [
+            Auth::bearer(&mut auth),
+            Auth::basic(&mut auth),
+            Auth::cookie(&mut auth),
+            Auth::oauth2(&mut auth),
+        ]
+        .into_iter()
+        .flatten()
+        .next();
         Some(Self {
             auth,
             headers: read_headers(table.table("headers")),
             tls_ca: table.get("tls_ca"),
             timeout: table.get("timeout").unwrap_or(timeout),
+            connect_timeout: table.get("connect_timeout"),
             url: table.need("url")?,
         })
     }
@@ -99,6 +108,15 @@ impl Auth {
                 Some(Self::Bearer(Secret::new(token)))
             }
             _ => auth.refuse("bearer", "may hold only ASCII letters, digits and punctuation"),
+        }
+    }
+
+    fn cookie(auth: &mut Table<'_>) -> Option<Self> {
+        match auth.get::<String>("cookie")?.trim() {
+            cookie if cookie.contains('=') && HeaderValue::try_from(cookie).is_ok() => {
+                Some(Self::Cookie(Secret::new(cookie)))
+            }
+            _ => auth.refuse("cookie", "must be like \"NAME=VALUE\", with no control characters"),
         }
     }
 

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::readers::{Format, Outlets, Reader};
 use super::table::Table;
 use super::values::{FromToml, Value};
-use super::{Amqp, Journal, Nats, Webhook};
+use super::{Amqp, Fhir, Journal, Nats, Webhook};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Sink {
@@ -19,6 +19,7 @@ pub(crate) enum Destination {
     Amqp(Amqp),
     Nats(Nats),
     Webhook(Box<Webhook>),
+    Fhir(Box<Fhir>),
 }
 
 #[derive(Clone, Copy)]
@@ -27,6 +28,7 @@ enum Type {
     Amqp,
     Nats,
     Webhook,
+    Fhir,
 }
 
 impl FromToml for Type {
@@ -36,6 +38,7 @@ impl FromToml for Type {
             ("amqp", Self::Amqp),
             ("nats", Self::Nats),
             ("webhook", Self::Webhook),
+            ("fhir", Self::Fhir),
         ])
     }
 }
@@ -69,6 +72,13 @@ pub(super) fn read_all(
                         .refuse("stream", format!("also gets this route from sink \"{other}\", {why}"));
                 }
                 Destination::Nats(nats)
+            }
+            Some(Type::Fhir) => {
+                let fhir = Fhir::read(&mut table)?;
+                if reads.as_ref()?.format != Format::Json {
+                    return table.refuse("format", "has no use in a sink that copies records");
+                }
+                Destination::Fhir(fhir.into())
             }
             Some(Type::Webhook) => Destination::Webhook(Webhook::read(&mut table)?.into()),
             None => {

@@ -5,12 +5,13 @@ use jiff::tz::TimeZone;
 
 use super::table::{NAME_RULE, Table, is_name};
 use super::values::{FromToml, Value};
-use super::{Capture, Database, Journal, Remote};
+use super::{AtomSource, Capture, Database, Journal, Remote};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Source {
     Sql(SqlSource),
     FerroEhr(FerroEhrSource),
+    Atom(AtomSource),
     /// It has no columns to map, and no capture.
     EventRecords(SqlSource),
 }
@@ -18,7 +19,7 @@ pub(crate) enum Source {
 impl Source {
     /// Whether its events are a feed's entries, with a category for a kind.
     pub fn is_feed(&self) -> bool {
-        matches!(self, Self::EventRecords(_))
+        matches!(self, Self::EventRecords(_) | Self::Atom(_))
     }
 }
 
@@ -90,6 +91,7 @@ enum Type {
     Sql,
     FerroEhr,
     EventRecords,
+    Atom,
 }
 
 impl FromToml for Type {
@@ -98,6 +100,7 @@ impl FromToml for Type {
             ("sql", Self::Sql),
             ("ferroehr", Self::FerroEhr),
             ("event_records", Self::EventRecords),
+            ("atom", Self::Atom),
         ])
     }
 }
@@ -134,6 +137,7 @@ pub(super) fn read_all(root: &mut Table<'_>, journal: &Journal) -> IndexMap<Stri
             }
             Some(Source::FerroEhr(source))
         }
+        Some(Type::Atom) => AtomSource::read(&mut table).map(Source::Atom),
         Some(Type::EventRecords) => {
             SqlSource::read_table(&mut table, "event_records").map(Source::EventRecords)
         }

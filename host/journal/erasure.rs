@@ -29,9 +29,11 @@ impl Write<'_> {
                 .execute(&mut self.db)
                 .await
                 .writing()?;
-            for forget in
-                ["delete from remembered where subject = $1", "delete from backfills where subject = $1"]
-            {
+            for forget in [
+                "delete from remembered where subject = $1",
+                "delete from backfills where subject = $1",
+                "delete from copies where subject = $1",
+            ] {
                 sqlx::query(forget).bind(&tombstone.uuid).execute(&mut self.db).await.writing()?;
             }
         }

@@ -1,6 +1,7 @@
 //! What was set aside, until an admin has it retried or discarded.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -15,6 +16,9 @@ use crate::model::{About, Parking, Seq, StageId, StageKind, Time};
 
 /// A plugin decides how long its error is.
 const ERROR_BYTES: usize = 2000;
+/// In microseconds. The waits between timed retries grow with the item's age, from the first to the longest.
+const FIRST_WAIT: i64 = 1_000_000;
+const LONGEST_WAIT: i64 = 15 * 60 * FIRST_WAIT;
 
 #[derive(Serialize)]
 pub(crate) struct Parked {
@@ -27,6 +31,8 @@ pub(crate) struct Parked {
     pub attempts: i64,
     /// Whether it waits for its stage to try it again.
     pub retrying: bool,
+    /// When it is tried again unasked.
+    pub retry_at: Option<Time>,
     #[serde(flatten)]
     pub about: About,
 }
@@ -65,14 +71,19 @@ impl Selection {
 
 impl Write<'_> {
     pub async fn park(&mut self, stage: &StageId, parking: Parking) -> Result<()> {
+        self.park_for(stage, parking, false).await
+    }
+
+    /// With `is_timed`, it is tried again unasked.
+    pub async fn park_for(&mut self, stage: &StageId, parking: Parking, is_timed: bool) -> Result<()> {
         let Parking { event, error, about, item } = parking;
         // An erasure may have been recorded since it was read.
         if self.journal.veil().erased(about.subject.iter().chain(&about.uuid).map(String::as_str), event) {
             return Ok(());
         }
         sqlx::query(
-            "insert into parked (stage_kind, stage_name, parked_at, error, kind, action, uuid, subject, item, event)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+            "insert into parked (stage_kind, stage_name, parked_at, error, kind, action, uuid, subject, item, event, retry_at)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
         )
         .bind(stage.kind.word())
         .bind(&stage.name)
@@ -83,7 +94,7 @@ impl Write<'_> {
         .bind(about.uuid)
         .bind(about.subject)
         .bind(item)
-        .bind(event.0)
+        .bind(event.0).bind(is_timed.then_some(self.now + FIRST_WAIT))
         .execute(&mut self.db)
         .await
         .writing()?;
@@ -95,7 +106,7 @@ impl Write<'_> {
         let query = match error {
             None => sqlx::query("delete from parked where id = $1").bind(id),
             Some(error) => {
-                sqlx::query("update parked set retry = 0, attempts = attempts + 1, error = $2 where id = $1")
+                sqlx::query("update parked set retry = 0, retry_at = null, attempts = attempts + 1, error = $2 where id = $1")
                     .bind(id)
                     .bind(cut(error, ERROR_BYTES).into_owned())
             }
@@ -105,13 +116,39 @@ impl Write<'_> {
         ensure!(found == 1, "parked item {id} was discarded or erased while it was being retried");
         Ok(())
     }
+
+    /// Has an item that is still parked tried again unasked.
+    pub async fn retry_later(&mut self, id: i64) -> Result<()> {
+        let query = "update parked set retry_at = $2 + case when $2 - parked_at > $4 then $4 when $2 - parked_at < $3 then $3
+            else $2 - parked_at end where id = $1";
+        let query = sqlx::query(query).bind(id).bind(self.now).bind(FIRST_WAIT).bind(LONGEST_WAIT);
+        query.execute(&mut self.db).await.writing().map(drop)
+    }
 }
 
 impl Journal {
+    /// Requests a stage's timed retries that are due. Gives the wait until the next one is.
+    pub async fn request_due_retries(&self, stage: &StageId) -> Result<Option<Duration>> {
+        let query = "select min(retry_at) from parked where stage_kind = $1 and stage_name = $2 and retry_at is not null";
+        let query = sqlx::query_scalar(query).bind(stage.kind.word()).bind(&stage.name);
+        let Some::<i64>(next) = query.fetch_one(self.readers()).await.reading()? else { return Ok(None) };
+        let wait = u64::try_from(next - Timestamp::now().as_microsecond()).unwrap_or_default();
+        if wait == 0 {
+            let mut write = self.write().await?;
+            let query = "update parked set retry = 1, retry_at = null where stage_kind = $1 and stage_name = $2 and retry_at <= $3";
+            let query =
+                sqlx::query(query).bind(stage.kind.word()).bind(&stage.name).bind(write.now.max(next));
+            query.execute(&mut write.db).await.writing()?;
+            write.signals.push(Signal::Retries);
+            write.commit().await?;
+        }
+        Ok(Some(Duration::from_micros(wait)))
+    }
+
     /// Oldest first.
     pub async fn parked(&self, selection: &Selection, after_id: i64, limit: u32) -> Result<Vec<Parked>> {
         let mut query = selection.query(
-            "select id, stage_kind, stage_name, error, parked_at, attempts, retry, kind, action, uuid, subject
+            "select id, stage_kind, stage_name, error, parked_at, attempts, retry, retry_at, kind, action, uuid, subject
              from parked",
         );
         query.push(" and id > ").push_bind(after_id).push(" order by id limit ").push_bind(limit);
@@ -185,6 +222,11 @@ fn read_parked(row: &SqliteRow) -> Result<Parked> {
         parked_at: Timestamp::from_microsecond(row.try_get("parked_at")?)?.into(),
         attempts: row.try_get("attempts")?,
         retrying: row.try_get("retry")?,
+        retry_at: row
+            .try_get::<Option<i64>, _>("retry_at")?
+            .map(Timestamp::from_microsecond)
+            .transpose()?
+            .map(Into::into),
         about: About {
             kind: row.try_get("kind")?,
             action: row.try_get("action")?,

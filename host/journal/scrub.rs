@@ -200,7 +200,7 @@ impl Scrub<'_> {
         for id in &self.marked {
             sqlx::query("delete from marks where id = $1").bind(id).execute(&mut write.db).await.writing()?;
         }
-        for table in ["parked", "marks", "remembered", "backfills"] {
+        for table in ["parked", "marks", "remembered", "backfills", "copies"] {
             let rebuild = format!(
                 "create table rebuilding as select * from {table}; delete from {table};
                  insert into {table} select * from rebuilding; drop table rebuilding"

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::outlet::{Outlet, Verdict};
@@ -25,9 +26,12 @@ pub(super) struct Delivery<'a> {
     cursor: Cursor,
     saved: Cursor,
     saved_at: Instant,
-    parkings: Vec<Parking>,
-    /// Parked items that were tried again, each with its new error if it has one.
-    pub retried: Vec<(i64, Option<String>)>,
+    /// Each with whether it is to be tried again unasked.
+    parkings: Vec<(Parking, bool)>,
+    /// Parked items that were tried again, each with its new error if it has one, and the same.
+    pub retried: Vec<(i64, Option<String>, bool)>,
+    /// When to look for timed retries that are due.
+    look_at_parked: Option<Instant>,
 }
 
 impl<'a> Delivery<'a> {
@@ -39,7 +43,18 @@ impl<'a> Delivery<'a> {
     ) -> Result<Self> {
         let saved = journal.cursor(CursorId::on_entries(&monitor.stage, &reads.route)).await?;
         let (cursor, saved_at, parkings, retried) = (saved.clone(), Instant::now(), Vec::new(), Vec::new());
-        Ok(Self { reads, journal, monitor, stop, cursor, saved, saved_at, parkings, retried })
+        Ok(Self {
+            reads,
+            journal,
+            monitor,
+            stop,
+            cursor,
+            saved,
+            saved_at,
+            parkings,
+            retried,
+            look_at_parked: Some(saved_at),
+        })
     }
 
     pub fn state(&self) -> &[u8] {
@@ -58,6 +73,10 @@ impl<'a> Delivery<'a> {
         // Even with nothing to send, so that a wrong password shows at once.
         self.prepare(outlet).await?;
         while !self.stop.is_cancelled() {
+            if self.look_at_parked.is_some_and(|at| at <= Instant::now()) {
+                let wait = self.journal.request_due_retries(&self.monitor.stage).await?;
+                self.look_at_parked = wait.map(|wait| Instant::now() + wait);
+            }
             if retries.borrow_and_update().has_changed() && self.retry_parked(outlet).await? {
                 retries.mark_changed();
             }
@@ -72,6 +91,7 @@ impl<'a> Delivery<'a> {
                 () = tokio::time::sleep_until((self.saved_at + SAVE_EVERY).into()), if is_unsaved => self.save().await?,
                 _ = entries.changed() => entries.mark_changed(),
                 _ = retries.changed() => retries.mark_changed(),
+                Some(()) = OptionFuture::from(self.look_at_parked.map(|at| tokio::time::sleep_until(at.into()))) => {}
                 () = self.stop.cancelled() => {}
             }
         }
@@ -95,8 +115,9 @@ impl<'a> Delivery<'a> {
             let (verdicts, result) = self.attempt(outlet, items).await;
             waiting = &waiting[verdicts.len()..];
             for (item, verdict) in items.iter().zip(verdicts) {
-                if let Verdict::Refused(why) = verdict {
-                    self.parkings.push(item.parking(&self.reads.route, &why)?);
+                if let Verdict::Refused(why) | Verdict::Later(why) = &verdict {
+                    self.parkings
+                        .push((item.parking(&self.reads.route, why)?, matches!(verdict, Verdict::Later(_))));
                 }
                 self.cursor.seq = item.seq();
             }
@@ -145,14 +166,22 @@ impl<'a> Delivery<'a> {
         // If this fails, the cursor must not be saved later without what it has passed.
         let cursor = std::mem::replace(&mut self.cursor, self.saved.clone());
         let (parkings, retried) = (std::mem::take(&mut self.parkings), std::mem::take(&mut self.retried));
-        let (stage, errors) = (&self.monitor.stage, parkings.iter().map(|parking| parking.error.clone()));
+        let (stage, errors) =
+            (&self.monitor.stage, parkings.iter().map(|(parking, _)| parking.error.clone()));
         let errors: Vec<String> = errors.collect();
         let mut write = self.journal.write().await?;
-        for parking in parkings {
-            write.park(stage, parking).await?;
+        for (parking, is_timed) in parkings {
+            write.park_for(stage, parking, is_timed).await?;
+            if is_timed {
+                self.look_at_parked = Some(Instant::now());
+            }
         }
-        for (id, error) in retried {
+        for (id, error, is_timed) in retried {
             write.settle_retry(id, error.as_deref()).await?;
+            if is_timed {
+                write.retry_later(id).await?;
+                self.look_at_parked = Some(Instant::now());
+            }
         }
         write.save_cursor(CursorId::on_entries(stage, &self.reads.route), &cursor).await?;
         write.commit().await?;

@@ -5,7 +5,7 @@ use std::slice;
 use anyhow::Result;
 
 use super::delivery::Delivery;
-use super::outlet::{Outlet, Verdict};
+use super::outlet::{Doubtful, Outlet, Verdict};
 use crate::config::Format;
 use crate::journal::{Outgoing, ParkedOutgoing};
 use crate::model::Entry;
@@ -26,8 +26,9 @@ impl Delivery<'_> {
                 Some(Verdict::Refused("it was parked while the sink had another route or format".into()))
             };
             match verdict {
-                Some(Verdict::Delivered) => self.retried.push((retry.id, None)),
-                Some(Verdict::Refused(why)) => self.retried.push((retry.id, Some(item.refusal(&why)))),
+                Some(Verdict::Delivered) => self.retried.push((retry.id, None, false)),
+                Some(Verdict::Refused(why)) => self.retried.push((retry.id, Some(item.refusal(&why)), false)),
+                Some(Verdict::Later(why)) => self.retried.push((retry.id, Some(item.refusal(&why)), true)),
                 None => break,
             }
         }
@@ -39,6 +40,7 @@ impl Delivery<'_> {
     async fn offer_late(&mut self, outlet: &mut impl Outlet, item: &Outgoing) -> Result<Option<Verdict>> {
         let verdict = self.offer(outlet, item).await?;
         if let (Some(Verdict::Delivered), Outgoing::Entry(late)) = (&verdict, item)
+            && outlet.minds_order(late)
             && let Some(newest) = self.newest_after(late).await?
             && self.offer(outlet, &Outgoing::Entry(newest)).await?.is_none()
         {
@@ -58,8 +60,11 @@ impl Delivery<'_> {
                 return Ok(Some(Verdict::Refused("it is withheld by a mark".into())));
             }
             let (mut verdicts, result) = self.attempt(outlet, items).await;
-            if let Some(verdict) = result.map(|()| verdicts.pop())? {
-                return Ok(Some(verdict));
+            match result.map_err(anyhow::Error::downcast) {
+                Ok(()) if verdicts.is_empty() => {}
+                Ok(()) => return Ok(verdicts.pop()),
+                Err(Ok(Doubtful(why))) => return Ok(Some(Verdict::Later(why))),
+                Err(Err(error)) => return Err(error),
             }
         }
     }

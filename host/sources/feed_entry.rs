@@ -9,7 +9,8 @@ use crate::model::text::brief;
 use crate::model::{About, ERASED, ERASURE, Event, FromFeed, Link, Original, Parking, Seq, Time};
 use crate::sources::intake::Arrival;
 
-const ACTIONS: [&str; 7] = ["CREATED", "UPDATED", "DELETED", "VOIDED", "UNVOIDED", "RETIRED", "UNRETIRED"];
+pub(super) const ACTIONS: [&str; 7] =
+    ["CREATED", "UPDATED", "DELETED", "VOIDED", "UNVOIDED", "RETIRED", "UNRETIRED"];
 const UUID_BYTES: usize = 36;
 
 /// It is parked as it is, so its serialised form is part of the journal's format.

@@ -5,9 +5,10 @@ use axum::http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, Format};
+use crate::config::{Config, Format, Source};
 use crate::journal::{Cursor, CursorId, Journal};
 use crate::model::{Domain, Seq, StageId, StageKind};
+use crate::sources::atom;
 use crate::wire::problem::Problem;
 
 #[derive(Clone, Copy, Deserialize, Serialize)]
@@ -32,6 +33,9 @@ pub(super) async fn seek(
     id: &StageId,
     target: Target,
 ) -> Result<Moved, Problem> {
+    if id.kind == StageKind::Source {
+        return rewind(journal, config, id, target).await;
+    }
     let reader = config.consumers().find(|(known, _)| known == id).map(|(_, reader)| reader);
     let (cursor, head) = match reader {
         Some(reader) => (CursorId::on_entries(id, &reader.route), journal.entry_head(&reader.route).await?),
@@ -59,4 +63,20 @@ pub(super) async fn seek(
     write.commit().await?;
     tracing::info!("an admin moved {id} from seq {} to seq {}", from.0, seq.0);
     Ok(Moved { from, cursor: seq })
+}
+
+async fn rewind(journal: &Journal, config: &Config, id: &StageId, target: Target) -> Result<Moved, Problem> {
+    let Some(Source::Atom(source)) = config.sources.get(&id.name) else {
+        return Err(Problem::bad_request(format!(
+            "{id} cannot be moved: only a source of type \"atom\" can"
+        )));
+    };
+    let since = match target {
+        Target::Seq(Seq(0)) => None,
+        Target::Seq(_) => return Err(Problem::bad_request("a feed's entries have no seq: give 0 or a time")),
+        Target::Time(time) => Some(time),
+    };
+    atom::rewind(source, id, journal, since).await?;
+    tracing::info!("an admin had {id} read its feed again");
+    Ok(Moved { from: Seq(0), cursor: Seq(0) })
 }

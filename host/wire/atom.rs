@@ -14,7 +14,7 @@ use crate::model::{Draft, Entry, Tag, template};
 
 const ID_PREFIX: &str = "tag:atomfeed.ict4h.org:";
 pub(crate) const NAMESPACE: &str = "urn:feedweir:atom:1";
-const FEED_FILTER: &str = r#"<?xml version="1.0" encoding="UTF-8" standalone="yes"?><feedFilter>"#;
+pub(crate) const FEED_FILTER: &str = r#"<?xml version="1.0" encoding="UTF-8" standalone="yes"?><feedFilter>"#;
 
 /// CommCare skips an entry that is not later than its last poll, and an entry becomes visible a
 /// little after it is stamped.

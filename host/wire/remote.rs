@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use reqwest::redirect::Policy;
 use reqwest::{Certificate, RequestBuilder, Response, StatusCode, header};
 use serde::Deserialize;
 use url::Url;
@@ -16,6 +17,10 @@ use crate::model::{Secret, Wait};
 pub(crate) const SMALL_REPLY: usize = 64 * 1024;
 /// A server cannot stop a stage for longer than this with one header.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
+
+/// Where servers put the reason for a refusal. The last two are FHIR's.
+const MESSAGES: [&str; 5] =
+    ["/detail", "/message", "/error_description", "/issue/0/diagnostics", "/issue/0/details/text"];
 
 /// The reply went on past the limit.
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +37,24 @@ pub(crate) struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(remote: &'a Remote) -> Result<Self> {
         // A redirect could take the credentials, or an entry, to another server.
-        let mut client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+        Self::with_redirects(remote, Policy::none())
+    }
+
+    /// Follows redirects that stay on the server.
+    pub fn following_redirects(remote: &'a Remote) -> Result<Self> {
+        let origin = remote.url.origin();
+        let policy = Policy::custom(move |attempt| match attempt.url().origin() {
+            other if other != origin => {
+                attempt.error(format!("it redirects to another server, {}", other.ascii_serialization()))
+            }
+            _ => Policy::limited(5).redirect(attempt),
+        });
+        Self::with_redirects(remote, policy)
+    }
+
+    fn with_redirects(remote: &'a Remote, policy: Policy) -> Result<Self> {
+        let mut client = reqwest::Client::builder().redirect(policy).referer(false);
+        client = client.connect_timeout(remote.connect_timeout.unwrap_or(remote.timeout));
         client = client.timeout(remote.timeout).user_agent(concat!("feedweir/", env!("CARGO_PKG_VERSION")));
         if let Some(path) = &remote.tls_ca {
             let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -73,15 +95,11 @@ impl<'a> Session<'a> {
 
     /// A reply that was not the one wanted, with its `Retry-After` as a [`Wait`].
     pub async fn refusal(&self, response: Response) -> anyhow::Error {
-        #[derive(Deserialize)]
-        struct Said {
-            #[serde(alias = "message", alias = "error_description")]
-            detail: String,
-        }
         let (status, wait) = (response.status(), retry_after(&response));
-        let said = serde_json::from_slice(&self.body(response, SMALL_REPLY).await.unwrap_or_default());
-        let said =
-            said.map(|Said { detail }| format!(": {}", brief(&self.redact(detail)))).unwrap_or_default();
+        let body = self.body(response, SMALL_REPLY).await.unwrap_or_default();
+        let body: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        let said = MESSAGES.into_iter().find_map(|place| body.pointer(place)?.as_str());
+        let said = said.map(|said| format!(": {}", brief(&self.redact(said.to_owned())))).unwrap_or_default();
         let note = if status.is_redirection() { "; redirects are not followed" } else { "" };
         let error = anyhow!("it answered {status}{said}{note}");
         match wait {
@@ -94,6 +112,7 @@ impl<'a> Session<'a> {
         Ok(match &self.remote.auth {
             None => request,
             Some(Auth::Bearer(token)) => request.bearer_auth(token.expose()),
+            Some(Auth::Cookie(cookie)) => request.header(header::COOKIE, cookie.expose()),
             Some(Auth::Basic { username, password }) => request.basic_auth(username, Some(password.expose())),
             Some(Auth::OAuth2 { token_endpoint, client_id, client_secret, parameters }) => {
                 let token = match self.token.take() {
@@ -135,7 +154,8 @@ impl<'a> Session<'a> {
     fn unreachable(&self, url: &Url, error: reqwest::Error) -> anyhow::Error {
         let server = url.origin().ascii_serialization();
         if error.is_timeout() {
-            anyhow!("{server} did not answer within {:?}", self.remote.timeout)
+            let connecting = self.remote.connect_timeout.filter(|_| error.is_connect());
+            anyhow!("{server} did not answer within {:?}", connecting.unwrap_or(self.remote.timeout))
         } else {
             anyhow!("cannot reach {server}: {}", anyhow::Error::from(error.without_url()).root_cause())
         }
@@ -145,6 +165,7 @@ impl<'a> Session<'a> {
     fn redact(&self, text: String) -> String {
         let own = self.remote.auth.iter().map(
             |(Auth::Bearer(secret)
+             | Auth::Cookie(secret)
              | Auth::Basic { password: secret, .. }
              | Auth::OAuth2 { client_secret: secret, .. })| secret,
         );

@@ -1,9 +1,10 @@
 # shellcheck shell=bash
-# The tools that build and check the JavaScript starters.
+# The tools that build and check the JavaScript starters, and the FHIR server for the tests.
 
 install_js() {
   local folder=${tools:?}/starter-js
-  local wanted=(@bytecodealliance/jco@1.42.0 eslint@10.17.0 @eslint/js@10.0.1 typescript@7.1.2)
+  local wanted=(@bytecodealliance/jco@1.42.0 eslint@10.17.0 @eslint/js@10.0.1 typescript@7.1.2
+    @medplum/fhir-router@4.5.2 @medplum/core@4.5.2 pg@8.23.1)
   install_node
   if [ "$(cat "$folder/installed.txt" 2>/dev/null)" != "${wanted[*]}" ]; then
     echo "tests/run: installing with npm into $folder: ${wanted[*]}"
@@ -19,7 +20,7 @@ END
     ln -s ../node_modules/.bin/jco "$folder/path/"
     echo "${wanted[*]}" >"$folder/installed.txt"
   fi
-  export PATH=$folder/path:$PATH
+  export PATH=$folder/path:$PATH FEEDWEIR_TEST_NODE_MODULES=$folder/node_modules
 }
 
 # Debian 12 and Ubuntu 24.04 have Node.js 18, which is too old for these tools.

@@ -84,6 +84,7 @@ create table parked (
     stage_kind text not null,
     stage_name text not null,
     retry integer not null default 0,
+    retry_at integer, -- if it is tried again unasked
     attempts integer not null default 1,
     parked_at integer not null,
     event integer not null,
@@ -95,6 +96,7 @@ create table parked (
     item blob not null
 ) strict;
 create index parked_by_stage on parked (stage_kind, stage_name, retry, id);
+create index parked_by_time on parked (stage_kind, stage_name, retry_at) where retry_at is not null;
 
 create table marks (
     id text not null,
@@ -143,3 +145,13 @@ create table backfills (
     error text
 ) strict;
 create index backfills_by_subject on backfills (subject);
+
+-- What the fhir sinks between two servers know of a record: JSON that holds hashes and versions.
+create table copies (
+    pair text not null,
+    record text not null,
+    subject text not null,
+    state text not null,
+    primary key (pair, record)
+) strict, without rowid;
+create index copies_by_subject on copies (subject);

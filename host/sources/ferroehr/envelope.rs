@@ -4,12 +4,11 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use crate::model::limits::{EVENT_BYTES, MIB, PAGE_BYTES};
 use crate::model::text::brief;
-use crate::model::{About, Domain, ERASED, Envelope, Event, Link, Parking, Seq, Time};
+use crate::model::{About, Domain, ERASED, Envelope, Event, Link, Parking, Seq, Time, hash};
 use crate::sources::intake::Arrival;
 
 /// One item of a page, readable or not.
@@ -37,8 +36,7 @@ impl Served {
         }
         let mut value = serde_json::from_str(json).unwrap_or_else(|_| Value::from(json));
         value.sort_all_objects();
-        let digest = Sha256::new().chain_update(domain.word()).chain_update(value.to_string()).finalize();
-        let hash = digest.iter().take(8).fold(0, |number, byte| number << 8 | i64::from(*byte));
+        let hash = hash(&[domain.word(), &value.to_string()]);
         let seq = serde_json::from_str(json).ok().map(|Numbered { seq }| seq).filter(|seq| seq.0 > 0);
         Self { json: json.to_owned(), seq, is_tombstone: value["event"] == "erase", hash }
     }

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::drain::pause;
-use super::records_table::{Chunking, ROWS, Record, Table, hash};
+use super::records_table::{Chunking, ROWS, Record, Table};
 use crate::config::SqlSource;
 use crate::journal::{Cursor, CursorId, Signal};
+use crate::model::hash;
 use crate::model::{Original, Seq};
 use crate::sources::feed_entry::FeedEntry;
 use crate::sources::intake::Intake;

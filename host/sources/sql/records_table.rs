@@ -2,13 +2,13 @@
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use sha2::{Digest, Sha256};
 
 use super::capture::schema;
 use super::connection::{Connection, Query};
 use super::dialect::{as_bytes, as_integer, quote, quote_table};
 use super::row;
 use crate::config::SqlSource;
+use crate::model::hash;
 use crate::sources::feed_entry::FeedEntry;
 
 /// Its columns hold a few kilobytes at most, so this bounds a batch's bytes too.
@@ -119,10 +119,4 @@ impl Record {
         let FeedEntry { id, category, content, .. } = &self.entry;
         hash(&[&self.id.to_string(), id, category, content])
     }
-}
-
-pub(super) fn hash(texts: &[&str]) -> i64 {
-    let digest =
-        texts.iter().fold(Sha256::new(), |hash, text| hash.chain_update(text).chain_update([0])).finalize();
-    digest.iter().take(8).fold(0, |number, byte| number << 8 | i64::from(*byte))
 }

@@ -1,0 +1,167 @@
+//! Decides what one entry means for a record, and does it.
+
+use anyhow::{Result, bail};
+use tokio::sync::Mutex;
+
+use super::record::Record;
+use super::resource::Resource;
+use super::server::{Refusal, Server, Written};
+use super::state::{State, hash_of};
+use crate::config::{Fhir, OnConflict};
+use crate::journal::Journal;
+use crate::model::{Entry, hash};
+
+/// After these, a server may go on serving the record.
+pub(super) const WITHDRAWALS: [&str; 2] = ["VOIDED", "RETIRED"];
+const RESTORATIONS: [&str; 2] = ["UNVOIDED", "UNRETIRED"];
+/// For a record that changes between each read and its write.
+const MOST_ROUNDS: usize = 3;
+
+/// Pull and push take turns on a record. Records share these by their hash.
+static TURNS: [Mutex<()>; 251] = [const { Mutex::const_new(()) }; 251];
+
+pub(super) enum Outcome {
+    Written,
+    Unchanged,
+    /// The entry names no record.
+    Skipped,
+    /// The source does not have the record, and the entry is no deletion.
+    Missing,
+    Refused(String),
+}
+
+pub(super) struct Copier<'a> {
+    fhir: &'a Fhir,
+    journal: &'a Journal,
+    pair: String,
+    from: Server<'a>,
+    to: Server<'a>,
+}
+
+impl<'a> Copier<'a> {
+    pub fn new(fhir: &'a Fhir, journal: &'a Journal) -> Result<Self> {
+        let (from, to) = (Server::new(&fhir.from, "from")?, Server::new(&fhir.to, "to")?);
+        Ok(Self { fhir, journal, pair: fhir.pair(), from, to })
+    }
+
+    pub async fn copy(&mut self, entry: &Entry, record: &Record) -> Result<Outcome> {
+        let name = record.to_string();
+        let _turn = TURNS[hash(&[&self.pair, &name]).unsigned_abs() as usize % TURNS.len()].lock().await;
+        let saved = self.journal.copy_state(&self.pair, &name).await?;
+        let mut state: State = saved.map(|json| serde_json::from_str(&json)).transpose()?.unwrap_or_default();
+        for _ in 0..MOST_ROUNDS {
+            if let Some(outcome) = self.round(entry, record, &mut state).await? {
+                return Ok(outcome);
+            }
+        }
+        bail!(Refusal::OfRecord(format!(
+            "{record} keeps changing at `to`, or its version is not taken in If-Match"
+        )))
+    }
+
+    /// None if the target changed meanwhile.
+    async fn round(&mut self, entry: &Entry, record: &Record, state: &mut State) -> Result<Option<Outcome>> {
+        let ([from, to], action) = (self.fhir.sides(), entry.body.action.as_str());
+        self.resolve(entry, record, state).await?;
+        let source = self.from.read(record).await?;
+        let source_hash = hash_of(source.as_ref());
+        let is_withdrawal = WITHDRAWALS.contains(&action);
+        let new = match &source {
+            None if action == "DELETED" || is_withdrawal => None,
+            None => {
+                tracing::info!("{record} is not at `from`, so entry {} is passed over", entry.id);
+                return Ok(Some(Outcome::Missing));
+            }
+            Some(_) if is_withdrawal && state.deleted_on != Some(from) => None,
+            Some(source) => Some(source),
+        };
+        // A record can be voided, or be brought back, with no change in what is served.
+        let is_turned = match new {
+            None => source.is_some() && !state.is_deleted,
+            Some(_) => state.is_deleted && state.deleted_on == Some(to) && RESTORATIONS.contains(&action),
+        };
+        if !is_turned
+            && state.pending.is_none()
+            && state.hashes.is_some_and(|hashes| hashes[from] == source_hash)
+        {
+            return Ok(Some(Outcome::Unchanged));
+        }
+
+        let old = self.to.read(record).await?;
+        let old_hash = hash_of(old.as_ref());
+        if state
+            .pending
+            .as_ref()
+            .is_some_and(|pending| pending.target == to && !pending.is_before(old.as_ref()))
+        {
+            return Ok(None);
+        } else if old_hash == hash_of(new) {
+            state.settle(to, source_hash, old_hash, new.is_none());
+            return self.save(entry, record, state).await.map(|()| Some(Outcome::Unchanged));
+        } else if !is_turned && state.hashes.is_some_and(|hashes| hashes[from] == source_hash) {
+            return Ok(Some(Outcome::Unchanged));
+        }
+        let conflict = match state.hashes {
+            Some(hashes) => (hashes[to] != old_hash).then_some("has changed on both servers"),
+            None => (old.is_some() && new.is_some())
+                .then_some("differs on the two servers, and has never been copied"),
+        };
+        if let Some(conflict) = conflict.filter(|_| self.fhir.on_conflict == OnConflict::Park) {
+            let advice = "neither is touched. Make them the same, or set `on_conflict`, and retry";
+            return Ok(Some(Outcome::Refused(format!("conflict: {record} {conflict}; {advice}"))));
+        }
+        self.write(entry, record, state, source_hash, old.as_ref(), new).await
+    }
+
+    async fn write(
+        &mut self,
+        entry: &Entry,
+        record: &Record,
+        state: &mut State,
+        source: Option<i64>,
+        old: Option<&Resource>,
+        new: Option<&Resource>,
+    ) -> Result<Option<Outcome>> {
+        let ([_, to], before) = (self.fhir.sides(), state.clone());
+        state.expect(to, source, old, new);
+        self.save(entry, record, state).await?;
+        match self.to.write(record, old, new).await {
+            Ok(Written::Yes(Some(now))) if new.is_some() => state.settle(to, source, Some(now.hash), false),
+            Ok(Written::Yes(_)) => {
+                self.resolve(entry, record, state).await?;
+                // It did land, whatever the server has made of it. Some go on serving what is deleted.
+                if state.hashes == before.hashes || state.pending.is_some() {
+                    let now = self.to.read(record).await?;
+                    state.settle(to, source, hash_of(now.as_ref()), new.is_none());
+                }
+            }
+            Ok(Written::Stale) => {
+                *state = before;
+                return self.save(entry, record, state).await.map(|()| None);
+            }
+            Err(error) if matches!(error.downcast_ref(), Some(Refusal::OfRecord(_))) => {
+                return self.save(entry, record, &before).await.and(Err(error));
+            }
+            Err(error) => return Err(error),
+        }
+        self.save(entry, record, state).await.map(|()| Some(Outcome::Written))
+    }
+
+    /// Finds out what became of a write, in either direction, whose reply never came.
+    async fn resolve(&mut self, entry: &Entry, record: &Record, state: &mut State) -> Result<()> {
+        let Some(pending) = &state.pending else { return Ok(()) };
+        let server = if pending.target == self.fhir.sides()[1] { &mut self.to } else { &mut self.from };
+        let now = server.read(record).await?;
+        if !pending.is_before(now.as_ref()) {
+            state.resolve(now.as_ref(), &server.history(record).await?);
+            self.save(entry, record, state).await?;
+        }
+        Ok(())
+    }
+
+    async fn save(&self, entry: &Entry, record: &Record, state: &State) -> Result<()> {
+        self.journal
+            .save_copy_state(&self.pair, &record.to_string(), entry, &serde_json::to_string(state)?)
+            .await
+    }
+}

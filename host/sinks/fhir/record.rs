@@ -1,0 +1,102 @@
+//! Works out which record a link names, on either server.
+
+use std::fmt;
+
+use url::Url;
+
+use crate::model::text::brief;
+
+pub(super) struct Record {
+    /// What lies between a server's URL and the type, such as `ws/fhir`.
+    prefix: Vec<String>,
+    pub kind: String,
+    pub id: String,
+}
+
+impl Record {
+    /// A link is a URL below `base`, or a path. A path goes on from `base`, and may repeat its end.
+    /// An error is a sentence about the link.
+    pub fn find(base: &Url, link: &str) -> Result<Self, String> {
+        let own = segments(base.path());
+        let leaves = || "leaves `from.url`, and is not followed".to_owned();
+        let absolute = Url::parse(link).ok();
+        let rest = match &absolute {
+            Some(url) if url.origin() != base.origin() => return Err(leaves()),
+            Some(url) => segments(url.path()).strip_prefix(&own[..]).ok_or_else(leaves)?.to_vec(),
+            None if link.starts_with("//") => return Err(leaves()),
+            None => {
+                let path = segments(link.split(['?', '#']).next().unwrap_or_default());
+                (0..=own.len()).find_map(|skip| path.strip_prefix(&own[skip..])).unwrap_or(&path).to_vec()
+            }
+        };
+        let is_word = |word: &&str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-._~".contains(c));
+        match &rest[..] {
+            _ if rest.iter().any(|word| matches!(*word, "." | "..")) => Err(leaves()),
+            [prefix @ .., kind, id]
+                if rest.iter().all(is_word)
+                    && kind.starts_with(char::is_uppercase)
+                    && !id.starts_with('_') =>
+            {
+                Ok(Self {
+                    prefix: prefix.iter().map(|word| (*word).into()).collect(),
+                    kind: (*kind).into(),
+                    id: (*id).into(),
+                })
+            }
+            _ => Err(format!("does not end like Patient/ID: {}", brief(link))),
+        }
+    }
+
+    pub fn url(&self, base: &Url, more: &[&str]) -> Url {
+        let mut url = base.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(&self.prefix).extend([&self.kind, &self.id]).extend(more);
+        }
+        url
+    }
+}
+
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.id)
+    }
+}
+
+fn segments(path: &str) -> Vec<&str> {
+    path.split('/').filter(|segment| !segment.is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_goes_on_from_the_url_and_never_leaves_it() {
+        let found = |base: &str, link| {
+            let base = base.parse().unwrap();
+            Record::find(&base, link).map(|record| record.url(&base, &[]).to_string())
+        };
+        for base in ["http://emr/openmrs", "http://emr/openmrs/ws/fhir/"] {
+            for link in [
+                "/ws/fhir/Patient/1?v=full",
+                "/openmrs/ws/fhir/Patient/1",
+                "http://emr/openmrs/ws/fhir/Patient/1",
+            ] {
+                assert_eq!(found(base, link).unwrap(), "http://emr/openmrs/ws/fhir/Patient/1");
+            }
+            for link in [
+                "http://other/openmrs/ws/fhir/Patient/1",
+                "http://emr/openmrs2/Patient/1",
+                "http://emr/openmrs/../Patient/1",
+                "//other/Patient/1",
+                "/../Patient/1",
+                "/%2e%2e/Patient/1",
+                "/Patient/$everything",
+                "/Patient/_history",
+                "/ws/rest/v1/patient/1",
+            ] {
+                assert!(found(base, link).is_err(), "{link}");
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Fetches a feed's pages, and checks their links.
+
+use anyhow::{Context, Result, bail, ensure};
+use reqwest::{StatusCode, header};
+use url::Url;
+
+use crate::config::AtomSource;
+use crate::model::limits::PAGE_BYTES;
+use crate::wire::atom_page::{self, PageEntry};
+use crate::wire::remote::{SMALL_REPLY, Session};
+
+pub(super) struct Pages<'a> {
+    source: &'a AtomSource,
+    session: Session<'a>,
+}
+
+pub(super) struct Page {
+    /// ICT4H's server gives an empty feed the number 0.
+    pub number: u64,
+    pub previous: Option<u64>,
+    pub next: Option<u64>,
+    pub entries: Vec<PageEntry>,
+    pub bytes: usize,
+}
+
+impl<'a> Pages<'a> {
+    pub fn new(source: &'a AtomSource) -> Result<Self> {
+        let remote = &source.remote;
+        let session =
+            if source.follow_redirects { Session::following_redirects(remote) } else { Session::new(remote) };
+        Ok(Self { source, session: session? })
+    }
+
+    /// A page by its number, or the newest. None if the server says that it has no such page.
+    pub async fn get(&mut self, category: Option<&str>, number: Option<u64>) -> Result<Option<Page>> {
+        let name = number.map_or("recent".into(), |number| number.to_string());
+        let mut url = self.source.remote.url.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            match category {
+                Some(category) => path.pop_if_empty().extend([category, &name]),
+                None => path.pop().push(&name),
+            };
+        }
+        self.fetch(&url, number).await.with_context(|| format!("page \"{name}\""))
+    }
+
+    async fn fetch(&mut self, url: &Url, asked: Option<u64>) -> Result<Option<Page>> {
+        let get =
+            |client: &reqwest::Client| client.get(url.clone()).header(header::ACCEPT, "application/atom+xml");
+        let response = self.session.send(get).await?;
+        match response.status() {
+            StatusCode::OK => {}
+            StatusCode::NOT_FOUND | StatusCode::GONE => return Ok(None),
+            // This is how ICT4H's server says it.
+            status @ StatusCode::INTERNAL_SERVER_ERROR => {
+                let body = self.session.body(response, 16 * SMALL_REPLY).await.unwrap_or_default();
+                ensure!(
+                    String::from_utf8_lossy(&body).contains("feed does not exist"),
+                    "it answered {status}"
+                );
+                return Ok(None);
+            }
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                return Err(self
+                    .session
+                    .refusal(response)
+                    .await
+                    .context("the credentials in `auth` are missing or refused"));
+            }
+            _ => return Err(self.session.refusal(response).await),
+        }
+        let body = self.session.body(response, PAGE_BYTES).await?;
+        let atom_page::Page { via, previous, next, entries } = atom_page::Page::parse(&body)?;
+        let number_in = |link: Option<String>| link.map(|link| page_number(url, &link)).transpose();
+        let (previous, next) = (number_in(previous)?, number_in(next)?);
+        let number =
+            number_in(via)?.or(asked).context("it has no `via` link, and so no number for a marker")?;
+        ensure!(asked.is_none_or(|asked| asked == number), "the server gave page {number} in its place");
+        match (previous, next) {
+            (Some(to), _) if to >= number => {
+                bail!("its archive links run in a loop: prev-archive leads to page {to}")
+            }
+            (_, Some(to)) if to <= number => {
+                bail!("its archive links run in a loop: next-archive leads to page {to}")
+            }
+            _ => Ok(Some(Page { number, previous, next, entries, bytes: body.len() })),
+        }
+    }
+}
+
+fn page_number(base: &Url, link: &str) -> Result<u64> {
+    let url = base.join(link).context("it has a link that is no URL")?;
+    let origin = url.origin();
+    ensure!(
+        origin == base.origin(),
+        "it links to another host, {}, and that is not followed: if it is the same server, have it use the address in `url`",
+        origin.ascii_serialization()
+    );
+    let last = url.path().trim_end_matches('/').rsplit('/').next();
+    last.and_then(|last| last.parse().ok())
+        .context("it has an archive link that does not end in a page's number")
+}
