@@ -3,6 +3,9 @@
 # zones are far from UTC on purpose.
 
 server_pids=()
+# The benchmarks put their own in place of these.
+postgres_options=(-c fsync=off -c max_connections=300 -c ssl=on)
+mysql_options=(--innodb-flush-log-at-trx-commit=0)
 
 free_port() {
   python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])'
@@ -37,8 +40,8 @@ start_postgres() {
   local port
   port=$(free_port)
   "${unprivileged[@]}" initdb -D postgres -U feedweir --pwfile=password -A scram-sha-256 -E UTF8 --no-locale -N >postgres.log
-  "${unprivileged[@]}" postgres -D postgres -p "$port" -h 127.0.0.1 -k "$PWD" -c fsync=off -c timezone=America/Lima \
-    -c ssl=on -c ssl_cert_file="$PWD/server.pem" -c ssl_key_file="$PWD/server.key" >>postgres.log 2>&1 &
+  "${unprivileged[@]}" postgres -D postgres -p "$port" -h 127.0.0.1 -k "$PWD" "${postgres_options[@]}" -c timezone=America/Lima \
+    -c ssl_cert_file="$PWD/server.pem" -c ssl_key_file="$PWD/server.key" >>postgres.log 2>&1 &
   server_pids+=($!)
   wait_for postgres.log pg_isready -h 127.0.0.1 -p "$port" -U feedweir
   export FEEDWEIR_TEST_POSTGRES=postgres://feedweir:$password@127.0.0.1:$port/postgres
@@ -47,7 +50,7 @@ start_postgres() {
 start_mysql() {
   local port server
   port=$(free_port)
-  local common=(--no-defaults --datadir="$PWD/mysql" --innodb-flush-log-at-trx-commit=0)
+  local common=(--no-defaults --datadir="$PWD/mysql" "${mysql_options[@]}")
   if [ "$mysql_flavour" = mysql8 ]; then
     # It may lie in a home folder that no one else can enter, so it runs as whoever this is.
     server=("$tools/mysql/bin/mysqld" "${common[@]}" --user="$(id -un)" --mysqlx=off)

@@ -1,0 +1,73 @@
+"""feedweir against itself: a larger backlog, a deeper feed and more routes."""
+
+import http.client
+import shutil
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import job
+import race
+from harness import TOKEN, Feedweir
+
+READER = "[readers.reader]\nroute = 'main'\n"
+
+
+def request_times(feedweir: Feedweir, paths: list[str]) -> list[float]:
+    connection, times = http.client.HTTPConnection("127.0.0.1", feedweir.port), []
+    for path in paths:
+        begun = time.monotonic()
+        connection.request("GET", path, headers={"authorization": f"Bearer {TOKEN}"})
+        reply = connection.getresponse()
+        if reply.status != 200 or len(reply.read()) < 30_000:
+            raise AssertionError(f"{path} gave no full page")
+        times.append((time.monotonic() - begun) * 1000)
+    return times
+
+
+def reads(feedweir: Feedweir, entries: int) -> str:
+    """Pages of 100 from all over the feed, and a reader half-way through it."""
+    pages = [f"/main/ws/atomfeed/observation/{index * 7919 % (entries // 100) + 1}" for index in range(2000)]
+    feedweir.cli("seek", "reader", str(entries // 2))
+    page = statistics.median(request_times(feedweir, pages))
+    read = statistics.median(request_times(feedweir, ["/extensions/v1/admin/outbox/reader?limit=100"] * 1000))
+    begun = time.monotonic()
+    with ThreadPoolExecutor(4) as clients:
+        count = sum(map(len, clients.map(lambda _: request_times(feedweir, pages), range(4))))
+    return f"an Atom page {page:.2f} ms, a cursor read {read:.2f} ms, {count / (time.monotonic() - begun):,.0f} pages/s"
+
+
+def backlog(count: int) -> None:
+    url = job.new_database()
+    feedweir = job.router(url, job.FILE_SINK + READER)
+    with job.connect(url) as db:
+        race.warm_up(feedweir, db)
+        job.fill(db, 10, count)
+    rate = race.drain(feedweir, 10, count)[race.RATE]
+    print(f"A backlog of {count:,}: {rate:,.0f} events/s, {feedweir.peak_mib():.0f} MiB")
+    print(f"At {count * 9 // 10:,} entries: {reads(feedweir, count * 9 // 10)}")
+    feedweir.stop()
+    job.verify(feedweir.output, [0, *range(10, 10 + count)])
+    shutil.rmtree(feedweir.dir)
+
+
+def many_routes(count: int) -> None:
+    url = job.new_database()
+    feedweir = job.router(url, "".join(job.route(f"r{index}") for index in range(99)))
+    feedweir.start_and_wait()
+    feedweir.cli("pause", "source:app")
+    with job.connect(url) as db:
+        job.fill(db, 0, count)
+    begun = time.monotonic()
+    feedweir.cli("resume", "source:app")
+    rate = count / (feedweir.wait_for_events(count) - begun)
+    print(
+        f"100 routes that each keep nine in ten: {rate:,.0f} events/s, {rate * 90:,.0f} entries/s, {feedweir.peak_mib():.0f} MiB"
+    )
+    feedweir.stop()
+
+
+if __name__ == "__main__":
+    for size in (33_340, 300_000, 3_333_340):
+        backlog(size)
+    many_routes(20_000)
