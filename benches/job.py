@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import psycopg
+
 from harness import Feedweir
 
 Connection = psycopg.Connection[tuple[object, ...]]
