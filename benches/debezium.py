@@ -8,7 +8,17 @@ from urllib.parse import urlsplit
 from harness import ROOT, Program
 
 # The package has the jars of every connector, and a longer class path would slow its start.
-JARS: tuple[str, ...] = ("debezium", "kafka-clients", "connect-", "postgresql", "jackson", "slf4j-api", "jakarta", "jetty", "jersey")
+JARS: tuple[str, ...] = (
+    "debezium",
+    "kafka-clients",
+    "connect-",
+    "postgresql",
+    "jackson",
+    "slf4j-api",
+    "jakarta",
+    "jetty",
+    "jersey",
+)
 JARS += ("classgraph", "maven-artifact", "reflections", "protobuf-java-3", "sketches", "swagger-annotations")
 OTHER_CONNECTORS = (
     "spanner",

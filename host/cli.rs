@@ -5,6 +5,7 @@ mod backfill;
 mod check;
 mod demo;
 mod init;
+mod journal;
 mod log;
 mod mark;
 mod outbox;
@@ -67,6 +68,9 @@ enum Command {
     Seek(seek::Arguments),
     /// Raise CREATED for the records that a source has already
     Backfill(backfill::Arguments),
+    /// Back the journal up, or move it between SQLite and PostgreSQL
+    #[command(subcommand)]
+    Journal(journal::Command),
 }
 
 /// The command has already said what is wrong.
@@ -100,6 +104,7 @@ fn execute(Arguments { config, command }: Arguments) -> Result<()> {
             Command::Plugin(command) => plugin::run(&config, command).await,
             Command::Mark(command) => mark::run(&config, command).await,
             Command::Seek(arguments) => seek::run(&config, arguments).await,
+            Command::Journal(command) => journal::run(&config, command).await,
             Command::Run => run::run(&config).await,
             Command::Status(format) => status::show(&config, format).await,
             Command::Pause(named) => status::set_paused(&config, named, true).await,

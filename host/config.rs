@@ -55,6 +55,8 @@ pub(crate) const DEFAULT_FILE: &str = "feedweir.toml";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Config {
+    /// The file's folder.
+    pub dir: PathBuf,
     pub plugin_dirs: Vec<PathBuf>,
     pub server: Server,
     pub journal: Journal,
@@ -69,17 +71,13 @@ pub(crate) struct Config {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Journal {
-    pub file: PathBuf,
+    /// Never MySQL.
+    pub database: Database,
+    /// For compiled plugins: beside the journal's file, where feedweir can write, or else the configuration.
+    pub cache_dir: PathBuf,
     pub event_retention: Duration,
     /// Without one, entries are kept.
     pub entry_retention: Option<Duration>,
-}
-
-impl Journal {
-    /// Compiled plugins are kept beside the journal, in a place that feedweir can write to.
-    pub fn cache_dir(&self) -> PathBuf {
-        self.file.with_file_name("feedweir-cache")
-    }
 }
 
 /// As much as could be read. With problems it is good for finding more of them, and no more.
@@ -132,6 +130,7 @@ impl Config {
         let routes = root.each("routes", |_, table| Route::read(table, &names.sources).map(Arc::new));
         let outlets = Outlets { route_names: &names.routes, routes: &routes, sources: &sources };
         Self {
+            dir: root.resolve("."),
             plugin_dirs: root.get("plugin_dirs").unwrap_or(default_dirs),
             server: Server::read(root.table("server")),
             plugins: root.each("plugins", |name, table| PluginDefinition::read(name, table, sandbox)),
@@ -160,16 +159,30 @@ impl Names {
 }
 
 fn read_journal(mut table: Table<'_>) -> Journal {
-    let file = match table.get("url") {
-        Some(Database::Sqlite(file)) => Some(file),
-        Some(_) => table.refuse("url", "must start with sqlite://"),
-        None => None,
+    let database = match table.get("url") {
+        Some(Database::MySql(_)) => table.refuse("url", "must start with sqlite:// or postgres://"),
+        other => other,
     };
+    let database = database.unwrap_or_else(|| Database::Sqlite(table.resolve("feedweir.db")));
     Journal {
-        file: file.unwrap_or_else(|| table.resolve("feedweir.db")),
+        cache_dir: database
+            .file()
+            .map_or_else(|| table.resolve("feedweir-cache"), |file| file.with_file_name("feedweir-cache")),
+        database,
         event_retention: table.get("event_retention").unwrap_or(Duration::from_hours(7 * 24)),
         entry_retention: table.get("entry_retention"),
     }
+}
+
+/// The journal alone, for the same reasons as in [`admin_access`].
+pub(crate) fn journal_of(path: &Path) -> Result<Database, Problems> {
+    let document = Document::open(path);
+    let journal = Table::root(&document).map(|mut root| {
+        root.allow_other_keys();
+        read_journal(root.table("journal")).database
+    });
+    let (problems, _) = document.finish();
+    journal.filter(|_| problems.is_empty()).ok_or(problems)
 }
 
 /// Where the router listens, and an admin token. An admin's shell seldom holds the secrets of the

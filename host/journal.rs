@@ -2,40 +2,51 @@
 
 mod backfills;
 mod batches;
+mod cluster;
 mod commits;
+mod connection;
 mod copies;
+mod copy;
 mod cursors;
 mod entries;
 mod erasure;
 mod events;
 mod marks;
+mod notices;
 mod open;
 mod outgoing;
 mod pages;
 mod parked;
+mod pool;
 mod prune;
 mod publication;
 mod remembered;
+mod row;
 mod scrub;
 mod seen;
 mod signals;
+mod sql;
 mod veil;
 mod write;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqlitePool};
 use tokio::sync::{Mutex, watch};
 
+pub(crate) use cluster::{LEASE, Lease, LeaseLost, Membership, Node};
+use connection::{Connection, Options};
+pub(crate) use copy::copy;
 pub(crate) use cursors::{Cursor, CursorId};
 pub(crate) use outgoing::{Outgoing, ParkedOutgoing};
 pub(crate) use pages::Page;
 pub(crate) use parked::{Parked, Retry, Selection};
+use pool::Pool;
 pub(crate) use prune::Pruned;
 pub(crate) use publication::Publication;
 pub(crate) use remembered::Remembered;
 pub(crate) use signals::Signal;
+use sql::sql;
 pub(crate) use write::Write;
 
 use crate::model::Seq;
@@ -43,19 +54,24 @@ use crate::model::Seq;
 /// In `heads` and `cursors`, the name of the event log. No route can have it.
 const EVENT_LOG: &str = "";
 
+/// A stage has one with its lease, which every write then checks.
 #[derive(Clone)]
-pub(crate) struct Journal(Arc<Shared>);
+pub(crate) struct Journal(Arc<Shared>, Option<Lease>);
 
 struct Shared {
-    options: SqliteConnectOptions,
-    readers: SqlitePool,
-    /// SQLite has one writer at a time; a queue here is fairer than its busy handler.
-    writer: Mutex<Option<SqliteConnection>>,
+    options: Options,
+    /// Tells this process from every other.
+    instance: String,
+    /// Apart, so that busy clients cannot keep the stages waiting.
+    for_stages: Pool,
+    for_requests: Pool,
+    /// A journal has one writer at a time; a queue here is fairer than the database's.
+    writer: Mutex<Option<Connection>>,
     signals: signals::Signals,
     batches: batches::Batches,
     veil: std::sync::RwLock<veil::Veil>,
-    /// Held for as long as the journal is open.
-    _lock: std::fs::File,
+    /// On SQLite. Held for as long as the journal is open.
+    _lock: Option<std::fs::File>,
 }
 
 /// A run of a log. Numbers up to `end` that are not among the items do not concern the caller.
@@ -77,36 +93,39 @@ impl Journal {
 
     /// The last `seq` of a route's entries.
     pub async fn entry_head(&self, route: &str) -> Result<Seq> {
-        let head = sqlx::query_scalar("select last_seq from heads where log = $1").bind(route);
+        let head = sql("select last_seq from heads where log = $1").bind(route);
         Ok(Seq(head.fetch_optional(self.readers()).await.reading()?.unwrap_or(0)))
     }
 
     /// Folds the write-ahead log into the main file, so that a stopped journal is one file.
     pub async fn close(&self) -> Result<()> {
-        use sqlx::Connection;
-        self.0.readers.close().await;
+        self.0.for_stages.close().await;
+        self.0.for_requests.close().await;
         match self.0.writer.lock().await.take() {
             Some(writer) => writer.close().await.writing(),
             None => Ok(()),
         }
     }
 
-    /// Old versions of pages stay in the write-ahead log until it is emptied.
-    async fn empty_write_ahead_log(&self) -> Result<()> {
-        use sqlx::ConnectOptions;
-        let _other_writers_wait = self.0.writer.lock().await;
-        let mut db = self.0.options.connect().await.writing()?;
-        let (is_busy, ..): (bool, i64, i64) =
-            sqlx::query_as("pragma wal_checkpoint(truncate)").fetch_one(&mut db).await.writing()?;
-        anyhow::ensure!(
-            !is_busy,
-            "erased data is still in the journal's write-ahead log, because something is reading it"
-        );
-        Ok(())
+    /// The bytes that it takes up.
+    pub async fn size(&self) -> Result<i64> {
+        let query = match self.is_shared() {
+            true => {
+                "select cast(sum(pg_total_relation_size(oid)) as bigint) from pg_class
+                where relkind = 'r' and relnamespace = 'feedweir_journal'::regnamespace"
+            }
+            false => "select page_count * page_size from pragma_page_count, pragma_page_size",
+        };
+        sql(query).fetch_one(self.readers()).await.reading()
     }
 
-    fn readers(&self) -> &SqlitePool {
-        &self.0.readers
+    /// Whether other nodes may be at work on it.
+    pub fn is_shared(&self) -> bool {
+        matches!(self.0.options, Options::Postgres(_))
+    }
+
+    fn readers(&self) -> &Pool {
+        if self.1.is_some() { &self.0.for_stages } else { &self.0.for_requests }
     }
 }
 

@@ -123,7 +123,8 @@ proptest! {
 async fn check_paging(commits: Vec<(i64, Vec<usize>)>, limit: usize) {
     const CATEGORIES: [&str; 4] = ["a", "A", "b", "é"];
     let dir = tempfile::tempdir().unwrap();
-    let journal = Journal::open(&dir.path().join("journal.db")).await.unwrap();
+    let journal =
+        Journal::open(&crate::config::Database::Sqlite(dir.path().join("journal.db"))).await.unwrap();
     // For each category: its pages, each with its size and its entries.
     let mut model: BTreeMap<String, Vec<(usize, Vec<Seq>)>> = BTreeMap::new();
     let mut head = Seq(0);

@@ -1,6 +1,7 @@
 //! Keeps the stages that run in step with the configuration and the plugins on disk.
 
 mod catalog;
+mod cluster;
 mod jobs;
 mod seek;
 mod stage;
@@ -18,12 +19,13 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use catalog::{Catalog, PluginStatus, Readiness, Resolution};
+use cluster::{Report, Share, lease_name};
 pub(crate) use seek::{Moved, Target};
 pub(crate) use status::Snapshot;
 pub(crate) use watcher::Watcher;
 
 use crate::config::{Config, Problems};
-use crate::journal::Journal;
+use crate::journal::{Journal, LEASE, Lease};
 use crate::model::{Monitor, StageId, StageKind};
 use crate::plugins::Runtime;
 use crate::sources::Audience;
@@ -54,7 +56,19 @@ impl Handle {
 
     /// When a pause returns, the stage has stopped.
     pub async fn set_paused(&self, stage: StageId, paused: bool) -> Result<()> {
-        self.ask(|done| Command::SetPaused(stage, paused, done)).await?
+        let name = stage.in_full();
+        self.ask(|done| Command::SetPaused(stage, paused, done)).await??;
+        // A node that does not say so within two leases is dead.
+        let deadline = tokio::time::Instant::now() + 2 * LEASE;
+        let runs_on =
+            |report: Report| report.stages.get(&name).is_some_and(|stage| stage["state"] != "paused");
+        while paused
+            && tokio::time::Instant::now() < deadline
+            && self.journal.nodes().await?.iter().map(Report::read).any(runs_on)
+        {
+            tokio::time::sleep(LOOK_EVERY / 4).await;
+        }
+        Ok(())
     }
 
     pub async fn seek(&self, stage: StageId, target: Target) -> Result<Moved, Problem> {
@@ -77,6 +91,9 @@ pub(crate) struct Supervisor {
     /// Its `[journal]` holds until a restart.
     first_config: Arc<Config>,
     paused: BTreeSet<StageId>,
+    /// By name. None outside a cluster, where every stage is this node's.
+    leases: Option<BTreeMap<String, Lease>>,
+    handle: Handle,
     stages: BTreeMap<StageId, Stage>,
     /// Routes run on threads of their own, so that no plugin can keep a request waiting.
     routing: tokio::runtime::Handle,
@@ -88,14 +105,14 @@ impl Supervisor {
     pub async fn new(file: &Path, routing: tokio::runtime::Handle) -> Result<(Self, Handle)> {
         let watcher = Watcher::new(file);
         let config = watcher.config().clone()?;
-        let journal = Journal::open(&config.journal.file).await?;
-        let runtime = Runtime::new(Some(&config.journal.cache_dir()), &config.plugin_dirs)?;
+        let journal = Journal::open(&config.journal.database).await?;
+        let runtime = Runtime::new(Some(&config.journal.cache_dir), &config.plugin_dirs)?;
         let catalog = Catalog::new(runtime, routing.clone());
         let (snapshot, seen) = watch::channel(Arc::new(Snapshot::new(config.clone())));
         let (send, commands) = mpsc::channel(16);
         let handle = Handle { journal: journal.clone(), snapshot: seen, commands: send };
         let (paused, stages) = (journal.paused().await?, BTreeMap::new());
-        let first_config = config.clone();
+        let (first_config, leases) = (config.clone(), journal.is_shared().then(BTreeMap::new));
         Ok((
             Self {
                 journal,
@@ -104,6 +121,8 @@ impl Supervisor {
                 config,
                 first_config,
                 paused,
+                leases,
+                handle: handle.clone(),
                 stages,
                 routing,
                 snapshot,
@@ -118,10 +137,27 @@ impl Supervisor {
         let mut looks = tokio::time::interval(LOOK_EVERY);
         looks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         self.reconcile().await;
+        let ((share, mut shares), leave) = (watch::channel(Share::default()), CancellationToken::new());
+        let join = || {
+            tokio::spawn(cluster::run(
+                self.handle.clone(),
+                self.first_config.server.node.clone(),
+                share,
+                leave.clone(),
+            ))
+        };
+        let member = self.journal.is_shared().then(join);
         loop {
             tokio::select! {
                 () = stop.cancelled() => break,
                 () = self.catalog.progress() => self.reconcile().await,
+                Ok(()) = shares.changed(), if member.is_some() => {
+                    let Share { leases, paused } = shares.borrow_and_update().clone();
+                    // The share may be from before a pause that was made here.
+                    let latest = if leases.is_empty() { None } else { self.journal.paused().await.ok() };
+                    (self.leases, self.paused) = (Some(leases), latest.unwrap_or(paused));
+                    self.reconcile().await;
+                }
                 _ = looks.tick() => {
                     if self.watcher.look(&self.config) | self.catalog.forget_old_failures() {
                         self.reconcile().await;
@@ -134,6 +170,8 @@ impl Supervisor {
             }
         }
         Stage::stop_all(self.stages.into_values()).await;
+        leave.cancel();
+        futures_util::future::OptionFuture::from(member).await;
     }
 
     async fn set_paused(&mut self, id: StageId, paused: bool) -> Result<()> {
@@ -142,7 +180,11 @@ impl Supervisor {
             self.paused.insert(id);
         } else {
             // It may have paused itself, or be waiting to try again: a fresh start ends both.
-            self.paused.remove(&id);
+            if !self.paused.remove(&id) && self.journal.is_shared() {
+                let mut write = self.journal.write().await?;
+                write.revoke(&lease_name(&self.config, &id)).await?;
+                write.commit().await?;
+            }
             if let Some(stage) = self.stages.get_mut(&id) {
                 stage.restart(async {}).await;
             }
@@ -192,12 +234,28 @@ impl Supervisor {
             _ if self.paused.contains(&id) => (id, Some(Work::Paused(None))),
             _ => (id, work),
         });
-        self.run_stages(wanted.collect()).await;
+        let wanted: BTreeMap<_, _> = wanted.collect();
+        let can_run = wanted
+            .iter()
+            .filter(|(id, work)| self.can_run(id, work.as_ref()))
+            .map(|(id, _)| lease_name(&config, id))
+            .collect();
+        self.run_stages(wanted).await;
 
         let before = self.snapshot.borrow().clone();
         let monitors = self.stages.iter().map(|(id, stage)| (id.clone(), stage.monitor.clone())).collect();
+        let leases = self.stages.values().filter_map(Stage::lease).collect();
         let ready = before.ready || !resolution.pending;
-        let snapshot = Snapshot { config, config_error, monitors, plugins: resolution.plugins, ready };
+        let snapshot = Snapshot {
+            config,
+            config_error,
+            monitors,
+            plugins: resolution.plugins,
+            ready,
+            can_run,
+            leases,
+            digests: Default::default(),
+        };
         self.snapshot.send_replace(Arc::new(snapshot));
         // Only now, so that whoever reads of a reload finds it in force.
         self.snapshot.borrow().log_changes(&before);
@@ -225,21 +283,46 @@ impl Supervisor {
         (next, None)
     }
 
+    fn can_run(&self, id: &StageId, work: Option<&Work>) -> bool {
+        match work.or_else(|| self.stages.get(id)?.work.as_ref()) {
+            None | Some(Work::Paused(_) | Work::Standby) => false,
+            Some(Work::Sink(sink)) => {
+                sink.node.as_ref().is_none_or(|node| *node == self.first_config.server.node)
+            }
+            Some(_) => true,
+        }
+    }
+
     /// A stage whose work is not known yet goes on with what it has.
     async fn run_stages(&mut self, wanted: BTreeMap<StageId, Option<Work>>) {
+        let with_lease = |(id, work): (StageId, Option<Work>)| {
+            let lease = self
+                .leases
+                .as_ref()
+                .map_or(Some(Lease::default()), |held| held.get(&lease_name(&self.config, &id)).copied());
+            let assigned = match work {
+                Some(Work::Paused(_)) => (work, None),
+                Some(_) if lease.is_none() => (Some(Work::Standby), None),
+                _ => (work, lease),
+            };
+            (id, assigned)
+        };
+        let wanted: BTreeMap<_, _> = wanted.into_iter().map(with_lease).collect();
         let outdated = |id: &StageId, stage: &mut Stage| {
-            wanted.get(id).is_none_or(|work| work.is_some() && *work != stage.work)
+            wanted.get(id).is_none_or(|(work, lease)| match work {
+                None => stage.lease().is_some_and(|own| Some(own) != *lease),
+                Some(_) => (work, *lease) != (&stage.work, stage.lease()),
+            })
         };
         let outdated: Vec<(StageId, Stage)> = self.stages.extract_if(.., outdated).collect();
         let mut monitors: BTreeMap<_, _> =
             outdated.iter().map(|(id, stage)| (id.clone(), stage.monitor.clone())).collect();
         // All stop before any starts: a new stage may have the table or the file of an old one.
         Stage::stop_all(outdated.into_iter().map(|(_, stage)| stage)).await;
-        for (id, work) in wanted {
+        for (id, (work, lease)) in wanted {
+            let journal = lease.map_or_else(|| self.journal.clone(), |lease| self.journal.leased(lease));
             let monitor = monitors.remove(&id).unwrap_or_else(|| Monitor::new(id.clone()));
-            self.stages
-                .entry(id)
-                .or_insert_with(|| Stage::start(work, monitor, &self.journal, &self.routing));
+            self.stages.entry(id).or_insert_with(|| Stage::start(work, monitor, &journal, &self.routing));
         }
     }
 }

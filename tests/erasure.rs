@@ -180,7 +180,7 @@ async fn old_events_are_pruned_once_every_route_has_passed_them() {
 }
 
 #[tokio::test]
-async fn pruning_reuses_the_disk_and_leaves_the_page_that_a_client_rests_on() {
+async fn pruning_reuses_a_sqlite_journals_space_and_leaves_the_page_that_a_client_rests_on() {
     let mut site = Site::new("").await;
     site.top = "[journal]\nevent_retention = '1ms'\nentry_retention = '1ms'".into();
     site.configure("expose = ['a']");

@@ -86,7 +86,7 @@ async fn a_locked_or_replaced_sqlite_file_is_waited_for() {
 
 /// A limit on the size of files stands in for the disk: it needs no root, and writes fail alike.
 #[cfg(target_os = "linux")]
-mod full_disk {
+mod full_disk_under_a_sqlite_journal {
     use rustix::process::{Resource, Rlimit, prlimit};
 
     use super::*;

@@ -10,7 +10,7 @@ async fn with_entries(count: usize) -> Site {
 }
 
 #[tokio::test]
-async fn lines_that_were_written_and_not_confirmed_are_not_repeated() {
+async fn lines_that_a_sqlite_journal_has_not_confirmed_are_not_repeated() {
     let mut site = with_entries(2).await;
     let confirmed = site.read("entries.jsonl").len();
     site.ok(&["pause", "archive"]);

@@ -22,7 +22,7 @@ async fn change_journal(site: &Site, sql: &str) {
 }
 
 #[tokio::test]
-async fn a_journal_from_a_newer_version_is_refused_untouched() {
+async fn a_newer_versions_sqlite_journal_is_refused_untouched() {
     let mut site = Site::running("").await;
     site.stop().await;
     change_journal(
@@ -39,7 +39,7 @@ async fn a_journal_from_a_newer_version_is_refused_untouched() {
 }
 
 #[tokio::test]
-async fn another_programs_file_is_refused_untouched() {
+async fn another_programs_file_is_not_taken_for_a_sqlite_journal() {
     let site = Site::new("").await;
     change_journal(&site, "create table patients (name text)").await;
     let before = journal_files(&site);
@@ -51,7 +51,7 @@ async fn another_programs_file_is_refused_untouched() {
 }
 
 #[tokio::test]
-async fn a_second_run_on_one_journal_is_refused() {
+async fn a_second_run_on_one_sqlite_journal_is_refused() {
     let site = Site::running("").await;
     assert_has(site.fails(&["run"]), &["another feedweir is running on it"]);
     assert_eq!(site.path("feedweir.db").metadata().unwrap().permissions().mode() & 0o077, 0);

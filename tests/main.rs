@@ -12,6 +12,7 @@ mod brokers;
 mod bundled;
 mod capture;
 mod change_events;
+mod cluster;
 mod columns;
 mod configuration;
 mod crashes;

@@ -92,6 +92,7 @@ impl Parameters {
             id: None,
             stage: self.stage.as_deref().map(read).transpose()?,
             name: self.name.clone(),
+            event: None,
         })
     }
 

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::App;
 use super::api::page_limit;
 use crate::model::Mark;
+use crate::model::limits::KEY_BYTES;
 use crate::wire::problem::Problem;
 
 /// PUT sets and DELETE lifts; both can be repeated.
@@ -17,6 +18,9 @@ pub(super) async fn change(
 ) -> Result<StatusCode, Problem> {
     if id.trim() != id || id.is_empty() {
         return Err(Problem::bad_request("the id is empty, or starts or ends with a space"));
+    }
+    if id.len() > KEY_BYTES {
+        return Err(Problem::bad_request(format!("an id that is marked may have {KEY_BYTES} bytes")));
     }
     let is_set = method == Method::PUT;
     app.supervisor.journal.mark(id, mark, is_set).await?;

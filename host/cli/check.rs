@@ -68,7 +68,7 @@ pub(super) async fn run(file: &Path, Arguments { sync, format }: Arguments) -> R
 /// Loads and tries the plugins as `run` would, and those named in `also`.
 pub(super) async fn resolve(config: &Config, also: &[&str]) -> Result<Resolution> {
     // It is not created here: it could end up belonging to someone other than the router's user.
-    let cache = Some(config.journal.cache_dir()).filter(|cache| cache.is_dir());
+    let cache = Some(config.journal.cache_dir.clone()).filter(|cache| cache.is_dir());
     let mut catalog =
         Catalog::new(Runtime::new(cache.as_deref(), &config.plugin_dirs)?, tokio::runtime::Handle::current());
     Ok(catalog.resolve_fully(config, &Watcher::find(&config.plugin_dirs), also).await)

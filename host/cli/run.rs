@@ -67,7 +67,7 @@ impl RoutingThreads {
         // A busy plugin makes each turn last a whole time slice, so timers and other routes must
         // be looked at after every few turns, not after the usual dozens.
         let runtime = threads
-            .enable_time()
+            .enable_all()
             .thread_name("routing")
             .event_interval(2)
             .global_queue_interval(2)

@@ -38,7 +38,7 @@ pub(super) async fn show(file: &Path, format: Format) -> Result<()> {
         let cells = ["config", &file.to_string_lossy(), "stale", "the last good one stays in force"];
         rows.push((cells.map(String::from).into(), errors(&status["config"])));
     }
-    for kind in ["source", "route", "reader", "sink", "plugin"] {
+    for kind in ["node", "source", "route", "reader", "sink", "plugin"] {
         for (name, item) in members(&status, &format!("{kind}s")) {
             let figures = [
                 "entries",
@@ -56,7 +56,14 @@ pub(super) async fn show(file: &Path, format: Format) -> Result<()> {
             .filter(|key| item[key].as_i64().is_some_and(|n| n > 0 || *key == "lag"));
             let mut details: Vec<String> = figures.map(|key| format!("{key} {}", item[key])).collect();
             details.extend(
-                [cell(&item["kinds"]), cell(&item["origin"])].into_iter().filter(|text| !text.is_empty()),
+                [
+                    cell(&item["kinds"]),
+                    cell(&item["origin"]),
+                    cell(&item["holds"]),
+                    item["node"].as_str().map(|node| format!("on {node}")).unwrap_or_default(),
+                ]
+                .into_iter()
+                .filter(|text| !text.is_empty()),
             );
             let mut notes = errors(item);
             let last = Some(&item["last_error"]).filter(|last| !last.is_null() && item["error"].is_null());
@@ -118,7 +125,7 @@ pub(super) fn find_stage(
         members(status, &format!("{}s", kind.word())).map(|(name, _)| kind.named(name)).collect::<Vec<_>>()
     };
     let stages: Vec<StageId> = kinds.iter().flat_map(of_kind).collect();
-    let in_full = |stage: &StageId| format!("{}:{}", stage.kind.word(), stage.name);
+    let in_full = StageId::in_full;
     match stages.iter().filter(|stage| stage.name == name || in_full(stage) == name).collect::<Vec<_>>()[..] {
         [first, second, ..] if !first_wins => bail!("say which: {} or {}", in_full(first), in_full(second)),
         [first, ..] => Ok(first.clone()),

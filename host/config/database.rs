@@ -59,7 +59,30 @@ pub(crate) enum Database {
     Sqlite(PathBuf),
 }
 
+/// With no secret.
+impl std::fmt::Display for Database {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Sqlite(file) => file.display().fmt(f),
+            Self::Postgres(url) | Self::MySql(url) => {
+                let url = Url::parse(url.expose()).map_err(|_| std::fmt::Error)?;
+                write!(f, "{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPath])
+            }
+        }
+    }
+}
+
 impl Database {
+    /// From the command line, so a path is relative to the current folder.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let toml = toml::Spanned::new(0..0, toml::de::DeValue::String(text.into()));
+        Self::from_toml(Value { document: &super::document::Document::new("x".as_ref(), None), toml: &toml })
+    }
+
+    pub fn file(&self) -> Option<&PathBuf> {
+        if let Self::Sqlite(file) = self { Some(file) } else { None }
+    }
+
     pub fn engine(&self) -> Engine {
         match self {
             Self::Postgres(_) => Engine::Postgres,

@@ -13,10 +13,16 @@ use crate::model::text::printable;
 const MOST_PROBLEMS: usize = 200;
 
 /// Where something was written. All places are equal: moving a line changes no configuration.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Place {
     file: Arc<Path>,
     line: Option<usize>,
+}
+
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Place")
+    }
 }
 
 impl PartialEq for Place {

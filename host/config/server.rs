@@ -9,6 +9,8 @@ use super::table::Table;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Server {
     pub listen: SocketAddr,
+    /// Its name in a cluster.
+    pub node: String,
     /// What links start with, with no slash at its end.
     pub public_url: Option<String>,
     pub tls: Option<Tls>,
@@ -37,6 +39,7 @@ impl Server {
             })
         });
         Self {
+            node: table.get("node").or_else(|| whoami::hostname().ok()).unwrap_or_else(|| "localhost".into()),
             listen: table.get("listen").unwrap_or(Self::DEFAULT_LISTEN),
             public_url,
             tls,

@@ -11,6 +11,8 @@ use super::{Amqp, Fhir, Journal, Nats, Webhook};
 pub(crate) struct Sink {
     pub reads: Reader,
     pub destination: Destination,
+    /// In a cluster, the one node that may run it.
+    pub node: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,15 +50,24 @@ pub(super) fn read_all(
     outlets: &Outlets<'_>,
     journal: &Journal,
 ) -> IndexMap<String, Sink> {
-    let mut files = IndexMap::from([(journal.file.clone(), "the journal".to_owned())]);
+    let mut files = IndexMap::<_, _>::from_iter(
+        journal.database.file().map(|file| (file.clone(), "the journal".to_owned())),
+    );
     let mut streams = IndexMap::new();
     root.each("sinks", |name, mut table| {
         let reads = outlets.read(&mut table, Format::FOR_SINKS);
+        let node = table.get("node");
         let destination = match table.need("type") {
             Some(Type::File) => {
                 let path: PathBuf = table.need("path")?;
                 if let Some(other) = files.insert(path.clone(), format!("sink \"{name}\"")) {
                     return table.refuse("path", format!("is already the file of {other}"));
+                }
+                if node.is_none() && journal.database.file().is_none() {
+                    return table.refuse(
+                        "node",
+                        "is missing: on a PostgreSQL journal, a file sink names the node that has its file",
+                    );
                 }
                 Destination::File(path)
             }
@@ -86,6 +97,6 @@ pub(super) fn read_all(
                 return None;
             }
         };
-        Some(Sink { reads: reads?, destination })
+        Some(Sink { reads: reads?, destination, node })
     })
 }

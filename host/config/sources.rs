@@ -111,7 +111,7 @@ pub(super) fn read_all(root: &mut Table<'_>, journal: &Journal) -> IndexMap<Stri
     root.each("sources", |name, mut table| match table.need("type") {
         Some(Type::Sql) => {
             let source = SqlSource::read(&mut table)?;
-            if source.database == Database::Sqlite(journal.file.clone()) {
+            if source.database == journal.database && journal.database.file().is_some() {
                 return table.refuse("url", "is the journal's own file");
             }
             let rival = outboxes

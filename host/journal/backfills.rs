@@ -2,8 +2,28 @@
 
 use anyhow::Result;
 
-use super::{Journal, JournalContext, Signal, Write};
-use crate::model::{Backfill, BackfillState};
+use super::row::{FromRow, Row};
+use super::{Journal, JournalContext, Signal, Write, sql};
+use crate::model::{Backfill, BackfillState, Position};
+
+const SELECT: &str =
+    "select id, kind, subject, state, at_table, after_key, raised, percent, error, is_resend from backfills";
+
+impl FromRow for Backfill {
+    fn from_row(row: &Row) -> sqlx::Result<Self> {
+        Ok(Self {
+            id: row.get(0)?,
+            kind: row.get(1)?,
+            subject: row.get(2)?,
+            state: row.get::<String>(3)?.into(),
+            position: Position { table: row.get(4)?, after: row.get(5)? },
+            raised: row.get(6)?,
+            percent: row.get(7)?,
+            error: row.get(8)?,
+            is_resend: row.get::<i64>(9)? == 1,
+        })
+    }
+}
 
 impl Journal {
     /// Goes on with the same request if that was interrupted, unless it is to `restart`.
@@ -16,9 +36,9 @@ impl Journal {
     ) -> Result<i64> {
         macro_rules! on_same {
             ($start:literal, $end:literal) => {
-                sqlx::query_scalar(concat!(
+                sql(concat!(
                     $start,
-                    " where source = $1 and coalesce(kind, '') = $2 and coalesce(subject, '') = $3 and not is_resend ",
+                    " where source = $1 and coalesce(kind, '') = $2 and coalesce(subject, '') = $3 and is_resend = 0 ",
                     $end,
                     " returning id"
                 ))
@@ -28,7 +48,7 @@ impl Journal {
             };
         }
         let mut write = self.write().await?;
-        let delete = on_same!("delete from backfills", "and ($4 or state = 'ended')").bind(restart);
+        let delete = on_same!("delete from backfills", "and ($4 = 1 or state = 'ended')").bind(restart);
         let _: Vec<i64> = delete.fetch_all(&mut write.db).await.writing()?;
         let resumed = on_same!("update backfills set state = 'running'", "")
             .fetch_optional(&mut write.db)
@@ -44,28 +64,24 @@ impl Journal {
 
     pub async fn pause_backfill(&self, id: i64) -> Result<()> {
         let mut write = self.write().await?;
-        let pause = sqlx::query("update backfills set state = 'paused' where id = $1 and state = 'running'");
+        let pause = sql("update backfills set state = 'paused' where id = $1 and state = 'running'");
         pause.bind(id).execute(&mut write.db).await.writing()?;
         write.commit().await
     }
 
     pub async fn backfill(&self, id: i64) -> Result<Option<Backfill>> {
-        sqlx::query_as("select * from backfills where id = $1")
-            .bind(id)
-            .fetch_optional(self.readers())
-            .await
-            .reading()
+        sql(format!("{SELECT} where id = $1")).bind(id).fetch_optional(self.readers()).await.reading()
     }
 
     /// One subject's record does not wait for a whole database.
     pub async fn next_backfill(&self, source: &str) -> Result<Option<Backfill>> {
-        let query = "select * from backfills where source = $1 and state = 'running' order by subject is null, id limit 1";
-        sqlx::query_as(query).bind(source).fetch_optional(self.readers()).await.reading()
+        let query =
+            format!("{SELECT} where source = $1 and state = 'running' order by subject is null, id limit 1");
+        sql(query).bind(source).fetch_optional(self.readers()).await.reading()
     }
 
     pub async fn unfinished_backfills(&self, source: &str) -> Result<i64> {
-        let query =
-            sqlx::query_scalar("select count(*) from backfills where source = $1 and state <> 'ended'");
+        let query = sql("select count(*) from backfills where source = $1 and state <> 'ended'");
         query.bind(source).fetch_one(self.readers()).await.reading()
     }
 }
@@ -73,7 +89,7 @@ impl Journal {
 impl Write<'_> {
     /// One that is under way starts again: what it has sent went to the old place.
     pub async fn resend(&mut self, source: &str, subject: &str) -> Result<()> {
-        let delete = sqlx::query("delete from backfills where source = $1 and subject = $2 and is_resend");
+        let delete = sql("delete from backfills where source = $1 and subject = $2 and is_resend = 1");
         delete.bind(source).bind(subject).execute(&mut self.db).await.writing()?;
         self.signals.push(Signal::Backfills);
         self.add_backfill(source, None, Some(subject), true).await.map(drop)
@@ -88,7 +104,7 @@ impl Write<'_> {
     ) -> Result<i64> {
         let insert =
             "insert into backfills (source, kind, subject, is_resend) values ($1, $2, $3, $4) returning id";
-        let insert = sqlx::query_scalar(insert).bind(source).bind(kind).bind(subject).bind(is_resend);
+        let insert = sql(insert).bind(source).bind(kind).bind(subject).bind(is_resend);
         insert.fetch_one(&mut self.db).await.writing()
     }
 
@@ -96,12 +112,10 @@ impl Write<'_> {
     pub async fn save_backfill(&mut self, backfill: &Backfill) -> Result<()> {
         let has_ended = backfill.state == BackfillState::Ended;
         let query = if has_ended && backfill.is_resend {
-            sqlx::query("delete from backfills where id = $1").bind(backfill.id)
+            sql("delete from backfills where id = $1").bind(backfill.id)
         } else {
-            sqlx::query(
-                "update backfills set at_table = $2, after_key = $3, raised = $4, percent = $5, error = $6,
-                 state = case when $7 then 'ended' else state end where id = $1",
-            )
+            sql("update backfills set at_table = $2, after_key = $3, raised = $4, percent = $5, error = $6,
+                 state = case when $7 = 1 then 'ended' else state end where id = $1")
             .bind(backfill.id)
             .bind(&backfill.position.table)
             .bind(&backfill.position.after)

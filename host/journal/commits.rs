@@ -1,12 +1,14 @@
 //! The entry log, as format `ferroehr` reads it: one envelope for each commit.
 
+use std::ops::ControlFlow;
+
 use anyhow::Result;
-use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::publication::NewCommit;
-use super::{Journal, JournalContext, Stretch, Write};
+use super::sql::insert_all;
+use super::{Journal, JournalContext, Stretch, Write, sql};
 use crate::model::limits::BATCH_BYTES;
 use crate::model::{Domain, Draft, Entry, InCommit, Seq};
 
@@ -43,6 +45,7 @@ impl Write<'_> {
         entries: &mut [Entry],
         commits: Vec<NewCommit>,
     ) -> Result<()> {
+        let mut rows = Vec::new();
         for NewCommit { entries: range, domain, event, ids, envelope } in commits {
             let entries = &mut entries[range];
             let (first, last) = (entries[0].seq, entries[entries.len() - 1].seq);
@@ -56,22 +59,23 @@ impl Write<'_> {
             }
             let Draft { kind, action, category, .. } = entries[0].body.clone();
             let label = Label { id: entries[0].id, kind, action, category };
-            sqlx::query(
-                "insert into commits (route, first_seq, last_seq, domain, event, unpruned, ids, envelope, label)
-                 values ($1, $2, $3, $4, $5, $3 - $2 + 1, $6, $7, $8)",
-            )
-            .bind(route)
-            .bind(first.0)
-            .bind(last.0)
-            .bind(domain.word())
-            .bind(event.0)
-            .bind(serde_json::to_vec(&ids)?)
-            .bind(envelope.as_bytes()).bind(serde_json::to_string(&label)?)
-            .execute(&mut self.db)
-            .await
-            .writing()?;
+            let [first, last, event, count] =
+                [first.0, last.0, event.0, last.0 - first.0 + 1].map(Into::into);
+            let [ids, envelope] = [serde_json::to_vec(&ids)?, envelope.into()].map(Into::into);
+            rows.push(vec![
+                route.into(),
+                first,
+                last,
+                domain.word().into(),
+                event,
+                count,
+                ids,
+                envelope,
+                serde_json::to_string(&label)?.into(),
+            ]);
         }
-        Ok(())
+        let into = "commits (route, first_seq, last_seq, domain, event, unpruned, ids, envelope, label)";
+        insert_all(&mut self.db, into, rows, "").await.writing()
     }
 }
 
@@ -94,43 +98,47 @@ impl Journal {
                 )
             };
         }
-        let sql = if domain.is_some() { select!("and domain = $5") } else { select!("and $5 is null") };
-        let query = sqlx::query_as(sql).bind(route).bind(after.0).bind(head.0).bind(i64::try_from(limit)?);
-        let mut rows = query.bind(domain.map(Domain::word)).fetch(self.readers());
-        let (mut items, mut count, mut bytes) = (Vec::new(), 0, 0);
-        while let Some::<(i64, i64, Vec<u8>, Vec<u8>, String)>((seq, event, ids, envelope, label)) =
-            rows.try_next().await.reading()?
-        {
-            (count, bytes) = (count + 1, bytes + envelope.len());
+        let text = if domain.is_some() {
+            select!("and domain = $5")
+        } else {
+            select!("and cast($5 as text) is null")
+        };
+        let query = sql(text).bind(route).bind(after.0).bind(head.0).bind(i64::try_from(limit)?);
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        let keep = |row: (i64, i64, Vec<u8>, Vec<u8>, String)| {
+            bytes += row.3.len();
+            rows.push(row);
+            if bytes < BATCH_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
+        query.bind(domain.map(Domain::word)).each(self.readers(), keep).await.reading()?;
+        self.refresh_veil().await?;
+        let last = rows.last().filter(|_| rows.len() == limit || bytes >= BATCH_BYTES);
+        let (mut items, end) = (Vec::new(), last.map_or(head.max(after), |row| Seq(row.0)));
+        for (seq, event, ids, envelope, label) in rows {
             if let Some(ids) = read_ids(&ids) {
                 let (label, envelope) = (serde_json::from_str(&label)?, String::from_utf8(envelope)?);
                 let commit = Commit { seq: Seq(seq), event: Seq(event), label, ids, envelope };
                 items.extend(Some(commit).filter(|commit| !self.hides_commit(commit)));
             }
-            if count == limit || bytes >= BATCH_BYTES {
-                return Ok(Stretch { items, end: Seq(seq) });
-            }
         }
-        Ok(Stretch { items, end: head.max(after) })
+        Ok(Stretch { items, end })
     }
 
     /// The `seq` of a domain's last commit.
     pub async fn last_commit(&self, route: &str, domain: Domain) -> Result<Seq> {
-        let query = sqlx::query_scalar(
-            "select coalesce(max(last_seq), 0) from commits where route = $1 and domain = $2",
-        );
+        let query = sql("select coalesce(max(last_seq), 0) from commits where route = $1 and domain = $2");
         query.bind(route).bind(domain.word()).fetch_one(self.readers()).await.reading().map(Seq)
     }
 
     /// The `seq` just before the first entry of a domain's next commit.
     pub async fn before_next_commit(&self, route: &str, domain: Domain, after: Seq) -> Result<Option<Seq>> {
         let query = "select first_seq - 1 from commits where route = $1 and domain = $2 and last_seq > $3 order by last_seq limit 1";
-        let query = sqlx::query_scalar(query).bind(route).bind(domain.word()).bind(after.0);
+        let query = sql(query).bind(route).bind(domain.word()).bind(after.0);
         Ok(query.fetch_optional(self.readers()).await.reading()?.map(Seq))
     }
 
     pub(super) async fn commit_is_hidden(&self, route: &str, last: Seq) -> Result<bool> {
-        let query = sqlx::query_as("select ids, event from commits where route = $1 and last_seq = $2");
+        let query = sql("select ids, event from commits where route = $1 and last_seq = $2");
         let row: Option<(Vec<u8>, i64)> =
             query.bind(route).bind(last.0).fetch_optional(self.readers()).await.reading()?;
         Ok(row.is_none_or(|(ids, event)| self.hides_ids(&ids, event)))

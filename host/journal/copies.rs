@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 
-use super::{Journal, JournalContext};
+use super::{Journal, JournalContext, sql};
 use crate::model::Entry;
 
 impl Journal {
     pub async fn copy_state(&self, pair: &str, record: &str) -> Result<Option<String>> {
-        let query = sqlx::query_scalar("select state from copies where pair = $1 and record = $2");
+        let query = sql("select state from copies where pair = $1 and record = $2");
         query.bind(pair).bind(record).fetch_optional(self.readers()).await.reading()
     }
 
@@ -16,7 +16,7 @@ impl Journal {
         let mut write = self.write().await?;
         if !self.veil().erased_entry(entry) {
             // One direction's entries may name no subject.
-            sqlx::query(
+            sql(
                 "insert into copies (pair, record, subject, state) values ($1, $2, coalesce($3, $4), $5)
                  on conflict (pair, record) do update set subject = coalesce($3, copies.subject), state = $5",
             )

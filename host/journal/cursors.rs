@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::SqliteExecutor;
 
-use super::{EVENT_LOG, Journal, JournalContext, Write};
+use super::sql::On;
+use super::{EVENT_LOG, Journal, JournalContext, Signal, Write, sql};
 use crate::model::{Domain, Seq, StageId, StageKind};
 
 #[derive(Clone, Copy)]
@@ -39,10 +39,9 @@ impl<'a> CursorId<'a> {
         Self { domain, ..self }
     }
 
-    async fn read(self, db: impl SqliteExecutor<'_>) -> Result<Cursor> {
-        let query = sqlx::query_as(
-            "select seq, state from cursors where kind = $1 and name = $2 and log = $3 and domain = $4",
-        );
+    async fn read(self, db: impl Into<On<'_>>) -> Result<Cursor> {
+        let query =
+            sql("select seq, state from cursors where kind = $1 and name = $2 and log = $3 and domain = $4");
         let query = query.bind(self.kind).bind(self.name).bind(self.log).bind(self.domain.word());
         let row = query.fetch_optional(db).await.reading()?;
         Ok(row.map_or_else(Cursor::default, |(seq, state)| Cursor { seq: Seq(seq), state }))
@@ -81,9 +80,7 @@ impl Journal {
     }
 
     pub async fn paused(&self) -> Result<BTreeSet<StageId>> {
-        let rows: Vec<(String, String)> =
-            sqlx::query_as("select kind, name from paused").fetch_all(self.readers()).await.reading()?;
-        Ok(rows.iter().filter_map(|(kind, name)| Some(StageKind::from_word(kind)?.named(name))).collect())
+        paused(self.readers()).await
     }
 
     pub async fn set_paused(&self, stage: &StageId, paused: bool) -> Result<()> {
@@ -93,14 +90,15 @@ impl Journal {
             "delete from paused where kind = $1 and name = $2"
         };
         let mut write = self.write().await?;
-        sqlx::query(statement)
-            .bind(stage.kind.word())
-            .bind(&stage.name)
-            .execute(&mut write.db)
-            .await
-            .writing()?;
+        sql(statement).bind(stage.kind.word()).bind(&stage.name).execute(&mut write.db).await.writing()?;
+        write.signals.push(Signal::Cluster);
         write.commit().await
     }
+}
+
+pub(super) async fn paused(on: impl Into<On<'_>>) -> Result<BTreeSet<StageId>> {
+    let rows: Vec<(String, String)> = sql("select kind, name from paused").fetch_all(on).await.reading()?;
+    Ok(rows.iter().filter_map(|(kind, name)| Some(StageKind::from_word(kind)?.named(name))).collect())
 }
 
 impl Write<'_> {
@@ -109,10 +107,8 @@ impl Write<'_> {
     }
 
     pub async fn save_cursor(&mut self, id: CursorId<'_>, cursor: &Cursor) -> Result<()> {
-        sqlx::query(
-            "insert into cursors (kind, name, log, seq, state, domain) values ($1, $2, $3, $4, $5, $6)
-             on conflict (kind, name, log, domain) do update set seq = $4, state = $5",
-        )
+        sql("insert into cursors (kind, name, log, seq, state, domain) values ($1, $2, $3, $4, $5, $6)
+             on conflict (kind, name, log, domain) do update set seq = $4, state = $5")
         .bind(id.kind)
         .bind(id.name)
         .bind(id.log)

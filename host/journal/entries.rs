@@ -1,12 +1,14 @@
 //! The entry log, as sinks read it: by `seq`.
 
+use std::ops::ControlFlow;
+
 use anyhow::Result;
-use futures_util::TryStreamExt;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 
 use super::pages::{LastPage, fold};
-use super::{Journal, JournalContext, Publication, Signal, Stretch, Write};
+use super::sql::insert_all;
+use super::{Journal, JournalContext, Publication, Signal, Stretch, Write, sql};
 use crate::model::limits::BATCH_BYTES;
 use crate::model::{Entry, Seq};
 
@@ -46,6 +48,7 @@ impl Write<'_> {
         for entry in &entries {
             by_category.entry(fold(&entry.body.category)).or_default().push(entry);
         }
+        let mut rows = Vec::new();
         for (category, entries) in by_category {
             let mut last = LastPage::read(self, route, &category).await?;
             let mut chunks: Vec<Chunk<'_>> = Vec::new();
@@ -61,25 +64,28 @@ impl Write<'_> {
                 }
             }
             for Chunk { page, entries, .. } in chunks {
-                sqlx::query(
-                    "insert into entry_chunks
-                     (route, first_seq, last_seq, category, page, newest_event, published_at, entries)
-                     values ($1, $2, $3, $4, $5, $6, $7, $8)",
-                )
-                .bind(route)
-                .bind(entries.first().map(|entry| entry.seq.0))
-                .bind(entries.last().map(|entry| entry.seq.0))
-                .bind(&category)
-                .bind(page)
-                .bind(entries.iter().map(|entry| entry.event.0).max())
-                .bind(published_at)
-                .bind(serde_json::to_vec(&entries)?)
-                .execute(&mut self.db)
-                .await
-                .writing()?;
+                let (first, last, newest) = (
+                    entries[0].seq,
+                    entries[entries.len() - 1].seq,
+                    entries.iter().map(|entry| entry.event.0).max(),
+                );
+                let [first, last, page, at] = [first.0, last.0, page, published_at].map(Into::into);
+                rows.push(vec![
+                    route.into(),
+                    first,
+                    last,
+                    category.clone().into(),
+                    page,
+                    newest.into(),
+                    at,
+                    serde_json::to_vec(&entries)?.into(),
+                ]);
             }
             last.save(self, route, &category).await?;
         }
+        let into =
+            "entry_chunks (route, first_seq, last_seq, category, page, newest_event, published_at, entries)";
+        insert_all(&mut self.db, into, rows, "").await.writing()?;
         self.signals.push(Signal::Entries(route.to_owned()));
         Ok(())
     }
@@ -97,7 +103,7 @@ impl Journal {
         }
         macro_rules! reaching_into_range {
             ($columns:literal) => {
-                sqlx::query_as(concat!(
+                sql(concat!(
                     "select ",
                     $columns,
                     " from entry_chunks where route = $1 and first_seq > $2 and first_seq <= $3 and last_seq > $4
@@ -110,11 +116,10 @@ impl Journal {
                 .fetch_all(self.readers())
             };
         }
-        let sizes: Vec<(i64, u32)> = reaching_into_range!("first_seq, length(entries)").await.reading()?;
+        let sizes: Vec<(i64, i64)> =
+            reaching_into_range!("first_seq, cast(length(entries) as bigint)").await.reading()?;
         if sizes.is_empty() {
-            let next = sqlx::query_scalar(
-                "select min(first_seq) - 1 from entry_chunks where route = $1 and first_seq > $2",
-            );
+            let next = sql("select min(first_seq) - 1 from entry_chunks where route = $1 and first_seq > $2");
             let pruned_to: Option<i64> =
                 next.bind(route).bind(end.0).fetch_one(self.readers()).await.reading()?;
             return Ok(Stretch { items: Vec::new(), end: pruned_to.map_or(head, Seq).min(head) });
@@ -127,9 +132,9 @@ impl Journal {
             }
             bytes += size as usize;
         }
-        let chunks: Vec<(Vec<u8>,)> = reaching_into_range!("entries").await.reading()?;
+        let chunks: Vec<Vec<u8>> = reaching_into_range!("entries").await.reading()?;
         let mut items = Vec::new();
-        for (json,) in chunks {
+        for json in chunks {
             items.extend(decode(&json)?.into_iter().filter(|entry| entry.seq > after && entry.seq <= end));
         }
         self.blank_hidden(route, items.iter_mut().collect()).await?;
@@ -142,7 +147,7 @@ impl Journal {
     pub async fn entry_cursor_at(&self, route: &str, time: Timestamp) -> Result<Seq> {
         let head = self.entry_head(route).await?;
         let query = "select first_seq - 1 from entry_chunks where route = $1 and published_at >= $2 order by first_seq limit 1";
-        let query = sqlx::query_scalar(query).bind(route).bind(time.as_microsecond());
+        let query = sql(query).bind(route).bind(time.as_microsecond());
         Ok(query.fetch_optional(self.readers()).await.reading()?.map_or(head, Seq))
     }
 
@@ -153,15 +158,14 @@ impl Journal {
         event: Seq,
         mut visit: impl FnMut(Entry),
     ) -> Result<()> {
-        let query = sqlx::query_as("select entries from entry_chunks where route = $1 and newest_event > $2");
-        let mut chunks = query.bind(route).bind(event.0).fetch(self.readers());
-        while let Some::<(Vec<u8>,)>((json,)) = chunks.try_next().await.reading()? {
-            decode(&json)?
-                .into_iter()
-                .filter(|entry| entry.event > event && !self.veil().erased_entry(entry))
-                .for_each(&mut visit);
-        }
-        Ok(())
+        let query = sql("select entries from entry_chunks where route = $1 and newest_event > $2");
+        let mut result = Ok(());
+        let each = |json: Vec<u8>| {
+            let is_wanted = |entry: &Entry| entry.event > event && !self.veil().erased_entry(entry);
+            result = decode(&json).map(|entries| entries.into_iter().filter(is_wanted).for_each(&mut visit));
+            if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
+        query.bind(route).bind(event.0).each(self.readers(), each).await.reading().and(result)
     }
 }
 

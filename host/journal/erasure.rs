@@ -1,11 +1,13 @@
 //! What a tombstone does at once: it hides the subject, and deletes what is parked of it.
 
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+
 use aho_corasick::AhoCorasick;
 use anyhow::Result;
-use futures_util::TryStreamExt;
 use serde_json::Value;
 
-use super::{JournalContext, Signal, Write};
+use super::{JournalContext, Signal, Write, sql};
 use crate::model::{Event, Seq};
 
 /// An id this long does not turn up inside another word by chance.
@@ -23,7 +25,7 @@ impl Write<'_> {
             return Ok(());
         }
         for tombstone in &tombstones {
-            sqlx::query("insert into erasures (id, event) values ($1, $2) on conflict (id) do update set event = max(event, $2)")
+            sql("insert into erasures (id, event) values ($1, $2)")
                 .bind(&tombstone.uuid)
                 .bind(tombstone.place().0)
                 .execute(&mut self.db)
@@ -34,34 +36,31 @@ impl Write<'_> {
                 "delete from backfills where subject = $1",
                 "delete from copies where subject = $1",
             ] {
-                sqlx::query(forget).bind(&tombstone.uuid).execute(&mut self.db).await.writing()?;
+                sql(forget).bind(&tombstone.uuid).execute(&mut self.db).await.writing()?;
             }
         }
         let searcher = searcher(tombstones.iter().map(|tombstone| tombstone.uuid.as_str()))?;
         let mut doomed = Vec::new();
-        let mut parked = sqlx::query_as("select id, event, item from parked").fetch(&mut self.db);
-        while let Some::<(i64, i64, Vec<u8>)>((id, event, item)) = parked.try_next().await.reading()? {
+        let mut consider = |(id, event, item): (i64, i64, Vec<u8>)| {
             let found = searcher.find_overlapping_iter(&item).map(|found| found.pattern().as_usize());
-            let found: std::collections::BTreeSet<usize> =
+            let found: BTreeSet<usize> =
                 found.filter(|index| Seq(event) < tombstones[*index].place()).collect();
-            if !found.is_empty() {
-                let item: Value = serde_json::from_slice(&item).reading()?;
-                doomed.extend(
-                    found.into_iter().any(|index| mentions(&item, &tombstones[index].uuid)).then_some(id),
-                );
-            }
-        }
-        drop(parked);
+            let is_named = |item: Value| found.iter().any(|index| mentions(&item, &tombstones[*index].uuid));
+            doomed.extend(
+                (!found.is_empty() && serde_json::from_slice(&item).ok().is_none_or(is_named)).then_some(id),
+            );
+            ControlFlow::Continue(())
+        };
+        sql("select id, event, item from parked").each(&mut self.db, &mut consider).await.reading()?;
+        self.change_veil().await?;
         for id in doomed {
-            sqlx::query("delete from parked where id = $1").bind(id).execute(&mut self.db).await.writing()?;
+            sql("delete from parked where id = $1").bind(id).execute(&mut self.db).await.writing()?;
         }
 
         // Before the commit, so that no one can be served the tombstone and then the subject. If
         // the commit fails, the tombstone is only read again.
-        let erasures = &mut self.journal.veil_mut().erasures;
         for tombstone in tombstones {
-            let before = erasures.entry(tombstone.uuid.clone()).or_default();
-            *before = tombstone.place().max(*before);
+            self.journal.veil_mut().erase(tombstone.uuid.clone(), tombstone.place());
         }
         self.signals.push(Signal::Erasures);
         Ok(())

@@ -4,7 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::batches::Batch;
-use super::{EVENT_LOG, Journal, JournalContext, Signal, Write};
+use super::{EVENT_LOG, Journal, JournalContext, Signal, Write, sql};
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
 use crate::model::{Event, Seq, groups, retain_groups};
 
@@ -47,7 +47,7 @@ impl Write<'_> {
         retain_groups(&mut events, |group| self.journal.veil().records(group));
         self.erase(events.iter().filter(|event| event.is_tombstone()).collect()).await?;
         let json = serde_json::to_vec(&events)?;
-        sqlx::query(
+        sql(
             "insert into event_batches (last_seq, first_seq, source, recorded_at, events) values ($1, $2, $3, $4, $5)",
         )
         .bind(numbers.last.0)
@@ -68,9 +68,9 @@ impl Write<'_> {
 impl Journal {
     /// The next events of some sources: about one batch. Some may have been erased.
     pub async fn events_after(&self, after: Seq, sources: &[String]) -> Result<Events> {
-        let query = "select last_seq, source, length(events) from event_batches where last_seq > $1 order by last_seq limit 256";
-        let sizes: Vec<(i64, String, u32)> =
-            sqlx::query_as(query).bind(after.0).fetch_all(self.readers()).await.reading()?;
+        let query = "select last_seq, source, cast(length(events) as bigint) from event_batches where last_seq > $1 order by last_seq limit 256";
+        let sizes: Vec<(i64, String, i64)> =
+            sql(query).bind(after.0).fetch_all(self.readers()).await.reading()?;
         let (mut events, mut bytes) = (Events { batches: Vec::new(), after, end: after }, 0);
         for (last, source, size) in sizes {
             if sources.contains(&source) {
@@ -84,12 +84,15 @@ impl Journal {
                 break;
             }
         }
+        if !events.batches.is_empty() {
+            self.refresh_veil().await?;
+        }
         Ok(events)
     }
 
     /// Empty if it has just been pruned.
     async fn read_batch(&self, last: i64) -> Result<Vec<Event>> {
-        let query = sqlx::query_scalar("select events from event_batches where last_seq = $1").bind(last);
+        let query = sql("select events from event_batches where last_seq = $1").bind(last);
         let json: Option<Vec<u8>> = query.fetch_optional(self.readers()).await.reading()?;
         json.map_or(Ok(Vec::new()), |json| serde_json::from_slice(&json).reading())
     }
@@ -109,9 +112,8 @@ impl Journal {
     /// The cursor from which the next event is the first that was journalled at a time or later.
     pub async fn event_cursor_at(&self, time: Timestamp) -> Result<Seq> {
         let head = self.event_head().await?;
-        let query = sqlx::query_scalar(
-            "select first_seq - 1 from event_batches where recorded_at >= $1 order by last_seq limit 1",
-        );
+        let query =
+            sql("select first_seq - 1 from event_batches where recorded_at >= $1 order by last_seq limit 1");
         Ok(query
             .bind(time.as_microsecond())
             .fetch_optional(self.readers())

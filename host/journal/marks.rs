@@ -2,7 +2,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Journal, JournalContext};
+use super::{Journal, JournalContext, Signal, sql};
 use crate::model::{Mark, Time};
 
 #[derive(Serialize)]
@@ -20,13 +20,14 @@ impl Journal {
         let change = tokio::spawn(async move {
             let mut write = journal.write().await?;
             let query = if is_set {
-                sqlx::query("insert into marks (set_at, id, mark) values ($1, $2, $3) on conflict do nothing")
+                sql("insert into marks (set_at, id, mark) values ($1, $2, $3) on conflict do nothing")
                     .bind(write.now)
             } else {
-                sqlx::query("delete from marks where id = $1 and mark = $2")
+                sql("delete from marks where id = $1 and mark = $2")
             };
             query.bind(&id).bind(mark.word()).execute(&mut write.db).await.writing()?;
-            write.signals.extend(journal.0.signals.of_all_entries());
+            write.change_veil().await?;
+            write.signals.push(Signal::Marks);
             let tell_veil = || {
                 let marks = &mut journal.veil_mut().marks;
                 let others = marks.remove(&id).into_iter().flatten().filter(|other| *other != mark);
@@ -40,7 +41,7 @@ impl Journal {
 
     /// The marks on the next so many ids, in the order of the ids.
     pub async fn marks(&self, after: &str, limit: u32) -> Result<Vec<Marked>> {
-        let query = sqlx::query_as(
+        let query = sql(
             "select id, mark, set_at from marks
              where id in (select distinct id from marks where id > $1 order by id limit $2) order by id, mark",
         );

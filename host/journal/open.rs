@@ -6,91 +6,142 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use sqlx::ConnectOptions;
 use sqlx::migrate::Migrator;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
-use sqlx::{ConnectOptions, Connection};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 
-use super::veil::Veil;
-use super::{Journal, Shared};
+use super::connection::{Connection, Options};
+use super::pool::Pool;
+use super::write::WRITE_LOCK;
+use super::{Journal, Shared, sql};
+use crate::config::Database;
 
-static MIGRATOR: Migrator = sqlx::migrate!("host/journal/migrations");
-
-/// Each is a thread with a page cache of its own, and more would only compete for the cores.
-const READERS: u32 = 4;
+static FOR_SQLITE: Migrator = sqlx::migrate!("host/journal/migrations/sqlite");
+static FOR_POSTGRES: Migrator = sqlx::migrate!("host/journal/migrations/postgres");
 
 /// A row may hold megabytes, so few are read ahead of the one in use.
 const ROWS_AHEAD: usize = 8;
 
 impl Journal {
-    pub async fn open(file: &Path) -> Result<Self> {
-        open(file).await.with_context(|| format!("cannot open the journal {}", file.display()))
+    pub async fn open(database: &Database) -> Result<Self> {
+        open(database).await.with_context(|| format!("cannot open the journal {database}"))
     }
 }
 
-async fn open(file: &Path) -> Result<Journal> {
+async fn open(database: &Database) -> Result<Journal> {
+    let instance = uuid::Uuid::new_v4().simple().to_string();
+    let (options, lock) = match database {
+        Database::Sqlite(file) => {
+            let lock = lock(file).await?;
+            let options = SqliteConnectOptions::new()
+                .filename(file)
+                .disable_statement_logging()
+                .journal_mode(SqliteJournalMode::Wal)
+                // In WAL mode, anything less can lose a commit to a power cut after its rows were deleted.
+                .synchronous(SqliteSynchronous::Full)
+                .pragma("fullfsync", "on")
+                // What is deleted must not linger in a free page.
+                .pragma("secure_delete", "on")
+                .pragma("journal_size_limit", (16 << 20).to_string());
+            (Options::Sqlite(options), Some(lock))
+        }
+        _ => (for_reading(database, &instance)?, None),
+    };
+    let mut writer = options.connect().await?;
+    migrate(&mut writer).await?;
+    let [for_stages, for_requests] = [(); 2].map(|()| for_reading(database, &instance).map(Pool::new));
+    let shared = Shared {
+        options,
+        instance,
+        for_stages: for_stages?,
+        for_requests: for_requests?,
+        writer: Some(writer).into(),
+        signals: Default::default(),
+        batches: Default::default(),
+        veil: Default::default(),
+        _lock: lock,
+    };
+    let journal = Journal(Arc::new(shared), None);
+    journal.load_veil(journal.readers().borrow().await?.db()).await?;
+    Ok(journal)
+}
+
+/// Other nodes find this one's sessions by `instance`.
+pub(super) fn for_reading(database: &Database, instance: &str) -> Result<Options> {
+    Ok(match database {
+        Database::Sqlite(file) => {
+            let options = SqliteConnectOptions::new().filename(file).disable_statement_logging();
+            Options::Sqlite(options.pragma("query_only", "on").row_buffer_size(ROWS_AHEAD))
+        }
+        Database::Postgres(url) => {
+            let options = url.expose().parse::<PgConnectOptions>()?.disable_statement_logging();
+            Options::Postgres(options.application_name(&format!("feedweir {instance}")).into())
+        }
+        Database::MySql(_) => bail!("a journal is on SQLite or PostgreSQL"),
+    })
+}
+
+pub(super) async fn migrate(db: &mut Connection) -> Result<()> {
+    if !db.is_sqlite() {
+        let encoding: String = sql("select current_setting('server_encoding')").fetch_one(&mut *db).await?;
+        ensure!(encoding == "UTF8", "its database has the encoding {encoding}, and needs UTF8");
+        // Even `create schema if not exists` needs the privilege.
+        let create =
+            "if to_regnamespace('feedweir_journal') is null then create schema feedweir_journal; end if";
+        db.script(&format!("do $$ begin perform {WRITE_LOCK}; {create}; end $$")).await?;
+        check_version(db).await?;
+    }
+    Ok(match db {
+        Connection::Sqlite(db) => FOR_SQLITE.run_direct(None, db, false).await,
+        Connection::Postgres(db, _) => FOR_POSTGRES.run_direct(None, db, false).await,
+    }?)
+}
+
+/// Refuses what this version cannot own. Gives whether its format is this version's own.
+pub(super) async fn check_version(db: &mut Connection) -> Result<bool> {
+    let list = match db.is_sqlite() {
+        true => "select name from sqlite_schema where type = 'table'",
+        false => "select tablename::text from pg_tables where schemaname = 'feedweir_journal'",
+    };
+    let tables: Vec<String> = sql(list).fetch_all(&mut *db).await?;
+    let has = |name: &str| tables.iter().any(|table| table == name);
+    let (mut found, known) =
+        (0, FOR_SQLITE.iter().map(|migration| migration.version).max().unwrap_or_default());
+    if has("_sqlx_migrations") {
+        found = sql("select coalesce(max(version), 0) from _sqlx_migrations").fetch_one(db).await?;
+        ensure!(
+            found <= known,
+            "a newer feedweir wrote it (format {found}; this one reads up to {known}): upgrade feedweir"
+        );
+    }
+    let is_new = tables.iter().all(|table| table == "_sqlx_migrations");
+    ensure!(is_new || has("heads"), "it is another program's database: give [journal] one of its own");
+    Ok(found == known)
+}
+
+/// It changes no byte of a file that it refuses.
+async fn lock(file: &Path) -> Result<File> {
     if let Some(folder) = file.parent() {
         std::fs::create_dir_all(folder)?;
     }
     // It holds patients' ids. SQLite gives its other files the mode of this one.
     drop(private_file(file)?);
     let file = &file.canonicalize()?;
-    check_version(file).await?;
-    let lock = private_file(&beside(file, ".lock"))?;
-    match lock.try_lock() {
-        Err(TryLockError::WouldBlock) => bail!("another feedweir is running on it"),
-        other => other?,
-    }
-
-    let options = SqliteConnectOptions::new().filename(file).disable_statement_logging();
-    let readers = SqlitePoolOptions::new().max_connections(READERS).test_before_acquire(false);
-    let readers =
-        readers.connect_lazy_with(options.clone().pragma("query_only", "on").row_buffer_size(ROWS_AHEAD));
-    let options = options
-        .journal_mode(SqliteJournalMode::Wal)
-        // In WAL mode, anything less can lose a commit to a power cut after its rows were deleted.
-        .synchronous(SqliteSynchronous::Full)
-        .pragma("fullfsync", "on")
-        // What is deleted must not linger in a free page.
-        .pragma("secure_delete", "on")
-        .pragma("journal_size_limit", (16 << 20).to_string());
-    let mut writer = options.connect().await?;
-    MIGRATOR.run_direct(None, &mut writer, false).await?;
-    let veil = Veil::load(&mut writer).await?.into();
-    let writer = Some(writer).into();
-    Ok(Journal(Arc::new(Shared {
-        options,
-        readers,
-        writer,
-        signals: Default::default(),
-        batches: Default::default(),
-        veil,
-        _lock: lock,
-    })))
-}
-
-/// Refuses what this version cannot own, without changing a byte of it.
-async fn check_version(file: &Path) -> Result<()> {
     // Even a read-only connection would create the write-ahead log if there were none.
     let at_rest = !beside(file, "-wal").exists();
     let mut db =
-        SqliteConnectOptions::new().filename(file).read_only(true).immutable(at_rest).connect().await?;
-    let tables: Vec<String> =
-        sqlx::query_scalar("select name from sqlite_schema where type = 'table'").fetch_all(&mut db).await?;
-    let has = |name: &str| tables.iter().any(|table| table == name);
-    if has("_sqlx_migrations") {
-        let found: Option<i64> =
-            sqlx::query_scalar("select max(version) from _sqlx_migrations").fetch_one(&mut db).await?;
-        let known = MIGRATOR.iter().map(|migration| migration.version).max();
-        ensure!(
-            found <= known,
-            "a newer feedweir wrote it (format {}; this one reads up to {}): upgrade feedweir",
-            found.unwrap_or_default(),
-            known.unwrap_or_default()
-        );
+        Options::Sqlite(SqliteConnectOptions::new().filename(file).read_only(true).immutable(at_rest))
+            .connect()
+            .await?;
+    check_version(&mut db).await?;
+    db.close().await?;
+
+    let lock = private_file(&beside(file, ".lock"))?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => bail!("another feedweir is running on it"),
+        other => Ok(other.map(|()| lock)?),
     }
-    let is_new = tables.iter().all(|table| table == "_sqlx_migrations");
-    ensure!(is_new || has("heads"), "it is another program's database: give [journal] a file of its own");
-    Ok(db.close().await?)
 }
 
 fn private_file(path: &Path) -> std::io::Result<File> {

@@ -110,15 +110,15 @@ impl Journal {
 
     /// Whether a mark or an erasure has come since they were read.
     pub async fn withholds_any(&self, route: &str, items: &[Outgoing]) -> Result<bool> {
-        let mut entries = Vec::with_capacity(items.len());
+        let (mut entries, mut commits) = (Vec::new(), Vec::new());
         for item in items {
             match item {
                 Outgoing::Entry(entry) => entries.push(entry),
-                Outgoing::Commit(commit) if self.hides_commit(commit) => return Ok(true),
-                Outgoing::Commit(_) => {}
+                Outgoing::Commit(commit) => commits.push(commit),
             }
         }
-        Ok(self.hidden(route, &entries).await?.contains(&true))
+        Ok(self.hidden(route, &entries).await?.contains(&true)
+            || commits.iter().any(|commit| self.hides_commit(commit)))
     }
 
     /// The `seq` up to which a reader or a sink has passed every entry. A domain with nothing to

@@ -4,7 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::entries::decode;
-use super::{Journal, JournalContext, Write};
+use super::{Journal, JournalContext, Write, sql};
 use crate::model::Entry;
 use crate::model::limits::BATCH_BYTES;
 
@@ -35,8 +35,7 @@ pub(super) struct LastPage {
 impl LastPage {
     pub async fn read(write: &mut Write<'_>, route: &str, category: &str) -> Result<Self> {
         let query = "select page, entries_left, bytes_left, original_page from last_pages where route = $1 and category = $2";
-        let row =
-            sqlx::query_as(query).bind(route).bind(category).fetch_optional(&mut write.db).await.reading()?;
+        let row = sql(query).bind(route).bind(category).fetch_optional(&mut write.db).await.reading()?;
         Ok(row.map_or_else(Self::default, |(number, entries_left, bytes_left, original_page)| Self {
             number,
             entries_left,
@@ -60,7 +59,7 @@ impl LastPage {
     }
 
     pub async fn save(self, write: &mut Write<'_>, route: &str, category: &str) -> Result<()> {
-        sqlx::query(
+        sql(
             "insert into last_pages (route, category, page, entries_left, bytes_left, original_page) values ($1, $2, $3, $4, $5, $6)
              on conflict (route, category) do update set page = $3, entries_left = $4, bytes_left = $5, original_page = $6",
         )
@@ -82,21 +81,20 @@ impl Journal {
         let category = fold(category);
         // The range is read before the entries. The other way round, a page could link to the next
         // one while it lacks its own last entries, and a client would never come back for them.
-        let (first, last): (Option<i64>, Option<i64>) = sqlx::query_as(
-            "select (select min(page) from entry_chunks where route = $1 and category = $2),
-                    (select page from last_pages where route = $1 and category = $2)",
-        )
-        .bind(route)
-        .bind(&category)
-        .fetch_one(self.readers())
-        .await
-        .reading()?;
+        let (first, last): (Option<i64>, Option<i64>) =
+            sql("select (select min(page) from entry_chunks where route = $1 and category = $2),
+                    (select page from last_pages where route = $1 and category = $2)")
+            .bind(route)
+            .bind(&category)
+            .fetch_one(self.readers())
+            .await
+            .reading()?;
         let (first, last) = (first.unwrap_or(1), last.unwrap_or(1));
         let number = number.unwrap_or(last);
         if !(first..=last).contains(&number) {
             return Ok(None);
         }
-        let chunks: Vec<(i64, Vec<u8>)> = sqlx::query_as(
+        let chunks: Vec<(i64, Vec<u8>)> = sql(
             "select published_at, entries from entry_chunks where route = $1 and category = $2 and page = $3
              order by first_seq",
         )

@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
-use sqlx::sqlite::SqliteRow;
-use sqlx::{QueryBuilder, Row, Sqlite};
 
-use super::{Journal, JournalContext, Signal, Write};
+use super::row::{FromRow, Row, Value};
+use super::sql::Sql;
+use super::{Journal, JournalContext, Signal, Write, sql};
 use crate::model::limits::BATCH_BYTES;
 use crate::model::text::cut;
 use crate::model::{About, Parking, Seq, StageId, StageKind, Time};
@@ -50,22 +50,21 @@ pub(crate) struct Selection {
     pub id: Option<i64>,
     pub stage: Option<StageKind>,
     pub name: Option<String>,
+    pub event: Option<Seq>,
 }
 
 impl Selection {
-    fn query(&self, start: &'static str) -> QueryBuilder<Sqlite> {
-        let mut query = QueryBuilder::new(start);
-        query.push(" where true");
-        if let Some(id) = self.id {
-            query.push(" and id = ").push_bind(id);
-        }
-        if let Some(stage) = self.stage {
-            query.push(" and stage_kind = ").push_bind(stage.word());
-        }
-        if let Some(name) = &self.name {
-            query.push(" and stage_name = ").push_bind(name);
-        }
-        query
+    fn query(&self, start: &'static str) -> Sql<'_> {
+        let tests = [
+            ("id", self.id.map(Value::from)),
+            ("stage_kind", self.stage.map(|stage| stage.word().into())),
+            ("stage_name", self.name.as_ref().map(Value::from)),
+            ("event", self.event.map(|event| event.0.into())),
+        ];
+        let given = tests.into_iter().filter_map(|(column, value)| Some((column, value?)));
+        given.fold(sql(start).then(" where true"), |query, (column, value)| {
+            query.then(&format!(" and {column} = ?")).bind(value)
+        })
     }
 }
 
@@ -81,14 +80,14 @@ impl Write<'_> {
         if self.journal.veil().erased(about.subject.iter().chain(&about.uuid).map(String::as_str), event) {
             return Ok(());
         }
-        sqlx::query(
+        sql(
             "insert into parked (stage_kind, stage_name, parked_at, error, kind, action, uuid, subject, item, event, retry_at)
              values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
         )
         .bind(stage.kind.word())
         .bind(&stage.name)
         .bind(self.now)
-        .bind(&*cut(&error, ERROR_BYTES))
+        .bind(cut(&error, ERROR_BYTES).into_owned())
         .bind(about.kind)
         .bind(about.action)
         .bind(about.uuid)
@@ -104,14 +103,14 @@ impl Write<'_> {
     /// Ends a retry: the item is gone if it worked, and stays with its new error if not.
     pub async fn settle_retry(&mut self, id: i64, error: Option<&str>) -> Result<()> {
         let query = match error {
-            None => sqlx::query("delete from parked where id = $1").bind(id),
+            None => sql("delete from parked where id = $1").bind(id),
             Some(error) => {
-                sqlx::query("update parked set retry = 0, retry_at = null, attempts = attempts + 1, error = $2 where id = $1")
+                sql("update parked set retry = 0, retry_at = null, attempts = attempts + 1, error = $2 where id = $1")
                     .bind(id)
                     .bind(cut(error, ERROR_BYTES).into_owned())
             }
         };
-        let found = query.execute(&mut self.db).await.writing()?.rows_affected();
+        let found = query.execute(&mut self.db).await.writing()?;
         // What an admin has discarded must not go out after all.
         ensure!(found == 1, "parked item {id} was discarded or erased while it was being retried");
         Ok(())
@@ -121,7 +120,7 @@ impl Write<'_> {
     pub async fn retry_later(&mut self, id: i64) -> Result<()> {
         let query = "update parked set retry_at = $2 + case when $2 - parked_at > $4 then $4 when $2 - parked_at < $3 then $3
             else $2 - parked_at end where id = $1";
-        let query = sqlx::query(query).bind(id).bind(self.now).bind(FIRST_WAIT).bind(LONGEST_WAIT);
+        let query = sql(query).bind(id).bind(self.now).bind(FIRST_WAIT).bind(LONGEST_WAIT);
         query.execute(&mut self.db).await.writing().map(drop)
     }
 }
@@ -130,14 +129,13 @@ impl Journal {
     /// Requests a stage's timed retries that are due. Gives the wait until the next one is.
     pub async fn request_due_retries(&self, stage: &StageId) -> Result<Option<Duration>> {
         let query = "select min(retry_at) from parked where stage_kind = $1 and stage_name = $2 and retry_at is not null";
-        let query = sqlx::query_scalar(query).bind(stage.kind.word()).bind(&stage.name);
+        let query = sql(query).bind(stage.kind.word()).bind(&stage.name);
         let Some::<i64>(next) = query.fetch_one(self.readers()).await.reading()? else { return Ok(None) };
         let wait = u64::try_from(next - Timestamp::now().as_microsecond()).unwrap_or_default();
         if wait == 0 {
             let mut write = self.write().await?;
             let query = "update parked set retry = 1, retry_at = null where stage_kind = $1 and stage_name = $2 and retry_at <= $3";
-            let query =
-                sqlx::query(query).bind(stage.kind.word()).bind(&stage.name).bind(write.now.max(next));
+            let query = sql(query).bind(stage.kind.word()).bind(&stage.name).bind(write.now.max(next));
             query.execute(&mut write.db).await.writing()?;
             write.signals.push(Signal::Retries);
             write.commit().await?;
@@ -147,26 +145,29 @@ impl Journal {
 
     /// Oldest first.
     pub async fn parked(&self, selection: &Selection, after_id: i64, limit: u32) -> Result<Vec<Parked>> {
-        let mut query = selection.query(
+        let query = selection.query(
             "select id, stage_kind, stage_name, error, parked_at, attempts, retry, retry_at, kind, action, uuid, subject
              from parked",
         );
-        query.push(" and id > ").push_bind(after_id).push(" order by id limit ").push_bind(limit);
-        query.build().fetch_all(self.readers()).await.reading()?.iter().map(read_parked).collect()
+        query
+            .then(" and id > ? order by id limit ?")
+            .bind(after_id)
+            .bind(limit)
+            .fetch_all(self.readers())
+            .await
+            .reading()
     }
 
     /// The JSON that was set aside.
     pub async fn parked_item(&self, id: i64) -> Result<Option<Vec<u8>>> {
-        let query = sqlx::query_scalar("select item from parked where id = $1").bind(id);
+        let query = sql("select item from parked where id = $1").bind(id);
         query.fetch_optional(self.readers()).await.reading()
     }
 
     /// For each stage that has any: how many items, and how many of them wait for a retry.
     pub async fn parked_counts(&self) -> Result<BTreeMap<StageId, (i64, i64)>> {
-        let query =
-            "select stage_kind, stage_name, count(*), sum(retry) from parked group by stage_kind, stage_name";
-        let rows: Vec<(String, String, i64, i64)> =
-            sqlx::query_as(query).fetch_all(self.readers()).await.reading()?;
+        let query = "select stage_kind, stage_name, count(*), cast(sum(retry) as bigint) from parked group by stage_kind, stage_name";
+        let rows: Vec<(String, String, i64, i64)> = sql(query).fetch_all(self.readers()).await.reading()?;
         let counts = rows.iter().filter_map(|(kind, name, all, retrying)| {
             Some((StageKind::from_word(kind)?.named(name), (*all, *retrying)))
         });
@@ -182,17 +183,18 @@ impl Journal {
         self.change_parked(selection.query("delete from parked")).await
     }
 
-    async fn change_parked(&self, mut statement: QueryBuilder<Sqlite>) -> Result<u64> {
+    async fn change_parked(&self, statement: Sql<'_>) -> Result<u64> {
         let mut write = self.write().await?;
-        let changed = statement.build().execute(&mut write.db).await.writing()?.rows_affected();
+        write.db.set_patient(true);
+        let changed = statement.execute(&mut write.db).await.writing()?;
         write.signals.push(Signal::Retries);
         write.commit().await.map(|()| changed)
     }
 
     /// The next batch that a stage is to try again, oldest first.
     pub async fn retries(&self, stage: &StageId, limit: usize) -> Result<Vec<Retry>> {
-        let sizes: Vec<(i64, i64, u32)> = sqlx::query_as(
-            "select id, event, length(item) from parked where stage_kind = $1 and stage_name = $2 and retry = 1
+        let sizes: Vec<(i64, i64, i64)> = sql(
+            "select id, event, cast(length(item) as bigint) from parked where stage_kind = $1 and stage_name = $2 and retry = 1
              order by id limit $3",
         )
         .bind(stage.kind.word())
@@ -213,25 +215,24 @@ impl Journal {
     }
 }
 
-fn read_parked(row: &SqliteRow) -> Result<Parked> {
-    Ok(Parked {
-        id: row.try_get("id")?,
-        stage: row.try_get("stage_kind")?,
-        name: row.try_get("stage_name")?,
-        error: row.try_get("error")?,
-        parked_at: Timestamp::from_microsecond(row.try_get("parked_at")?)?.into(),
-        attempts: row.try_get("attempts")?,
-        retrying: row.try_get("retry")?,
-        retry_at: row
-            .try_get::<Option<i64>, _>("retry_at")?
-            .map(Timestamp::from_microsecond)
-            .transpose()?
-            .map(Into::into),
-        about: About {
-            kind: row.try_get("kind")?,
-            action: row.try_get("action")?,
-            uuid: row.try_get("uuid")?,
-            subject: row.try_get("subject")?,
-        },
-    })
+impl FromRow for Parked {
+    fn from_row(row: &Row) -> sqlx::Result<Self> {
+        let time = |micros| Time::from(Timestamp::from_microsecond(micros).unwrap_or_default());
+        Ok(Self {
+            id: row.get(0)?,
+            stage: row.get(1)?,
+            name: row.get(2)?,
+            error: row.get(3)?,
+            parked_at: time(row.get(4)?),
+            attempts: row.get(5)?,
+            retrying: row.get::<i64>(6)? == 1,
+            retry_at: row.get::<Option<i64>>(7)?.map(time),
+            about: About {
+                kind: row.get(8)?,
+                action: row.get(9)?,
+                uuid: row.get(10)?,
+                subject: row.get(11)?,
+            },
+        })
+    }
 }

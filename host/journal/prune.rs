@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::entries::decode;
-use super::{Journal, JournalContext};
+use super::{Journal, JournalContext, sql};
 use crate::model::Seq;
 use crate::model::limits::BATCH_BYTES;
 
@@ -26,27 +26,24 @@ pub(crate) enum Pruned {
 impl Journal {
     /// Every source that has events, whether or not the configuration still names it.
     pub async fn sources(&self) -> Result<Vec<String>> {
-        let query = sqlx::query_scalar("select distinct name from cursors where kind = 'source'");
+        let query = sql("select distinct name from cursors where kind = 'source'");
         query.fetch_all(self.readers()).await.reading()
     }
 
     /// Every Atom feed that has more than one page: its route and its category.
     pub async fn paged_feeds(&self) -> Result<Vec<(String, String)>> {
-        sqlx::query_as("select route, category from last_pages where page > 1")
-            .fetch_all(self.readers())
-            .await
-            .reading()
+        sql("select route, category from last_pages where page > 1").fetch_all(self.readers()).await.reading()
     }
 
     pub async fn prune_events(&self, source: &str, before: Timestamp, passed: Seq) -> Result<Pruned> {
-        let query = "select last_seq, recorded_at, length(events) from event_batches where source = $1 order by last_seq limit $2";
-        let oldest: Vec<(i64, i64, u32)> =
-            sqlx::query_as(query).bind(source).bind(STEP).fetch_all(self.readers()).await.reading()?;
+        let query = "select last_seq, recorded_at, cast(length(events) as bigint) from event_batches where source = $1 order by last_seq limit $2";
+        let oldest: Vec<(i64, i64, i64)> =
+            sql(query).bind(source).bind(STEP).fetch_all(self.readers()).await.reading()?;
         let (through, pruned) =
             step(oldest.into_iter().map(|(last, at, bytes)| (last, Seq(last), at, bytes)), before, passed);
         if let Some(through) = through {
             let mut write = self.write().await?;
-            let delete = sqlx::query("delete from event_batches where source = $1 and last_seq <= $2")
+            let delete = sql("delete from event_batches where source = $1 and last_seq <= $2")
                 .bind(source)
                 .bind(through);
             delete.execute(&mut write.db).await.writing()?;
@@ -64,11 +61,11 @@ impl Journal {
         before: Timestamp,
         passed: Seq,
     ) -> Result<Pruned> {
-        let query = sqlx::query_as(
-            "select page, max(last_seq), min(published_at), sum(length(entries)) from entry_chunks
+        let query = sql(
+            "select page, max(last_seq), min(published_at), cast(sum(length(entries)) as bigint) from entry_chunks
              where route = $1 and category = $2 group by page order by page limit 17",
         );
-        let pages: Vec<(i64, i64, i64, u32)> =
+        let pages: Vec<(i64, i64, i64, i64)> =
             query.bind(route).bind(category).fetch_all(self.readers()).await.reading()?;
         let oldest =
             pages.iter().zip(pages.iter().skip(1)).map(|(page, next)| (page.0, Seq(page.1), next.2, page.3));
@@ -79,9 +76,9 @@ impl Journal {
         let mut write = self.write().await?;
         let delete =
             "delete from entry_chunks where route = $1 and category = $2 and page <= $3 returning entries";
-        let delete = sqlx::query_scalar(delete).bind(route).bind(category).bind(through);
+        let delete = sql(delete).bind(route).bind(category).bind(through);
         let mut commits: BTreeMap<Seq, i64> = BTreeMap::new();
-        for json in delete.fetch_all(&mut write.db).await.writing()? as Vec<Vec<u8>> {
+        for json in delete.fetch_all::<Vec<u8>>(&mut write.db).await.writing()? {
             for commit in decode(&json)?.into_iter().filter_map(|entry| entry.commit) {
                 *commits.entry(commit.last).or_default() += 1;
             }
@@ -91,13 +88,7 @@ impl Journal {
                 "delete from commits where route = $1 and last_seq = $2 and unpruned <= $3",
                 "update commits set unpruned = unpruned - $3 where route = $1 and last_seq = $2",
             ] {
-                sqlx::query(statement)
-                    .bind(route)
-                    .bind(last.0)
-                    .bind(count)
-                    .execute(&mut write.db)
-                    .await
-                    .writing()?;
+                sql(statement).bind(route).bind(last.0).bind(count).execute(&mut write.db).await.writing()?;
             }
         }
         write.commit().await.map(|()| pruned)
@@ -106,7 +97,7 @@ impl Journal {
 
 /// Each candidate has its key, its last `seq`, its time and its bytes. Gives the last key to delete.
 fn step(
-    oldest: impl Iterator<Item = (i64, Seq, i64, u32)>,
+    oldest: impl Iterator<Item = (i64, Seq, i64, i64)>,
     before: Timestamp,
     passed: Seq,
 ) -> (Option<i64>, Pruned) {

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::{Journal, JournalContext, Write};
+use super::sql::insert_all;
+use super::{Journal, JournalContext, Write, sql};
+use crate::model::limits::KEY_BYTES;
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Remembered {
@@ -21,11 +23,9 @@ impl Journal {
         lookup: &str,
         keys: &[&str],
     ) -> Result<HashMap<String, Remembered>> {
-        let query = sqlx::query_as(
-            "select key, subject, answer from remembered
-             where source = $1 and lookup = $2 and key in (select value from json_each($3))",
-        );
-        let query = query.bind(source).bind(lookup).bind(serde_json::to_string(keys)?);
+        let query =
+            sql("select key, subject, answer from remembered where source = ? and lookup = ? and key in ");
+        let query = query.bind(source).bind(lookup).list(keys.iter().copied());
         let rows: Vec<(String, Option<String>, String)> = query.fetch_all(self.readers()).await.reading()?;
         let read = |(key, subject, answer): (_, _, String)| {
             Ok((key, Remembered { subject, answer: serde_json::from_str(&answer)? }))
@@ -41,18 +41,19 @@ impl Write<'_> {
         source: &str,
         answers: &[(&str, String, Remembered)],
     ) -> Result<()> {
-        if answers.is_empty() {
-            return Ok(());
+        let mut rows = Vec::new();
+        for (lookup, key, own) in answers.iter().filter(|(_, key, _)| key.len() <= KEY_BYTES) {
+            rows.push(vec![
+                source.into(),
+                (*lookup).into(),
+                key.into(),
+                (&own.subject).into(),
+                serde_json::to_string(&own.answer)?.into(),
+            ]);
         }
-        let row = |(lookup, key, own): &(&str, String, Remembered)| {
-            Ok(serde_json::json!([lookup, key, own.subject, serde_json::to_string(&own.answer)?]))
-        };
-        let rows = serde_json::to_string(&answers.iter().map(row).collect::<Result<Vec<_>>>()?)?;
-        let query = sqlx::query(
-            "insert into remembered (source, lookup, key, subject, answer)
-             select $1, value ->> 0, value ->> 1, value ->> 2, value ->> 3 from json_each($2) where true
-             on conflict (source, lookup, key) do update set subject = excluded.subject, answer = excluded.answer",
-        );
-        query.bind(source).bind(rows).execute(&mut self.db).await.writing().map(drop)
+        let end = " on conflict (source, lookup, key) do update set subject = excluded.subject, answer = excluded.answer";
+        insert_all(&mut self.db, "remembered (source, lookup, key, subject, answer)", rows, end)
+            .await
+            .writing()
     }
 }

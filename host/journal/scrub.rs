@@ -4,23 +4,25 @@
 //! a row that shrank could have its neighbours moved, which leaves stale copies of them behind.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::ControlFlow;
 
 use aho_corasick::AhoCorasick;
 use anyhow::{Result, ensure};
-use futures_util::TryStreamExt;
 use serde::Serialize;
-use sqlx::AssertSqlSafe;
 
 use super::commits::read_ids;
 use super::entries::decode;
 use super::erasure::searcher;
 use super::veil::Veil;
-use super::{Journal, JournalContext};
+use super::{Journal, JournalContext, sql};
 use crate::model::limits::BATCH_BYTES;
 use crate::model::{Event, Seq, retain_groups};
 
 /// Rows to a read, so that no reader stays open for long.
 const STEP: i64 = 512;
+/// How long an erasure is listed after its scrub: far longer than a node holds an event that it has read.
+const KEPT_MICROSECONDS: i64 = 24 * 3600 * 1_000_000;
+const SMALL_TABLES: [&str; 5] = ["parked", "marks", "remembered", "backfills", "copies"];
 
 struct Scrub<'a> {
     journal: &'a Journal,
@@ -33,19 +35,26 @@ struct Scrub<'a> {
 
 impl Journal {
     pub async fn pending_erasures(&self) -> Result<i64> {
-        sqlx::query_scalar("select count(*) from erasures").fetch_one(self.readers()).await.reading()
+        sql("select count(distinct id) from erasures where scrubbed_at is null")
+            .fetch_one(self.readers())
+            .await
+            .reading()
     }
 
     /// One pass over the journal for all pending erasures. It may be cut off at any point.
     pub async fn scrub(&self) -> Result<usize> {
         let pending: Vec<(String, i64)> =
-            sqlx::query_as("select id, event from erasures").fetch_all(self.readers()).await.reading()?;
+            sql("select id, event from erasures where scrubbed_at is null order by event")
+                .fetch_all(self.readers())
+                .await
+                .reading()?;
         if pending.is_empty() {
             return Ok(0);
         }
         let erasures: HashMap<String, Seq> =
             pending.iter().map(|(id, event)| (id.clone(), Seq(*event))).collect();
-        let searcher = searcher(erasures.keys().map(String::as_str))?;
+        self.refresh_veil().await?;
+        let (count, searcher) = (erasures.len(), searcher(erasures.keys().map(String::as_str))?);
         let mut scrub = Scrub {
             journal: self,
             veil: Veil { erasures, ..Veil::default() },
@@ -57,18 +66,40 @@ impl Journal {
         scrub.table("event_batches", "events", Scrub::events).await?;
         self.0.batches.forget();
         scrub.rebuild_small_tables().await?;
-        self.empty_write_ahead_log().await?;
+        self.drop_old_versions().await?;
 
         let mut write = self.write().await?;
         for (id, event) in &pending {
-            sqlx::query("delete from erasures where id = $1 and event = $2")
+            sql("update erasures set scrubbed_at = $3 where id = $1 and event = $2")
                 .bind(id)
-                .bind(event)
+                .bind(*event)
+                .bind(write.now)
                 .execute(&mut write.db)
                 .await
                 .writing()?;
         }
-        write.commit().await.map(|()| pending.len())
+        let forget = sql("delete from erasures where scrubbed_at < $1").bind(write.now - KEPT_MICROSECONDS);
+        forget.execute(&mut write.db).await.writing()?;
+        write.commit().await.map(|()| count)
+    }
+
+    /// SQLite keeps them in its write-ahead log until that is emptied, and PostgreSQL until a vacuum.
+    async fn drop_old_versions(&self) -> Result<()> {
+        let mut db = self.0.options.connect().await.writing()?;
+        if self.is_shared() {
+            db.set_patient(true);
+            db.script(&format!("vacuum event_batches, entry_chunks, commits, {}", SMALL_TABLES.join(", ")))
+                .await
+                .writing()?;
+        } else {
+            let _other_writers_wait = self.0.writer.lock().await;
+            let is_busy: i64 = sql("pragma wal_checkpoint(truncate)").fetch_one(&mut db).await.writing()?;
+            ensure!(
+                is_busy == 0,
+                "erased data is still in the journal's write-ahead log, because something is reading it"
+            );
+        }
+        db.close().await.writing()
     }
 }
 
@@ -81,28 +112,36 @@ impl Scrub<'_> {
             let mut write = self.journal.write().await?;
             for (rowid, json) in rows {
                 let query =
-                    sqlx::query_as("select route, first_seq, last_seq, event from commits where rowid = $1")
-                        .bind(rowid);
+                    sql("select route, first_seq, last_seq, event from commits where rowid = $1").bind(rowid);
                 let (route, first, last, event): (String, i64, i64, i64) =
                     query.fetch_one(&mut write.db).await.reading()?;
                 if !self.veil.erased(read_ids(&json).iter().flatten().map(String::as_str), Seq(event)) {
                     continue;
                 }
-                let chunks = sqlx::query_as(
+                let chunks = sql(
                     "select rowid, entries from entry_chunks where route = $1 and first_seq > $2 and first_seq <= $3",
                 );
                 let chunks = chunks.bind(&route).bind(first - super::entries::CHUNK_SPAN).bind(last);
                 let chunks: Vec<(i64, Vec<u8>)> = chunks.fetch_all(&mut write.db).await.reading()?;
                 for (rowid, json) in chunks {
                     if let Some(json) = self.entries(&json, Some(Seq(last)))? {
-                        let update = sqlx::query("update entry_chunks set entries = $1 where rowid = $2")
+                        let update = sql("update entry_chunks set entries = $1 where rowid = $2")
                             .bind(json)
                             .bind(rowid);
                         update.execute(&mut write.db).await.writing()?;
                     }
                 }
-                let blank = "update commits set ids = zeroblob(length(ids)), envelope = zeroblob(length(envelope)) where rowid = $1";
-                sqlx::query(blank).bind(rowid).execute(&mut write.db).await.writing()?;
+                let query =
+                    sql("select cast(length(envelope) as bigint) from commits where rowid = $1").bind(rowid);
+                let length = usize::try_from(query.fetch_one::<i64>(&mut write.db).await.reading()?)?;
+                let blank = sql("update commits set ids = $2, envelope = $3 where rowid = $1");
+                blank
+                    .bind(rowid)
+                    .bind(vec![0; json.len()])
+                    .bind(vec![0; length])
+                    .execute(&mut write.db)
+                    .await
+                    .writing()?;
             }
             write.commit().await?;
         }
@@ -124,8 +163,7 @@ impl Scrub<'_> {
             }
             let mut write = self.journal.write().await?;
             for (rowid, json) in cleaned {
-                let update =
-                    sqlx::query(AssertSqlSafe(format!("update {table} set {column} = $1 where rowid = $2")));
+                let update = sql(format!("update {table} set {column} = $1 where rowid = $2"));
                 update.bind(json).bind(rowid).execute(&mut write.db).await.writing()?;
             }
             write.commit().await?;
@@ -140,20 +178,20 @@ impl Scrub<'_> {
         column: &str,
         mut from: i64,
     ) -> Result<Option<(Vec<(i64, Vec<u8>)>, i64)>> {
-        let sql = format!("select rowid, {column} from {table} where rowid > $1 order by rowid limit {STEP}");
+        let text =
+            format!("select rowid, {column} from {table} where rowid > $1 order by rowid limit {STEP}");
         loop {
             let (mut found, mut bytes, mut count) = (Vec::new(), 0, 0);
-            let mut rows =
-                sqlx::query_as(AssertSqlSafe(sql.as_str())).bind(from).fetch(self.journal.readers());
-            while bytes < BATCH_BYTES
-                && let Some::<(i64, Vec<u8>)>((rowid, json)) = rows.try_next().await.reading()?
-            {
+            let query = sql(text.clone()).bind(from);
+            let search = |(rowid, json): (i64, Vec<u8>)| {
                 (from, count) = (rowid, count + 1);
                 if self.searcher.is_match(&json) {
                     bytes += json.len();
                     found.push((rowid, json));
                 }
-            }
+                if bytes < BATCH_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            };
+            query.each(self.journal.readers(), search).await.reading()?;
             if !found.is_empty() || count < STEP {
                 return Ok((!found.is_empty()).then_some((found, from)));
             }
@@ -194,18 +232,19 @@ impl Scrub<'_> {
         }
     }
 
-    /// Rows come and go in these, so their pages hold stale copies. Emptying a table zeroes them.
+    /// Rows come and go in these, so their pages hold stale copies. In SQLite, emptying a table zeroes them.
     async fn rebuild_small_tables(&self) -> Result<()> {
         let mut write = self.journal.write().await?;
         for id in &self.marked {
-            sqlx::query("delete from marks where id = $1").bind(id).execute(&mut write.db).await.writing()?;
+            sql("delete from marks where id = $1").bind(id).execute(&mut write.db).await.writing()?;
         }
-        for table in ["parked", "marks", "remembered", "backfills", "copies"] {
+        write.change_veil().await?;
+        for table in SMALL_TABLES.into_iter().filter(|_| !self.journal.is_shared()) {
             let rebuild = format!(
                 "create table rebuilding as select * from {table}; delete from {table};
                  insert into {table} select * from rebuilding; drop table rebuilding"
             );
-            sqlx::raw_sql(AssertSqlSafe(rebuild)).execute(&mut write.db).await.writing()?;
+            write.db.script(&rebuild).await.writing()?;
         }
         write.commit_then(|| self.journal.veil_mut().marks.retain(|id, _| !self.marked.contains(id))).await
     }

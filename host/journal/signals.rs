@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 use tokio::sync::watch;
 
 /// What a stage waits for, so that it need not poll.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Signal {
     Events,
     /// Of one route.
@@ -14,6 +14,10 @@ pub(crate) enum Signal {
     /// There is something to scrub.
     Erasures,
     Backfills,
+    /// A mark was set or lifted, which concerns every route's entries.
+    Marks,
+    /// Of the nodes, the leases or the pauses.
+    Cluster,
 }
 
 #[derive(Default)]
@@ -28,15 +32,22 @@ impl Signals {
         watched
     }
 
-    /// For a change that concerns every route's entries.
-    pub fn of_all_entries(&self) -> Vec<Signal> {
+    pub fn raise(&self, signal: &Signal) {
         let watched = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        watched.keys().filter(|signal| matches!(signal, Signal::Entries(_))).cloned().collect()
+        let of_marks =
+            watched.iter().filter(|(other, _)| matches!(other, Signal::Entries(_))).map(|(_, sender)| sender);
+        match signal {
+            Signal::Marks => of_marks.for_each(|sender| sender.send_replace(())),
+            _ => watched.get(signal).into_iter().for_each(|sender| sender.send_replace(())),
+        }
     }
 
-    pub fn raise(&self, signal: &Signal) {
-        if let Some(sender) = self.0.lock().unwrap_or_else(PoisonError::into_inner).get(signal) {
-            sender.send_replace(());
-        }
+    /// After a time in which some may have been missed.
+    pub fn raise_all(&self) {
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .values()
+            .for_each(|sender| sender.send_replace(()));
     }
 }

@@ -6,13 +6,17 @@ use std::collections::HashMap;
 use std::sync::{PoisonError, RwLockReadGuard, RwLockWriteGuard};
 
 use anyhow::Result;
-use sqlx::SqliteConnection;
 
-use super::Journal;
+use super::{Connection, Journal, JournalContext, Write, sql};
 use crate::model::{Entry, Event, Mark, Seq};
+
+/// On PostgreSQL, the count of changes to the marks and erasures. No route can have this log's name.
+const VEIL_LOG: &str = "#veil";
+pub(super) const VEIL_VERSION: &str = "select coalesce(max(last_seq), 0) from heads where log = '#veil'";
 
 #[derive(Default)]
 pub(super) struct Veil {
+    pub version: i64,
     pub marks: HashMap<String, Vec<Mark>>,
     /// By id: the event before which it is erased. An id stays here after it is scrubbed, since a
     /// route may still hold events that it read before.
@@ -20,22 +24,9 @@ pub(super) struct Veil {
 }
 
 impl Veil {
-    pub async fn load(db: &mut SqliteConnection) -> Result<Self> {
-        let erasures: Vec<(String, i64)> =
-            sqlx::query_as("select id, event from erasures").fetch_all(&mut *db).await?;
-        let mut veil = Self {
-            erasures: erasures.into_iter().map(|(id, event)| (id, Seq(event))).collect(),
-            ..Self::default()
-        };
-        for (id, word) in
-            sqlx::query_as::<_, (String, String)>("select id, mark from marks").fetch_all(db).await?
-        {
-            veil.marks
-                .entry(id)
-                .or_default()
-                .extend(Mark::ALL.into_iter().filter(|mark| mark.word() == word));
-        }
-        Ok(veil)
+    pub fn erase(&mut self, id: String, before: Seq) {
+        let known = self.erasures.entry(id).or_default();
+        *known = before.max(*known);
     }
 
     fn is_empty(&self) -> bool {
@@ -69,7 +60,45 @@ impl Veil {
     }
 }
 
+impl Write<'_> {
+    /// Has the other nodes load the veil again before they serve or write anything more.
+    pub(super) async fn change_veil(&mut self) -> Result<()> {
+        if self.journal.is_shared() { self.advance(VEIL_LOG, 1).await.map(drop) } else { Ok(()) }
+    }
+}
+
 impl Journal {
+    pub(super) async fn load_veil(&self, db: &mut Connection) -> Result<()> {
+        // The version is read first, so what is loaded is at least that new.
+        let version: i64 = sql(VEIL_VERSION).fetch_one(&mut *db).await.reading()?;
+        let erasures: Vec<(String, i64)> =
+            sql("select id, event from erasures").fetch_all(&mut *db).await.reading()?;
+        let mut marks: HashMap<String, Vec<Mark>> = HashMap::new();
+        for (id, word) in
+            sql("select id, mark from marks").fetch_all::<(String, String)>(db).await.reading()?
+        {
+            marks.entry(id).or_default().extend(Mark::ALL.into_iter().filter(|mark| mark.word() == word));
+        }
+        let mut veil = self.veil_mut();
+        erasures.into_iter().for_each(|(id, event)| veil.erase(id, Seq(event)));
+        if version >= veil.version {
+            (veil.version, veil.marks) = (version, marks);
+        }
+        Ok(())
+    }
+
+    /// Takes in what other nodes have marked and erased. It follows the read of what is to go out.
+    pub async fn refresh_veil(&self) -> Result<()> {
+        if self.is_shared()
+            && sql(VEIL_VERSION).fetch_one::<i64>(self.readers()).await.reading()? > self.veil().version
+        {
+            let mut borrowed = self.readers().borrow().await.reading()?;
+            self.load_veil(borrowed.db()).await?;
+            borrowed.is_clean = true;
+        }
+        Ok(())
+    }
+
     pub(super) fn veil(&self) -> RwLockReadGuard<'_, Veil> {
         self.0.veil.read().unwrap_or_else(PoisonError::into_inner)
     }
@@ -92,6 +121,7 @@ impl Journal {
     /// For each: whether it is erased or withheld, alone or with its commit.
     pub(super) async fn hidden(&self, route: &str, entries: &[&Entry]) -> Result<Vec<bool>> {
         let mut all = vec![false; entries.len()];
+        self.refresh_veil().await?;
         if self.veil().is_empty() {
             return Ok(all);
         }

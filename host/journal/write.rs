@@ -1,44 +1,71 @@
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use sqlx::ConnectOptions;
-use sqlx::sqlite::SqliteConnection;
 use tokio::sync::MutexGuard;
 
-use super::{Journal, JournalContext, Signal};
+use super::veil::VEIL_VERSION;
+use super::{Connection, Journal, JournalContext, Lease, LeaseLost, Signal, sql};
 use crate::model::{Event, Seq};
+
+/// Gives PostgreSQL one writer at a time, as SQLite has. So numbers become visible in their order,
+/// and no write can race with an erasure, a mark or a change of leases.
+pub(super) const WRITE_LOCK: &str = "pg_advisory_xact_lock(7378697629483820402)";
 
 /// One transaction: all of it is synced by `commit`, or none of it happens.
 ///
 /// It owns the connection and hands it back only after a commit. After an error or a cancellation
 /// the connection is closed instead, so no transaction can be left open for the next writer.
 pub(crate) struct Write<'a> {
-    pub(super) db: SqliteConnection,
+    pub(super) db: Connection,
     pub(super) signals: Vec<Signal>,
     /// What the routes get from memory after the commit: the last `seq`, the events and their size.
     pub(super) batches: Vec<(Seq, Vec<Event>, usize)>,
     /// In microseconds.
     pub(super) now: i64,
-    slot: MutexGuard<'a, Option<SqliteConnection>>,
+    slot: MutexGuard<'a, Option<Connection>>,
     pub(super) journal: &'a Journal,
 }
 
 impl Journal {
     pub async fn write(&self) -> Result<Write<'_>> {
         let mut slot = self.0.writer.lock().await;
-        let mut db = match slot.take() {
-            Some(db) => db,
-            None => self.0.options.connect().await.writing()?,
+        let mut kept = slot.take();
+        let (mut db, begun) = loop {
+            let was_idle = kept.is_some();
+            let mut db = match kept.take() {
+                Some(db) => db,
+                None => self.0.options.connect().await.writing()?,
+            };
+            match begin(&mut db, self.1).await {
+                Err(_) if was_idle && self.is_shared() => {}
+                begun => break (db, begun.writing()?),
+            }
         };
-        sqlx::query("begin immediate").execute(&mut db).await.writing()?;
-        Ok(Write {
-            db,
-            signals: Vec::new(),
-            batches: Vec::new(),
-            now: Timestamp::now().as_microsecond(),
-            slot,
-            journal: self,
-        })
+        ensure!(begun.has_lease, LeaseLost);
+        if begun.veil > self.veil().version {
+            self.load_veil(&mut db).await?;
+        }
+        Ok(Write { db, signals: Vec::new(), batches: Vec::new(), now: begun.now, slot, journal: self })
     }
+}
+
+struct Begun {
+    now: i64,
+    veil: i64,
+    has_lease: bool,
+}
+
+async fn begin(db: &mut Connection, lease: Option<Lease>) -> sqlx::Result<Begun> {
+    if db.is_sqlite() {
+        sql("begin immediate").execute(db).await?;
+        return Ok(Begun { now: Timestamp::now().as_microsecond(), veil: 0, has_lease: true });
+    }
+    let Lease(token) = lease.unwrap_or_default();
+    let script = format!(
+        "begin; select {WRITE_LOCK};
+         select (extract(epoch from clock_timestamp()) * 1000000)::bigint, ({VEIL_VERSION}), count(*) from leases where token = {token}"
+    );
+    let row = db.script(&script).await?.ok_or(sqlx::Error::RowNotFound)?;
+    Ok(Begun { now: row.get(0)?, veil: row.get(1)?, has_lease: lease.is_none() || row.get::<i64>(2)? == 1 })
 }
 
 impl Write<'_> {
@@ -48,7 +75,13 @@ impl Write<'_> {
 
     /// `then` runs before any other writer can.
     pub(super) async fn commit_then(mut self, then: impl FnOnce()) -> Result<()> {
-        sqlx::query("commit").execute(&mut self.db).await.writing()?;
+        self.db.set_patient(false);
+        if self.db.is_sqlite() {
+            sql("commit").execute(&mut self.db).await.writing()?;
+        } else {
+            let notices: String = self.signals.iter().map(|signal| self.journal.notice(signal)).collect();
+            self.db.script(&(notices + "commit")).await.writing()?;
+        }
         then();
         self.batches
             .into_iter()
@@ -62,17 +95,17 @@ impl Write<'_> {
     /// back, even when the clock does.
     pub(super) async fn advance(&mut self, log: &str, count: usize) -> Result<(Seq, i64)> {
         let count = i64::try_from(count)?;
-        let (last, time): (i64, i64) = sqlx::query_as(
-            "insert into heads (log, last_seq, written_at) values ($1, $2, $3)
-             on conflict (log) do update set last_seq = last_seq + $2, written_at = max(written_at, $3)
-             returning last_seq, written_at",
-        )
-        .bind(log)
-        .bind(count)
-        .bind(self.now)
-        .fetch_one(&mut self.db)
-        .await
-        .writing()?;
+        let (last, time): (i64, i64) =
+            sql("insert into heads (log, last_seq, written_at) values ($1, $2, $3)
+             on conflict (log) do update set last_seq = heads.last_seq + $2,
+                 written_at = case when heads.written_at > $3 then heads.written_at else $3 end
+             returning last_seq, written_at")
+            .bind(log)
+            .bind(count)
+            .bind(self.now)
+            .fetch_one(&mut self.db)
+            .await
+            .writing()?;
         Ok((Seq(last - count + 1), time))
     }
 }

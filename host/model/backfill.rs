@@ -1,14 +1,12 @@
 use serde::{Deserialize, Serialize};
 
 /// A request to raise CREATED for existing records, and how far it has come.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, sqlx::FromRow)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Backfill {
     pub id: i64,
     pub kind: Option<String>,
     pub subject: Option<String>,
-    #[sqlx(try_from = "String")]
     pub state: BackfillState,
-    #[sqlx(flatten)]
     pub position: Position,
     pub raised: i64,
     pub percent: i64,
@@ -27,13 +25,11 @@ pub(crate) enum BackfillState {
 }
 
 /// In a walk through the captured tables. Its serialised form is part of the journal's format.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, sqlx::FromRow)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Position {
     /// None at the start.
-    #[sqlx(rename = "at_table")]
     pub table: Option<String>,
     /// The last key that was read there.
-    #[sqlx(rename = "after_key")]
     pub after: Option<String>,
 }
 

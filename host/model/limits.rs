@@ -9,6 +9,8 @@ pub(crate) const ROW_BYTES: usize = 64 * MIB;
 pub(crate) const ENTRIES_PER_EVENT: usize = 1000;
 /// A category is part of a URL and of an index.
 pub(crate) const CATEGORY_BYTES: usize = 1000;
+/// A marked id, a remembered key or a FHIR link. They are indexed, and PostgreSQL indexes little more.
+pub(crate) const KEY_BYTES: usize = 1000;
 pub(crate) const PLUGIN_FILE_BYTES: usize = 128 * MIB;
 pub(crate) const CONFIG_FILE_BYTES: usize = 8 * MIB;
 pub(crate) const REQUEST_BODY_BYTES: usize = MIB;

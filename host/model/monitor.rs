@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tracing::{info, warn};
 
-use super::{StageId, Time, text::brief};
+use super::{StageId, StageKind, Time, text::brief};
 
 /// Events choose their kinds, so the list of them needs a bound.
 const LISTED_KINDS: usize = 200;
@@ -20,6 +20,8 @@ pub(crate) enum State {
     /// It failed, and is tried again and again.
     Retrying,
     Paused,
+    /// This node does not hold its lease.
+    Standby,
 }
 
 /// What a route has not published since the program started.
@@ -86,6 +88,9 @@ impl Monitor {
             (Some(error), _) => warn!("{}: {error}", self.stage),
             (None, State::Running) => info!("{} is running", self.stage),
             (None, State::Paused) => info!("{} is paused", self.stage),
+            (None, State::Standby) if seen.state != State::Starting => {
+                info!("{} is given up by this node", self.stage)
+            }
             (None, _) => {}
         }
         if let Some(error) = error.as_ref().filter(|_| state == State::Retrying) {
@@ -136,11 +141,11 @@ impl Monitor {
     pub fn status(&self) -> Value {
         let seen = self.seen();
         let state = [("state".to_owned(), json!(seen.state)), ("error".to_owned(), json!(seen.error))];
-        Value::Object(state.into_iter().chain(seen.details.clone()).collect())
-    }
-
-    pub fn counts(&self) -> Counts {
-        self.seen().counts.clone()
+        let mut status: Map<_, _> = state.into_iter().chain(seen.details.clone()).collect();
+        if let (StageKind::Route, Value::Object(counts)) = (self.stage.kind, json!(seen.counts)) {
+            status.extend(counts);
+        }
+        status.into()
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {

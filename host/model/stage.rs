@@ -42,6 +42,13 @@ pub(crate) struct StageId {
     pub name: String,
 }
 
+impl StageId {
+    /// Such as `route:main`.
+    pub fn in_full(&self) -> String {
+        format!("{}:{}", self.kind.word(), self.name)
+    }
+}
+
 impl fmt::Display for StageId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {

@@ -4,7 +4,7 @@ mod category;
 mod marker;
 mod pages;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 
 use super::Intake;
@@ -45,7 +45,7 @@ async fn poll_for_good(source: &AtomSource, intake: &Intake<'_>) -> Result<()> {
         // The categories take turns, and trouble in one holds up no other.
         let (mut has_more, mut failure) = (false, None);
         for category in &mut categories {
-            match client.take_turn(category).await {
+            match client.take_turn(category).await? {
                 Ok(more) => has_more |= more,
                 Err(error) if error.is::<Wait>() => return Err(error),
                 Err(error) => _ = failure.get_or_insert(error),
@@ -72,21 +72,21 @@ impl Client<'_> {
         while self.erasures.may_exist() {
             let read = self.erasures.read(&mut self.pages).await;
             any |= !read.arrivals.is_empty();
-            if !self.erasures.commit(read, self.intake).await.with_context(|| self.erasures.to_string())? {
+            if !self.erasures.commit(read, self.intake).await?? {
                 break;
             }
         }
         Ok(any)
     }
 
-    /// Gives whether the category has more.
-    async fn take_turn(&mut self, category: &mut Category<'_>) -> Result<bool> {
+    /// Gives what [`Category::commit`] does.
+    async fn take_turn(&mut self, category: &mut Category<'_>) -> Result<Result<bool>> {
         let read = category.read(&mut self.pages).await;
         // There is no telling whether these entries were read before or after such an erasure. On
         // a second reading, what it covers is blank.
         if !read.arrivals.is_empty() && self.read_erasures().await? {
-            return Ok(true);
+            return Ok(Ok(true));
         }
-        category.commit(read, self.intake).await.with_context(|| category.to_string())
+        category.commit(read, self.intake).await
     }
 }

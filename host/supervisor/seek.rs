@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::cluster::lease_name;
 use crate::config::{Config, Format, Source};
 use crate::journal::{Cursor, CursorId, Journal};
 use crate::model::{Domain, Seq, StageId, StageKind};
@@ -26,7 +27,7 @@ pub(crate) struct Moved {
     cursor: Seq,
 }
 
-/// The stage must not be running.
+/// The stage must not be running here. On another node, it is fenced off.
 pub(super) async fn seek(
     journal: &Journal,
     config: &Config,
@@ -60,6 +61,7 @@ pub(super) async fn seek(
         from = from.max(was.seq);
         write.save_cursor(cursor.in_domain(domain), &Cursor { seq, ..was }).await?;
     }
+    write.revoke(&lease_name(config, id)).await?;
     write.commit().await?;
     tracing::info!("an admin moved {id} from seq {} to seq {}", from.0, seq.0);
     Ok(Moved { from, cursor: seq })
@@ -76,7 +78,10 @@ async fn rewind(journal: &Journal, config: &Config, id: &StageId, target: Target
         Target::Seq(_) => return Err(Problem::bad_request("a feed's entries have no seq: give 0 or a time")),
         Target::Time(time) => Some(time),
     };
-    atom::rewind(source, id, journal, since).await?;
+    let mut write = journal.write().await?;
+    atom::rewind(source, id, &mut write, since).await?;
+    write.revoke(&lease_name(config, id)).await?;
+    write.commit().await?;
     tracing::info!("an admin had {id} read its feed again");
     Ok(Moved { from: Seq(0), cursor: Seq(0) })
 }

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::upkeep::Upkeep;
 use crate::config::{Sink, Source};
-use crate::journal::Journal;
+use crate::journal::{Journal, Lease, LeaseLost};
 use crate::model::text::causes;
 use crate::model::{Monitor, State, Wait};
 use crate::routing::Plan;
@@ -37,6 +37,8 @@ pub(super) enum Work {
     Upkeep(Upkeep),
     /// With the reason, unless an admin did it.
     Paused(Option<String>),
+    /// It is for another node, or for none yet.
+    Standby,
 }
 
 pub(super) struct Stage {
@@ -58,6 +60,10 @@ impl Stage {
                 monitor.set(State::Paused, why.clone());
                 None
             }
+            Some(Work::Standby) => {
+                monitor.set(State::Standby, None);
+                None
+            }
             Some(work) => {
                 monitor.restarting();
                 let runtime =
@@ -72,6 +78,10 @@ impl Stage {
             }
         };
         Self { work, monitor, journal: journal.clone(), routing: routing.clone(), stop, task }
+    }
+
+    pub fn lease(&self) -> Option<Lease> {
+        self.journal.lease()
     }
 
     /// Stops it, does something meanwhile, and starts it afresh.
@@ -112,6 +122,9 @@ impl Attempt {
             let Err(error) = result.unwrap_or_else(|panic| Err(panic.into())) else {
                 return;
             };
+            if error.is::<LeaseLost>() {
+                return self.monitor.set(State::Standby, None);
+            }
             self.monitor.set(State::Retrying, Some(causes(&error)));
             if begun.elapsed() > HEALTHY_AFTER {
                 delays = BACK_OFF.build();
@@ -125,6 +138,9 @@ impl Attempt {
 
     async fn once(self: Arc<Self>) -> Result<()> {
         let Self { work, journal, monitor, stop } = &*self;
+        if stop.run_until_cancelled(journal.wait_for_earlier_writes()).await.transpose()?.is_none() {
+            return Ok(());
+        }
         match work {
             Work::Source(source, audience) => {
                 sources::run(source, &Intake { journal, monitor, audience }, stop).await
@@ -132,7 +148,7 @@ impl Attempt {
             Work::Upkeep(upkeep) => upkeep.run(journal, monitor, stop).await,
             Work::Route(plan) => routing::run(plan, journal, monitor, stop).await,
             Work::Sink(sink) => sinks::run(sink, journal, monitor, stop).await,
-            Work::Paused(_) => Ok(()),
+            Work::Paused(_) | Work::Standby => Ok(()),
         }
     }
 }

@@ -1,15 +1,16 @@
 //! What the supervisor knows at one moment, and the status that an admin gets from it.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use serde_json::{Value, json};
 use tracing::{error, info, warn};
 
+use super::cluster::{Report, describe_nodes, lease_name};
 use super::{Handle, PluginStatus};
 use crate::config::{Config, Problems};
-use crate::journal::CursorId;
+use crate::journal::{CursorId, Lease};
 use crate::model::{Monitor, StageId, StageKind};
 
 pub(crate) struct Snapshot {
@@ -21,11 +22,24 @@ pub(crate) struct Snapshot {
     pub plugins: BTreeMap<String, PluginStatus>,
     /// Whether start-up is over.
     pub ready: bool,
+    /// The names of the leases that this node has a use for, and those that its stages run under.
+    pub(super) can_run: BTreeSet<String>,
+    pub(super) leases: BTreeSet<Lease>,
+    pub(super) digests: OnceLock<BTreeMap<String, String>>,
 }
 
 impl Snapshot {
     pub(super) fn new(config: Arc<Config>) -> Self {
-        Self { config, config_error: None, monitors: BTreeMap::new(), plugins: BTreeMap::new(), ready: false }
+        Self {
+            config,
+            config_error: None,
+            monitors: BTreeMap::new(),
+            plugins: BTreeMap::new(),
+            ready: false,
+            can_run: BTreeSet::new(),
+            leases: BTreeSet::new(),
+            digests: OnceLock::new(),
+        }
     }
 
     pub(super) fn log_changes(&self, before: &Self) {
@@ -76,9 +90,27 @@ impl Handle {
             "config": {"state": if config_error.is_some() { "stale" } else { "loaded" }, "error": config_error},
             "journal": {}, "sources": {}, "routes": {}, "plugins": snapshot.plugins, "readers": {}, "sinks": {},
         });
+        let nodes = journal.nodes().await?;
+        let reports: Vec<Report> = nodes.iter().map(Report::read).collect();
+        if journal.is_shared() {
+            status["nodes"] =
+                describe_nodes(&nodes, &reports, &Report::of(&snapshot), journal.instance()).into();
+        }
         // Each cursor is read before its head, so that a lag is never negative.
         for (id, monitor) in &snapshot.monitors {
             let mut own = monitor.status();
+            let lease = lease_name(&snapshot.config, id);
+            if let Some((node, report)) =
+                nodes.iter().zip(&reports).find(|(node, _)| node.leases.contains_key(&lease))
+            {
+                let theirs = report.stages.get(&id.in_full()).filter(|_| node.instance != journal.instance());
+                own = theirs.cloned().unwrap_or(own);
+                own["node"] = node.name.as_str().into();
+            } else if own["state"] == "standby" && id.kind == StageKind::Sink {
+                let named = snapshot.config.sinks.get(&id.name).and_then(|sink| sink.node.as_ref());
+                let absent = named.filter(|name| nodes.iter().all(|node| node.name != **name));
+                own["error"] = absent.map(|name| format!("it waits for the node \"{name}\"")).into();
+            }
             if id.kind == StageKind::Upkeep {
                 status["journal"] = own;
                 continue;
@@ -90,7 +122,6 @@ impl Handle {
                 let (lag, entries) =
                     (journal.event_head().await?.0 - cursor.0, journal.entry_head(&id.name).await?);
                 add(&mut own, json!({"cursor": cursor, "lag": lag, "entries": entries}));
-                add(&mut own, json!(monitor.counts()));
                 if let Some(faults) =
                     snapshot.config.routes.get(&id.name).map(|route| snapshot.config.sync_warnings(route))
                     && !faults.is_empty()

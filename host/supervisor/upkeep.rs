@@ -114,12 +114,7 @@ fn least(cursors: &[(&StageId, Seq)]) -> Seq {
 
 fn note(pruned: Pruned, cursors: &[(&StageId, Seq)], held_by: &mut BTreeSet<String>) -> bool {
     if let Pruned::HeldAt(needed) = pruned {
-        held_by.extend(
-            cursors
-                .iter()
-                .filter(|(_, seq)| *seq < needed)
-                .map(|(id, _)| format!("{}:{}", id.kind.word(), id.name)),
-        );
+        held_by.extend(cursors.iter().filter(|(_, seq)| *seq < needed).map(|(id, _)| id.in_full()));
     }
     pruned == Pruned::Some
 }

@@ -21,6 +21,9 @@ pub struct Site {
     pub db: Database,
     /// The parts of the configuration that `configure` puts around the route's lines.
     pub top: String,
+    /// A PostgreSQL URL. `tests/run` runs the tests a second time, with one for each site.
+    pub journal: Option<String>,
+    pub node: &'static str,
     pub server: String,
     pub source_type: &'static str,
     pub source: String,
@@ -58,11 +61,17 @@ impl Site {
         let db = Database::create(engine, dir.path()).await;
         let source = format!("url = '{}'", db.url);
         let [top, server] = Default::default();
+        let mut journal = None;
+        if std::env::var_os("FEEDWEIR_TEST_POSTGRES_JOURNAL").is_some() {
+            journal = Some(Database::create(Engine::Postgres, dir.path()).await.url);
+        }
         Self {
             dir,
             address: free_address(),
             db,
             top,
+            journal,
+            node: "a",
             server,
             source_type: "sql",
             source,
@@ -110,6 +119,11 @@ impl Site {
              [sinks.archive]\nroute = 'main'\ntype = 'file'\npath = 'entries.jsonl'\n\
              [routes.main]\nsources = ['app']\n{route}\n"
         );
+        let Some(journal) = &self.journal else { return self.write("feedweir.toml", config) };
+        let config = if config.contains("[journal]") { config } else { config + "[journal]" }
+            .replace("[journal]", &format!("[journal]\nurl = '{journal}'"))
+            .replace("[server]", &format!("[server]\nnode = '{}'", self.node))
+            .replace("type = 'file'", "type = 'file'\nnode = 'a'");
         self.write("feedweir.toml", config);
     }
 
@@ -176,6 +190,15 @@ impl Site {
             reply.map(drop).map_err(|error| error.to_string())
         })
         .await;
+        if self.journal.is_some() && self.node == "a" {
+            let has_its_share = |status: &Value| {
+                let stages = ["sources", "routes", "sinks"]
+                    .into_iter()
+                    .flat_map(|part| status[part].as_object().unwrap().values());
+                stages.into_iter().all(|stage| stage["state"] != "standby")
+            };
+            self.wait_for("", has_its_share).await;
+        }
     }
 
     pub fn pid(&self) -> Pid {
@@ -294,12 +317,17 @@ impl Site {
         self.get("/admin/parked?limit=1000").await["parked"].as_array().unwrap().clone()
     }
 
-    /// Searches the bytes of the journal's files.
+    /// Searches the bytes of the journal's files, or on PostgreSQL its rows.
     #[track_caller]
     pub fn assert_journal_lacks(&self, texts: &[String]) {
         let searcher = aho_corasick::AhoCorasick::new(texts).unwrap();
         for name in ["feedweir.db", "feedweir.db-wal"] {
-            let bytes = std::fs::read(self.path(name)).unwrap_or_default();
+            let dump = |url| {
+                Command::new("pg_dump").env("PGOPTIONS", "-c bytea_output=escape").arg(url).output().unwrap()
+            };
+            let dump = self.journal.as_ref().map(dump).inspect(|dump| assert!(dump.status.success()));
+            let bytes =
+                dump.map_or_else(|| std::fs::read(self.path(name)).unwrap_or_default(), |dump| dump.stdout);
             if let Some(found) = searcher.find(&bytes) {
                 let around = &bytes[found.start().saturating_sub(100)..bytes.len().min(found.end() + 100)];
                 panic!("{name} holds {:?}: {}", texts[found.pattern()], around.escape_ascii());

@@ -4,6 +4,7 @@ use std::fmt;
 
 use url::Url;
 
+use crate::model::limits::KEY_BYTES;
 use crate::model::text::brief;
 
 pub(super) struct Record {
@@ -31,6 +32,7 @@ impl Record {
         };
         let is_word = |word: &&str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-._~".contains(c));
         match &rest[..] {
+            _ if link.len() > KEY_BYTES => Err(format!("has more than {KEY_BYTES} bytes")),
             _ if rest.iter().any(|word| matches!(*word, "." | "..")) => Err(leaves()),
             [prefix @ .., kind, id]
                 if rest.iter().all(is_word)

@@ -57,8 +57,9 @@ impl<'a> Category<'a> {
         read
     }
 
-    /// Gives whether there is more.
-    pub async fn commit(&mut self, read: Read, intake: &Intake<'_>) -> Result<bool> {
+    /// The inner result is the feed's: whether there is more. After the journal's error, the
+    /// marker here may not be the one there.
+    pub async fn commit(&mut self, read: Read, intake: &Intake<'_>) -> Result<Result<bool>> {
         if read.marker != self.saved {
             let (part, cursor) = (marker::part(self.name), Cursor::with(Seq::default(), &read.marker)?);
             let mut write = intake.journal.write().await?;
@@ -68,7 +69,7 @@ impl<'a> Category<'a> {
             intake.report(recorded);
             self.saved = read.marker;
         }
-        read.has_more
+        Ok(read.has_more.with_context(|| self.to_string()))
     }
 
     /// One page. Gives whether there is more.

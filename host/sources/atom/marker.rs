@@ -3,7 +3,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::config::AtomSource;
-use crate::journal::{Cursor, CursorId, Journal};
+use crate::journal::{Cursor, CursorId, Write};
 use crate::model::{Seq, StageId};
 
 /// How far a category has been read. Its serialised form is part of the journal's format.
@@ -38,13 +38,12 @@ pub(super) fn part(category: Option<&str>) -> String {
 pub(crate) async fn rewind(
     source: &AtomSource,
     stage: &StageId,
-    journal: &Journal,
+    write: &mut Write<'_>,
     since: Option<Timestamp>,
 ) -> Result<()> {
     let marker = Cursor::with(Seq::default(), &Marker { has_begun: true, since, ..Marker::default() })?;
-    let mut write = journal.write().await?;
     for category in categories(source).chain([Some(crate::model::ERASURE)]) {
         write.save_cursor(CursorId::on_part(stage, &part(category)), &marker).await?;
     }
-    write.commit().await
+    Ok(())
 }

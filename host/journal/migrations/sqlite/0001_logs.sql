@@ -1,4 +1,5 @@
--- Times are microseconds since 1970. A released migration never changes: add another.
+-- Times are microseconds since 1970. A released migration never changes: add another,
+-- and one of the same number for PostgreSQL.
 
 -- The last seq that each log has given out: '' is the event log, any other a route's entries.
 create table heads (
@@ -96,6 +97,8 @@ create table parked (
     item blob not null
 ) strict;
 create index parked_by_stage on parked (stage_kind, stage_name, retry, id);
+create index parked_by_name on parked (stage_name, id);
+create index parked_by_event on parked (event);
 create index parked_by_time on parked (stage_kind, stage_name, retry_at) where retry_at is not null;
 
 create table marks (
@@ -105,11 +108,14 @@ create table marks (
     primary key (id, mark)
 ) strict, without rowid;
 
--- Ids whose events and entries before `event` are hidden, and are yet to be scrubbed.
+-- Ids whose events and entries before `event` are hidden. One stays for a while after it is
+-- scrubbed, for a node that has not looked since.
 create table erasures (
-    id text primary key,
-    event integer not null
-) strict, without rowid;
+    id text not null,
+    event integer not null,
+    scrubbed_at integer
+) strict;
+create index erasures_by_event on erasures (event);
 
 -- Hashes of what a source has journalled lately, to recognise it if it is served again.
 create table seen (

@@ -1,0 +1,136 @@
+//! One connection to the journal. On PostgreSQL every call has a deadline, and after an error or a
+//! cancellation the connection is not used again.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use sqlx::postgres::{PgArguments, PgConnectOptions, PgConnection};
+use sqlx::query::Query;
+use sqlx::sqlite::{SqliteArguments, SqliteConnectOptions, SqliteConnection};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, Postgres, Result, Sqlite};
+
+use super::row::{NUL, Row, Value};
+use super::sql::Sql;
+
+/// Longer than a frozen node's transaction can hold up the others.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A list's length changes from one use to the next, so a statement with one is not kept prepared.
+const MOST_KEPT_PARAMETERS: usize = 12;
+
+/// The server's defaults must not decide what is durable or visible. It ends the transaction of a
+/// node that has frozen.
+const SESSION: &str =
+    "set search_path = feedweir_journal; set default_transaction_isolation = 'read committed';
+    set idle_in_transaction_session_timeout = '5s'; set jit = off;
+    select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off'";
+
+#[derive(Clone)]
+pub(super) enum Options {
+    Sqlite(SqliteConnectOptions),
+    Postgres(Box<PgConnectOptions>),
+}
+
+pub(super) enum Connection {
+    Sqlite(SqliteConnection),
+    Postgres(PgConnection, Duration),
+}
+
+impl Options {
+    pub async fn connect(&self) -> Result<Connection> {
+        self.connect_with(PATIENCE).await
+    }
+
+    pub async fn connect_with(&self, patience: Duration) -> Result<Connection> {
+        match self {
+            Self::Sqlite(options) => options.connect().await.map(Connection::Sqlite),
+            Self::Postgres(options) => {
+                let mut db =
+                    Connection::Postgres(within(patience.min(PATIENCE), options.connect()).await?, patience);
+                db.script(SESSION).await.map(|_| db)
+            }
+        }
+    }
+}
+
+impl Connection {
+    pub fn is_sqlite(&self) -> bool {
+        matches!(self, Self::Sqlite(_))
+    }
+
+    /// For work that grows with the journal.
+    pub fn set_patient(&mut self, is_patient: bool) {
+        if let Self::Postgres(_, patience) = self {
+            *patience = if is_patient { Duration::from_hours(1) } else { PATIENCE };
+        }
+    }
+
+    pub fn rows<'a>(&'a mut self, sql: &Sql<'_>) -> BoxStream<'a, Result<Row>> {
+        match self {
+            Self::Sqlite(db) => for_sqlite(sql).fetch(db).map_ok(Row::Sqlite).boxed(),
+            Self::Postgres(db, patience) => {
+                let (rows, patience) = (for_postgres(sql).fetch(db), *patience);
+                let next = move |mut rows: BoxStream<'a, Result<_>>| async move {
+                    Ok(within(patience, rows.try_next()).await?.map(|row| (Row::Postgres(row), rows)))
+                };
+                stream::try_unfold(rows, next).boxed()
+            }
+        }
+    }
+
+    pub async fn execute(&mut self, sql: &Sql<'_>) -> Result<u64> {
+        Ok(match self {
+            Self::Sqlite(db) => for_sqlite(sql).execute(db).await?.rows_affected(),
+            Self::Postgres(db, patience) => {
+                within(*patience, for_postgres(sql).execute(db)).await?.rows_affected()
+            }
+        })
+    }
+
+    /// Several statements in one round trip. Gives the last row.
+    pub async fn script(&mut self, text: &str) -> Result<Option<Row>> {
+        let script = sqlx::raw_sql(AssertSqlSafe(text));
+        Ok(match self {
+            Self::Sqlite(db) => script.fetch_all(db).await?.pop().map(Row::Sqlite),
+            Self::Postgres(db, patience) => {
+                within(*patience, script.fetch_all(db)).await?.pop().map(Row::Postgres)
+            }
+        })
+    }
+
+    pub async fn close(self) -> Result<()> {
+        match self {
+            Self::Sqlite(db) => db.close().await,
+            // A server that is gone needs no goodbye.
+            Self::Postgres(db, _) => within(Duration::from_millis(100), db.close()).await.or(Ok(())),
+        }
+    }
+}
+
+fn for_sqlite(sql: &Sql<'_>) -> Query<'static, Sqlite, SqliteArguments> {
+    let query = sqlx::query(AssertSqlSafe(&*sql.text)).persistent(sql.values.len() <= MOST_KEPT_PARAMETERS);
+    sql.values.iter().fold(query, |query, value| match value {
+        Value::Integer(number) => query.bind(*number),
+        Value::Text(text) => query.bind(text.as_deref()),
+        Value::Bytes(bytes) => query.bind(&**bytes),
+    })
+}
+
+fn for_postgres(sql: &Sql<'_>) -> Query<'static, Postgres, PgArguments> {
+    let mut text = String::with_capacity(sql.text.len());
+    for (number, part) in sql.text.split('?').enumerate() {
+        let _ = if number == 0 { text.write_str(part) } else { write!(text, "${number}{part}") };
+    }
+    let query = sqlx::query(AssertSqlSafe(text)).persistent(sql.values.len() <= MOST_KEPT_PARAMETERS);
+    sql.values.iter().fold(query, |query, value| match value {
+        Value::Integer(number) => query.bind(*number),
+        Value::Text(text) => query.bind(text.as_ref().map(|text| text.replace('\0', NUL))),
+        Value::Bytes(bytes) => query.bind(&**bytes),
+    })
+}
+
+pub(super) async fn within<T>(patience: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| Err(std::io::Error::other(format!("it did not answer within {patience:?}")).into());
+    tokio::time::timeout(patience, call).await.unwrap_or_else(late)
+}

@@ -1,0 +1,120 @@
+//! Keeps this node in its cluster, with its share of the leases.
+
+mod report;
+mod share;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::Handle;
+use crate::config::{Config, Destination};
+use crate::journal::{LEASE, Lease, Membership, Signal};
+use crate::model::text::causes;
+use crate::model::{StageId, StageKind, hash};
+pub(super) use report::{Report, describe_nodes};
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+/// What this node is to run.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Share {
+    pub leases: BTreeMap<String, Lease>,
+    pub paused: BTreeSet<StageId>,
+}
+
+/// Two `fhir` sinks between the same servers take turns on a record, so they stay on one node.
+pub(super) fn lease_name(config: &Config, id: &StageId) -> String {
+    match config.sinks.get(&id.name).filter(|_| id.kind == StageKind::Sink).map(|sink| &sink.destination) {
+        Some(Destination::Fhir(fhir)) => format!("fhir:{:x}", hash(&[&fhir.pair()])),
+        _ => id.in_full(),
+    }
+}
+
+struct Member {
+    handle: Handle,
+    membership: Membership,
+    name: String,
+    share: watch::Sender<Share>,
+    /// Whether the other nodes should look at once.
+    has_news: bool,
+}
+
+/// `stop` must come after the stages have stopped.
+pub(super) async fn run(handle: Handle, name: String, share: watch::Sender<Share>, stop: CancellationToken) {
+    let journal = handle.journal.clone();
+    let mut member = Member { membership: Membership::new(&journal), handle, name, share, has_news: true };
+    tokio::select! {
+        () = journal.listen() => {}
+        () = member.stay() => {}
+        () = stop.cancelled() => {}
+    }
+    if let Err(error) = member.membership.leave().await {
+        tracing::warn!("this node could not say that it leaves: {}", causes(&error));
+    }
+}
+
+impl Member {
+    async fn stay(&mut self) {
+        let (mut changes, mut snapshots) =
+            (self.handle.journal.watch(Signal::Cluster), self.handle.snapshot.clone());
+        let (mut renewed, mut trouble) = (Instant::now(), None);
+        loop {
+            changes.mark_unchanged();
+            let begun = Instant::now();
+            let result = self.beat().await;
+            let error = result.as_ref().err().map(causes);
+            match &error {
+                Some(error) if trouble.as_ref() != Some(error) => {
+                    tracing::warn!("this node cannot renew its leases: {error}")
+                }
+                None if trouble.is_some() => tracing::info!("this node renews its leases again"),
+                _ => {}
+            }
+            trouble = error;
+            let pause = match result {
+                Ok(()) => {
+                    renewed = begun;
+                    if self.has_news { Duration::ZERO } else { HEARTBEAT }
+                }
+                Err(_) => HEARTBEAT / 4,
+            };
+            // Its writes would be refused anyway, but a sink need not go on sending.
+            if renewed.elapsed() > LEASE {
+                self.share.send_if_modified(|share| !std::mem::take(&mut share.leases).is_empty());
+            }
+            tokio::select! {
+                () = tokio::time::sleep(pause) => {}
+                _ = changes.changed() => {}
+                Ok(()) = snapshots.changed() => self.has_news = true,
+            }
+        }
+    }
+
+    async fn beat(&mut self) -> Result<()> {
+        let (snapshot, journal) = (self.handle.snapshot(), &self.handle.journal);
+        let report = serde_json::to_string(&Report::of(&snapshot))?;
+        let nodes = self.membership.heartbeat(&self.name, &report, self.has_news).await?;
+        let own = nodes.iter().position(|node| node.instance == journal.instance());
+        let mut held = own.map(|index| nodes[index].leases.clone()).unwrap_or_default();
+        let offers: Vec<Report> = nodes.iter().map(Report::read).collect();
+        let wanted = share::out(&nodes, &offers);
+        let is_own = |name: &str| own.is_some() && wanted.get(name).copied() == own;
+
+        let is_free = |name: &&str| nodes.iter().all(|node| !node.leases.contains_key(*name));
+        let take: Vec<&str> = wanted.keys().copied().filter(|name| is_own(name)).filter(is_free).collect();
+        // A lease goes back only once its stage has stopped, and has saved where it stands.
+        let surplus = held.extract_if(.., |name, _| !is_own(name)).map(|(_, lease)| lease);
+        let give: Vec<Lease> = surplus.filter(|lease| !snapshot.leases.contains(lease)).collect();
+        self.has_news = !take.is_empty() || !give.is_empty();
+        if self.has_news {
+            self.membership.trade(&take, &give).await?;
+        }
+        let now = Share { leases: held, paused: self.membership.paused().await? };
+        self.share.send_if_modified(|share| std::mem::replace(share, now) != *share);
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+"""Each fault does its harm, waits at its `yield`, and mends what an admin or the world would."""
+
+import resource
+import signal
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from random import Random
+
+from postgres import Postgres, limit_files
+from proxy import Proxy
+from system import GUARD, Node, System
+
+Fault = Iterator[float]
+# Seconds, and longer than a lease.
+FROZEN = 7
+
+
+def kill(node: Node, how: signal.Signals, random: Random) -> Fault:
+    node.process.send_signal(how)
+    node.process.wait()
+    yield random.uniform(0, 3)
+    node.start()
+
+
+def freeze(node: Node, random: Random) -> Fault:
+    node.process.send_signal(signal.SIGSTOP)
+    yield FROZEN + random.uniform(-3, 3)
+    node.process.send_signal(signal.SIGCONT)
+
+
+def fill_disk(pids: Callable[[], list[int]], random: Random) -> Fault:
+    for pid in pids():
+        limit_files(pid, 4096)
+    yield random.uniform(1, 4)
+    for pid in pids():
+        limit_files(pid, resource.RLIM_INFINITY)
+
+
+def fill_servers_disk(server: Postgres, random: Random) -> Fault:
+    yield from fill_disk(server.pids, random)
+    server.start()
+
+
+def swap_plugin(node: Node, random: Random) -> Fault:
+    node.plugin.write_bytes(GUARD[: len(GUARD) // 2])
+    yield random.choice([0, 2])
+    # A custom section makes it another version.
+    node.plugin.write_bytes(GUARD + b"\0\5\0" + random.randbytes(4))
+
+
+def crash(server: Postgres, random: Random) -> Fault:
+    server.crash()
+    yield random.uniform(0, 2)
+    server.start()
+
+
+def spoil(proxy: Proxy, harm: Callable[[], None], longest: float, random: Random) -> Fault:
+    harm()
+    yield random.uniform(0.5, longest)
+    proxy.heal()
+
+
+def catalogue(system: System) -> dict[str, list[tuple[object, Callable[[Random], Fault]]]]:
+    """By name: the fault on each thing that it can strike."""
+    faults: dict[str, list[tuple[object, Callable[[Random], Fault]]]] = {}
+
+    def add(name: str, target: object, fault: Callable[[Random], Fault]) -> None:
+        faults.setdefault(name, []).append((target, fault))
+
+    def pid_of(node: Node) -> list[int]:
+        return [node.process.pid]
+
+    for node in system.nodes:
+        add("kill -9", node, partial(kill, node, signal.SIGKILL))
+        add("SIGTERM", node, partial(kill, node, signal.SIGTERM))
+        add("SIGSTOP", node, partial(freeze, node))
+        add("node's disk full", node, partial(fill_disk, partial(pid_of, node)))
+        add("plugin swapped", node.plugin, partial(swap_plugin, node))
+        for name, proxy, write in (
+            ("source", node.to_source, b"delete from"),
+            ("journal", node.to_journal, b"; commit"),
+        ):
+            if proxy:
+                add(f"{name} cut", proxy, partial(spoil, proxy, proxy.cut, 3))
+                add(f"{name} black-holed", proxy, partial(spoil, proxy, proxy.silence, 8))
+                add(
+                    f"{name}'s reply lost",
+                    proxy,
+                    partial(spoil, proxy, partial(setattr, proxy, "lose_replies_to", write), 3),
+                )
+    for name, server in zip(("source", "journal"), system.servers, strict=False):
+        add(f"{name} crashed", server, partial(crash, server))
+    for server in system.servers[1:]:
+        add("journal's disk full", server, partial(fill_servers_disk, server))
+    return faults
+
+
+def suffer(fault: Fault) -> None:
+    for seconds in fault:
+        time.sleep(seconds)
+
+
+def strike(system: System, seed: int, seconds: float) -> Counter[str]:
+    """Faults overlap, but not on one thing. Every kind has its turn before any comes again."""
+    faults, random, deadline = catalogue(system), Random(seed), time.monotonic() + seconds
+    struck: Counter[str] = Counter()
+    under_way: dict[object, threading.Thread] = {}
+    while time.monotonic() < deadline:
+        for name in random.sample(sorted(faults), len(faults)):
+            (target, fault), own = random.choice(faults[name]), Random(random.random())
+            if time.monotonic() < deadline and not (target in under_way and under_way[target].is_alive()):
+                under_way[target] = threading.Thread(target=suffer, args=(fault(own),))
+                under_way[target].start()
+                struck[name] += 1
+                time.sleep(own.uniform(0.2, 6))
+                restart_the_fallen(system, under_way)
+    for thread in under_way.values():
+        thread.join()
+    return struck
+
+
+def restart_the_fallen(system: System, under_way: dict[object, threading.Thread]) -> None:
+    """As a service manager would: a node does not start while its journal is down."""
+    for node in system.nodes:
+        if not (node in under_way and under_way[node].is_alive()) and node.process.poll() is not None:
+            node.start()

@@ -1,0 +1,83 @@
+"""The nodes, their databases and the links between them."""
+
+import json
+import shutil
+
+import psycopg
+from harness import ROOT, Feedweir
+
+from postgres import Postgres
+from proxy import Proxy
+
+FEEDS = {"feedConfigurations": [{"kind": "record", "enabled": True, "linkTemplates": {"rest": "{token}"}}]}
+GUARD = (ROOT / "plugins/prebuilt/match.wasm").read_bytes()
+CONFIG = """
+node = '{node}'
+public_url = 'http://feeds.example'
+[journal]
+url = '{journal}'
+[sources.app]
+type = 'sql'
+url = '{source}'
+timeout = '3s'
+[routes.guarded]
+sources = ['app']
+feeds = 'feeds.json'
+filters = ['guard']
+settings.guard.deny = [{{ secret = 'yes' }}]
+atom.page_size = 17
+[routes.all]
+sources = ['app']
+feeds = 'feeds.json'
+[readers.reader]
+route = 'guarded'
+[sinks.file]
+route = 'guarded'
+type = 'file'
+path = 'out.jsonl'
+node = 'n0'
+[sinks.hook]
+route = 'all'
+type = 'webhook'
+url = 'http://127.0.0.1:{hook}/'
+batch = 20
+"""
+
+
+class Node(Feedweir):
+    def __init__(self, name: str, source: Postgres, journal: Postgres | None, hook: int) -> None:
+        self.name, self.to_source = name, Proxy(source.port)
+        self.to_journal = Proxy(journal.port) if journal else None
+        url = journal.url(self.to_journal.port) if journal and self.to_journal else "sqlite://feedweir.db"
+        super().__init__(CONFIG.format(node=name, journal=url, source=source.url(self.to_source.port), hook=hook))
+        (self.dir / "feeds.json").write_text(json.dumps(FEEDS))
+        self.plugin = self.dir / "plugins/guard.wasm"
+        self.plugin.parent.mkdir()
+        self.plugin.write_bytes(GUARD)
+
+
+class System:
+    def __init__(self) -> None:
+        self.servers: list[Postgres] = []
+        self.nodes: list[Node] = []
+
+    def start(self, is_cluster: bool, hook: int) -> None:
+        """The first server is the source's, and any second the journal's."""
+        self.servers.extend(Postgres() for _ in range(1 + is_cluster))
+        source, journal = self.servers[0], self.servers[1] if is_cluster else None
+        with psycopg.connect(source.url()) as db:
+            db.execute("create table record as select generate_series(0, 39) id, 0 as version")
+            db.execute("create table ledger (token text, record int, version int, is_secret bool)")
+        for index in range(3 if is_cluster else 1):
+            node = Node(f"n{index}", source, journal, hook)
+            node.cli("outbox", "install", "app")
+            node.start()
+            self.nodes.append(node)
+
+    def stop(self) -> None:
+        for node in self.nodes:
+            node.process.kill()
+            node.process.wait()
+        for server in self.servers:
+            server.crash()
+            shutil.rmtree(server.dir)
