@@ -4,6 +4,7 @@ mod api;
 mod backfill;
 mod check;
 mod demo;
+mod explain;
 mod init;
 mod journal;
 mod log;
@@ -11,7 +12,9 @@ mod mark;
 mod outbox;
 mod parked;
 mod plugin;
+mod preview;
 mod print;
+
 mod run;
 mod seek;
 mod status;
@@ -20,7 +23,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::{DEFAULT_FILE, Problems};
 use crate::model::text::{causes, printable};
@@ -32,6 +35,9 @@ struct Arguments {
     /// The configuration
     #[arg(short, long, global = true, value_name = "FILE", default_value = DEFAULT_FILE)]
     config: PathBuf,
+    /// How the log on standard error is written
+    #[arg(long, global = true, value_name = "FORMAT", env = "FEEDWEIR_LOG_FORMAT", default_value = "text")]
+    log_format: log::Format,
     #[command(subcommand)]
     command: Command,
 }
@@ -54,6 +60,10 @@ enum Command {
     Run,
     /// Show how each source, route, plugin and sink is doing
     Status(print::Format),
+    /// Show what became of a subject's or a resource's events, and why
+    Explain(explain::Arguments),
+    /// Show what a change to a route would do to the kept events. It publishes nothing
+    Preview(preview::Arguments),
     /// Stop a source, route or sink until it is resumed
     Pause(status::Named),
     /// Start a paused source, route or sink again
@@ -71,6 +81,10 @@ enum Command {
     /// Back the journal up, or move it between SQLite and PostgreSQL
     #[command(subcommand)]
     Journal(journal::Command),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of the configuration, for an editor
+    Schema,
 }
 
 /// The command has already said what is wrong.
@@ -90,8 +104,8 @@ fn report(error: &anyhow::Error) {
     }
 }
 
-fn execute(Arguments { config, command }: Arguments) -> Result<()> {
-    log::start()?;
+fn execute(Arguments { config, log_format, command }: Arguments) -> Result<()> {
+    log::start(log_format)?;
     let _ = crate::wire::client::crypto().install_default();
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
@@ -105,6 +119,13 @@ fn execute(Arguments { config, command }: Arguments) -> Result<()> {
             Command::Mark(command) => mark::run(&config, command).await,
             Command::Seek(arguments) => seek::run(&config, arguments).await,
             Command::Journal(command) => journal::run(&config, command).await,
+            Command::Explain(arguments) => explain::run(&config, arguments).await,
+            Command::Preview(arguments) => preview::run(&config, arguments).await,
+            Command::Completions { shell } => completions(shell),
+            Command::Schema => {
+                print::line(crate::config::presets::SCHEMA.trim_end());
+                Ok(())
+            }
             Command::Run => run::run(&config).await,
             Command::Status(format) => status::show(&config, format).await,
             Command::Pause(named) => status::set_paused(&config, named, true).await,
@@ -115,4 +136,10 @@ fn execute(Arguments { config, command }: Arguments) -> Result<()> {
     // A write to a disk that no longer answers must not keep the program from ending.
     runtime.shutdown_background();
     result
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "feedweir", &mut script);
+    String::from_utf8(script).map(print::line).map_err(Into::into)
 }

@@ -2,6 +2,7 @@
 
 mod atom_source;
 mod brokers;
+mod candidate;
 mod capture;
 mod clients;
 mod database;
@@ -29,6 +30,7 @@ use indexmap::IndexMap;
 
 pub(crate) use atom_source::{AtomSource, Start};
 pub(crate) use brokers::{Amqp, KEY_BYTES, KeyPart, KeyTemplate, Nats};
+pub(crate) use candidate::{Candidate, toml_key};
 pub(crate) use capture::{Capture, Flag, KEYS, Lookup, Rule};
 pub(crate) use clients::{Client, Scope};
 pub(crate) use database::{Database, Engine};
@@ -113,6 +115,14 @@ impl Reading {
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Problems> {
         Reading::of(path).valid()
+    }
+
+    /// A plugin's own, with the route's laid over them.
+    pub fn settings(&self, route: &Route, plugin: &str) -> Settings {
+        let mut settings =
+            self.plugins.get(plugin).map(|definition| definition.settings.clone()).unwrap_or_default();
+        route.settings.get(plugin).into_iter().for_each(|(more, _)| settings.merge(more));
+        settings
     }
 
     /// The readers and the sinks.

@@ -1,12 +1,4 @@
-//! feedweir is a program: see `feedweir --help` and the manual in `docs/`.
-//!
-//! Imports point down this list, and the stages on one line are unaware of each other:
-//!
-//! 1. `cli`, `admin`: people's ways in
-//! 2. `supervisor`: starts, reloads, retries and reports on every stage
-//! 3. `sources`, `routing`, `feeds`, `sinks`: the stages
-//! 4. `journal`, `plugins`, `wire`: storage, wasmtime, formats and the HTTP client
-//! 5. `config`, `model`
+//! feedweir is a program: see `feedweir --help`, the manual in `docs/`, and `ARCHITECTURE.md`.
 
 mod admin;
 mod cli;

@@ -12,6 +12,7 @@ mod monitor;
 mod parked;
 mod secret;
 mod stage;
+pub(crate) mod status;
 pub(crate) mod text;
 
 #[path = "../plugin-sdk/rust/template.rs"]
@@ -26,7 +27,7 @@ pub(crate) use feed::Feed;
 pub(crate) use file_stamp::FileStamp;
 pub(crate) use hash::hash;
 pub(crate) use mark::Mark;
-pub(crate) use monitor::{Counts, Monitor, State, Wait};
+pub(crate) use monitor::{Counts, Monitor, State, Usage, Wait};
 pub(crate) use parked::{About, Parking};
 pub(crate) use secret::Secret;
 pub(crate) use stage::{Role, StageId, StageKind};

@@ -17,7 +17,7 @@ pub(crate) use bundled::Bundled;
 pub(crate) use files::{Origin, find};
 pub(crate) use module::Module;
 pub(crate) use package::{WIT, package};
-pub(crate) use runner::{Runner, Verdict};
+pub(crate) use runner::{Runner, Step, Verdict};
 pub(crate) use runtime::Runtime;
 
 use crate::config::{Sandbox, Settings};

@@ -2,6 +2,7 @@
 
 mod check;
 mod late;
+mod memory;
 mod plan;
 mod probe;
 mod router;
@@ -10,6 +11,7 @@ mod tally;
 
 #[cfg(test)]
 pub(crate) use check::publishable;
+pub(crate) use memory::Memory;
 pub(crate) use plan::{Plan, Use, automatic_builder_kind, uses};
 pub(crate) use router::{Outcome, Router};
 pub(crate) use stage::run;

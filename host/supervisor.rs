@@ -3,9 +3,11 @@
 mod catalog;
 mod cluster;
 mod jobs;
+mod reloads;
 mod seek;
 mod stage;
 mod status;
+mod trials;
 mod upkeep;
 mod watcher;
 
@@ -22,6 +24,7 @@ pub(crate) use catalog::{Catalog, PluginStatus, Readiness, Resolution};
 use cluster::{Report, Share, lease_name};
 pub(crate) use seek::{Moved, Target};
 pub(crate) use status::Snapshot;
+pub(crate) use trials::{Explained, Explanation, Fate, Preview, Question, Scope};
 pub(crate) use watcher::Watcher;
 
 use crate::config::{Config, Problems};
@@ -31,6 +34,7 @@ use crate::plugins::Runtime;
 use crate::sources::Audience;
 use crate::wire::problem::Problem;
 use stage::{Stage, Work};
+use trials::Trials;
 use upkeep::Upkeep;
 
 /// Two looks must agree before a change counts, so a change takes effect within twice this.
@@ -47,6 +51,7 @@ pub(crate) struct Handle {
     pub journal: Journal,
     snapshot: watch::Receiver<Arc<Snapshot>>,
     commands: mpsc::Sender<Command>,
+    trials: Arc<Trials>,
 }
 
 impl Handle {
@@ -107,10 +112,11 @@ impl Supervisor {
         let config = watcher.config().clone()?;
         let journal = Journal::open(&config.journal.database).await?;
         let runtime = Runtime::new(Some(&config.journal.cache_dir), &config.plugin_dirs)?;
-        let catalog = Catalog::new(runtime, routing.clone());
+        let catalog = Catalog::new(runtime.clone(), routing.clone());
+        let trials = Trials::new(runtime, routing.clone()).into();
         let (snapshot, seen) = watch::channel(Arc::new(Snapshot::new(config.clone())));
         let (send, commands) = mpsc::channel(16);
-        let handle = Handle { journal: journal.clone(), snapshot: seen, commands: send };
+        let handle = Handle { journal: journal.clone(), snapshot: seen, commands: send, trials };
         let (paused, stages) = (journal.paused().await?, BTreeMap::new());
         let (first_config, leases) = (config.clone(), journal.is_shared().then(BTreeMap::new));
         Ok((
@@ -207,6 +213,13 @@ impl Supervisor {
         self.catalog.adopt(&resolution);
 
         let config = self.config.clone();
+        let before = self.snapshot.borrow().clone();
+        let plans = resolution.routes.iter().filter_map(|(name, readiness)| match readiness {
+            Readiness::Ready(plan) => Some((name.clone(), plan.clone())),
+            Readiness::Waiting => Some((name.clone(), before.plans.get(name)?.clone())),
+            Readiness::Blocked(_) => None,
+        });
+        let plans = plans.collect();
         let sources = config.sources.iter().map(|(name, source)| {
             let routes = config.routes.iter().filter(|(_, route)| route.sources.contains(name));
             let audience =
@@ -242,7 +255,7 @@ impl Supervisor {
             .collect();
         self.run_stages(wanted).await;
 
-        let before = self.snapshot.borrow().clone();
+        let reloads = before.reloads.after(!Arc::ptr_eq(&config, &before.config), &resolution.plugins);
         let monitors = self.stages.iter().map(|(id, stage)| (id.clone(), stage.monitor.clone())).collect();
         let leases = self.stages.values().filter_map(Stage::lease).collect();
         let ready = before.ready || !resolution.pending;
@@ -251,6 +264,8 @@ impl Supervisor {
             config_error,
             monitors,
             plugins: resolution.plugins,
+            plans,
+            reloads,
             ready,
             can_run,
             leases,

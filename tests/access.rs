@@ -10,6 +10,8 @@ const CLIENTS: &str = "
     [routes.open]\nsources = ['app']\natom = { public = true }
     [routes.other]\nsources = ['app']
     [clients.child]\ntoken = 'child-token'\nscopes = ['feed:main']
+    [readers.reader]\nroute = 'main'
+    [clients.reader]\ntoken = 'reader-token'\nscopes = ['reader:reader']
     [clients.watcher]\ntoken = 'metrics-token'\nscopes = ['metrics']";
 
 /// Every error must be a problem document.
@@ -49,37 +51,42 @@ async fn a_feed_takes_its_token_in_three_forms() {
 }
 
 #[tokio::test]
-async fn the_api_is_for_admins_alone() {
+async fn every_path_of_the_api_needs_its_scope() {
     let site = Site::running(CLIENTS).await;
-    let calls = [
-        (Method::GET, "/admin/status"),
-        (Method::GET, "/admin/parked"),
-        (Method::GET, "/admin/parked/1"),
-        (Method::DELETE, "/admin/parked?all=true"),
-        (Method::DELETE, "/admin/parked/1"),
-        (Method::POST, "/admin/parked/retry?all=true"),
-        (Method::POST, "/admin/parked/1/retry"),
-        (Method::POST, "/admin/sources/app/pause"),
-        (Method::POST, "/admin/routes/main/resume"),
-        (Method::POST, "/admin/sinks/archive/pause"),
-        (Method::POST, "/admin/sinks/archive/seek"),
-        (Method::POST, "/admin/sources/app/backfill"),
-        (Method::GET, "/admin/backfills/1"),
-        (Method::POST, "/admin/backfills/1/pause"),
-        (Method::GET, "/admin/marks"),
-        (Method::PUT, "/admin/marks/p1/access"),
-        (Method::DELETE, "/admin/marks/p1/access"),
-    ];
-    for (method, path) in calls {
-        let request = || site.request(method.clone(), path);
-        assert_eq!(status(request()).await, 401, "{path}");
-        assert_eq!(
-            status(request().header("cookie", format!("feedweir_token={ADMIN_TOKEN}"))).await,
-            401,
-            "{path}"
-        );
-        assert_eq!(status(request().bearer_auth("child-token")).await, 403, "{path}");
-        assert_eq!(status(request().bearer_auth("metrics-token")).await, 403, "{path}");
+    let document = site.get("/admin/openapi.json").await;
+    let paths = document["paths"].as_object().unwrap();
+    assert!(paths.len() > 25);
+    for (path, method) in paths
+        .iter()
+        .flat_map(|(path, item)| item.as_object().unwrap().keys().map(move |method| (path, method)))
+    {
+        let values = [
+            ("{route}", "main"),
+            ("{reader}", "reader"),
+            ("{page}", "1"),
+            ("{mark}", "access"),
+            ("{id}", "1"),
+        ];
+        let filled = values
+            .iter()
+            .fold(path.clone(), |path, (name, value)| path.replace(name, value))
+            .replace(['{', '}'], "");
+        let request = || site.request(method.to_uppercase().parse().unwrap(), &filled);
+        let is_open = ["/health", "/ready"].contains(&path.as_str());
+        for refused in [request(), request().bearer_auth("wrong")] {
+            assert_eq!(status(refused).await, if is_open { 200 } else { 401 }, "{path}");
+        }
+        let by_cookie = status(request().header("cookie", format!("feedweir_token={ADMIN_TOKEN}"))).await;
+        assert_eq!(by_cookie != 401, is_open || path.contains("atomfeed"), "{path}");
+        for (token, own) in
+            [("child-token", "atomfeed"), ("metrics-token", "/metrics"), ("reader-token", "/outbox/")]
+        {
+            let status = status(request().bearer_auth(token)).await;
+            assert!(
+                status != 401 && (status != 403) == (is_open || path.contains(own)),
+                "{token} {path} {status}"
+            );
+        }
     }
     assert_eq!(status(site.anonymous("/health")).await, 200);
     assert_eq!(status(site.anonymous("/elsewhere")).await, 401);
@@ -180,15 +187,20 @@ async fn text_from_events_cannot_forge_a_line_or_steer_a_terminal() {
     let mut site = Site::running("filters = ['puppet']").await;
     site.db
         .insert([
-            Row::new("u\nFORGED\u{1b}[2J").trick("error:x\nFORGED"),
+            Row::new("u\nFORGED\u{1b}[2J\u{9b}").trick("error:x\nFORGED"),
             Row::new("u").trick("say:y\r\nFORGED"),
         ])
         .await;
     site.parked(1).await;
     site.wait_for_log("parked an item").await;
-    for text in [site.log(), site.ok(&["parked", "list"])] {
+    for text in [
+        site.log(),
+        site.ok(&["parked", "list"]),
+        site.ok(&["explain", "u\nFORGED\u{1b}[2J\u{9b}"]),
+        site.ok(&["parked", "list", "--json"]),
+    ] {
         assert!(
-            text.contains(r"u\nFORGED") && !text.contains("\nFORGED") && !text.contains('\u{1b}'),
+            text.contains(r"u\nFORGED") && !text.contains("\nFORGED") && !text.contains(['\u{1b}', '\u{9b}']),
             "{text}"
         );
     }

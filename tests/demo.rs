@@ -19,6 +19,12 @@ async fn the_demo_prints_a_feed_that_a_browser_shows_and_keeps_the_users_edits()
         site.ok(&["status", "-c", "my demo/feedweir.toml"]),
         &["dropped", "sub-resource", "touch-parent"],
     );
+    let link = log.split_whitespace().find(|word| word.contains("/admin/")).unwrap();
+    let client = site::http().redirect(reqwest::redirect::Policy::none()).build().unwrap();
+    let reply = client.get(link).send().await.unwrap();
+    let cookie = reply.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
+    let console = client.get(reply.url().join("./").unwrap()).header("cookie", cookie).send().await.unwrap();
+    assert_has(console.text().await.unwrap(), &["Overview", "Filters: county"]);
     site.stop().await;
     assert!(!site.read("my demo/entries.jsonl").contains("Siaya"));
 

@@ -66,3 +66,18 @@ pub fn assert_has(text: impl ToString, parts: &[&str]) {
         assert!(text.contains(part), "{part:?} is not in: {text:.5000}");
     }
 }
+
+/// Runs another program, which must succeed, and gives what it printed.
+pub async fn succeeds(command: &mut tokio::process::Command) -> String {
+    let output = command.kill_on_drop(true).output().await.unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{command:?}: {said}");
+    said
+}
+
+/// One of `tests/clients`.
+pub fn python(script: &str) -> tokio::process::Command {
+    let mut command = tokio::process::Command::new(provided("FEEDWEIR_TEST_PYTHON"));
+    command.arg(format!("{}/tests/clients/{script}", env!("CARGO_MANIFEST_DIR")));
+    command
+}

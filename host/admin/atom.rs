@@ -10,6 +10,18 @@ use crate::feeds::atom;
 use crate::model::text::{brief, did_you_mean};
 use crate::wire::problem::Problem;
 
+/// A page of an Atom feed. Needs the scope `feed:ROUTE`, unless the feed is public.
+#[utoipa::path(
+    get,
+    path = "/{route}/ws/atomfeed/{category}/{page}",
+    operation_id = "atom_page",
+    params(
+        ("route" = String, Path),
+        ("category" = String, Path),
+        ("page" = String, Path, description = "`recent`, or a number from 1"),
+    ),
+    responses((status = OK, description = "The page", body = String, content_type = "application/atom+xml"))
+)]
 pub(super) async fn page(
     State(app): State<App>,
     Path((name, category, page)): Path<(String, String, String)>,

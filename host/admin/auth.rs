@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Request};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64::Engine;
@@ -28,11 +28,12 @@ pub(super) struct Caller {
 impl Caller {
     /// A browser sends cookies unasked, so they count only where nothing can be changed.
     pub fn with_cookie(app: &App, request: &Parts) -> Self {
-        let cookies =
-            request.headers.get_all(header::COOKIE).iter().filter_map(|header| header.to_str().ok());
-        let mut cookies = cookies.flat_map(|header| header.split(';'));
-        let cookie = cookies.find_map(|cookie| cookie.trim().strip_prefix("feedweir_token="));
-        Self::identify(app, request, cookie.map(|token| token.trim_matches('"')))
+        Self::identify(app, request, cookies(request, "feedweir_token").next())
+    }
+
+    /// For the console, whose session stands for a token.
+    pub fn with_token(app: &App, request: &Parts, token: &str) -> Self {
+        Self { tokens: vec![token.to_owned()], ..Self::identify(app, request, None) }
     }
 
     fn identify(app: &App, request: &Parts, cookie: Option<&str>) -> Self {
@@ -99,8 +100,15 @@ impl FromRequestParts<App> for Caller {
     }
 }
 
+pub(super) fn cookies<'a>(request: &'a Parts, name: &'a str) -> impl Iterator<Item = &'a str> {
+    let headers = request.headers.get_all(header::COOKIE).iter().filter_map(|header| header.to_str().ok());
+    let value =
+        move |cookie: &'a str| Some(cookie.trim().strip_prefix(name)?.strip_prefix('=')?.trim_matches('"'));
+    headers.flat_map(|header| header.split(';')).filter_map(value)
+}
+
 /// A Bearer token, or the password of Basic.
-fn authorization(request: &Parts) -> Option<String> {
+pub(super) fn authorization(request: &Parts) -> Option<String> {
     let (scheme, value) = request.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     match scheme.to_ascii_lowercase().as_str() {
         "bearer" => Some(value.trim().to_owned()),
@@ -114,10 +122,16 @@ fn authorization(request: &Parts) -> Option<String> {
 
 pub(super) async fn admins_only(caller: Caller, request: Request, next: Next) -> Result<Response, Problem> {
     caller.require(&Scope::Admin)?;
-    // A browser that was once given the token as a password adds it to other sites' forms too.
-    let site = request.headers().get("sec-fetch-site");
-    if !request.method().is_safe() && site.is_some_and(|site| site != "same-origin") {
-        return Err(Problem::new(StatusCode::FORBIDDEN, "another site's page may not change anything here"));
+    if !request.method().is_safe() {
+        refuse_other_sites(request.headers())?;
     }
     Ok(next.run(request).await)
+}
+
+/// A browser that was once given the token as a password adds it to other sites' forms too.
+pub(super) fn refuse_other_sites(headers: &HeaderMap) -> Result<(), Problem> {
+    if headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin") {
+        return Err(Problem::new(StatusCode::FORBIDDEN, "another site's page may not change anything here"));
+    }
+    Ok(())
 }

@@ -2,16 +2,22 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use super::App;
-use super::api::find;
+use super::stages::find;
 use crate::config::Source;
 use crate::model::{Backfill, StageKind};
 use crate::wire::problem::Problem;
 
-#[derive(Deserialize)]
+pub(super) fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(start)).routes(routes!(show)).routes(routes!(pause))
+}
+
+#[derive(Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Wanted {
+struct Wanted {
     kind: Option<String>,
     subject: Option<String>,
     /// From the start, even if the same one was interrupted.
@@ -19,7 +25,16 @@ pub(super) struct Wanted {
     restart: bool,
 }
 
-pub(super) async fn start(
+/// Raises CREATED for the records that a source has already, or goes on with that.
+#[utoipa::path(
+    post,
+    path = "/admin/sources/{name}/backfill",
+    operation_id = "start_backfill",
+    params(("name" = String, Path)),
+    request_body = Wanted,
+    responses((status = OK, description = "It has begun", body = Backfill))
+)]
+async fn start(
     State(app): State<App>,
     Path(name): Path<String>,
     Json(wanted): Json<Wanted>,
@@ -46,12 +61,28 @@ pub(super) async fn start(
     show(State(app), Path(id)).await
 }
 
-pub(super) async fn show(State(app): State<App>, Path(id): Path<i64>) -> Result<Json<Backfill>, Problem> {
+/// How far a backfill has come.
+#[utoipa::path(
+    get,
+    path = "/admin/backfills/{id}",
+    operation_id = "show_backfill",
+    params(("id" = i64, Path)),
+    responses((status = OK, description = "The backfill", body = Backfill))
+)]
+async fn show(State(app): State<App>, Path(id): Path<i64>) -> Result<Json<Backfill>, Problem> {
     let found = app.supervisor.journal.backfill(id).await?;
     found.map(Json).ok_or_else(|| Problem::not_found(format!("there is no backfill {id}")))
 }
 
-pub(super) async fn pause(State(app): State<App>, Path(id): Path<i64>) -> Result<StatusCode, Problem> {
+/// Pauses a backfill.
+#[utoipa::path(
+    post,
+    path = "/admin/backfills/{id}/pause",
+    operation_id = "pause_backfill",
+    params(("id" = i64, Path)),
+    responses((status = NO_CONTENT, description = "It is paused"))
+)]
+async fn pause(State(app): State<App>, Path(id): Path<i64>) -> Result<StatusCode, Problem> {
     app.supervisor.journal.pause_backfill(id).await?;
     show(State(app), Path(id)).await.map(|_| StatusCode::NO_CONTENT)
 }

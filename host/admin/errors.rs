@@ -19,9 +19,11 @@ pub(super) async fn as_problems(request: Request, next: Next) -> Response {
     };
 
     // The framework's own refusals are plain text.
-    let is_problem =
-        response.headers().get(header::CONTENT_TYPE).is_some_and(|media| media == "application/problem+json");
-    if response.status().is_client_error() && !is_problem {
+    let is_own = response
+        .headers()
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|media| media == "application/problem+json" || media == "text/html; charset=utf-8");
+    if response.status().is_client_error() && !is_own {
         let (parts, body) = response.into_parts();
         let text = axum::body::to_bytes(body, REQUEST_BODY_BYTES).await.unwrap_or_default();
         let detail =

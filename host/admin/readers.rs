@@ -46,6 +46,18 @@ fn number(parameters: &Parameters, name: &str, least: u64, most: u64, default: u
     given.filter(|number| (least..=most).contains(number)).ok_or_else(wrong)
 }
 
+/// The entries after a reader's cursor. It moves nothing. Needs the scope `reader:NAME`.
+#[utoipa::path(
+    get,
+    path = "/extensions/v1/admin/outbox/{reader}",
+    params(
+        ("reader" = String, Path),
+        ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000),
+        ("wait" = Option<u32>, Query, maximum = 300, description = "Seconds to wait for the first entry"),
+        ("domain" = Option<String>, Query, pattern = "^(clinical|party)$"),
+    ),
+    responses((status = OK, description = "`reader`, and `events` in its format", body = Object))
+)]
 pub(super) async fn read(
     State(app): State<App>,
     caller: Caller,
@@ -86,6 +98,20 @@ pub(super) async fn read(
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
+#[derive(Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Ack {
+    last_seq: Seq,
+}
+
+/// Moves a reader's cursor forward. Needs the scope `reader:NAME`.
+#[utoipa::path(
+    post,
+    path = "/extensions/v1/admin/outbox/{reader}/ack",
+    params(("reader" = String, Path), ("domain" = Option<String>, Query, pattern = "^(clinical|party)$")),
+    request_body = Ack,
+    responses((status = NO_CONTENT, description = "The cursor is there"))
+)]
 pub(super) async fn acknowledge(
     State(app): State<App>,
     caller: Caller,
@@ -94,11 +120,6 @@ pub(super) async fn acknowledge(
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<StatusCode, Problem> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Ack {
-        last_seq: Seq,
-    }
     let reader = find(&app, &caller, &name)?;
     let media = headers.get(header::CONTENT_TYPE).and_then(|media| media.to_str().ok()?.split(';').next());
     if !media.is_some_and(|media| media.trim().eq_ignore_ascii_case("application/json")) {

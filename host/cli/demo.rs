@@ -41,7 +41,7 @@ pub(super) async fn run(Arguments { dir, listen }: Arguments) -> Result<()> {
     }
     run::run_beside(&file, async |router, url| {
         wait_for_entries(&router).await;
-        print_welcome(&dir, &url);
+        print_welcome(&dir, &url, &crate::admin::ticket(&config).unwrap_or_else(|| "/admin/".into()));
         loop {
             tokio::time::sleep(PACE).await;
             if let Err(error) = clinic.work().await {
@@ -86,7 +86,7 @@ async fn wait_for_entries(router: &Handle) {
     let _ = tokio::time::timeout(Duration::from_secs(3), first).await;
 }
 
-fn print_welcome(dir: &Path, url: &str) {
+fn print_welcome(dir: &Path, url: &str, console: &str) {
     let path = |name| print::shell_word(&dir.join(name).to_string_lossy());
     let (program, config, entries) = (print::program(), path(DEFAULT_FILE), path("entries.jsonl"));
     print::line(format!(
@@ -94,6 +94,10 @@ fn print_welcome(dir: &Path, url: &str) {
 A made-up clinic is registering patients. Those from Kisumu go out in this Atom feed:
 
     {url}/clinic/ws/atomfeed/patient/recent
+
+The console shows the flow, and why an event did or did not go out:
+
+  {url}{console}
 
 Three things to try while it runs:
 

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::api::Api;
 use super::print::{self, Format, cell};
-use super::status::members;
 use crate::model::StageKind;
+use crate::model::status::members;
 use crate::model::text::count;
 
 /// How long `retry` waits for its stages to get any further.

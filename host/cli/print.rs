@@ -4,7 +4,8 @@ use std::io::Write;
 
 use serde_json::Value;
 
-use crate::model::text::printable;
+pub(super) use crate::model::status::cell;
+use crate::model::text::{is_disruptive, printable};
 
 #[derive(Clone, Copy, clap::Args)]
 pub(super) struct Format {
@@ -19,17 +20,10 @@ pub(super) fn line(text: impl std::fmt::Display) {
 }
 
 pub(super) fn json(value: &Value) {
-    line(format!("{value:#}"));
-}
-
-/// A member of a reply, for a table.
-pub(super) fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(", "),
-        other => other.to_string(),
-    }
+    // JSON's own escapes stop at U+001F.
+    let escape =
+        |c: char| if c > '\n' && is_disruptive(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    line(format!("{value:#}").chars().map(escape).collect::<String>());
 }
 
 /// Rows in columns, each with any notes under it.

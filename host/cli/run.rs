@@ -66,12 +66,8 @@ impl RoutingThreads {
         let mut threads = tokio::runtime::Builder::new_multi_thread();
         // A busy plugin makes each turn last a whole time slice, so timers and other routes must
         // be looked at after every few turns, not after the usual dozens.
-        let runtime = threads
-            .enable_all()
-            .thread_name("routing")
-            .event_interval(2)
-            .global_queue_interval(2)
-            .build()?;
+        let runtime =
+            threads.enable_all().thread_name("routing").event_interval(2).global_queue_interval(2).build()?;
         let handle = runtime.handle().clone();
         Ok(Self(Some(runtime), handle))
     }

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::api::Api;
 use super::print::{self, Format, cell};
+use crate::model::status::members;
 use crate::model::text::did_you_mean;
 use crate::model::{StageId, StageKind};
 
@@ -15,13 +16,6 @@ use crate::model::{StageId, StageKind};
 pub(super) struct Named {
     /// A route, sink or source, in that order; or say which, as in source:NAME
     name: String,
-}
-
-pub(super) fn members<'a>(
-    status: &'a Value,
-    section: &str,
-) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
-    status[section].as_object().into_iter().flatten()
 }
 
 pub(super) async fn show(file: &Path, format: Format) -> Result<()> {

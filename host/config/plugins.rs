@@ -74,6 +74,34 @@ impl Settings {
         Json::Object(self.members.clone()).to_string()
     }
 
+    /// The members that hold nothing from the environment.
+    pub fn open(&self) -> Map<String, Json> {
+        let spelled = |secret: &Secret| Json::from(secret.expose()).to_string();
+        let secrets: Vec<String> = self.secrets.iter().filter(|secret| !secret.is("")).map(spelled).collect();
+        let is_open =
+            |json: String| secrets.iter().all(|quoted| !json.contains(&quoted[1..quoted.len() - 1]));
+        self.members.clone().into_iter().filter(|(_, value)| is_open(value.to_string())).collect()
+    }
+
+    /// As TOML. What stands in for a secret does not validate, so it cannot be pasted in unnoticed.
+    pub(super) fn shown(&self) -> Result<String, String> {
+        let open = self.open();
+        let member = |name: &String| {
+            let value = match open.get(name) {
+                Some(value) => toml::Value::try_from(value)
+                    .map_err(|_| format!("the setting \"{name}\" holds what TOML cannot"))?
+                    .to_string()
+                    .replace("${", "$${"),
+                None => "\"${AS IT IS NOW}\"".into(),
+            };
+            Ok(format!("{} = {value}", super::toml_key(name)))
+        };
+        Ok(format!(
+            "{{ {} }}",
+            self.members.keys().map(member).collect::<Result<Vec<_>, String>>()?.join(", ")
+        ))
+    }
+
     /// A plugin may quote its settings in an error or a log line.
     pub fn redact(&self, text: &str) -> String {
         // A shorter value is no secret, and hiding it would garble every message.

@@ -4,6 +4,8 @@ use include_dir::{Dir, include_dir};
 
 static PRESETS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/config");
 
+pub(crate) const SCHEMA: &str = include_str!("../../config/feedweir.schema.json");
+
 /// The demo's folder is no starting point: it has a public feed and a made-up clinic.
 pub(crate) const DEMO: &str = "demo";
 

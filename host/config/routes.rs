@@ -17,8 +17,9 @@ const LARGEST_PAGE: usize = 10_000;
 pub(crate) struct Route {
     pub sources: Vec<String>,
     pub feeds: Feeds,
-    /// Those of the feed configuration, then the route's own.
-    pub filters: Vec<PluginName>,
+    /// Those that the feed configuration names.
+    pub feed_filters: Vec<PluginName>,
+    pub own_filters: Vec<PluginName>,
     pub settings: IndexMap<String, (Settings, Place)>,
     pub expose: Vec<String>,
     pub atom: Atom,
@@ -53,6 +54,11 @@ impl FromToml for Dialect {
 }
 
 impl Route {
+    /// In the order in which they run. One that is named twice runs once.
+    pub fn filters(&self) -> impl Iterator<Item = &PluginName> {
+        self.feed_filters.iter().chain(&self.own_filters)
+    }
+
     /// A route with one plugin and one feed for every kind, to try that plugin on.
     pub fn around(
         plugin: &str,
@@ -70,7 +76,7 @@ impl Route {
             Role::FeedWriter => file["feedConfigurations"][0]["feedWriter"] = plugin.into(),
         }
         let document = Document::new(Path::new("feed"), Some(file.to_string()));
-        let ((mut feeds, filters), place) = (Feeds::read(&document), document.line(1));
+        let ((mut feeds, feed_filters), place) = (Feeds::read(&document), document.line(1));
         if let Some(problem) = document.finish().0.0.first() {
             anyhow::bail!("its feed is not valid: {}", problem.message);
         }
@@ -78,7 +84,8 @@ impl Route {
         Ok(Self {
             sources: Vec::new(),
             feeds,
-            filters,
+            feed_filters,
+            own_filters: Vec::new(),
             settings: IndexMap::new(),
             expose,
             atom: Atom::default(),
@@ -97,12 +104,10 @@ impl Route {
             table.check_name("sources", source, "source", defined_sources);
         }
 
-        let (feeds, mut filters) = included(&mut table, "feeds", Feeds::read);
+        let (feeds, feed_filters) = included(&mut table, "feeds", Feeds::read);
         let own: Vec<String> = table.get("filters").unwrap_or_default();
-        filters.extend(own.into_iter().map(|name| PluginName { name, place: table.place("filters") }));
-        // A filter that is named twice would give its tag twice.
-        let filters: IndexMap<String, PluginName> =
-            filters.into_iter().map(|one| (one.name.clone(), one)).collect();
+        let own_filters =
+            own.into_iter().map(|name| PluginName { name, place: table.place("filters") }).collect();
 
         let mut by_plugin = table.table("settings");
         let names = by_plugin.keys();
@@ -113,7 +118,8 @@ impl Route {
         Some(Self {
             sources,
             feeds,
-            filters: filters.into_values().collect(),
+            feed_filters,
+            own_filters,
             settings: names.into_iter().filter_map(read_settings).collect(),
             expose: table.get("expose").unwrap_or_default(),
             atom: Atom::read(table.table("atom")),

@@ -64,11 +64,8 @@ impl Write<'_> {
                 }
             }
             for Chunk { page, entries, .. } in chunks {
-                let (first, last, newest) = (
-                    entries[0].seq,
-                    entries[entries.len() - 1].seq,
-                    entries.iter().map(|entry| entry.event.0).max(),
-                );
+                let (first, last) = (entries[0].seq, entries[entries.len() - 1].seq);
+                let events = || entries.iter().map(|entry| entry.event.0);
                 let [first, last, page, at] = [first.0, last.0, page, published_at].map(Into::into);
                 rows.push(vec![
                     route.into(),
@@ -76,15 +73,15 @@ impl Write<'_> {
                     last,
                     category.clone().into(),
                     page,
-                    newest.into(),
+                    events().min().into(),
+                    events().max().into(),
                     at,
                     serde_json::to_vec(&entries)?.into(),
                 ]);
             }
             last.save(self, route, &category).await?;
         }
-        let into =
-            "entry_chunks (route, first_seq, last_seq, category, page, newest_event, published_at, entries)";
+        let into = "entry_chunks (route, first_seq, last_seq, category, page, oldest_event, newest_event, published_at, entries)";
         insert_all(&mut self.db, into, rows, "").await.writing()?;
         self.signals.push(Signal::Entries(route.to_owned()));
         Ok(())

@@ -91,7 +91,7 @@ impl Journal {
     }
 
     /// Empty if it has just been pruned.
-    async fn read_batch(&self, last: i64) -> Result<Vec<Event>> {
+    pub(super) async fn read_batch(&self, last: i64) -> Result<Vec<Event>> {
         let query = sql("select events from event_batches where last_seq = $1").bind(last);
         let json: Option<Vec<u8>> = query.fetch_optional(self.readers()).await.reading()?;
         json.map_or(Ok(Vec::new()), |json| serde_json::from_slice(&json).reading())

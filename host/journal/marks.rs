@@ -5,11 +5,11 @@ use serde::Serialize;
 use super::{Journal, JournalContext, Signal, sql};
 use crate::model::{Mark, Time};
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
 pub(crate) struct Marked {
     pub id: String,
-    mark: String,
-    set_at: Time,
+    pub mark: String,
+    pub set_at: Time,
 }
 
 impl Journal {

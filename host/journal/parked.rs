@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::row::{FromRow, Row, Value};
 use super::sql::Sql;
@@ -20,7 +20,7 @@ const ERROR_BYTES: usize = 2000;
 const FIRST_WAIT: i64 = 1_000_000;
 const LONGEST_WAIT: i64 = 15 * 60 * FIRST_WAIT;
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct Parked {
     pub id: i64,
     /// `source`, `route` or `sink`.
@@ -51,19 +51,26 @@ pub(crate) struct Selection {
     pub stage: Option<StageKind>,
     pub name: Option<String>,
     pub event: Option<Seq>,
+    /// Its uuid or its subject.
+    pub about: Option<String>,
 }
 
 impl Selection {
+    pub fn one(id: i64) -> Self {
+        Self { id: Some(id), ..Self::default() }
+    }
+
     fn query(&self, start: &'static str) -> Sql<'_> {
         let tests = [
-            ("id", self.id.map(Value::from)),
-            ("stage_kind", self.stage.map(|stage| stage.word().into())),
-            ("stage_name", self.name.as_ref().map(Value::from)),
-            ("event", self.event.map(|event| event.0.into())),
+            ("id = ?", self.id.map(Value::from)),
+            ("stage_kind = ?", self.stage.map(|stage| stage.word().into())),
+            ("stage_name = ?", self.name.as_ref().map(Value::from)),
+            ("event = ?", self.event.map(|event| event.0.into())),
+            ("? in (uuid, subject)", self.about.as_ref().map(Value::from)),
         ];
-        let given = tests.into_iter().filter_map(|(column, value)| Some((column, value?)));
-        given.fold(sql(start).then(" where true"), |query, (column, value)| {
-            query.then(&format!(" and {column} = ?")).bind(value)
+        let given = tests.into_iter().filter_map(|(test, value)| Some((test, value?)));
+        given.fold(sql(start).then(" where true"), |query, (test, value)| {
+            query.then(" and ").then(test).bind(value)
         })
     }
 }

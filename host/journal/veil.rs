@@ -111,6 +111,15 @@ impl Journal {
         self.veil().erased_group(group)
     }
 
+    pub fn is_marked(&self, group: &[Event]) -> bool {
+        let veil = self.veil();
+        !group[0].is_tombstone() && group.iter().flat_map(Event::ids).any(|id| veil.marks.contains_key(id))
+    }
+
+    pub fn marks_on(&self, id: &str) -> Vec<Mark> {
+        self.veil().marks.get(id).cloned().unwrap_or_default()
+    }
+
     /// Blanks the entries that are erased or withheld.
     pub(super) async fn blank_hidden(&self, route: &str, entries: Vec<&mut Entry>) -> Result<()> {
         let hidden = self.hidden(route, &entries.iter().map(|entry| &**entry).collect::<Vec<_>>()).await?;

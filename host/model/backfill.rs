@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 /// A request to raise CREATED for existing records, and how far it has come.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct Backfill {
     pub id: i64,
     pub kind: Option<String>,
@@ -15,7 +15,7 @@ pub(crate) struct Backfill {
     pub is_resend: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum BackfillState {
     #[default]
@@ -25,7 +25,7 @@ pub(crate) enum BackfillState {
 }
 
 /// In a walk through the captured tables. Its serialised form is part of the journal's format.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct Position {
     /// None at the start.
     pub table: Option<String>,

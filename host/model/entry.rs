@@ -46,6 +46,18 @@ impl Draft {
         }
     }
 
+    /// What goes out with it, a line each.
+    pub fn details(&self) -> impl Iterator<Item = String> {
+        let links = self.links.iter().map(|link| format!("link {}: {}", link.name, link.href));
+        let by = |tag: &Tag| tag.filter.as_ref().map(|filter| format!(" from {filter}")).unwrap_or_default();
+        let tags = self.tags.iter().map(move |tag| format!("tag{}: {}", by(tag), tag.value));
+        let attributes = self.attributes.iter().map(|(name, value)| format!("attribute {name}: {value}"));
+        links
+            .chain(tags)
+            .chain(attributes)
+            .chain(self.content.iter().map(|content| format!("content: {content}")))
+    }
+
     /// The bytes of its texts.
     pub fn size(&self) -> usize {
         let named = [&self.kind, &self.action, &self.uuid, &self.title, &self.category];

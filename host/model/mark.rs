@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 /// Set on a subject or a resource. Under any of them, its entries are withheld.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Mark {
     /// Processing is restricted: entries are withheld, and new events are not recorded

@@ -24,15 +24,28 @@ pub(crate) enum State {
     Standby,
 }
 
-/// What a route has not published since the program started.
+/// What a route has done since the program started.
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Counts {
+    pub published: u64,
     pub dropped: u64,
     /// By kind: events with no enabled feed.
     pub unrouted: BTreeMap<String, u64>,
+    pub plugins: BTreeMap<String, Usage>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub(crate) struct Usage {
+    pub calls: u64,
+    pub seconds: f64,
 }
 
 impl Counts {
+    pub fn add_usage(&mut self, plugin: String, more: Usage) {
+        let usage = self.plugins.entry(plugin).or_default();
+        *usage = Usage { calls: usage.calls + more.calls, seconds: usage.seconds + more.seconds };
+    }
+
     pub fn add_unrouted(&mut self, kind: &str, count: u64) {
         let kind = brief(kind);
         let listed = self.unrouted.len() < LISTED_KINDS || self.unrouted.contains_key(&*kind);
@@ -101,6 +114,7 @@ impl Monitor {
 
     /// Logs what one commit has parked, without a line for each of thousands.
     pub fn parked(&self, errors: &[String]) {
+        self.add("parks", errors.len());
         for error in errors.iter().take(LOGGED_PARKINGS) {
             warn!("{} parked an item: {error}", self.stage);
         }
@@ -111,7 +125,9 @@ impl Monitor {
 
     pub fn count(&self, more: Counts) {
         let counts = &mut self.seen().counts;
+        counts.published += more.published;
         counts.dropped += more.dropped;
+        more.plugins.into_iter().for_each(|(plugin, usage)| counts.add_usage(plugin, usage));
         for (kind, count) in more.unrouted {
             counts.add_unrouted(&kind, count);
         }

@@ -15,15 +15,16 @@ pub(crate) fn cut(text: &str, bytes: usize) -> Cow<'_, str> {
     }
 }
 
+/// Whether it can start a line, steer a terminal or reorder the text around it.
+pub(crate) fn is_disruptive(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// With control characters spelled out, so that it cannot start a line or steer a terminal.
 pub(crate) fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        match c {
-            '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => safe.extend(c.escape_unicode()),
-            _ if c.is_control() => safe.extend(c.escape_default()),
-            _ => safe.push(c),
-        }
+        if is_disruptive(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
     safe
 }

@@ -3,6 +3,7 @@
 use serde_json::Map;
 
 use crate::config::Settings;
+use crate::model::Role;
 
 const CATCHMENT: &[u8] = include_bytes!("../../plugins/prebuilt/catchment.wasm");
 const MATCH: &[u8] = include_bytes!("../../plugins/prebuilt/match.wasm");
@@ -15,21 +16,22 @@ const LOCATION_STRATEGY: &str = "atomfeed.locationFeedFilterStrategy";
 #[derive(Clone, Copy)]
 pub(crate) struct Bundled {
     pub name: &'static str,
+    pub role: Role,
     pub(super) wasm: &'static [u8],
 }
 
 impl Bundled {
-    pub(super) const ALL: [Self; 10] = [
-        Self { name: "catchment", wasm: CATCHMENT },
-        Self { name: "match", wasm: MATCH },
-        Self { name: "openehr", wasm: OPENEHR },
-        Self { name: "sub-resource", wasm: SUB_RESOURCE },
-        Self { name: "touch-parent", wasm: TOUCH_PARENT },
-        Self { name: LOCATION_STRATEGY, wasm: CATCHMENT },
-        Self { name: "atomfeed.PatientIdentifierFeedBuilder", wasm: SUB_RESOURCE },
-        Self { name: "atomfeed.PersonAddressFeedBuilder", wasm: SUB_RESOURCE },
-        Self { name: "atomfeed.PersonAttributeFeedBuilder", wasm: SUB_RESOURCE },
-        Self { name: "atomfeed.PersonNameFeedBuilder", wasm: SUB_RESOURCE },
+    pub const ALL: [Self; 10] = [
+        Self { name: "catchment", role: Role::Filter, wasm: CATCHMENT },
+        Self { name: "match", role: Role::Filter, wasm: MATCH },
+        Self { name: "openehr", role: Role::FeedBuilder, wasm: OPENEHR },
+        Self { name: "sub-resource", role: Role::FeedBuilder, wasm: SUB_RESOURCE },
+        Self { name: "touch-parent", role: Role::FeedWriter, wasm: TOUCH_PARENT },
+        Self { name: LOCATION_STRATEGY, role: Role::Filter, wasm: CATCHMENT },
+        Self { name: "atomfeed.PatientIdentifierFeedBuilder", role: Role::FeedBuilder, wasm: SUB_RESOURCE },
+        Self { name: "atomfeed.PersonAddressFeedBuilder", role: Role::FeedBuilder, wasm: SUB_RESOURCE },
+        Self { name: "atomfeed.PersonAttributeFeedBuilder", role: Role::FeedBuilder, wasm: SUB_RESOURCE },
+        Self { name: "atomfeed.PersonNameFeedBuilder", role: Role::FeedBuilder, wasm: SUB_RESOURCE },
     ];
 
     /// The settings that lie under the admin's. In OpenMRS the location strategy only tags.

@@ -17,6 +17,7 @@ use crate::model::text::cut;
 const LINE_BYTES: usize = 1000;
 /// Enough for a stack trace; further lines are left out, which fails nothing.
 const SHOWN_PER_SECOND: u32 = 100;
+const KEPT_LINES: usize = 30;
 /// Past either of these in one call, the plugin is taken to be out of control.
 const LINES_PER_CALL: usize = 10_000;
 const BYTES_PER_CALL: usize = 4 * MIB;
@@ -34,6 +35,8 @@ struct State {
     settings: Settings,
     second: Instant,
     shown: u32,
+    /// In a trial, the last call's lines are kept here and stay out of the log.
+    kept: Option<Vec<String>>,
     call: Call,
 }
 
@@ -54,12 +57,23 @@ impl Output {
             settings,
             second: Instant::now(),
             shown: 0,
+            kept: None,
             call: Call::default(),
         })))
     }
 
     pub fn begin_call(&self, event: Option<Uuid>) {
-        self.state().call = Call { event, ..Call::default() };
+        let mut state = self.state();
+        state.call = Call { event, ..Call::default() };
+        state.kept.iter_mut().for_each(Vec::clear);
+    }
+
+    pub fn keep_lines(&self) {
+        self.state().kept = Some(Vec::new());
+    }
+
+    pub fn kept_lines(&self) -> Vec<String> {
+        self.state().kept.clone().unwrap_or_default()
     }
 
     /// Gives the last line of the call: after a trap, that is usually the reason.
@@ -108,10 +122,18 @@ impl State {
     }
 
     fn show(&mut self, level: Level, message: &str) {
-        if level == Level::Debug && !tracing::enabled!(tracing::Level::DEBUG) {
+        if level == Level::Debug && self.kept.is_none() && !tracing::enabled!(tracing::Level::DEBUG) {
             return;
         }
         let line = cut(&self.settings.redact(message), LINE_BYTES).into_owned();
+        if let Some(kept) = &mut self.kept {
+            kept.extend(
+                (kept.len() < KEPT_LINES)
+                    .then(|| format!("{}: {line}", ["debug", "info", "warn", "error"][level as usize])),
+            );
+            self.call.last_line = Some(line);
+            return;
+        }
         if self.second.elapsed() >= Duration::from_secs(1) {
             (self.second, self.shown) = (Instant::now(), 0);
         }

@@ -1,6 +1,7 @@
 //! Calls a plugin: within its deadline, and once more on a fresh instance if it breaks.
 
 use std::fmt::Display;
+use std::time::Instant;
 
 use tokio::time::timeout;
 use tracing::warn;
@@ -15,8 +16,8 @@ use super::instance::{Instance, RESULT_BYTES, Work};
 use super::limiter::OutOfMemory;
 use super::output::{Flood, Output};
 use crate::model::limits::MIB;
-use crate::model::text::{causes, cut};
-use crate::model::{Draft, Event, Feed, Link};
+use crate::model::text::{causes, count, cut};
+use crate::model::{Draft, Event, Feed, Link, Usage};
 
 /// Of an error that a plugin wrote.
 const MESSAGE_BYTES: usize = 1000;
@@ -28,19 +29,60 @@ enum Failure {
     Broke(String),
 }
 
+/// What one plugin said of one event.
+#[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+pub(crate) struct Step {
+    pub plugin: String,
+    pub role: String,
+    pub verdict: String,
+    pub log: Vec<String>,
+}
+
 /// Errors are sentences for an admin.
 pub(crate) struct Runner {
     warden: Warden,
     /// Made on the first call. It is taken out for each call, so a cancelled call drops it.
     instance: Option<Box<Instance>>,
     last_breakdown: Option<String>,
+    usage: Usage,
+    is_trial: bool,
+    /// Of the last call, in a trial.
+    verdict: Option<String>,
 }
 
 impl Runner {
     /// `user` says in the log whom the plugin works for.
     pub fn new(plugin: Plugin, user: impl Display) -> Self {
         let output = Output::new(format!("{user}, {plugin}"), plugin.settings.clone());
-        Self { warden: Warden { plugin, output }, instance: None, last_breakdown: None }
+        Self {
+            warden: Warden { plugin, output },
+            instance: None,
+            last_breakdown: None,
+            usage: Usage::default(),
+            is_trial: false,
+            verdict: None,
+        }
+    }
+
+    /// It writes nothing to the log, and keeps its last [`Step`].
+    pub fn for_trial(plugin: Plugin) -> Self {
+        let runner = Self { is_trial: true, ..Self::new(plugin, "a trial") };
+        runner.warden.output.keep_lines();
+        runner
+    }
+
+    pub fn take_step(&mut self) -> Option<Step> {
+        let (verdict, Plugin { name, role, .. }) = (self.verdict.take()?, self.plugin());
+        Some(Step {
+            plugin: name.clone(),
+            role: role.to_string(),
+            verdict,
+            log: self.warden.output.kept_lines(),
+        })
+    }
+
+    pub fn take_usage(&mut self) -> Usage {
+        std::mem::take(&mut self.usage)
     }
 
     pub fn plugin(&self) -> &Plugin {
@@ -72,7 +114,12 @@ impl Runner {
     pub async fn evaluate(&mut self, event: &Event) -> Result<Verdict, String> {
         let id = &mut Uuid::encode_buffer();
         let id = &*event.id.hyphenated().encode_lower(id);
-        self.call(event, |work| match *work {
+        let word = |verdict: &Verdict| match verdict {
+            Verdict::Keep(tags) if tags.is_empty() => "keep".into(),
+            Verdict::Keep(tags) => format!("keep, with the tags {}", tags.join(", ")),
+            Verdict::Drop(reason) => format!("drop ({})", reason.as_deref().unwrap_or("no reason given")),
+        };
+        self.call(event, word, |work| match *work {
             Work::Evaluate(function) => Some((function, (EventIn::new(event, id),))),
             _ => None,
         })
@@ -81,7 +128,8 @@ impl Runner {
 
     pub async fn links(&mut self, event: &Event, feed: &Feed) -> Result<Vec<Link>, String> {
         let id = event.id.to_string();
-        let links = self.call(event, |work| match *work {
+        let word = |links: &Vec<_>| count(links.len(), "link", "links");
+        let links = self.call(event, word, |work| match *work {
             Work::Links(function) => Some((function, (EventIn::new(event, &id), FeedIn::new(feed, event)))),
             _ => None,
         });
@@ -90,7 +138,8 @@ impl Runner {
 
     pub async fn write(&mut self, event: &Event, feed: &Feed, draft: &Draft) -> Result<Vec<Draft>, String> {
         let id = event.id.to_string();
-        let entries = self.call(event, |work| match *work {
+        let word = |entries: &Vec<_>| count(entries.len(), "entry", "entries");
+        let entries = self.call(event, word, |work| match *work {
             Work::Write(function) => {
                 Some((function, (EventIn::new(event, &id), FeedIn::new(feed, event), draft.clone().into())))
             }
@@ -99,10 +148,11 @@ impl Runner {
         Ok(entries.await?.into_iter().map(Into::into).collect())
     }
 
-    /// `prepare` gives the function to call and its parameters.
+    /// `prepare` gives the function to call and its parameters, and `word` puts its answer in words.
     async fn call<P, V>(
         &mut self,
         event: &Event,
+        word: impl Fn(&V) -> String,
         prepare: impl Fn(&Work) -> Option<(Function<P, V>, P)>,
     ) -> Result<V, String>
     where
@@ -118,19 +168,29 @@ impl Runner {
                 };
                 let (function, parameters) =
                     prepare(&instance.work).ok_or_else(|| self.warden.refused("it has another role"))?;
-                let answer = self.warden.guard(Some(event.id), instance.call(function, parameters)).await?;
+                let begun = Instant::now();
+                let answer = self.warden.guard(Some(event.id), instance.call(function, parameters)).await;
+                self.usage = Usage {
+                    calls: self.usage.calls + 1,
+                    seconds: self.usage.seconds + begun.elapsed().as_secs_f64(),
+                };
+                let answer = answer?;
                 self.instance = Some(instance);
                 answer.map_err(|why| self.warden.refused(&why))
             };
             match attempt.await {
                 Ok(value) => {
-                    if let Some(why) = self.last_breakdown.as_ref().filter(|_| is_retry) {
+                    if let Some(why) = self.last_breakdown.as_ref().filter(|_| is_retry && !self.is_trial) {
                         warn!("{} needed a fresh instance for {event}: {why}", self.plugin());
                     }
+                    self.verdict = self.is_trial.then(|| {
+                        cut(&self.plugin().settings.redact(&word(&value)), MESSAGE_BYTES).into_owned()
+                    });
                     return Ok(value);
                 }
                 Err(Failure::Broke(why)) if !is_retry => (is_retry, self.last_breakdown) = (true, Some(why)),
                 Err(Failure::Refused(why) | Failure::Broke(why)) => {
+                    self.verdict = self.is_trial.then(|| format!("failed: {why}"));
                     return Err(format!("{} failed on {event}: {why}", self.plugin()));
                 }
             }

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use super::check;
 use super::plan::{Plan, automatic_builder_kind, simple_kind};
 use crate::config::Route;
-use crate::model::{Draft, Event, Feed, Link, Role, Tag, template};
-use crate::plugins::{Runner, Verdict};
+use crate::model::text::cut;
+use crate::model::{Counts, Draft, Event, Feed, Link, Role, Tag, template};
+use crate::plugins::{Plugin, Runner, Step, Verdict};
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Outcome {
@@ -30,6 +31,35 @@ impl Outcome {
     pub fn is_success(&self) -> bool {
         matches!(self, Self::Dropped { .. } | Self::Publish(_))
     }
+
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Failed(_) | Self::Unpublishable(_))
+    }
+
+    pub fn goes_out(&self) -> bool {
+        matches!(self, Self::Publish(drafts) if !drafts.is_empty())
+    }
+
+    /// For people. Only what goes out takes more than one.
+    pub fn lines(&self) -> Vec<String> {
+        let of_draft = |draft: &Draft| {
+            let Draft { kind, action, uuid, title, category, .. } = draft;
+            let head = format!("entry \"{title}\" in the feed \"{category}\": {kind} {action} {uuid}");
+            std::iter::once(head).chain(draft.details().map(|line| format!("  {line}"))).collect::<Vec<_>>()
+        };
+        vec![match self {
+            Self::NoFeed => "its kind has no enabled feed".into(),
+            Self::Dropped { filter, reason } => {
+                format!(
+                    "filter \"{filter}\" drops it: {}",
+                    cut(reason.as_deref().unwrap_or("no reason given"), 1000)
+                )
+            }
+            Self::Publish(drafts) if drafts.is_empty() => "its writer gives no entry".into(),
+            Self::Publish(drafts) => return drafts.iter().flat_map(of_draft).collect(),
+            Self::Failed(why) | Self::Unpublishable(why) => why.clone(),
+        }]
+    }
 }
 
 pub(crate) struct Router {
@@ -42,16 +72,36 @@ pub(crate) struct Router {
 impl Router {
     /// `user` says in the log whom the plugins work for.
     pub fn new(plan: &Plan, user: impl Display) -> Self {
-        let runners = |role| {
-            let plugins = plan.plugins.iter().filter(|plugin| plugin.role == role);
-            plugins.map(|plugin| Runner::new(plugin.clone(), &user)).collect()
-        };
+        Self::with(plan, |plugin| Runner::new(plugin, &user))
+    }
+
+    /// It writes nothing to the log, and knows what each plugin said.
+    pub fn for_trial(plan: &Plan) -> Self {
+        Self::with(plan, Runner::for_trial)
+    }
+
+    fn with(plan: &Plan, runner: impl Fn(Plugin) -> Runner) -> Self {
+        let runners =
+            |role| plan.plugins.iter().filter(|plugin| plugin.role == role).cloned().map(&runner).collect();
         let [filters, builders, writers] = Role::ALL.map(runners);
         Self { route: plan.route.clone(), filters, builders, writers }
     }
 
     pub fn runners(&self) -> impl Iterator<Item = &Runner> {
         self.filters.iter().chain(&self.builders).chain(&self.writers)
+    }
+
+    fn runners_mut(&mut self) -> impl Iterator<Item = &mut Runner> {
+        self.filters.iter_mut().chain(&mut self.builders).chain(&mut self.writers)
+    }
+
+    pub fn take_steps(&mut self) -> Vec<Step> {
+        self.runners_mut().filter_map(Runner::take_step).collect()
+    }
+
+    pub(super) fn count_usage(&mut self, counts: &mut Counts) {
+        self.runners_mut()
+            .for_each(|runner| counts.add_usage(runner.plugin().name.clone(), runner.take_usage()));
     }
 
     pub async fn route(&mut self, event: &Event) -> Outcome {
@@ -71,9 +121,12 @@ impl Router {
             event.tags.iter().map(|tag| Tag { value: tag.clone(), filter: None }).collect();
         for filter in &mut self.filters {
             let verdict = filter.evaluate(event).await?;
-            let name = &filter.plugin().name;
+            let Plugin { name, settings, .. } = filter.plugin();
             match verdict {
-                Verdict::Drop(reason) => return Ok(Outcome::Dropped { filter: name.clone(), reason }),
+                Verdict::Drop(reason) => {
+                    let reason = reason.map(|reason| settings.redact(&reason));
+                    return Ok(Outcome::Dropped { filter: name.clone(), reason });
+                }
                 Verdict::Keep(more) => {
                     let more = more.into_iter().filter(|tag| !tag.is_empty());
                     tags.extend(more.map(|value| Tag { value, filter: Some(name.clone()) }));

@@ -2,25 +2,15 @@
 
 use anyhow::Result;
 use futures_util::future::OptionFuture;
-use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::probe::{FAILURES_IN_A_ROW, Probe};
 use super::tally::Tally;
-use super::{Outcome, Plan, Router, late};
+use super::{Memory, Outcome, Plan, Router, late};
 use crate::config::Route;
 use crate::journal::{Cursor, CursorId, Journal, Signal};
 use crate::model::limits::BATCH_ITEMS;
 use crate::model::{Event, Monitor, Seq};
-
-/// Kept with the cursor; part of the journal's format.
-#[derive(Default, Serialize, Deserialize)]
-struct Memory {
-    last_success: Seq,
-    /// The cursor lies before this after a seek.
-    #[serde(default)]
-    furthest: Seq,
-}
 
 struct Stage<'a> {
     route: &'a Route,
@@ -43,7 +33,8 @@ pub(crate) async fn run(
     stop: &CancellationToken,
 ) -> Result<()> {
     let saved = journal.cursor(CursorId::on_events(&monitor.stage)).await?;
-    let memory = saved.read()?;
+    let mut memory: Memory = saved.read()?;
+    memory.begin(plan, saved.seq);
     let (route, router) = (&*plan.route, Router::new(plan, &monitor.stage));
     let tally = Tally::default();
     let mut stage =
@@ -123,7 +114,7 @@ impl Stage<'_> {
         let mut outcomes = Vec::with_capacity(group.len());
         for event in group {
             outcomes.push(self.stop.run_until_cancelled(self.router.route(event)).await?);
-            if matches!(outcomes.last(), Some(Outcome::Failed(_) | Outcome::Unpublishable(_))) {
+            if outcomes.last().is_some_and(Outcome::is_failure) {
                 break;
             }
         }
@@ -176,9 +167,12 @@ impl Stage<'_> {
             return Ok(());
         }
         let stage = &self.monitor.stage;
-        let Tally { mut publication, late, parkings, retried, counts, .. } = std::mem::take(&mut self.tally);
+        let Tally { mut publication, late, parkings, retried, mut counts, .. } =
+            std::mem::take(&mut self.tally);
         let repeats = late::repeats(self.journal, &stage.name, &publication.entries, &late).await?;
         publication.entries.extend(repeats);
+        counts.published = publication.entries.len() as u64;
+        self.router.count_usage(&mut counts);
         let errors: Vec<String> = parkings.iter().map(|parking| parking.error.clone()).collect();
         self.memory.furthest = self.memory.furthest.max(self.cursor);
         let cursor = Cursor::with(self.cursor, &self.memory)?;

@@ -150,6 +150,10 @@ impl<'a> Delivery<'a> {
             result = outlet.deliver(items, &mut verdicts) => result,
             () = async { self.stop.cancelled().await; tokio::time::sleep(GRACE).await } => Ok(()),
         };
+        self.monitor.add(
+            "delivered",
+            verdicts.iter().filter(|verdict| matches!(verdict, Verdict::Delivered)).count(),
+        );
         if !verdicts.is_empty() {
             self.cursor.state = outlet.state();
             if result.is_ok() {

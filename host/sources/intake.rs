@@ -29,6 +29,7 @@ pub(crate) struct Intake<'a> {
 #[must_use]
 pub(super) struct Recorded {
     errors: Vec<String>,
+    arrived: usize,
     unrecorded: usize,
 }
 
@@ -39,7 +40,7 @@ impl Intake<'_> {
         let count = arrivals.iter().map(count).sum();
         let (mut events, mut errors) = (Vec::with_capacity(count), Vec::new());
         if count == 0 {
-            return Ok(Recorded { errors, unrecorded: 0 });
+            return Ok(Recorded { errors, arrived: 0, unrecorded: 0 });
         }
         let numbers = write.number_events(count).await?;
         let mut seqs = (numbers.first.0..).map(Seq);
@@ -63,17 +64,19 @@ impl Intake<'_> {
         for event in events.iter_mut().filter(|event| event.is_tombstone()) {
             event.published_on = self.audience.iter().map(|audience| audience.route.clone()).collect();
         }
+        let arrived = events.len();
         let unrecorded = write.append_events(&stage.name, numbers, events).await?;
         for Audience { route, page_size } in self.audience {
             let mut own = tombstones.clone();
             own.entries.iter_mut().for_each(|entry| entry.id = uuid::Uuid::now_v7());
             write.publish(route, *page_size, own).await?;
         }
-        Ok(Recorded { errors, unrecorded })
+        Ok(Recorded { errors, arrived, unrecorded })
     }
 
-    pub(super) fn report(&self, Recorded { errors, unrecorded }: Recorded) {
+    pub(super) fn report(&self, Recorded { errors, arrived, unrecorded }: Recorded) {
         self.monitor.parked(&errors);
+        self.monitor.add("recorded", arrived - unrecorded);
         self.monitor.add("unrecorded", unrecorded);
     }
 

@@ -12,16 +12,17 @@ use crate::model::{Domain, Seq, StageId, StageKind};
 use crate::sources::atom;
 use crate::wire::problem::Problem;
 
-#[derive(Clone, Copy, Deserialize, Serialize)]
+#[derive(Clone, Copy, Deserialize, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Target {
     /// The last number that counts as dealt with.
     Seq(Seq),
     /// What was journalled then or later comes next.
+    #[schema(value_type = String, format = DateTime)]
     Time(Timestamp),
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
 pub(crate) struct Moved {
     from: Seq,
     cursor: Seq,

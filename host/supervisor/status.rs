@@ -4,14 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use tracing::{error, info, warn};
 
 use super::cluster::{Report, describe_nodes, lease_name};
+use super::reloads::Reloads;
 use super::{Handle, PluginStatus};
 use crate::config::{Config, Problems};
 use crate::journal::{CursorId, Lease};
 use crate::model::{Monitor, StageId, StageKind};
+use crate::plugins::Bundled;
+use crate::routing::Plan;
 
 pub(crate) struct Snapshot {
     /// The one in force.
@@ -20,6 +24,9 @@ pub(crate) struct Snapshot {
     pub config_error: Option<Problems>,
     pub monitors: BTreeMap<StageId, Monitor>,
     pub plugins: BTreeMap<String, PluginStatus>,
+    /// Of the routes whose plugins are loaded.
+    pub plans: BTreeMap<String, Plan>,
+    pub reloads: Reloads,
     /// Whether start-up is over.
     pub ready: bool,
     /// The names of the leases that this node has a use for, and those that its stages run under.
@@ -35,11 +42,25 @@ impl Snapshot {
             config_error: None,
             monitors: BTreeMap::new(),
             plugins: BTreeMap::new(),
+            plans: BTreeMap::new(),
+            reloads: Reloads::default(),
             ready: false,
             can_run: BTreeSet::new(),
             leases: BTreeSet::new(),
             digests: OnceLock::new(),
         }
+    }
+
+    /// With the bundled ones that nothing uses, and that are not loaded.
+    pub fn all_plugins(&self) -> BTreeMap<String, PluginStatus> {
+        let unused = |Bundled { name, role, .. }| {
+            let (module, origin, kinds) = (name.to_owned(), Some("bundled".into()), vec![role.word()]);
+            (
+                name.to_owned(),
+                PluginStatus { state: "unused", module, origin, kinds, ..PluginStatus::default() },
+            )
+        };
+        Bundled::ALL.into_iter().map(unused).chain(self.plugins.clone()).collect()
     }
 
     pub(super) fn log_changes(&self, before: &Self) {
@@ -121,7 +142,10 @@ impl Handle {
                 let cursor = journal.cursor(CursorId::on_events(id)).await?.seq;
                 let (lag, entries) =
                     (journal.event_head().await?.0 - cursor.0, journal.entry_head(&id.name).await?);
-                add(&mut own, json!({"cursor": cursor, "lag": lag, "entries": entries}));
+                add(
+                    &mut own,
+                    json!({"cursor": cursor, "lag": lag, "lag_seconds": age(journal.event_time_after(cursor).await?), "entries": entries}),
+                );
                 if let Some(faults) =
                     snapshot.config.routes.get(&id.name).map(|route| snapshot.config.sync_warnings(route))
                     && !faults.is_empty()
@@ -140,13 +164,14 @@ impl Handle {
             }
             let cursor = journal.passed(&id, reader).await?;
             let lag = journal.entry_head(&reader.route).await?.0 - cursor.0;
-            add(own, json!({"route": reader.route, "cursor": cursor, "lag": lag}));
+            let seconds = age(journal.entry_time_after(&reader.route, cursor).await?);
+            add(own, json!({"route": reader.route, "cursor": cursor, "lag": lag, "lag_seconds": seconds}));
         }
         let all_parked: i64 = parked.values().map(|(all, _)| all).sum();
         let (events, erasures) = (journal.event_head().await?, journal.pending_erasures().await?);
         add(
             &mut status["journal"],
-            json!({"events": events, "parked": all_parked, "pending_erasures": erasures}),
+            json!({"events": events, "parked": all_parked, "pending_erasures": erasures, "bytes": journal.size().await?}),
         );
         Ok(status)
     }
@@ -156,4 +181,8 @@ fn add(object: &mut Value, more: Value) {
     if let (Value::Object(object), Value::Object(more)) = (object, more) {
         object.extend(more);
     }
+}
+
+fn age(time: Option<Timestamp>) -> f64 {
+    time.map_or(0.0, |time| Timestamp::now().duration_since(time).as_millis().max(0) as f64 / 1000.0)
 }

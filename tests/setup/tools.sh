@@ -50,6 +50,8 @@ install_tools() {
   has mariadb || missing+=(mariadb-client-core)
   [ -x /usr/lib/rabbitmq/bin/rabbitmq-server ] || missing+=(rabbitmq-server)
   has nats-server || missing+=(nats-server)
+  has chromium || missing+=(chromium)
+  has promtool || missing+=(prometheus)
   has openssl || missing+=(openssl)
   has git || missing+=(git)
   has curl || missing+=(curl)

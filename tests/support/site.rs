@@ -161,6 +161,11 @@ impl Site {
     }
 
     #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.ok(&[arguments, &["--json"]].concat())).unwrap()
+    }
+
+    #[track_caller]
     pub fn fails(&self, arguments: &[&str]) -> String {
         let Ran { code, out, err } = self.cli(arguments);
         assert_eq!(code, 1, "{arguments:?}: {out}{err}");
@@ -310,6 +315,11 @@ impl Site {
     /// Waits until a sink has passed so many entries.
     pub async fn delivered(&self, sink: &str, count: usize) {
         self.wait_for(&format!("/sinks/{sink}/cursor"), |cursor| cursor == count).await;
+    }
+
+    /// Waits until a route has passed so many events.
+    pub async fn routed(&self, route: &str, count: usize) {
+        self.wait_for(&format!("/routes/{route}/cursor"), |cursor| cursor == count).await;
     }
 
     pub async fn parked(&self, count: usize) -> Vec<Value> {

@@ -61,7 +61,7 @@ impl<'a> Pass<'a> {
         // A slip here would leave the plugin that was meant with no rules.
         let feeds = route.feeds.0.values().flat_map(|rule| [&rule.builder, &rule.writer]).flatten();
         let named: Vec<&str> =
-            feeds.chain(&route.filters).map(|plugin| plugin.name.as_str()).chain(self.names()).collect();
+            feeds.chain(route.filters()).map(|plugin| plugin.name.as_str()).chain(self.names()).collect();
         for (plugin, (_, place)) in
             route.settings.iter().filter(|(plugin, _)| !named.contains(&plugin.as_str()))
         {
@@ -129,12 +129,7 @@ impl<'a> Pass<'a> {
             Origin::Bundled(bundled) => bundled.defaults(),
             Origin::File(..) => Settings::default(),
         };
-        let on_route = route.settings.get(used.name).map(|(settings, _)| settings);
-        definition
-            .map(|definition| &definition.settings)
-            .into_iter()
-            .chain(on_route)
-            .for_each(|more| settings.merge(more));
+        settings.merge(&self.config.settings(route, used.name));
         let sandbox = definition.map_or(self.config.sandbox, |definition| definition.sandbox);
         let plugin = Plugin {
             name: used.name.to_owned(),

@@ -23,13 +23,14 @@ create table entry_chunks (
     last_seq bigint not null,
     category text collate "C" not null,
     page bigint not null,
+    oldest_event bigint not null,
     newest_event bigint not null,
     published_at bigint not null,
     entries bytea not null
 );
 create unique index entry_chunks_by_seq on entry_chunks (route, first_seq);
 create index entry_chunks_by_page on entry_chunks (route, category, page, first_seq);
-create index entry_chunks_by_event on entry_chunks (route, newest_event, first_seq);
+create index entry_chunks_by_event on entry_chunks (route, newest_event, oldest_event);
 
 create table commits (
     rowid bigint generated always as identity unique,

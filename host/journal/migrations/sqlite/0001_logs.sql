@@ -27,13 +27,14 @@ create table entry_chunks (
     last_seq integer not null,
     category text not null, -- in lower case
     page integer not null,
+    oldest_event integer not null,
     newest_event integer not null,
     published_at integer not null,
     entries blob not null
 ) strict;
 create unique index entry_chunks_by_seq on entry_chunks (route, first_seq);
 create index entry_chunks_by_page on entry_chunks (route, category, page, first_seq);
-create index entry_chunks_by_event on entry_chunks (route, newest_event, first_seq);
+create index entry_chunks_by_event on entry_chunks (route, newest_event, oldest_event);
 
 -- For a route's entries that came from one commit in FerroEHR: its envelope as the route passes it
 -- on, and a JSON list of every id that it names. Both are blanks once one of those is erased.

@@ -1,0 +1,41 @@
+# Prometheus rules. They expect the scrape job to be named feedweir.
+groups:
+  - name: feedweir
+    rules:
+      - alert: FeedweirDown
+        expr: up{job="feedweir"} == 0 or feedweir_journal_up == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} or its journal does not answer"
+      - alert: FeedweirStageStuck
+        # In a cluster, one node runs a stage and the others stand by.
+        expr: max by (stage, name) (feedweir_stage_state{state="running"}) == 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.stage }} {{ $labels.name }} is not running: feedweir status says why"
+      - alert: FeedweirBehind
+        expr: max by (stage, name) (feedweir_lag_seconds) > 900
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.stage }} {{ $labels.name }} is more than 15 minutes behind"
+      - alert: FeedweirItemsParked
+        expr: max by (stage, name) (feedweir_parked_items) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.stage }} {{ $labels.name }} has parked items that wait for an admin"
+      - alert: FeedweirChangeRefused
+        expr: feedweir_config_stale == 1 or feedweir_plugin_failed == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The configuration or a plugin on {{ $labels.instance }} is broken, and would not survive a restart"
+      - alert: FeedweirErasurePending
+        expr: max(feedweir_pending_erasures) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: Erased data is hidden, but still in the journal

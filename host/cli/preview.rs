@@ -1,0 +1,108 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::{Value, json};
+
+use super::api::Api;
+use super::print::{self, Format};
+use crate::config::{Candidate, read_text};
+use crate::model::template::encode;
+use crate::model::text::{count, printable};
+use crate::supervisor::Preview;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    route: String,
+    /// In place of the route's own filters; "" for none
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    filters: Option<Vec<String>>,
+    /// A setting to lay over a plugin's. VALUE is TOML, or plain text
+    #[arg(long = "set", value_name = "PLUGIN.KEY=VALUE", value_parser = setting)]
+    settings: Vec<(String, String, Value)>,
+    /// Another feed configuration
+    #[arg(long, value_name = "FILE")]
+    feeds: Option<PathBuf>,
+    /// A file NAME.wasm, in place of the plugin NAME. The router must be able to read it
+    #[arg(long = "plugin", value_name = "FILE")]
+    plugins: Vec<PathBuf>,
+    /// Only the events of this subject or resource
+    #[arg(long)]
+    id: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn setting(text: &str) -> Result<(String, String, Value)> {
+    let parts =
+        text.split_once('=').and_then(|(name, value)| Some((name.trim().rsplit_once('.')?, value.trim())));
+    let ((plugin, key), value) = parts.context("write it like catchment.pattern='KE%Kisumu%*%*%*'")?;
+    let value = match value.parse::<toml::Value>() {
+        Ok(toml::Value::Datetime(_)) => value.into(),
+        Ok(value) => json!(value),
+        Err(error) if value.starts_with(['[', '{', '"', '\'']) => {
+            anyhow::bail!("not valid TOML: {}", error.message())
+        }
+        Err(_) => value.into(),
+    };
+    Ok((plugin.to_owned(), key.to_owned(), value))
+}
+
+pub(super) async fn run(file: &Path, arguments: Arguments) -> Result<()> {
+    let Arguments { route, filters, settings, feeds, plugins, id, format } = arguments;
+    let named = |names: Vec<String>| {
+        names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
+    };
+    let mut candidate = Candidate {
+        filters: filters.map(named),
+        feeds: feeds
+            .map(|file| read_text(&file).map_err(|why| anyhow!("{} {why}", file.display())))
+            .transpose()?,
+        plugins: plugins.iter().map(std::path::absolute).collect::<Result<_, _>>()?,
+        ..Candidate::default()
+    };
+    for (plugin, key, value) in settings {
+        candidate.settings.entry(plugin).or_default().insert(key, value);
+    }
+    let (api, body, mut preview) = (Api::new(file)?, serde_json::to_value(candidate)?, Preview::default());
+    let only = id.map(|id| format!("&id={}", encode(id.trim()))).unwrap_or_default();
+    loop {
+        let path = format!(
+            "/admin/routes/{}/preview?after={}{only}",
+            encode(&route),
+            preview.next.unwrap_or_default().0
+        );
+        preview.extend(serde_json::from_value(api.post(&path, &body).await?)?);
+        if preview.next.is_none() {
+            break;
+        }
+        eprintln!("{} so far…", count(preview.events, "event", "events"));
+    }
+    if format.json {
+        print::json(&json!(preview))
+    } else {
+        show(&preview)
+    }
+    Ok(())
+}
+
+fn show(preview: &Preview) {
+    print::line(format!(
+        "Of {}, {} would fare the same.",
+        count(preview.events, "kept event", "kept events"),
+        preview.unchanged
+    ));
+    if preview.withheld > 0 {
+        print::line(format!("{} more under a mark were not tried.", preview.withheld));
+    }
+    for (what, changes) in preview.groups().into_iter().filter(|(_, changes)| changes.count > 0) {
+        print::line(format!("\n{} {what}, such as:", changes.count));
+        for example in &changes.examples {
+            print::line(format!("  {}", printable(&example.about.to_string())));
+            example.diff.iter().for_each(|line| print::line(format!("    {}", printable(line))));
+        }
+    }
+    if !preview.configuration.is_empty() {
+        print::line("\nTo make it so for new events, put this in the configuration:\n");
+        preview.configuration.lines().for_each(|line| print::line(printable(line)));
+    }
+}
