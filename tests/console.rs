@@ -132,9 +132,10 @@ async fn long_lists_are_paged() {
 #[ignore = "needs Chromium, which tests/run installs"]
 async fn in_a_browser_an_admin_finds_the_cause_previews_the_cure_and_retries() {
     const MARKUP: &str = "<img src=x onerror=alert(1)>\"'</pre><script>alert(1)</script>";
-    let routes = |mended: bool| {
+    let say = json!(format!("say:{MARKUP}"));
+let routes = |mended: bool| {
         format!(
-            "filters = ['puppet']\nsettings.puppet.mended = {mended}\nexpose = ['note']\n[readers.analytics]\nroute = 'main'
+            "filters = ['puppet']\nsettings.puppet = {{ mended = {mended}, always = {say} }}\nexpose = ['note']\n[readers.analytics]\nroute = 'main'
              [routes.ahero]\nsources = ['app']\nfilters = ['catchment']\nsettings.catchment.pattern = 'KE%Kisumu%Ahero'"
         )
     };
@@ -146,7 +147,7 @@ async fn in_a_browser_an_admin_finds_the_cause_previews_the_cure_and_retries() {
         .insert([
             Row::new("patient-2").with(json!({"catchment": "KE%Kisumu%Ahero"})),
             patient("patient-1", "KE%Kisumu%Ahero Town"),
-            hostile.clone().with(json!({"note": MARKUP, "trick": format!("say:{MARKUP}")})),
+            hostile.clone().with(json!({"note": MARKUP})),
             hostile.trick(&format!("error:{MARKUP}")),
         ])
         .await;

@@ -1,6 +1,7 @@
 //! Runs plugins for an admin who asks what they do. Nothing here writes to the journal.
 
 mod explain;
+mod inquiry;
 mod preview;
 
 use std::sync::Arc;

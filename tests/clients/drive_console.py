@@ -15,7 +15,10 @@ def look(page, name):
     """On a desk and on a phone, nothing sticks out, and no event has added an element."""
     for device, width in (("phone", 360), ("desk", 1280)):
         page.set_viewport_size({"width": width, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, (name, device)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, (
+            name,
+            device,
+        )
         if folder := os.environ.get("FEEDWEIR_TEST_SCREENSHOTS"):
             page.screenshot(path=f"{folder}/{name}-{device}.png", full_page=True)
     expect(page.locator("main img, main script")).to_have_count(0)
@@ -32,16 +35,29 @@ def press(page, control):
 
 
 def go(page, title):
-    press(page, page.get_by_role("navigation", name="Pages").get_by_role("link", name=title))
+    press(
+        page,
+        page.get_by_role("navigation", name="Pages").get_by_role("link", name=title),
+    )
     expect(page.get_by_role("heading", level=1)).to_have_text(title)
 
 
 with sync_playwright() as playwright:
-    page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    page = playwright.chromium.launch(
+        executable_path=shutil.which("chromium")
+    ).new_page()
     page.on("dialog", lambda dialog: faults.append(dialog.message))
     page.on("pageerror", lambda error: faults.append(error.message))
-    page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
-    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    page.on(
+        "request",
+        lambda request: request.url.startswith(url) or faults.append(request.url),
+    )
+    page.on(
+        "console",
+        lambda line: (
+            "Content Security Policy" in line.text and faults.append(line.text)
+        ),
+    )
 
     page.goto(url)
     look(page, "sign-in")
@@ -59,8 +75,12 @@ with sync_playwright() as playwright:
     go(page, "Explain")
     page.get_by_label("Subject or resource").fill("patient-1")
     page.keyboard.press("Enter")
-    expect(page.locator(".event").last).to_contain_text('filter "catchment" drops it: it is in another catchment')
-    expect(page.locator(".event").last).to_contain_text("catchment = KE%Kisumu%Ahero Town")
+    expect(page.locator(".event").last).to_contain_text(
+        'filter "catchment" drops it: it is in another catchment'
+    )
+    expect(page.locator(".event").last).to_contain_text(
+        "catchment = KE%Kisumu%Ahero Town"
+    )
     expect(page.locator("pre").first).to_contain_text(markup)
     look(page, "explain")
 
