@@ -11,6 +11,7 @@ mod cursors;
 mod entries;
 mod erasure;
 mod events;
+mod fresh;
 mod marks;
 mod notices;
 mod open;
@@ -72,6 +73,7 @@ struct Shared {
     writer: Mutex<Option<Connection>>,
     signals: signals::Signals,
     batches: batches::Batches,
+    fresh: fresh::Fresh,
     veil: std::sync::RwLock<veil::Veil>,
     /// On SQLite. Held for as long as the journal is open.
     _lock: Option<std::fs::File>,

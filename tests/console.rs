@@ -133,7 +133,7 @@ async fn long_lists_are_paged() {
 async fn in_a_browser_an_admin_finds_the_cause_previews_the_cure_and_retries() {
     const MARKUP: &str = "<img src=x onerror=alert(1)>\"'</pre><script>alert(1)</script>";
     let say = json!(format!("say:{MARKUP}"));
-let routes = |mended: bool| {
+    let routes = |mended: bool| {
         format!(
             "filters = ['puppet']\nsettings.puppet = {{ mended = {mended}, always = {say} }}\nexpose = ['note']\n[readers.analytics]\nroute = 'main'
              [routes.ahero]\nsources = ['app']\nfilters = ['catchment']\nsettings.catchment.pattern = 'KE%Kisumu%Ahero'"

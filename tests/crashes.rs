@@ -69,3 +69,22 @@ async fn sigterm_stops_cleanly_under_load() {
     site.start().await;
     assert_eq!(uuids(&site.entries(committed).await), numbered("r", 0..committed));
 }
+
+on!(a_backlog_with_holes_is_drained_once_through_kills);
+async fn a_backlog_with_holes_is_drained_once_through_kills(engine: Engine) {
+    let mut site = Site::on(engine, "").await;
+    site.db.insert(Row::many(&numbered("r", 0..20_000))).await;
+    site.db.run("delete from feedweir_outbox where id % 100 in (50, 52, 60)").await;
+    let mut random = StdRng::seed_from_u64(engine as u64);
+    for round in 1..=8 {
+        site.start().await;
+        site.wait_for("/journal/events", |events| events.as_i64().unwrap() > round * 2000).await;
+        tokio::time::sleep(Duration::from_millis(random.random_range(0..40))).await;
+        if round % 4 == 0 { site.stop().await } else { site.kill() }
+    }
+    site.start().await;
+    site.db.wait_for_rows_left(0).await;
+    let kept: Vec<String> =
+        (0..20_000).filter(|n| ![50, 52, 60].contains(&((n + 1) % 100))).map(|n| format!("r{n}")).collect();
+    assert_eq!(uuids(&site.entries(kept.len()).await), kept);
+}

@@ -49,3 +49,32 @@ async fn an_open_transaction_holds_up_neither_feedweir_nor_writers(engine: Engin
     site.entries(count + open.len()).await;
     assert!(!site.log().contains("failed"));
 }
+
+on!(a_late_commit_behind_a_backlog_is_not_overtaken: postgres, mysql);
+async fn a_late_commit_behind_a_backlog_is_not_overtaken(engine: Engine) {
+    let mut site = Site::on(engine, "").await;
+    site.start().await;
+    let mut slow = site.db.session().await;
+    site.db.insert(Row::many(&numbered("r", 0..9000))).await;
+    slow.run("begin").await;
+    slow.insert([Row::new("late")]).await;
+    site.db.insert(Row::many(&numbered("r", 9000..22_000))).await;
+    site.delivered("archive", 22_000).await;
+    slow.run("commit").await;
+    slow.insert([Row::new("late").action("UPDATED")]).await;
+    assert_eq!(
+        site::uuids_and_actions(&site.entries(22_002).await[22_000..]),
+        ["late CREATED", "late UPDATED"]
+    );
+}
+
+on!(ids_that_start_again_after_a_backlog_are_read: postgres);
+async fn ids_that_start_again_after_a_backlog_are_read(engine: Engine) {
+    let mut site = Site::on(engine, "").await;
+    site.start().await;
+    site.db.insert(Row::many(&numbered("r", 0..13_000))).await;
+    site.db.wait_for_rows_left(0).await;
+    site.db.run("truncate feedweir_outbox restart identity").await;
+    site.db.insert(Row::many(&numbered("r", 13_000..13_010))).await;
+    assert_eq!(uuids(&site.entries(13_010).await), numbered("r", 0..13_010));
+}

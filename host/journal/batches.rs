@@ -4,9 +4,9 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use tokio::sync::OnceCell;
+use tokio::sync::{Notify, OnceCell};
 
-use crate::model::limits::BATCH_BYTES;
+use crate::model::limits::FRESH_BYTES;
 use crate::model::{Event, Seq};
 
 /// Whoever needs it first fills it.
@@ -16,18 +16,49 @@ pub(super) type Batch = Arc<OnceCell<Vec<Event>>>;
 const MOST_FRESH: usize = 256;
 
 #[derive(Default)]
-pub(super) struct Batches(Mutex<Kept>);
+pub(super) struct Batches(Mutex<Kept>, Notify);
 
 #[derive(Default)]
 struct Kept {
     /// By last `seq`.
     in_use: HashMap<Seq, Weak<OnceCell<Vec<Event>>>>,
     /// The newest, each with its size, which stay even while no one holds them.
-    fresh: VecDeque<(Batch, usize)>,
+    fresh: VecDeque<(Seq, Batch, usize)>,
+    /// The newest that a route has asked for, and the newest that is no longer fresh.
+    taken: Seq,
+    dropped: Seq,
+}
+
+impl Kept {
+    fn is_full(&self) -> bool {
+        let waiting: usize =
+            self.fresh.iter().filter(|(last, ..)| *last > self.taken).map(|(.., bytes)| bytes).sum();
+        let next = self.fresh.back().map_or(0, |(.., bytes)| *bytes);
+        self.taken >= self.dropped && waiting > 0 && waiting + next > FRESH_BYTES
+    }
 }
 
 impl Batches {
-    pub fn get(&self, last: Seq) -> Batch {
+    pub fn take(&self, last: Seq) -> Batch {
+        let batch = self.get(last);
+        let taken = &mut self.kept().taken;
+        *taken = last.max(*taken);
+        self.1.notify_waiters();
+        batch
+    }
+
+    /// Returns once another batch would push out none that the routes are about to ask for.
+    pub async fn room(&self) {
+        loop {
+            let taken = self.1.notified();
+            if !self.kept().is_full() {
+                return;
+            }
+            taken.await;
+        }
+    }
+
+    fn get(&self, last: Seq) -> Batch {
         let in_use = &mut self.kept().in_use;
         in_use.get(&last).and_then(Weak::upgrade).unwrap_or_else(|| {
             if in_use.len() == in_use.capacity() {
@@ -42,10 +73,10 @@ impl Batches {
     pub fn add(&self, last: Seq, events: Vec<Event>, bytes: usize) {
         let batch = self.get(last);
         let _ = batch.set(events);
-        let fresh = &mut self.kept().fresh;
-        fresh.push_back((batch, bytes));
-        while fresh.len() > MOST_FRESH || fresh.iter().map(|(_, bytes)| bytes).sum::<usize>() > BATCH_BYTES {
-            fresh.pop_front();
+        let Kept { fresh, dropped, .. } = &mut *self.kept();
+        fresh.push_back((last, batch, bytes));
+        while fresh.len() > MOST_FRESH || fresh.iter().map(|(.., bytes)| bytes).sum::<usize>() > FRESH_BYTES {
+            *dropped = fresh.pop_front().map_or(*dropped, |(last, ..)| last);
         }
     }
 

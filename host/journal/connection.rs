@@ -17,7 +17,7 @@ use super::sql::Sql;
 /// Longer than a frozen node's transaction can hold up the others.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// A list's length changes from one use to the next, so a statement with one is not kept prepared.
-const MOST_KEPT_PARAMETERS: usize = 12;
+const MOST_KEPT_PARAMETERS: usize = 40;
 
 /// The server's defaults must not decide what is durable or visible. It ends the transaction of a
 /// node that has frozen.
@@ -33,7 +33,8 @@ pub(super) enum Options {
 }
 
 pub(super) enum Connection {
-    Sqlite(SqliteConnection),
+    /// With the statements that are put off.
+    Sqlite(SqliteConnection, Option<Sql<'static>>),
     Postgres(PgConnection, Duration),
 }
 
@@ -44,7 +45,7 @@ impl Options {
 
     pub async fn connect_with(&self, patience: Duration) -> Result<Connection> {
         match self {
-            Self::Sqlite(options) => options.connect().await.map(Connection::Sqlite),
+            Self::Sqlite(options) => options.connect().await.map(|db| Connection::Sqlite(db, None)),
             Self::Postgres(options) => {
                 let mut db =
                     Connection::Postgres(within(patience.min(PATIENCE), options.connect()).await?, patience);
@@ -56,7 +57,7 @@ impl Options {
 
 impl Connection {
     pub fn is_sqlite(&self) -> bool {
-        matches!(self, Self::Sqlite(_))
+        matches!(self, Self::Sqlite(..))
     }
 
     /// For work that grows with the journal.
@@ -68,7 +69,10 @@ impl Connection {
 
     pub fn rows<'a>(&'a mut self, sql: &Sql<'_>) -> BoxStream<'a, Result<Row>> {
         match self {
-            Self::Sqlite(db) => for_sqlite(sql).fetch(db).map_ok(Row::Sqlite).boxed(),
+            Self::Sqlite(db, earlier) => {
+                let all = earlier.take().map(|earlier| earlier.and(sql.clone().into_owned()));
+                for_sqlite(all.as_ref().unwrap_or(sql)).fetch(db).map_ok(Row::Sqlite).boxed()
+            }
             Self::Postgres(db, patience) => {
                 let (rows, patience) = (for_postgres(sql).fetch(db), *patience);
                 let next = move |mut rows: BoxStream<'a, Result<_>>| async move {
@@ -79,9 +83,28 @@ impl Connection {
         }
     }
 
+    /// For a statement with no result. On SQLite it goes with the next one that has a result, since
+    /// waking the connection's thread takes longer than most statements.
+    pub async fn put_off(&mut self, sql: Sql<'_>) -> Result<()> {
+        let Self::Sqlite(_, earlier) = self else { return self.execute(&sql).await.map(drop) };
+        let all = earlier.take().unwrap_or_else(|| super::sql("")).and(sql.into_owned());
+        if earlier.insert(all).values.len() > MOST_KEPT_PARAMETERS { self.catch_up().await } else { Ok(()) }
+    }
+
+    /// Runs the statements that were put off.
+    pub async fn catch_up(&mut self) -> Result<()> {
+        if let Self::Sqlite(db, earlier) = self
+            && let Some(earlier) = earlier.take()
+        {
+            for_sqlite(&earlier).execute(db).await?;
+        }
+        Ok(())
+    }
+
     pub async fn execute(&mut self, sql: &Sql<'_>) -> Result<u64> {
+        self.catch_up().await?;
         Ok(match self {
-            Self::Sqlite(db) => for_sqlite(sql).execute(db).await?.rows_affected(),
+            Self::Sqlite(db, _) => for_sqlite(sql).execute(db).await?.rows_affected(),
             Self::Postgres(db, patience) => {
                 within(*patience, for_postgres(sql).execute(db)).await?.rows_affected()
             }
@@ -90,9 +113,10 @@ impl Connection {
 
     /// Several statements in one round trip. Gives the last row.
     pub async fn script(&mut self, text: &str) -> Result<Option<Row>> {
+        self.catch_up().await?;
         let script = sqlx::raw_sql(AssertSqlSafe(text));
         Ok(match self {
-            Self::Sqlite(db) => script.fetch_all(db).await?.pop().map(Row::Sqlite),
+            Self::Sqlite(db, _) => script.fetch_all(db).await?.pop().map(Row::Sqlite),
             Self::Postgres(db, patience) => {
                 within(*patience, script.fetch_all(db)).await?.pop().map(Row::Postgres)
             }
@@ -101,7 +125,7 @@ impl Connection {
 
     pub async fn close(self) -> Result<()> {
         match self {
-            Self::Sqlite(db) => db.close().await,
+            Self::Sqlite(db, _) => db.close().await,
             // A server that is gone needs no goodbye.
             Self::Postgres(db, _) => within(Duration::from_millis(100), db.close()).await.or(Ok(())),
         }

@@ -115,7 +115,7 @@ impl Write<'_> {
         .bind(cursor.seq.0)
         .bind(&cursor.state)
         .bind(id.domain.word())
-        .execute(&mut self.db)
+        .put_off(&mut self.db)
         .await
         .writing()?;
         Ok(())

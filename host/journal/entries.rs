@@ -6,10 +6,11 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 
+use super::fresh::Run;
 use super::pages::{LastPage, fold};
 use super::sql::insert_all;
 use super::{Journal, JournalContext, Publication, Signal, Stretch, Write, sql};
-use crate::model::limits::BATCH_BYTES;
+use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
 use crate::model::{Entry, Seq};
 
 /// No chunk spans this many numbers, so a read by `seq` knows how far back to look for the chunks
@@ -45,10 +46,10 @@ impl Write<'_> {
         // An erasure may have been recorded since their events were read.
         entries.iter_mut().filter(|entry| self.journal.veil().erased_entry(entry)).for_each(Entry::blank);
         let mut by_category: IndexMap<String, Vec<&Entry>> = IndexMap::new();
-        for entry in &entries {
-            by_category.entry(fold(&entry.body.category)).or_default().push(entry);
+        for run in entries.chunk_by(|entry, next| entry.body.category == next.body.category) {
+            by_category.entry(fold(&run[0].body.category)).or_default().extend(run);
         }
-        let mut rows = Vec::new();
+        let (mut rows, mut all_bytes) = (Vec::new(), 0);
         for (category, entries) in by_category {
             let mut last = LastPage::read(self, route, &category).await?;
             let mut chunks: Vec<Chunk<'_>> = Vec::new();
@@ -63,7 +64,8 @@ impl Write<'_> {
                     None => chunks.push(Chunk { page, bytes, entries: vec![entry] }),
                 }
             }
-            for Chunk { page, entries, .. } in chunks {
+            for Chunk { page, entries, bytes } in chunks {
+                all_bytes += bytes;
                 let (first, last) = (entries[0].seq, entries[entries.len() - 1].seq);
                 let events = || entries.iter().map(|entry| entry.event.0);
                 let [first, last, page, at] = [first.0, last.0, page, published_at].map(Into::into);
@@ -76,14 +78,18 @@ impl Write<'_> {
                     events().min().into(),
                     events().max().into(),
                     at,
-                    serde_json::to_vec(&entries)?.into(),
+                    encode(&entries, bytes)?.into(),
                 ]);
             }
             last.save(self, route, &category).await?;
         }
         let into = "entry_chunks (route, first_seq, last_seq, category, page, oldest_event, newest_event, published_at, entries)";
         insert_all(&mut self.db, into, rows, "").await.writing()?;
-        self.signals.push(Signal::Entries(route.to_owned()));
+        let signal = Signal::Entries(route.to_owned());
+        if self.journal.0.signals.is_watched(&signal) {
+            self.runs.push(Run { route: route.to_owned(), entries, bytes: all_bytes });
+        }
+        self.signals.push(signal);
         Ok(())
     }
 }
@@ -134,9 +140,22 @@ impl Journal {
         for json in chunks {
             items.extend(decode(&json)?.into_iter().filter(|entry| entry.seq > after && entry.seq <= end));
         }
+        items.sort_by_key(|entry| entry.seq);
+        self.without_hidden(route, items, end).await
+    }
+
+    /// The same for a sink, from memory where that has them.
+    pub(super) async fn entries_for_sink(&self, route: &str, after: Seq) -> Result<Stretch<Entry>> {
+        let fresh = self.0.fresh.take(route, after);
+        match fresh.last().map(|last| last.seq) {
+            Some(end) => self.without_hidden(route, fresh, end).await,
+            None => self.entries_after(route, after, BATCH_ITEMS).await,
+        }
+    }
+
+    async fn without_hidden(&self, route: &str, mut items: Vec<Entry>, end: Seq) -> Result<Stretch<Entry>> {
         self.blank_hidden(route, items.iter_mut().collect()).await?;
         items.retain(|entry| !entry.is_blank());
-        items.sort_by_key(|entry| entry.seq);
         Ok(Stretch { items, end })
     }
 
@@ -168,4 +187,11 @@ impl Journal {
 
 pub(super) fn decode(json: &[u8]) -> Result<Vec<Entry>> {
     serde_json::from_slice(json).reading()
+}
+
+/// Events or entries whose texts have so many bytes. Growing the buffer would copy it again and again.
+pub(super) fn encode(items: &[impl serde::Serialize], bytes: usize) -> Result<Vec<u8>> {
+    let mut json = Vec::with_capacity(bytes + items.len() * 320);
+    serde_json::to_writer(&mut json, items)?;
+    Ok(json)
 }

@@ -46,7 +46,8 @@ impl Write<'_> {
         let arrived = events.len();
         retain_groups(&mut events, |group| self.journal.veil().records(group));
         self.erase(events.iter().filter(|event| event.is_tombstone()).collect()).await?;
-        let json = serde_json::to_vec(&events)?;
+        let json = super::entries::encode(&events, events.iter().map(Event::size).sum())?;
+        let bytes = json.len();
         sql(
             "insert into event_batches (last_seq, first_seq, source, recorded_at, events) values ($1, $2, $3, $4, $5)",
         )
@@ -54,18 +55,23 @@ impl Write<'_> {
         .bind(numbers.first.0)
         .bind(source)
         .bind(numbers.time)
-        .bind(&json)
-        .execute(&mut self.db)
+        .bind(json).put_off(&mut self.db)
         .await
         .writing()?;
         self.signals.push(Signal::Events);
         let unrecorded = arrived - events.len();
-        self.batches.push((numbers.last, events, json.len()));
+        self.batches.push((numbers.last, events, bytes));
         Ok(unrecorded)
     }
 }
 
 impl Journal {
+    /// Lets routes that have kept up so far keep up, since reading a batch back costs a third as much
+    /// as routing it. One that is slow or paused holds a source up just once, and briefly.
+    pub async fn wait_for_routes(&self) {
+        let _ = tokio::time::timeout(std::time::Duration::from_millis(100), self.0.batches.room()).await;
+    }
+
     /// The next events of some sources: about one batch. Some may have been erased.
     pub async fn events_after(&self, after: Seq, sources: &[String]) -> Result<Events> {
         let query = "select last_seq, source, cast(length(events) as bigint) from event_batches where last_seq > $1 order by last_seq limit 256";
@@ -74,7 +80,7 @@ impl Journal {
         let (mut events, mut bytes) = (Events { batches: Vec::new(), after, end: after }, 0);
         for (last, source, size) in sizes {
             if sources.contains(&source) {
-                let batch = self.0.batches.get(Seq(last));
+                let batch = self.0.batches.take(Seq(last));
                 batch.get_or_try_init(|| self.read_batch(last)).await?;
                 events.batches.push(batch);
                 bytes += size as usize;

@@ -22,6 +22,10 @@ static FOR_POSTGRES: Migrator = sqlx::migrate!("host/journal/migrations/postgres
 
 /// A row may hold megabytes, so few are read ahead of the one in use.
 const ROWS_AHEAD: usize = 8;
+/// 256 KiB. Every commit empties it anyway.
+const READERS_CACHE: &str = "-256";
+/// Each page of a batch takes four system calls, and each small commit writes several pages whole.
+const PAGE_BYTES: u32 = 8192;
 
 impl Journal {
     pub async fn open(database: &Database) -> Result<Self> {
@@ -40,10 +44,12 @@ async fn open(database: &Database) -> Result<Journal> {
                 .journal_mode(SqliteJournalMode::Wal)
                 // In WAL mode, anything less can lose a commit to a power cut after its rows were deleted.
                 .synchronous(SqliteSynchronous::Full)
+                .page_size(PAGE_BYTES)
                 .pragma("fullfsync", "on")
                 // What is deleted must not linger in a free page.
                 .pragma("secure_delete", "on")
-                .pragma("journal_size_limit", (16 << 20).to_string());
+                .pragma("wal_autocheckpoint", ((16 << 20) / PAGE_BYTES).to_string())
+                .pragma("journal_size_limit", (24 << 20).to_string());
             (Options::Sqlite(options), Some(lock))
         }
         _ => (for_reading(database, &instance)?, None),
@@ -59,6 +65,7 @@ async fn open(database: &Database) -> Result<Journal> {
         writer: Some(writer).into(),
         signals: Default::default(),
         batches: Default::default(),
+        fresh: Default::default(),
         veil: Default::default(),
         _lock: lock,
     };
@@ -72,7 +79,12 @@ pub(super) fn for_reading(database: &Database, instance: &str) -> Result<Options
     Ok(match database {
         Database::Sqlite(file) => {
             let options = SqliteConnectOptions::new().filename(file).disable_statement_logging();
-            Options::Sqlite(options.pragma("query_only", "on").row_buffer_size(ROWS_AHEAD))
+            Options::Sqlite(
+                options
+                    .pragma("query_only", "on")
+                    .pragma("cache_size", READERS_CACHE)
+                    .row_buffer_size(ROWS_AHEAD),
+            )
         }
         Database::Postgres(url) => {
             let options = url.expose().parse::<PgConnectOptions>()?.disable_statement_logging();
@@ -93,7 +105,7 @@ pub(super) async fn migrate(db: &mut Connection) -> Result<()> {
         check_version(db).await?;
     }
     Ok(match db {
-        Connection::Sqlite(db) => FOR_SQLITE.run_direct(None, db, false).await,
+        Connection::Sqlite(db, _) => FOR_SQLITE.run_direct(None, db, false).await,
         Connection::Postgres(db, _) => FOR_POSTGRES.run_direct(None, db, false).await,
     }?)
 }

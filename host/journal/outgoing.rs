@@ -7,6 +7,7 @@ use uuid::Uuid;
 use super::commits::Commit;
 use super::{CursorId, Journal, Stretch};
 use crate::config::{Format, Reader};
+use crate::model::limits::BATCH_ITEMS;
 use crate::model::text::brief;
 use crate::model::{About, Domain, Entry, Parking, Seq, StageId, StageKind};
 use crate::wire::cloudevents::CloudEvent;
@@ -60,13 +61,16 @@ impl Outgoing {
     }
 
     pub fn encode(&self, reader: &Reader) -> Result<Vec<u8>> {
-        Ok(match (self, reader.format) {
+        // Room for most entries, so that it need not grow.
+        let mut json = Vec::with_capacity(640);
+        match (self, reader.format) {
             (Self::Entry(entry), Format::CloudEvents) => {
-                serde_json::to_vec(&CloudEvent::new(&reader.route, entry))?
+                serde_json::to_writer(&mut json, &CloudEvent::new(&reader.route, entry))?
             }
-            (Self::Entry(entry), _) => serde_json::to_vec(&JsonEntry::from(entry))?,
-            (Self::Commit(commit), _) => ferroehr::numbered(commit.seq, commit.envelope.as_bytes()),
-        })
+            (Self::Entry(entry), _) => serde_json::to_writer(&mut json, &JsonEntry::from(entry))?,
+            (Self::Commit(commit), _) => json = ferroehr::numbered(commit.seq, commit.envelope.as_bytes()),
+        }
+        Ok(json)
     }
 
     pub fn refusal(&self, why: &str) -> String {
@@ -95,9 +99,6 @@ impl Journal {
         after: Seq,
         limit: usize,
     ) -> Result<Stretch<Outgoing>> {
-        fn wrap<T>(Stretch { items, end }: Stretch<T>, wrap: fn(T) -> Outgoing) -> Stretch<Outgoing> {
-            Stretch { items: items.into_iter().map(wrap).collect(), end }
-        }
         Ok(match reader.format {
             Format::FerroEhr => {
                 wrap(self.commits_after(&reader.route, domain, after, limit).await?, Outgoing::Commit)
@@ -106,6 +107,14 @@ impl Journal {
                 wrap(self.entries_after(&reader.route, after, limit).await?, Outgoing::Entry)
             }
         })
+    }
+
+    /// The same for a sink: about one batch.
+    pub async fn next_delivery(&self, reader: &Reader, after: Seq) -> Result<Stretch<Outgoing>> {
+        match reader.format {
+            Format::FerroEhr => self.outgoing(reader, None, after, BATCH_ITEMS).await,
+            _ => Ok(wrap(self.entries_for_sink(&reader.route, after).await?, Outgoing::Entry)),
+        }
     }
 
     /// Whether a mark or an erasure has come since they were read.
@@ -135,4 +144,8 @@ impl Journal {
         }
         Ok(passed)
     }
+}
+
+fn wrap<T>(Stretch { items, end }: Stretch<T>, wrap: fn(T) -> Outgoing) -> Stretch<Outgoing> {
+    Stretch { items: items.into_iter().map(wrap).collect(), end }
 }

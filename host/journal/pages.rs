@@ -67,8 +67,7 @@ impl LastPage {
         .bind(category)
         .bind(self.number)
         .bind(self.entries_left)
-        .bind(self.bytes_left).bind(self.original_page)
-        .execute(&mut write.db)
+        .bind(self.bytes_left).bind(self.original_page).put_off(&mut write.db)
         .await
         .writing()?;
         Ok(())

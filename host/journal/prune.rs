@@ -83,6 +83,7 @@ impl Journal {
                 *commits.entry(commit.last).or_default() += 1;
             }
         }
+        self.0.fresh.forget();
         for (last, count) in commits {
             for statement in [
                 "delete from commits where route = $1 and last_seq = $2 and unpruned <= $3",

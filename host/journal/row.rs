@@ -9,10 +9,21 @@ use sqlx::{Result, Row as _};
 /// PostgreSQL's text cannot hold a NUL, so there this noncharacter stands for it.
 pub(super) const NUL: &str = "\u{10ffff}";
 
+#[derive(Clone)]
 pub(super) enum Value<'a> {
     Integer(Option<i64>),
     Text(Option<Cow<'a, str>>),
     Bytes(Cow<'a, [u8]>),
+}
+
+impl Value<'_> {
+    pub fn into_owned(self) -> Value<'static> {
+        match self {
+            Self::Integer(number) => Value::Integer(number),
+            Self::Text(text) => text.map(Cow::into_owned).into(),
+            Self::Bytes(bytes) => bytes.into_owned().into(),
+        }
+    }
 }
 
 macro_rules! values {

@@ -65,6 +65,7 @@ impl Journal {
         scrub.table("entry_chunks", "entries", |scrub, json| scrub.entries(json, None)).await?;
         scrub.table("event_batches", "events", Scrub::events).await?;
         self.0.batches.forget();
+        self.0.fresh.forget();
         scrub.rebuild_small_tables().await?;
         self.drop_old_versions().await?;
 

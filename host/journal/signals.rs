@@ -32,6 +32,14 @@ impl Signals {
         watched
     }
 
+    pub fn is_watched(&self, signal: &Signal) -> bool {
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(signal)
+            .is_some_and(|sender| !sender.is_closed())
+    }
+
     pub fn raise(&self, signal: &Signal) {
         let watched = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let of_marks =

@@ -11,6 +11,7 @@ use super::pool::Pool;
 use super::row::{FromRow, Row, Value};
 
 /// Its parameters are written `$1`, or all of them `?`.
+#[derive(Clone)]
 pub(super) struct Sql<'a> {
     pub text: Cow<'static, str>,
     pub values: Vec<Value<'a>>,
@@ -55,6 +56,29 @@ impl<'a> Sql<'a> {
         self.values.extend(values.into_iter().map(Into::into));
         let marks = vec!["?"; self.values.len() - before].join(", ");
         self.then(&format!("({})", if marks.is_empty() { "null" } else { &marks }))
+    }
+
+    pub fn into_owned(self) -> Sql<'static> {
+        Sql { text: self.text, values: self.values.into_iter().map(Value::into_owned).collect() }
+    }
+
+    /// Two statements in one, for SQLite. The second's parameters are numbered on from the first's.
+    pub fn and(mut self, next: Self) -> Self {
+        let (text, before, mut unnumbered) = (self.text.to_mut(), self.values.len(), 0);
+        let mut parts = next.text.split(['?', '$']);
+        text.extend([if text.is_empty() { "" } else { "; " }, parts.next().unwrap_or_default()]);
+        for part in parts {
+            let (digits, rest) = part.split_at(part.bytes().take_while(u8::is_ascii_digit).count());
+            unnumbered += 1;
+            text.extend(["?", &(before + digits.parse().unwrap_or(unnumbered)).to_string(), rest]);
+        }
+        self.values.extend(next.values);
+        self
+    }
+
+    /// In a transaction, for a statement whose result is not needed. Its error may come later.
+    pub async fn put_off(self, db: &mut Connection) -> Result<()> {
+        db.put_off(self).await
     }
 
     /// Gives the number of rows that it changed.
@@ -133,7 +157,7 @@ pub(super) async fn insert_all(
             .take(MOST_ROWS - 1)
             .fold(start, |insert, row| insert.then(", ").list(row))
             .then(end)
-            .execute(db)
+            .put_off(db)
             .await?;
     }
     Ok(())

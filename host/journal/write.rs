@@ -19,6 +19,8 @@ pub(crate) struct Write<'a> {
     pub(super) signals: Vec<Signal>,
     /// What the routes get from memory after the commit: the last `seq`, the events and their size.
     pub(super) batches: Vec<(Seq, Vec<Event>, usize)>,
+    /// And what the sinks get.
+    pub(super) runs: Vec<super::fresh::Run>,
     /// In microseconds.
     pub(super) now: i64,
     slot: MutexGuard<'a, Option<Connection>>,
@@ -44,7 +46,15 @@ impl Journal {
         if begun.veil > self.veil().version {
             self.load_veil(&mut db).await?;
         }
-        Ok(Write { db, signals: Vec::new(), batches: Vec::new(), now: begun.now, slot, journal: self })
+        Ok(Write {
+            db,
+            signals: Vec::new(),
+            batches: Vec::new(),
+            runs: Vec::new(),
+            now: begun.now,
+            slot,
+            journal: self,
+        })
     }
 }
 
@@ -56,7 +66,7 @@ struct Begun {
 
 async fn begin(db: &mut Connection, lease: Option<Lease>) -> sqlx::Result<Begun> {
     if db.is_sqlite() {
-        sql("begin immediate").execute(db).await?;
+        sql("begin immediate").put_off(db).await?;
         return Ok(Begun { now: Timestamp::now().as_microsecond(), veil: 0, has_lease: true });
     }
     let Lease(token) = lease.unwrap_or_default();
@@ -77,7 +87,8 @@ impl Write<'_> {
     pub(super) async fn commit_then(mut self, then: impl FnOnce()) -> Result<()> {
         self.db.set_patient(false);
         if self.db.is_sqlite() {
-            sql("commit").execute(&mut self.db).await.writing()?;
+            sql("commit").put_off(&mut self.db).await.writing()?;
+            self.db.catch_up().await.writing()?;
         } else {
             let notices: String = self.signals.iter().map(|signal| self.journal.notice(signal)).collect();
             self.db.script(&(notices + "commit")).await.writing()?;
@@ -86,6 +97,7 @@ impl Write<'_> {
         self.batches
             .into_iter()
             .for_each(|(last, events, bytes)| self.journal.0.batches.add(last, events, bytes));
+        self.runs.into_iter().for_each(|run| self.journal.0.fresh.add(run));
         *self.slot = Some(self.db);
         self.signals.iter().for_each(|signal| self.journal.0.signals.raise(signal));
         Ok(())

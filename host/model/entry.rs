@@ -60,18 +60,12 @@ impl Draft {
 
     /// The bytes of its texts.
     pub fn size(&self) -> usize {
-        let named = [&self.kind, &self.action, &self.uuid, &self.title, &self.category];
-        let links = self.links.iter().flat_map(|link| [&link.name, &link.href]);
-        let attributes = self.attributes.iter().flat_map(|(name, value)| [name, value]);
-        let tags = self.tags.iter().map(|tag| &tag.value);
-        named
-            .into_iter()
-            .chain(links)
-            .chain(attributes)
-            .chain(tags)
-            .chain(&self.content)
-            .map(String::len)
-            .sum()
+        let named =
+            self.kind.len() + self.action.len() + self.uuid.len() + self.title.len() + self.category.len();
+        let links: usize = self.links.iter().map(|link| link.name.len() + link.href.len()).sum();
+        let attributes: usize = self.attributes.iter().map(|(name, value)| name.len() + value.len()).sum();
+        let tags: usize = self.tags.iter().map(|tag| tag.value.len()).sum();
+        named + links + attributes + tags + self.content.as_ref().map_or(0, String::len)
     }
 }
 

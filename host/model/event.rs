@@ -158,10 +158,14 @@ impl Event {
 
     /// The bytes of its texts.
     pub fn size(&self) -> usize {
-        let attributes = self.attributes.iter().flat_map(|(name, value)| [name, value]);
-        let named =
-            [&self.kind, &self.action, &self.uuid].into_iter().chain(&self.subject).chain(&self.title);
-        named.chain(attributes).chain(&self.tags).map(String::len).sum()
+        let optional = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+        let named = self.kind.len()
+            + self.action.len()
+            + self.uuid.len()
+            + optional(&self.subject)
+            + optional(&self.title);
+        let attributes: usize = self.attributes.iter().map(|(name, value)| name.len() + value.len()).sum();
+        named + attributes + self.tags.iter().map(String::len).sum::<usize>()
     }
 
     /// Its subject and its uuid are both the erased id.

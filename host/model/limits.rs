@@ -18,7 +18,9 @@ pub(crate) const REQUEST_BODY_BYTES: usize = MIB;
 pub(crate) const PAGE_BYTES: usize = 64 * MIB;
 pub(crate) const PAGE_DEPTH: usize = 64;
 
-/// What a stage takes at once: enough to hide the cost of a synced commit.
-pub(crate) const BATCH_ITEMS: usize = 4096;
+/// What a stage takes at once: enough to hide the cost of a synced commit. More only takes memory.
+pub(crate) const BATCH_ITEMS: usize = 1024;
 /// A batch closes once it holds this much, which is what bounds a stage's memory.
 pub(crate) const BATCH_BYTES: usize = 4 * MIB;
+/// Of events, and of entries: what waits in memory for the next stage. Parsed, it is three times as large.
+pub(crate) const FRESH_BYTES: usize = MIB;

@@ -1,7 +1,7 @@
 //! The last look at what is about to be published. An entry never changes, and one that a client
 //! cannot read would stop that client for good.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use crate::model::limits::{CATEGORY_BYTES, ENTRIES_PER_EVENT, EVENT_BYTES, MIB};
 use crate::model::text::brief;
@@ -23,7 +23,7 @@ fn check(draft: &Draft) -> Result<(), String> {
     let tags = || draft.tags.iter().map(|tag| ("tag", &tag.value));
     let terms = || [("category", &draft.category), ("action", &draft.action)].into_iter().chain(tags());
     let names = [("kind", &draft.kind), ("uuid", &draft.uuid), ("title", &draft.title)];
-    if let Some((what, _)) = terms().chain(names).find(|(_, text)| text.trim().is_empty()) {
+    if let Some((what, _)) = terms().chain(names).find(|(_, text)| text.chars().all(char::is_whitespace)) {
         return Err(format!("its {what} is empty"));
     }
     let content = draft.content.iter().map(|content| ("content", content));
@@ -47,10 +47,12 @@ fn check(draft: &Draft) -> Result<(), String> {
         return Err(format!("its category \"{}\" cannot be part of a URL", brief(&draft.category)));
     }
     for link in &draft.links {
-        if link.name.is_empty() || link.href.trim().is_empty() {
+        if link.name.is_empty() || link.href.chars().all(char::is_whitespace) {
             return Err("it has a link with no name or no href".into());
         }
-        if let Some((place, _)) = template::placeholder(&link.href) {
+        if (link.href.contains('{') || link.href.contains('%'))
+            && let Some((place, _)) = template::placeholder(&link.href)
+        {
             let (name, placeholder) = (brief(&link.name), brief(&link.href[place]));
             return Err(format!(
                 "link \"{name}\" has the unfilled placeholder {placeholder}: the event has no usable value for it"
@@ -63,7 +65,7 @@ fn check(draft: &Draft) -> Result<(), String> {
 
 /// They become the members of a JSON object.
 fn once_each<'a>(what: &str, mut names: impl Iterator<Item = &'a str>) -> Result<(), String> {
-    let mut seen = HashSet::new();
+    let mut seen = BTreeSet::new();
     names
         .find(|name| !seen.insert(*name))
         .map_or(Ok(()), |name| Err(format!("it has the {what} \"{}\" twice", brief(name))))

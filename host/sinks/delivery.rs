@@ -9,7 +9,6 @@ use tokio_util::sync::CancellationToken;
 use super::outlet::{Outlet, Verdict};
 use crate::config::Reader;
 use crate::journal::{Cursor, CursorId, Journal, Outgoing, Signal};
-use crate::model::limits::BATCH_ITEMS;
 use crate::model::{Monitor, Parking};
 
 /// How long a stop waits for a delivery that is under way.
@@ -100,7 +99,7 @@ impl<'a> Delivery<'a> {
 
     /// Whether there was anything to deliver.
     async fn deliver_next(&mut self, outlet: &mut impl Outlet) -> Result<bool> {
-        let stretch = self.journal.outgoing(self.reads, None, self.cursor.seq, BATCH_ITEMS).await?;
+        let stretch = self.journal.next_delivery(self.reads, self.cursor.seq).await?;
         if stretch.end == self.cursor.seq {
             return Ok(false);
         }

@@ -62,7 +62,7 @@ impl Outlet for FileSink<'_> {
 
     async fn deliver(&mut self, items: &[Outgoing], verdicts: &mut Vec<Verdict>) -> Result<()> {
         let mut open = self.open.take().context("the file is not open")?;
-        let mut lines = Vec::new();
+        let mut lines = Vec::with_capacity(items.len() * 512);
         for item in items {
             let mut line = item.encode(self.reads)?;
             line.push(b'\n');

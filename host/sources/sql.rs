@@ -4,6 +4,7 @@ mod capture;
 mod connection;
 mod dialect;
 mod drain;
+mod floor;
 pub(crate) mod install;
 mod layout;
 mod outbox;

@@ -4,6 +4,10 @@ use std::fmt::{self, Write};
 
 /// The first character that XML 1.0 has no way to write.
 pub(crate) fn illegal_char(text: &str) -> Option<char> {
+    // With no early exit, this is done many bytes at a time.
+    if !text.bytes().fold(false, |found, byte| found | (byte < 0x20) | (byte == 0xef)) {
+        return None;
+    }
     text.chars()
         .find(|c| matches!(c, '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\u{fffe}' | '\u{ffff}'))
 }

@@ -161,9 +161,6 @@ pub(super) fn as_integer(engine: Engine, expression: &str) -> String {
 /// Deletes exactly these rows, and touches no other on the way.
 pub(super) fn delete(engine: Engine, table: &str, order: &str, index: &str, ids: &[i64]) -> String {
     match engine {
-        Engine::Postgres => {
-            format!("delete from {table} where {order} = any('{{{}}}'::bigint[])", list(ids, ","))
-        }
         // With `in (…)` a small table is scanned whole, which waits for open transactions and makes
         // inserts queue. This form can only look each id up.
         Engine::MySql => format!(
@@ -172,8 +169,18 @@ pub(super) fn delete(engine: Engine, table: &str, order: &str, index: &str, ids:
             list(ids, " union all select "),
             quote(engine, index)
         ),
-        Engine::Sqlite => format!("delete from {table} where {order} in ({})", list(ids, ",")),
+        Engine::Postgres | Engine::Sqlite => format!("delete from {table} where {}", among(order, ids)),
     }
+}
+
+/// A test for exactly these ids, which are in order. A run with no hole takes one descent of the
+/// index in place of one for each.
+pub(super) fn among(order: &str, ids: &[i64]) -> String {
+    let runs = ids.chunk_by(|id, next| id.checked_add(1) == Some(*next));
+    let (long, short): (Vec<_>, Vec<_>) = runs.partition(|run| run.len() >= 32);
+    let ranges = long.iter().map(|run| format!("{order} between {} and {}", run[0], run[run.len() - 1]));
+    let rest = (!short.is_empty()).then(|| format!("{order} in ({})", list(&short.concat(), ",")));
+    ranges.chain(rest).collect::<Vec<_>>().join(" or ")
 }
 
 pub(super) fn list(ids: &[i64], separator: &str) -> String {

@@ -7,9 +7,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::capture::schema::Schema;
 use super::capture::triggers::Difference;
-use super::outbox::Outbox;
+use super::outbox::{Batch, Outbox};
 use super::recorder::{Prepared, Recorder};
-use super::row::Row;
 use super::undeleted::Undeleted;
 use crate::config::SqlSource;
 use crate::journal::{Cursor, CursorId, Signal};
@@ -17,8 +16,8 @@ use crate::model::State;
 use crate::sources::intake::Intake;
 
 /// Polls come quickly after an event and ever more slowly while none comes. At the slow end they
-/// cost PostgreSQL under half a percent of a core.
-const QUICKEST_POLL: Duration = Duration::from_millis(2);
+/// cost PostgreSQL under half a percent of a core. At the quick end, the timer rounds up to a millisecond.
+const QUICKEST_POLL: Duration = Duration::from_micros(1);
 const SLOWEST_POLL: Duration = Duration::from_millis(200);
 /// After this long with no row, the journal is told that the last batch is deleted. Telling it at
 /// once would double the synced commits.
@@ -33,6 +32,11 @@ struct Drain<'a> {
     recorder: Recorder<'a>,
     outbox: Outbox,
     undeleted: Undeleted,
+    /// In a backlog: the rows of the last commit, which are deleted during the next.
+    journalled: Vec<i64>,
+    /// And the batch that was read meanwhile.
+    ahead: Option<Batch>,
+    last_row: Instant,
     saved: Cursor,
     trigger_warning: Option<String>,
     next_trigger_check: Instant,
@@ -61,37 +65,28 @@ pub(crate) async fn drain(source: &SqlSource, intake: &Intake<'_>, stop: &Cancel
     }
     let saved = journal.cursor(CursorId::on_events(&monitor.stage)).await?;
     let (undeleted, next_trigger_check) = (Undeleted::decode(&saved.state), Instant::now());
-    Drain { recorder, outbox, undeleted, saved, trigger_warning: None, next_trigger_check }.run(stop).await
+    Drain {
+        recorder,
+        outbox,
+        undeleted,
+        journalled: Vec::new(),
+        ahead: None,
+        last_row: Instant::now(),
+        saved,
+        trigger_warning: None,
+        next_trigger_check,
+    }
+    .run(stop)
+    .await
 }
 
 impl Drain<'_> {
     async fn run(mut self, stop: &CancellationToken) -> Result<()> {
         let Intake { journal, monitor, .. } = *self.recorder.intake;
         let (mut retries, mut backfills) = (journal.watch(Signal::Retries), journal.watch(Signal::Backfills));
-        let mut last_row = Instant::now();
-        while let Some(batch) = stop.run_until_cancelled(self.outbox.read()).await.transpose()? {
-            let new = self.undeleted.admit(&batch);
-            if !new.is_empty() {
-                if !self.record(&new, stop).await? {
-                    return Ok(());
-                }
-                last_row = Instant::now();
-            }
-            // A delete is only ever sent for what this connection has just read. Sent again after a
-            // failure, it could hit new rows in a restored database.
-            let orders: Vec<i64> = batch.rows.iter().map(|row| row.order).collect();
-            let all_deleted = tokio::select! {
-                deleted = self.outbox.delete(&orders) => deleted?,
-                () = async { stop.cancelled().await; tokio::time::sleep(GRACE).await } => return Ok(()),
-            };
-            if all_deleted {
-                self.undeleted.deleted(&orders);
-            }
-            ensure!(
-                all_deleted || !new.is_empty(),
-                "rows stay in the outbox when they are deleted: is there a trigger or a policy?"
-            );
-
+        while !stop.is_cancelled() {
+            let begun = Instant::now();
+            let Some(is_all) = self.take_batch(stop).await? else { return Ok(()) };
             let between_batches = async {
                 if retries.borrow_and_update().has_changed()
                     && self.recorder.retry_parked(&mut self.outbox).await?
@@ -99,7 +94,7 @@ impl Drain<'_> {
                     retries.mark_changed();
                 }
                 // Not while older changes wait in the outbox, which it would overtake.
-                if batch.is_all
+                if is_all
                     && backfills.borrow_and_update().has_changed()
                     && self.recorder.backfill(&mut self.outbox).await?
                 {
@@ -110,13 +105,14 @@ impl Drain<'_> {
             if stop.run_until_cancelled(between_batches).await.transpose()?.is_none() {
                 break;
             }
-            if last_row.elapsed() > QUIET {
+            if self.last_row.elapsed() > QUIET {
                 self.save().await?;
             }
             let notes = self.outbox.left_in_place().into_iter().chain(self.trigger_warning.clone());
             monitor.set(State::Running, notes.reduce(|all, note| format!("{all}; {note}")));
-            if batch.is_all && !backfills.has_changed()? {
-                stop.run_until_cancelled(pause(last_row)).await;
+            // A batch that had rows has taken as long as a pause.
+            if is_all && self.last_row < begun && !backfills.has_changed()? {
+                stop.run_until_cancelled(pause(self.last_row)).await;
             }
         }
         self.save().await?;
@@ -124,19 +120,55 @@ impl Drain<'_> {
         Ok(())
     }
 
-    /// False if it is stopped before the commit.
-    async fn record(&mut self, rows: &[&Row], stop: &CancellationToken) -> Result<bool> {
-        let prepared = stop.run_until_cancelled(self.recorder.prepare(&mut self.outbox, rows)).await;
-        let Some(Prepared { events, changes }) = prepared.transpose()? else {
-            return Ok(false);
+    /// Gives whether the outbox had no more, or none if it is stopped with a call under way.
+    async fn take_batch(&mut self, stop: &CancellationToken) -> Result<Option<bool>> {
+        let batch = match self.ahead.take() {
+            Some(batch) => Some(batch),
+            None => stop.run_until_cancelled(self.outbox.read(&[])).await.transpose()?,
         };
-        let arrivals = Recorder::arrivals(&self.outbox, rows.iter().copied().zip(events))?;
-        let (cursor, intake) = (self.cursor(), self.recorder.intake);
-        let mut write = intake.journal.write().await?;
-        write.save_cursor(CursorId::on_events(&intake.monitor.stage), &cursor).await?;
-        self.recorder.commit(write, arrivals, changes).await?;
-        self.saved = cursor;
-        Ok(true)
+        let Some(batch) = batch else { return self.save().await.map(|()| None) };
+        let (new, orders) = (self.undeleted.admit(&batch, &self.journalled), batch.orders());
+        if !new.is_empty() {
+            let prepared = stop.run_until_cancelled(self.recorder.prepare(&mut self.outbox, &new)).await;
+            let Some(Prepared { events, changes }) = prepared.transpose()? else { return Ok(None) };
+            let arrivals = Recorder::arrivals(&self.outbox, new.iter().copied().zip(events))?;
+            let (cursor, Self { recorder, outbox, undeleted, journalled, .. }) = (self.cursor(), &mut *self);
+            let Intake { journal, monitor, .. } = *recorder.intake;
+            let commit = async {
+                if !batch.is_all {
+                    journal.wait_for_routes().await;
+                }
+                let mut write = journal.write().await?;
+                write.save_cursor(CursorId::on_events(&monitor.stage), &cursor).await?;
+                recorder.commit(write, arrivals, changes).await
+            };
+            if batch.is_all {
+                commit.await?;
+            } else {
+                // The database and the journal work at the same time.
+                let read_on = async {
+                    delete(outbox, undeleted, &std::mem::replace(journalled, orders.clone())).await?;
+                    outbox.read(&orders).await
+                };
+                let (ahead, committed) = tokio::join!(within_grace(stop, read_on), commit);
+                committed?;
+                self.ahead = ahead.transpose()?;
+            }
+            (self.saved, self.last_row) = (cursor, Instant::now());
+            if !batch.is_all {
+                return Ok(self.ahead.as_ref().map(|_| false));
+            }
+        }
+        let mut all = std::mem::take(&mut self.journalled);
+        all.extend(orders);
+        all.sort_unstable();
+        let all_deleted =
+            within_grace(stop, delete(&mut self.outbox, &mut self.undeleted, &all)).await.transpose()?;
+        ensure!(
+            all_deleted != Some(false) || !new.is_empty() || batch.rows.is_empty(),
+            "rows stay in the outbox when they are deleted: is there a trigger or a policy?"
+        );
+        Ok(all_deleted.map(|_| batch.is_all))
     }
 
     async fn save(&mut self) -> Result<()> {
@@ -162,5 +194,22 @@ impl Drain<'_> {
                 + if self.trigger_warning.is_some() { CHECK_WRONG_TRIGGERS } else { CHECK_TRIGGERS };
         }
         Ok(())
+    }
+}
+
+/// Only ever for what this connection has just read. Sent again after a failure, it could hit new
+/// rows in a restored database. Gives whether each was there.
+async fn delete(outbox: &mut Outbox, undeleted: &mut Undeleted, orders: &[i64]) -> Result<bool> {
+    let all_deleted = outbox.delete(orders).await?;
+    if all_deleted {
+        undeleted.deleted(orders);
+    }
+    Ok(all_deleted)
+}
+
+async fn within_grace<T>(stop: &CancellationToken, call: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        result = call => Some(result),
+        () = async { stop.cancelled().await; tokio::time::sleep(GRACE).await } => None,
     }
 }

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::connection::{Cells, Connection, Query};
 use super::dialect::{self, as_integer, list};
+use super::floor::Floor;
 use super::layout::{self, Layout};
 use super::row::Row;
 use crate::config::{Engine, SqlSource};
@@ -30,11 +31,13 @@ pub(super) struct Outbox {
     pub layout: Layout,
     table: String,
     order: String,
-    /// Both select lists give the order, the size, and each column.
-    select_small: String,
+    /// Both give the order, the size, and each column. This one has what goes before and after its clauses.
+    select_small: (String, String),
     select_whole: String,
     size: String,
     limit: usize,
+    /// On PostgreSQL.
+    floor: Option<Floor>,
     /// By order: the size of each row that is too large to take.
     oversized: BTreeMap<i64, usize>,
     has_unordered: bool,
@@ -45,6 +48,12 @@ pub(super) struct Batch {
     pub rows: Vec<Row>,
     /// Whether the table had no more than these.
     pub is_all: bool,
+}
+
+impl Batch {
+    pub fn orders(&self) -> Vec<i64> {
+        self.rows.iter().map(|row| row.order).collect()
+    }
 }
 
 impl Outbox {
@@ -72,20 +81,38 @@ impl Outbox {
                 bytes
             }
         };
-        let cells: Vec<String> = layout.columns.iter().map(cell).collect();
-        let each =
-            |sql: fn(&String) -> String, separator| cells.iter().map(sql).collect::<Vec<_>>().join(separator);
-        let lengths = each(|cell| format!("coalesce(octet_length({cell}), 0)"), " + ");
-        let size = as_integer(engine, &lengths);
-        let small =
-            each(|cell| format!("case when octet_length({cell}) <= {SMALL_ROW} then {cell} end"), ", ");
-
         let table = dialect::quote_table(engine, &source.table);
         let order = dialect::quote(engine, &layout.order().name);
-        let select =
-            |cells| format!("select {}, {size}, {cells} from {table} outbox", as_integer(engine, &order));
+        let cells: Vec<String> = layout.columns.iter().map(cell).collect();
+        let size_of = |cells: &[String]| {
+            let lengths: Vec<String> =
+                cells.iter().map(|cell| format!("coalesce(octet_length({cell}), 0)")).collect();
+            as_integer(engine, &lengths.join(" + "))
+        };
+        let small = |cells: &[String]| {
+            let cells: Vec<String> = cells
+                .iter()
+                .map(|cell| format!("case when octet_length({cell}) <= {SMALL_ROW} then {cell} end"))
+                .collect();
+            cells.join(", ")
+        };
+        let (size, number) = (size_of(&cells), as_integer(engine, &order));
+        let select = |cells| format!("select {number}, {size}, {cells} from {table} outbox");
+        let select_small = if engine == Engine::Postgres {
+            // Behind the subquery's limit, each cell is turned into text once and not three times.
+            let names: Vec<String> = (0..cells.len()).map(|index| format!("c{index}")).collect();
+            let start = format!(
+                "select n, {}, {} from (select {number}, {} from {table} outbox",
+                size_of(&names),
+                small(&names),
+                cells.join(", ")
+            );
+            (start, format!(") batch (n, {})", names.join(", ")))
+        } else {
+            (select(small(&cells)), String::new())
+        };
         Ok(Self {
-            select_small: select(small),
+            select_small,
             select_whole: select(cells.join(", ")),
             db,
             layout,
@@ -93,46 +120,67 @@ impl Outbox {
             order,
             size,
             limit: BATCH_ITEMS,
+            floor: (engine == Engine::Postgres).then(Floor::default),
             oversized: BTreeMap::new(),
             has_unordered: false,
             rechecked: None,
         })
     }
 
-    pub async fn read(&mut self) -> Result<Batch> {
+    /// `left_out`, in order, are rows that were read and are not deleted yet.
+    pub async fn read(&mut self, left_out: &[i64]) -> Result<Batch> {
         self.db.check_file()?;
-        self.read_batch().await.context("cannot read the outbox")
+        self.read_batch(left_out).await.context("cannot read the outbox")
     }
 
-    async fn read_batch(&mut self) -> Result<Batch> {
+    async fn read_batch(&mut self, left_out: &[i64]) -> Result<Batch> {
         if self.rechecked.is_none_or(|at| at.elapsed() > RECHECK) {
             self.recheck().await?;
         }
-        let Self { select_small, order, limit, .. } = self;
-        let skipped: Vec<i64> = self.oversized.keys().copied().collect();
-        let skip = if skipped.is_empty() {
-            "is not null".into()
-        } else {
-            format!("not in ({})", list(&skipped, ","))
+        let lowest = match &mut self.floor {
+            Some(floor) => Some(floor.before_read(&mut self.db, &self.table, &self.order).await?.to_string()),
+            None => None,
         };
-        let sql = format!("{select_small} where {order} {skip} order by outbox.{order} limit {limit}");
+        let Self { select_small: (start, end), order, limit, .. } = self;
+        let mut skipped: Vec<i64> = self.oversized.keys().chain(left_out).copied().collect();
+        skipped.sort_unstable();
+        // As `is false`, so that no planner makes ranges of it and sorts what they give.
+        let skip = if skipped.is_empty() {
+            format!("{order} is not null")
+        } else {
+            format!("({}) is false", dialect::among(order, &skipped))
+        };
+        let parameters = Vec::from_iter(lowest.as_deref());
+        let above = if lowest.is_some() { format!(" and {order} >= $1::bigint") } else { String::new() };
+        let sql = format!("{start} where {skip}{above} order by outbox.{order} limit {limit}{end}");
 
         let (mut rows, mut large, mut bytes, mut seen) = (Vec::new(), Vec::new(), 0, 0);
         let width = self.layout.columns.len();
         self.db
-            .fetch(Query { repeated: true, ..Query::new(&sql) }, |cells| {
-                let (order, size) = (cells.integer(0)?, usize::try_from(cells.integer(1)?)?);
-                seen += 1;
-                if size > ROW_BYTES {
-                    self.oversized.insert(order, size);
-                } else if bytes < BATCH_BYTES {
-                    bytes += size;
-                    large.extend((size > SMALL_ROW).then_some(order));
-                    rows.push(read_row(cells, width)?);
-                }
-                Ok(())
-            })
+            .fetch(
+                Query { repeated: left_out.is_empty(), parameters: &parameters, ..Query::new(&sql) },
+                |cells| {
+                    let (order, size) = (cells.integer(0)?, usize::try_from(cells.integer(1)?)?);
+                    seen += 1;
+                    if size > ROW_BYTES {
+                        self.oversized.insert(order, size);
+                    } else if bytes < BATCH_BYTES {
+                        bytes += size;
+                        large.extend((size > SMALL_ROW).then_some(order));
+                        rows.push(read_row(cells, width)?);
+                    }
+                    Ok(())
+                },
+            )
             .await?;
+        // SQL does not promise the order of a subquery's rows, though PostgreSQL keeps it.
+        rows.sort_by_key(|row| row.order);
+        large.sort_unstable();
+        self.floor.iter_mut().for_each(|floor| {
+            floor.after_read(
+                rows.first().map(|row| row.order).into_iter().chain(left_out.first().copied()).min(),
+            )
+        });
         let is_all = seen < self.limit && seen == rows.len();
         // Where rows are large, asking for thousands would measure the same ones again and again.
         let wanted = if bytes >= BATCH_BYTES { rows.len() } else { self.limit * 2 };
@@ -188,6 +236,7 @@ impl Outbox {
             let sql = dialect::delete(engine, &self.table, &self.order, index, orders);
             deleted += self.db.execute(&sql).await.context("cannot delete from the outbox")?;
         }
+        self.floor.iter_mut().for_each(|floor| floor.after_delete(orders));
         Ok(deleted >= orders.len() as u64)
     }
 

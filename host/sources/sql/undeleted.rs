@@ -29,8 +29,8 @@ impl Undeleted {
             .collect()
     }
 
-    /// Takes in what a read found, and gives the rows that are new.
-    pub fn admit<'a>(&mut self, batch: &'a Batch) -> Vec<&'a Row> {
+    /// Takes in what a read found, and gives the rows that are new. `left_out`, in order, were not read.
+    pub fn admit<'a>(&mut self, batch: &'a Batch, left_out: &[i64]) -> Vec<&'a Row> {
         let before = std::mem::take(&mut self.0);
         let mut new = Vec::with_capacity(batch.rows.len());
         for row in &batch.rows {
@@ -40,7 +40,9 @@ impl Undeleted {
         }
         // Late commits can push a known row beyond the end of a batch. It is not gone for that.
         let last = batch.rows.last().map(|row| row.order);
-        self.0.extend(before.into_iter().filter(|(order, _)| !batch.is_all && Some(*order) > last));
+        self.0.extend(before.into_iter().filter(|(order, _)| {
+            !batch.is_all && Some(*order) > last || left_out.binary_search(order).is_ok()
+        }));
         new
     }
 

@@ -1,0 +1,80 @@
+//! Where a read of a PostgreSQL outbox may begin. Deleted rows stay in the index until a vacuum,
+//! and walking over a backlog's would take longer than all the rest of a poll.
+//!
+//! This is no `id > cursor`. The floor rises to an id only once every transaction has ended that
+//! was open when that row was deleted, and a read after that has found nothing below it. A
+//! transaction that writes its record before its outbox row is open by the time it draws its id,
+//! so no change is overtaken. What still lands below, as after a sequence is reset, is found by a
+//! look every few seconds.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::connection::{Connection, Query};
+
+/// Walking over fewer costs less than asking which transactions are open.
+const STEP: usize = 4000;
+/// The looks below take a five-hundredth of the time, within these bounds.
+const QUICKEST_LOOK: Duration = Duration::from_secs(1);
+const SLOWEST_LOOK: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct Floor {
+    /// Rows are read above this.
+    at: Option<i64>,
+    /// How many were deleted since the last question, and the last of them.
+    deleted: (usize, i64),
+    /// An id, and the first transaction that is too young to have drawn one below it.
+    candidate: Option<(i64, i64)>,
+    /// An id below which the next read sees all that there will be.
+    settled: Option<i64>,
+    next_look: Option<Instant>,
+}
+
+impl Floor {
+    /// Gives the lowest id to read.
+    pub async fn before_read(&mut self, db: &mut Connection, table: &str, order: &str) -> Result<i64> {
+        if let Some(at) = self.at.filter(|_| self.next_look.is_none_or(|due| due <= Instant::now())) {
+            let begun = Instant::now();
+            if db
+                .text(&format!("select 'yes' from {table} where {order} <= {at} order by {order} limit 1"))
+                .await?
+                .is_some()
+            {
+                *self = Self::default();
+            }
+            self.next_look =
+                Some(Instant::now() + (begun.elapsed() * 500).clamp(QUICKEST_LOOK, SLOWEST_LOOK));
+        }
+        if self.deleted.0 >= STEP {
+            let (mut oldest_open, mut next) = (0, 0);
+            let sql =
+                "select txid_snapshot_xmin(now), txid_snapshot_xmax(now) from txid_current_snapshot() now";
+            db.fetch(Query { repeated: true, ..Query::new(sql) }, |cells| {
+                (oldest_open, next) = (cells.integer(0)?, cells.integer(1)?);
+                Ok(())
+            })
+            .await?;
+            let newest = (std::mem::take(&mut self.deleted).1, next);
+            let has_settled = |(_, next): &(i64, i64)| oldest_open >= *next;
+            self.settled = Some(newest).into_iter().chain(self.candidate).find(has_settled).map(|(id, _)| id);
+            self.candidate =
+                self.candidate.into_iter().chain([newest]).find(|candidate| !has_settled(candidate));
+        }
+        Ok(self.at.map_or(i64::MIN, |at| at.saturating_add(1)))
+    }
+
+    pub fn after_read(&mut self, first: Option<i64>) {
+        if let Some(settled) = self.settled.take() {
+            self.at =
+                first.map_or(Some(settled), |first| first.checked_sub(1).map(|below| below.min(settled)));
+        }
+    }
+
+    pub fn after_delete(&mut self, orders: &[i64]) {
+        if let Some(last) = orders.last() {
+            self.deleted = (self.deleted.0 + orders.len(), *last);
+        }
+    }
+}
