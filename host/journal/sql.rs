@@ -62,7 +62,8 @@ impl<'a> Sql<'a> {
         Sql { text: self.text, values: self.values.into_iter().map(Value::into_owned).collect() }
     }
 
-    /// Two statements in one, for SQLite. The second's parameters are numbered on from the first's.
+    /// Two statements in one, for SQLite. The second's parameters are numbered on from the first's,
+    /// as `$N`: the holes that `?N` leaves would have sqlx bind too few.
     pub fn and(mut self, next: Self) -> Self {
         let (text, before, mut unnumbered) = (self.text.to_mut(), self.values.len(), 0);
         let mut parts = next.text.split(['?', '$']);
@@ -70,7 +71,7 @@ impl<'a> Sql<'a> {
         for part in parts {
             let (digits, rest) = part.split_at(part.bytes().take_while(u8::is_ascii_digit).count());
             unnumbered += 1;
-            text.extend(["?", &(before + digits.parse().unwrap_or(unnumbered)).to_string(), rest]);
+            text.extend(["$", &(before + digits.parse().unwrap_or(unnumbered)).to_string(), rest]);
         }
         self.values.extend(next.values);
         self
@@ -161,4 +162,37 @@ pub(super) async fn insert_all(
             .await?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::journal::Options;
+
+    #[tokio::test]
+    async fn statements_that_are_put_off_keep_their_values_and_stop_at_an_error() {
+        let mut db = Options::Sqlite(sqlx::sqlite::SqliteConnectOptions::new().in_memory(true))
+            .connect()
+            .await
+            .unwrap();
+        db.script("create table t (a unique, b)").await.unwrap();
+        for n in 0..30_i64 {
+            let text = if n % 2 == 0 {
+                "insert into t values (?, ?)"
+            } else {
+                "insert into t (b, a) values ($2, $1)"
+            };
+            sql(text).bind(n).bind(-n).put_off(&mut db).await.unwrap();
+        }
+        let rows: Vec<(i64, i64)> =
+            sql("select a, b from t where a >= $1").bind(0_i64).fetch_all(&mut db).await.unwrap();
+        assert_eq!(rows, Vec::from_iter((0..30).map(|n| (n, -n))));
+
+        for text in ["begin", "delete from t where a > 0", "insert into t values (0, 0)", "commit"] {
+            sql(text).put_off(&mut db).await.unwrap();
+        }
+        assert!(db.catch_up().await.is_err());
+        db.script("rollback").await.unwrap();
+        assert_eq!(sql("select count(*) from t").fetch_one::<i64>(&mut db).await.unwrap(), 30);
+    }
 }

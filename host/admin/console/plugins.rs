@@ -5,11 +5,14 @@ use super::page::{self, Failure, badge, number, text};
 use super::session::Admin;
 use crate::admin::App;
 use crate::model::status::members;
+use crate::routing::automatic_builder_kind;
 
 pub(super) async fn show(State(app): State<App>, admin: Admin) -> Result<Markup, Failure> {
     let (snapshot, status) = (app.supervisor.snapshot(), app.supervisor.status().await?);
     let mut plugins: Vec<_> = snapshot.all_plugins().into_iter().collect();
-    plugins.sort_by_key(|(_, plugin)| (plugin.error.is_none(), plugin.used_by.is_empty()));
+    plugins.sort_by_key(|(name, plugin)| {
+        (plugin.error.is_none(), plugin.used_by.is_empty(), automatic_builder_kind(name).is_some())
+    });
     let rows = plugins.into_iter().map(|(name, plugin)| {
         let sum = |key| members(&status, "routes").filter_map(|(_, route)| route["plugins"][&name][key].as_f64()).sum::<f64>();
         let (calls, seconds) = (sum("calls"), sum("seconds"));

@@ -86,12 +86,9 @@ impl<'a> Choices<'a> {
             .all_plugins()
             .into_iter()
             .filter(|(_, plugin)| plugin.kinds.contains(&Role::Filter.word()));
-        let used = snapshot
-            .plans
-            .get(name)
-            .into_iter()
-            .flat_map(|plan| &plan.plugins)
-            .map(|plugin| plugin.name.clone());
+        let rules = route.feeds.0.values().filter(|rule| rule.feed.enabled);
+        let used =
+            rules.flat_map(|rule| [&rule.builder, &rule.writer]).flatten().map(|plugin| plugin.name.clone());
         let mut optional: IndexSet<String> =
             route.own_filters.iter().map(|filter| filter.name.clone()).collect();
         optional.extend(filters.map(|(name, _)| name));
