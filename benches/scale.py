@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import job
 import race
-from harness import TOKEN, Feedweir
+from harness import TOKEN, Feedweir, wait_until
 
 READER = "[readers.reader]\nroute = 'main'\n"
 
@@ -37,6 +37,46 @@ def reads(feedweir: Feedweir, entries: int) -> str:
     return f"an Atom page {page:.2f} ms, a cursor read {read:.2f} ms, {count / (time.monotonic() - begun):,.0f} pages/s"
 
 
+def first_read(parent: Feedweir) -> str:
+    """A million entries into another feedweir's journal, which is killed half-way."""
+    url = f"http://127.0.0.1:{parent.port}/main/ws/atomfeed"
+    child = Feedweir(
+        f"[sources.up]\ntype = 'atom'\nurl = '{url}'\ncategories = ['observation']\nauth.bearer = '{TOKEN}'\n"
+    )
+    begun = time.monotonic()
+    child.start()
+    wait_until(lambda: child.status()["journal"]["events"] > 500_000, every=0.2)
+    child.process.kill()
+    child.process.wait()
+    child.start()
+    ended = wait_until(lambda: child.status()["journal"]["events"] > 1_000_000, every=0.2)
+    figures = f"{1_000_000 / (ended - begun):,.0f} entries/s, {child.peak_mib():.0f} MiB"
+    child.stop()
+    shutil.rmtree(child.dir)
+    return figures
+
+
+def milliseconds(feedweir: Feedweir, paths: list[str]) -> str:
+    def one(path: str) -> float:
+        begun = time.monotonic()
+        feedweir.request(path)
+        return (time.monotonic() - begun) * 1000
+
+    return ", ".join(f"{path} {statistics.median(one(path) for _ in range(3)):,.0f} ms" for path in paths)
+
+
+def many_parked(count: int) -> None:
+    url = job.new_database()
+    feedweir = job.router(url)
+    with job.connect(url) as db:
+        db.execute("insert into feedweir_outbox (kind) select n from generate_series(1, %s::int) n", [count])
+    feedweir.start_and_wait()
+    wait_until(lambda: feedweir.status()["journal"]["parked"] == count, every=2)
+    lists = [f"/admin/parked{page}after={count // 2}" for page in ("?", "?stage=source&", "?name=app&", ".html?")]
+    print(f"With {count:,} parked: {milliseconds(feedweir, [*lists, '/admin/status', '/admin/explain?id=x'])}")
+    feedweir.stop()
+
+
 def backlog(count: int) -> None:
     url = job.new_database()
     feedweir = job.router(url, job.FILE_SINK + READER)
@@ -46,6 +86,9 @@ def backlog(count: int) -> None:
     rate = race.drain(feedweir, 10, count)[race.RATE]
     print(f"A backlog of {count:,}: {rate:,.0f} events/s, {feedweir.peak_mib():.0f} MiB")
     print(f"At {count * 9 // 10:,} entries: {reads(feedweir, count * 9 // 10)}")
+    if count > 2_000_000:
+        print(milliseconds(feedweir, [f"/admin/explain?id={job.id_of('p1')}"]))
+        print(f"The atom source: {first_read(feedweir)}")
     feedweir.stop()
     job.verify(feedweir.output, [0, *range(10, 10 + count)])
     shutil.rmtree(feedweir.dir)
@@ -71,3 +114,4 @@ if __name__ == "__main__":
     for size in (33_340, 300_000, 3_333_340):
         backlog(size)
     many_routes(20_000)
+    many_parked(1_000_000)

@@ -237,7 +237,7 @@ async fn retry_after_is_obeyed_and_an_idle_feed_is_polled_ever_more_gently() {
     site.configure("");
     cdr.lock().read_faults.extend([Fault::Status(429, Some(2)), Fault::Status(503, Some(1))]);
     site.start().await;
-    assert_has(site.wait_for_state("/sources/app", "retrying").await, &["429"]);
+    site.wait_for_log("it answered 429").await;
     cdr.wait("six reads", |server| server.reads.len() >= 6).await;
     let reads = cdr.lock().reads.clone();
     for (pair, least) in reads.windows(2).zip([2000, 1000, 250, 500, 1000]) {
@@ -257,7 +257,7 @@ async fn a_page_that_is_read_twice_is_journalled_once() {
     cdr.lock().hidden.insert(id(2));
     (1..=3).for_each(|ehr| drop(cdr.lock().commit(Some(ehr), [composition(10 + ehr)])));
     cdr.lock().erase_ehr(9);
-    site.start().await;
+    site.spawn(&["run"]);
     cdr.wait("an acknowledgement", |server| server.acks.len() == 1).await;
     site.kill();
     cdr.lock().hidden.clear();

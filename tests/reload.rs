@@ -302,7 +302,9 @@ async fn compiled_code_is_cached_beside_the_journal_and_never_among_the_plugins(
             })
             .collect()
     }
-    let mut site = Site::running("filters = ['puppet']").await;
+    let mut site = Site::new("filters = ['puppet']").await;
+    site.shares_cache = false;
+    site.start().await;
     site.stop().await;
     let first = cached(&site.path("feedweir-cache"));
     site.start().await;

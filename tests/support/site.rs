@@ -28,6 +28,8 @@ pub struct Site {
     pub source_type: &'static str,
     pub source: String,
     pub environment: Vec<(String, String)>,
+    /// Compiling the same few plugins for each test would take most of the suite's time.
+    pub shares_cache: bool,
     process: Option<Child>,
     log: Arc<Mutex<String>>,
 }
@@ -76,7 +78,7 @@ impl Site {
             source_type: "sql",
             source,
             environment: Vec::new(),
-            process: None,
+            shares_cache: true, process: None,
             log: Arc::default(),
         }
     }
@@ -174,6 +176,11 @@ impl Site {
 
     pub fn spawn(&mut self, arguments: &[&str]) {
         assert!(self.process.is_none());
+                let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/compiled-plugins");
+        std::fs::create_dir_all(cache).unwrap();
+        if self.shares_cache && !self.path("feedweir-cache").is_symlink() {
+            std::os::unix::fs::symlink(cache, self.path("feedweir-cache")).unwrap();
+        }
         let (reader, writer) = std::io::pipe().unwrap();
         let mut command = self.command(arguments);
         self.process = Some(
