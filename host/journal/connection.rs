@@ -27,6 +27,7 @@ const SESSION: &str =
     select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off'";
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "a journal has three")]
 pub(super) enum Options {
     Sqlite(SqliteConnectOptions),
     Postgres(Box<PgConnectOptions>),

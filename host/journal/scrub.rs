@@ -24,6 +24,9 @@ const STEP: i64 = 512;
 const KEPT_MICROSECONDS: i64 = 24 * 3600 * 1_000_000;
 const SMALL_TABLES: [&str; 5] = ["parked", "marks", "remembered", "backfills", "copies"];
 
+/// Each has its `rowid` and its JSON.
+type Rows = Vec<(i64, Vec<u8>)>;
+
 struct Scrub<'a> {
     journal: &'a Journal,
     /// The erasures that this pass carries out.
@@ -153,7 +156,7 @@ impl Scrub<'_> {
         &mut self,
         table: &str,
         column: &str,
-        clean: fn(&mut Self, &[u8]) -> Result<Option<Vec<u8>>>,
+        clean: impl Fn(&mut Self, &[u8]) -> Result<Option<Vec<u8>>>,
     ) -> Result<()> {
         let mut from = 0;
         while let Some((rows, next)) = self.find(table, column, from).await? {
@@ -173,12 +176,7 @@ impl Scrub<'_> {
     }
 
     /// The next rows that may hold one of the ids, and where to go on; none at the table's end.
-    async fn find(
-        &self,
-        table: &str,
-        column: &str,
-        mut from: i64,
-    ) -> Result<Option<(Vec<(i64, Vec<u8>)>, i64)>> {
+    async fn find(&self, table: &str, column: &str, mut from: i64) -> Result<Option<(Rows, i64)>> {
         let text =
             format!("select rowid, {column} from {table} where rowid > $1 order by rowid limit {STEP}");
         loop {

@@ -78,7 +78,8 @@ impl Site {
             source_type: "sql",
             source,
             environment: Vec::new(),
-            shares_cache: true, process: None,
+            shares_cache: true,
+            process: None,
             log: Arc::default(),
         }
     }
@@ -176,7 +177,7 @@ impl Site {
 
     pub fn spawn(&mut self, arguments: &[&str]) {
         assert!(self.process.is_none());
-                let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/compiled-plugins");
+        let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/compiled-plugins");
         std::fs::create_dir_all(cache).unwrap();
         if self.shares_cache && !self.path("feedweir-cache").is_symlink() {
             std::os::unix::fs::symlink(cache, self.path("feedweir-cache")).unwrap();

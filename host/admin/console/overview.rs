@@ -141,7 +141,7 @@ impl Overview<'_> {
         let journal = &self.status["journal"];
         html! {
             p.quiet {
-                "The journal has recorded " (number(amount(&journal["events"]))) " events, and takes up " (indicatif::HumanBytes(amount(&journal["bytes"]))) ". "
+                "Recorded, dropped and delivered count from the start of the process. The journal has had " (number(amount(&journal["events"]))) " events, and takes up " (indicatif::HumanBytes(amount(&journal["bytes"]))) ". "
                 @for (name, node) in members(self.status, "nodes") { "Node " (text(name)) " holds " (text(cell(&node["holds"]))) ". " }
                 "This is feedweir " (cell(&self.status["version"])) "."
             }
