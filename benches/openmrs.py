@@ -44,17 +44,17 @@ def insert_times() -> str:
     return spread([sql(f"begin; {inserts} rollback") / TIMED * 1e6 for _ in range(5)])
 
 
-def drain(feedweir: Feedweir, first: int) -> str:
+def drain(feedweir: Feedweir, first: int, count: int) -> str:
     feedweir.start_and_wait()
     wait_until(lambda: feedweir.status()["sources"]["emr"]["state"] == "running")
     rates = []
     for run in range(3):
         feedweir.cli("pause", "source:emr")
-        observe(first + run * OBSERVATIONS, OBSERVATIONS)
+        observe(first + run * count, count)
         begun = time.monotonic()
         feedweir.cli("resume", "source:emr")
-        rates.append(OBSERVATIONS / (feedweir.wait_for_events((run + 1) * OBSERVATIONS) - begun))
-    if sum(route["entries"] for route in feedweir.status()["routes"].values()) != 3 * OBSERVATIONS:
+        rates.append(count / (feedweir.wait_for_events((run + 1) * count) - begun))
+    if sum(route["entries"] for route in feedweir.status()["routes"].values()) != 3 * count:
         raise AssertionError("each observation must go to exactly one route")
     figures = f"{spread(rates)} events/s, {feedweir.peak_mib():.0f} MiB"
     feedweir.stop()
@@ -82,8 +82,9 @@ def main() -> None:
     one = router(["KE%*%*%*%*"])
     one.cli("outbox", "install", "emr")
     print(f"An insert with the trigger: {insert_times()} µs")
-    print(f"One route: {drain(one, 1)}")
-    print(f"100 catchment routes: {drain(router([f'KE%c{index}%*%*%*' for index in range(100)]), 10 * OBSERVATIONS)}")
+    print(f"One route: {drain(one, 1, OBSERVATIONS)}")
+    many = router([f"KE%c{index}%*%*%*" for index in range(100)])
+    print(f"100 catchment routes: {drain(many, 10 * OBSERVATIONS, OBSERVATIONS // 20)}")
 
 
 if __name__ == "__main__":
