@@ -69,7 +69,9 @@ def many_parked(count: int) -> None:
     url = job.new_database()
     feedweir = job.router(url)
     with job.connect(url) as db:
-        db.execute("insert into feedweir_outbox (kind) select n from generate_series(1, %s::int) n", [count])
+        db.execute(
+            "insert into feedweir_outbox (kind, action) select n, 'A' from generate_series(1, %s::int) n", [count]
+        )
     feedweir.start_and_wait()
     wait_until(lambda: feedweir.status()["journal"]["parked"] == count, every=2)
     lists = [f"/admin/parked{page}after={count // 2}" for page in ("?", "?stage=source&", "?name=app&", ".html?")]

@@ -2,15 +2,15 @@
 # The tools that build and check plugins in Rust.
 
 install_rust() {
-  local target=wasm32-unknown-unknown
+  local triple=wasm32-unknown-unknown
   wasm_path=$PATH
-  [ ! -d "$(rustc --print target-libdir --target $target)" ] || return 0
+  [ ! -d "$(rustc --print target-libdir --target $triple)" ] || return 0
   if [ ! -e "${tools:?}/rust-wasm/complete" ] && has rustup; then
-    echo "tests/run: installing with rustup: the target $target"
-    ! timeout 120 rustup target add $target || return 0
+    echo "tests/run: installing with rustup: the target $triple"
+    ! timeout 120 rustup target add $triple || return 0
   fi
-  conda_install rust-wasm rust=1.96.0 rust-std-$target=1.96.0 ||
-    give_up "Rust's wasm target is missing:" "  rustup target add $target"
+  conda_install rust-wasm rust=1.96.0 rust-std-$triple=1.96.0 ||
+    give_up "Rust's wasm target is missing:" "  rustup target add $triple"
   wasm_path=$tools/rust-wasm/bin:$PATH
 }
 

@@ -71,12 +71,12 @@ install_tools() {
 }
 
 install_python_packages() {
-  local venv=$tools/python wanted=tests/setup/requirements.txt
-  if ! cmp -s "$wanted" "$venv/installed.txt"; then
-    echo "tests/run: installing with pip into $venv: $(xargs <"$wanted")"
+  local venv=$tools/python list=tests/setup/requirements.txt
+  if ! cmp -s "$list" "$venv/installed.txt"; then
+    echo "tests/run: installing with pip into $venv: $(xargs <"$list")"
     python3 -m venv --clear "$venv"
-    "$venv/bin/pip" install -q --disable-pip-version-check -r "$wanted"
-    cp "$wanted" "$venv/installed.txt"
+    "$venv/bin/pip" install -q --disable-pip-version-check -r "$list"
+    cp "$list" "$venv/installed.txt"
   fi
   export FEEDWEIR_TEST_PYTHON=$venv/bin/python
 }
