@@ -144,7 +144,13 @@ async fn a_route_whose_first_events_are_bad_pauses_until_a_good_one_comes() {
     );
     site.parked(10).await;
 
-    site.ok(&["resume", "main"]);
+    // By the API: the command fails if the route has paused itself again by the time it looks.
+    site.admin(reqwest::Method::POST, "/admin/routes/main/resume")
+        .send()
+        .await
+        .unwrap()
+        .error_for_status()
+        .unwrap();
     site.parked(20).await;
     site.wait_for_state("/routes/main", "paused").await;
 
