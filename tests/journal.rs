@@ -21,6 +21,41 @@ async fn change_journal(site: &Site, sql: &str) {
     journal.close().await.unwrap();
 }
 
+/// The fixture has three entries, a parked row, a reader that has read one entry, and a row that
+/// was journalled and not deleted.
+#[tokio::test]
+async fn the_first_releases_sqlite_journal_opens_whole() {
+    let mut site = Site::new("").await;
+    site.top = "[journal]\nevent_retention = '36500d'".into();
+    site.configure(
+        "[readers.r]\nroute = 'main'\n[sinks.again]\nroute = 'main'\ntype = 'file'\npath = 'again.jsonl'\n\
+         [routes.second]\nsources = ['app']\n[readers.second]\nroute = 'second'",
+    );
+    let delivered = include_str!("fixtures/first-release/entries.jsonl");
+    site.write("feedweir.db", include_bytes!("fixtures/first-release/feedweir.db"));
+    site.write("entries.jsonl", delivered);
+    site.db
+        .run(
+            "insert into feedweir_outbox (id, kind, action, uuid, occurred_at)
+             values (4, 'Patient', 'UPDATED', 'undeleted', '2026-01-01 00:00:00')",
+        )
+        .await;
+    site.start().await;
+    site.db.wait_for_rows_left(0).await;
+    site.db.insert([Row::new("new")]).await;
+
+    let all = ["a", "b", "undeleted", "new"];
+    let entries = site.entries(4).await;
+    assert_eq!(uuids(&entries), all);
+    assert_eq!(site.lines("again.jsonl", 4).await, entries);
+    assert!(site.read("again.jsonl").starts_with(delivered));
+    assert_eq!(uuids(&site.events("r", "").await), all[1..]);
+    site.routed("second", 5).await;
+    assert_eq!(uuids(&site.events("second", "").await), all);
+    assert_eq!(site.feed("patient").entries(4).await.len(), 4);
+    assert_has(&site.parked(1).await[0], &["unreadable"]);
+}
+
 #[tokio::test]
 async fn a_newer_versions_sqlite_journal_is_refused_untouched() {
     let mut site = Site::running("").await;
