@@ -28,6 +28,7 @@ mod search;
 mod seen;
 mod signals;
 mod sql;
+mod tips;
 mod veil;
 mod write;
 
@@ -74,6 +75,7 @@ struct Shared {
     signals: signals::Signals,
     batches: batches::Batches,
     fresh: fresh::Fresh,
+    tips: std::sync::Mutex<tips::Tips>,
     veil: std::sync::RwLock<veil::Veil>,
     /// On SQLite. Held for as long as the journal is open.
     _lock: Option<std::fs::File>,

@@ -15,6 +15,15 @@ pub(super) type Batch = Arc<OnceCell<Vec<Event>>>;
 /// Each is a few dozen bytes, and routes that keep up are never this far behind.
 const MOST_FRESH: usize = 256;
 
+/// A row of `event_batches`, but for its events.
+#[derive(Clone)]
+pub(super) struct Committed {
+    pub first: Seq,
+    pub last: Seq,
+    pub source: String,
+    pub bytes: usize,
+}
+
 #[derive(Default)]
 pub(super) struct Batches(Mutex<Kept>, Notify);
 
@@ -22,8 +31,8 @@ pub(super) struct Batches(Mutex<Kept>, Notify);
 struct Kept {
     /// By last `seq`.
     in_use: HashMap<Seq, Weak<OnceCell<Vec<Event>>>>,
-    /// The newest, each with its size, which stay even while no one holds them.
-    fresh: VecDeque<(Seq, Batch, usize)>,
+    /// The newest, which stay even while no one holds them.
+    fresh: VecDeque<(Committed, Batch)>,
     /// The newest that a route has asked for, and the newest that is no longer fresh.
     taken: Seq,
     dropped: Seq,
@@ -31,9 +40,9 @@ struct Kept {
 
 impl Kept {
     fn is_full(&self) -> bool {
-        let waiting: usize =
-            self.fresh.iter().filter(|(last, ..)| *last > self.taken).map(|(.., bytes)| bytes).sum();
-        let next = self.fresh.back().map_or(0, |(.., bytes)| *bytes);
+        let fresh = || self.fresh.iter().map(|(batch, _)| batch);
+        let waiting: usize = fresh().filter(|batch| batch.last > self.taken).map(|batch| batch.bytes).sum();
+        let next = fresh().next_back().map_or(0, |batch| batch.bytes);
         self.taken >= self.dropped && waiting > 0 && waiting + next > FRESH_BYTES
     }
 }
@@ -70,14 +79,33 @@ impl Batches {
         })
     }
 
-    pub fn add(&self, last: Seq, events: Vec<Event>, bytes: usize) {
-        let batch = self.get(last);
+    pub fn add(&self, committed: Committed, events: Vec<Event>) {
+        let batch = self.get(committed.last);
         let _ = batch.set(events);
         let Kept { fresh, dropped, .. } = &mut *self.kept();
-        fresh.push_back((last, batch, bytes));
-        while fresh.len() > MOST_FRESH || fresh.iter().map(|(.., bytes)| bytes).sum::<usize>() > FRESH_BYTES {
-            *dropped = fresh.pop_front().map_or(*dropped, |(last, ..)| last);
+        fresh.push_back((committed, batch));
+        let mut bytes: usize = fresh.iter().map(|(batch, _)| batch.bytes).sum();
+        while (fresh.len() > MOST_FRESH || bytes > FRESH_BYTES)
+            && let Some((oldest, _)) = fresh.pop_front()
+        {
+            (*dropped, bytes) = (oldest.last, bytes - oldest.bytes);
         }
+    }
+
+    /// The fresh ones that follow a `seq` with no number missing.
+    pub fn following(&self, mut after: Seq) -> Vec<Committed> {
+        let fresh = &self.kept().fresh;
+        let later =
+            fresh.range(fresh.partition_point(|(batch, _)| batch.last <= after)..).map(|(batch, _)| batch);
+        later
+            .take_while(|batch| batch.first <= std::mem::replace(&mut after, batch.last).next())
+            .cloned()
+            .collect()
+    }
+
+    /// So that none that is pruned is served from memory.
+    pub fn drop_through(&self, last: Seq) {
+        self.kept().fresh.retain(|(batch, _)| batch.last > last);
     }
 
     pub fn forget(&self) {

@@ -1,6 +1,7 @@
 //! One connection to the journal. On PostgreSQL every call has a deadline, and after an error or a
 //! cancellation the connection is not used again.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -71,8 +72,11 @@ impl Connection {
     pub fn rows<'a>(&'a mut self, sql: &Sql<'_>) -> BoxStream<'a, Result<Row>> {
         match self {
             Self::Sqlite(db, earlier) => {
-                let all = earlier.take().map(|earlier| earlier.and(sql.clone().into_owned()));
-                for_sqlite(all.as_ref().unwrap_or(sql)).fetch(db).map_ok(Row::Sqlite).boxed()
+                let all = match earlier.take() {
+                    Some(earlier) => earlier.and(sql.clone().into_owned()),
+                    None => sql.clone(),
+                };
+                for_sqlite(all).fetch(db).map_ok(Row::Sqlite).boxed()
             }
             Self::Postgres(db, patience) => {
                 let (rows, patience) = (for_postgres(sql).fetch(db), *patience);
@@ -97,7 +101,7 @@ impl Connection {
         if let Self::Sqlite(db, earlier) = self
             && let Some(earlier) = earlier.take()
         {
-            for_sqlite(&earlier).execute(db).await?;
+            for_sqlite(earlier).execute(db).await?;
         }
         Ok(())
     }
@@ -105,7 +109,7 @@ impl Connection {
     pub async fn execute(&mut self, sql: &Sql<'_>) -> Result<u64> {
         self.catch_up().await?;
         Ok(match self {
-            Self::Sqlite(db, _) => for_sqlite(sql).execute(db).await?.rows_affected(),
+            Self::Sqlite(db, _) => for_sqlite(sql.clone()).execute(db).await?.rows_affected(),
             Self::Postgres(db, patience) => {
                 within(*patience, for_postgres(sql).execute(db)).await?.rows_affected()
             }
@@ -133,12 +137,12 @@ impl Connection {
     }
 }
 
-fn for_sqlite(sql: &Sql<'_>) -> Query<'static, Sqlite, SqliteArguments> {
+fn for_sqlite(sql: Sql<'_>) -> Query<'static, Sqlite, SqliteArguments> {
     let query = sqlx::query(AssertSqlSafe(&*sql.text)).persistent(sql.values.len() <= MOST_KEPT_PARAMETERS);
-    sql.values.iter().fold(query, |query, value| match value {
-        Value::Integer(number) => query.bind(*number),
-        Value::Text(text) => query.bind(text.as_deref()),
-        Value::Bytes(bytes) => query.bind(&**bytes),
+    sql.values.into_iter().fold(query, |query, value| match value {
+        Value::Integer(number) => query.bind(number),
+        Value::Text(text) => query.bind(text.map(Cow::into_owned)),
+        Value::Bytes(bytes) => query.bind(bytes.into_owned()),
     })
 }
 

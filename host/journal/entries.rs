@@ -149,6 +149,7 @@ impl Journal {
         let fresh = self.0.fresh.take(route, after);
         match fresh.last().map(|last| last.seq) {
             Some(end) => self.without_hidden(route, fresh, end).await,
+            None if self.is_known_to_end_at(route, after) => Ok(Stretch { items: fresh, end: after }),
             None => self.entries_after(route, after, BATCH_ITEMS).await,
         }
     }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::batches::Batch;
+use super::batches::{Batch, Committed};
 use super::{EVENT_LOG, Journal, JournalContext, Signal, Write, sql};
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
 use crate::model::{Event, Seq, groups, retain_groups};
@@ -60,7 +60,8 @@ impl Write<'_> {
         .writing()?;
         self.signals.push(Signal::Events);
         let unrecorded = arrived - events.len();
-        self.batches.push((numbers.last, events, bytes));
+        let Numbers { first, last, .. } = numbers;
+        self.batches.push((Committed { first, last, source: source.to_owned(), bytes }, events));
         Ok(unrecorded)
     }
 }
@@ -74,19 +75,41 @@ impl Journal {
 
     /// The next events of some sources: about one batch. Some may have been erased.
     pub async fn events_after(&self, after: Seq, sources: &[String]) -> Result<Events> {
-        let query = "select last_seq, source, cast(length(events) as bigint) from event_batches where last_seq > $1 order by last_seq limit 256";
-        let sizes: Vec<(i64, String, i64)> =
+        let query = "select first_seq, last_seq, source, cast(length(events) as bigint) from event_batches
+            where last_seq > $1 order by last_seq limit 256";
+        let rows: Vec<(i64, i64, String, i64)> =
             sql(query).bind(after.0).fetch_all(self.readers()).await.reading()?;
-        let (mut events, mut bytes) = (Events { batches: Vec::new(), after, end: after }, 0);
-        for (last, source, size) in sizes {
+        let next = rows.into_iter().map(|(first, last, source, bytes)| Committed {
+            first: Seq(first),
+            last: Seq(last),
+            source,
+            bytes: bytes as usize,
+        });
+        self.gather(after, sources, next.collect()).await
+    }
+
+    /// The same for a route, from memory where that has them.
+    pub async fn events_for_route(&self, after: Seq, sources: &[String]) -> Result<Events> {
+        // Another node may have pruned what this one remembers.
+        let next = if self.is_shared() { Vec::new() } else { self.0.batches.following(after) };
+        if next.is_empty() && !self.is_known_to_end_at(EVENT_LOG, after) {
+            self.events_after(after, sources).await
+        } else {
+            self.gather(after, sources, next).await
+        }
+    }
+
+    async fn gather(&self, after: Seq, sources: &[String], next: Vec<Committed>) -> Result<Events> {
+        let (mut events, mut all_bytes) = (Events { batches: Vec::new(), after, end: after }, 0);
+        for Committed { last, source, bytes, .. } in next {
             if sources.contains(&source) {
-                let batch = self.0.batches.take(Seq(last));
-                batch.get_or_try_init(|| self.read_batch(last)).await?;
+                let batch = self.0.batches.take(last);
+                batch.get_or_try_init(|| self.read_batch(last.0)).await?;
                 events.batches.push(batch);
-                bytes += size as usize;
+                all_bytes += bytes;
             }
-            events.end = Seq(last);
-            if bytes >= BATCH_BYTES || last - after.0 >= BATCH_ITEMS as i64 {
+            events.end = last;
+            if all_bytes >= BATCH_BYTES || last.0 - after.0 >= BATCH_ITEMS as i64 {
                 break;
             }
         }

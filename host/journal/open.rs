@@ -66,6 +66,7 @@ async fn open(database: &Database) -> Result<Journal> {
         signals: Default::default(),
         batches: Default::default(),
         fresh: Default::default(),
+        tips: Default::default(),
         veil: Default::default(),
         _lock: lock,
     };

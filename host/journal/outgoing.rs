@@ -63,14 +63,20 @@ impl Outgoing {
     pub fn encode(&self, reader: &Reader) -> Result<Vec<u8>> {
         // Room for most entries, so that it need not grow.
         let mut json = Vec::with_capacity(640);
+        self.encode_into(reader, &mut json).map(|()| json)
+    }
+
+    pub fn encode_into(&self, reader: &Reader, json: &mut Vec<u8>) -> Result<()> {
         match (self, reader.format) {
             (Self::Entry(entry), Format::CloudEvents) => {
-                serde_json::to_writer(&mut json, &CloudEvent::new(&reader.route, entry))?
+                serde_json::to_writer(json, &CloudEvent::new(&reader.route, entry))?
             }
-            (Self::Entry(entry), _) => serde_json::to_writer(&mut json, &JsonEntry::from(entry))?,
-            (Self::Commit(commit), _) => json = ferroehr::numbered(commit.seq, commit.envelope.as_bytes()),
+            (Self::Entry(entry), _) => serde_json::to_writer(json, &JsonEntry::from(entry))?,
+            (Self::Commit(commit), _) => {
+                json.extend(ferroehr::numbered(commit.seq, commit.envelope.as_bytes()))
+            }
         }
-        Ok(json)
+        Ok(())
     }
 
     pub fn refusal(&self, why: &str) -> String {

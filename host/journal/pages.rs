@@ -24,7 +24,7 @@ pub(crate) struct Page {
 }
 
 /// A page's room is fixed when it is begun, so a new page size changes no page that exists.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct LastPage {
     number: i64,
     entries_left: i64,
@@ -34,6 +34,11 @@ pub(super) struct LastPage {
 
 impl LastPage {
     pub async fn read(write: &mut Write<'_>, route: &str, category: &str) -> Result<Self> {
+        let feed = (route.to_owned(), category.to_owned());
+        let own = write.tips.pages.get(&feed).copied();
+        if let Some(known) = own.or_else(|| write.journal.tips().pages.get(&feed).copied()) {
+            return Ok(known);
+        }
         let query = "select page, entries_left, bytes_left, original_page from last_pages where route = $1 and category = $2";
         let row = sql(query).bind(route).bind(category).fetch_optional(&mut write.db).await.reading()?;
         Ok(row.map_or_else(Self::default, |(number, entries_left, bytes_left, original_page)| Self {
@@ -70,6 +75,7 @@ impl LastPage {
         .bind(self.bytes_left).bind(self.original_page).put_off(&mut write.db)
         .await
         .writing()?;
+        write.tips.pages.insert((route.to_owned(), category.to_owned()), self);
         Ok(())
     }
 }

@@ -47,6 +47,7 @@ impl Journal {
                 .bind(source)
                 .bind(through);
             delete.execute(&mut write.db).await.writing()?;
+            self.0.batches.drop_through(Seq(through));
             write.commit().await?;
         }
         Ok(pruned)

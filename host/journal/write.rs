@@ -2,6 +2,8 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use tokio::sync::MutexGuard;
 
+use super::batches::Committed;
+use super::tips::Tips;
 use super::veil::VEIL_VERSION;
 use super::{Connection, Journal, JournalContext, Lease, LeaseLost, Signal, sql};
 use crate::model::{Event, Seq};
@@ -17,10 +19,12 @@ pub(super) const WRITE_LOCK: &str = "pg_advisory_xact_lock(7378697629483820402)"
 pub(crate) struct Write<'a> {
     pub(super) db: Connection,
     pub(super) signals: Vec<Signal>,
-    /// What the routes get from memory after the commit: the last `seq`, the events and their size.
-    pub(super) batches: Vec<(Seq, Vec<Event>, usize)>,
+    /// What the routes get from memory after the commit.
+    pub(super) batches: Vec<(Committed, Vec<Event>)>,
     /// And what the sinks get.
     pub(super) runs: Vec<super::fresh::Run>,
+    /// Those that this write has moved.
+    pub(super) tips: Tips,
     /// In microseconds.
     pub(super) now: i64,
     slot: MutexGuard<'a, Option<Connection>>,
@@ -31,6 +35,10 @@ impl Journal {
     pub async fn write(&self) -> Result<Write<'_>> {
         let mut slot = self.0.writer.lock().await;
         let mut kept = slot.take();
+        if kept.is_none() {
+            // The last write did not end well, and may have been committed all the same.
+            *self.tips() = Tips::default();
+        }
         let (mut db, begun) = loop {
             let was_idle = kept.is_some();
             let mut db = match kept.take() {
@@ -51,6 +59,7 @@ impl Journal {
             signals: Vec::new(),
             batches: Vec::new(),
             runs: Vec::new(),
+            tips: Tips::default(),
             now: begun.now,
             slot,
             journal: self,
@@ -94,10 +103,9 @@ impl Write<'_> {
             self.db.script(&(notices + "commit")).await.writing()?;
         }
         then();
-        self.batches
-            .into_iter()
-            .for_each(|(last, events, bytes)| self.journal.0.batches.add(last, events, bytes));
+        self.batches.into_iter().for_each(|(batch, events)| self.journal.0.batches.add(batch, events));
         self.runs.into_iter().for_each(|run| self.journal.0.fresh.add(run));
+        self.journal.keep_tips(self.tips);
         *self.slot = Some(self.db);
         self.signals.iter().for_each(|signal| self.journal.0.signals.raise(signal));
         Ok(())
@@ -107,17 +115,19 @@ impl Write<'_> {
     /// back, even when the clock does.
     pub(super) async fn advance(&mut self, log: &str, count: usize) -> Result<(Seq, i64)> {
         let count = i64::try_from(count)?;
-        let (last, time): (i64, i64) =
-            sql("insert into heads (log, last_seq, written_at) values ($1, $2, $3)
+        let upsert = sql("insert into heads (log, last_seq, written_at) values ($1, $2, $3)
              on conflict (log) do update set last_seq = heads.last_seq + $2,
-                 written_at = case when heads.written_at > $3 then heads.written_at else $3 end
-             returning last_seq, written_at")
-            .bind(log)
-            .bind(count)
-            .bind(self.now)
-            .fetch_one(&mut self.db)
-            .await
-            .writing()?;
+                 written_at = case when heads.written_at > $3 then heads.written_at else $3 end");
+        let upsert = upsert.bind(log).bind(count).bind(self.now);
+        let known = self.tips.heads.get(log).copied().or_else(|| self.journal.tips().heads.get(log).copied());
+        let (last, time) = match known {
+            Some((last, time)) => {
+                upsert.put_off(&mut self.db).await.map(|()| (last.0 + count, time.max(self.now)))
+            }
+            None => upsert.then(" returning last_seq, written_at").fetch_one(&mut self.db).await,
+        }
+        .writing()?;
+        self.tips.heads.insert(log.to_owned(), (Seq(last), time));
         Ok((Seq(last - count + 1), time))
     }
 }

@@ -67,7 +67,7 @@ pub(crate) async fn run(
 impl Stage<'_> {
     /// Whether there was anything to route.
     async fn route_next(&mut self) -> Result<bool> {
-        let stretch = self.journal.events_after(self.cursor, &self.route.sources).await?;
+        let stretch = self.journal.events_for_route(self.cursor, &self.route.sources).await?;
         if stretch.end == self.cursor {
             return Ok(false);
         }
