@@ -16,6 +16,25 @@ async fn rows_become_entries_in_order_and_are_deleted(engine: Engine) {
     site.db.wait_for_rows_left(0).await;
 }
 
+on!(rows_that_trickle_in_are_journalled_once_and_the_last_are_deleted_too);
+async fn rows_that_trickle_in_are_journalled_once_and_the_last_are_deleted_too(engine: Engine) {
+    let mut site = Site::on(engine, "").await;
+    let names = numbered("p", 0..150);
+    for (round, rows) in names.chunks(50).enumerate() {
+        site.start().await;
+        for name in rows {
+            site.db.insert([Row::new(name)]).await;
+            tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+        }
+        match round {
+            0 => site.stop().await,
+            1 => site.kill(),
+            _ => site.db.wait_for_rows_left(0).await,
+        }
+    }
+    assert_eq!(uuids(&site.entries(150).await), names);
+}
+
 on!(an_openmrs_feed_configuration_runs_as_it_is);
 async fn an_openmrs_feed_configuration_runs_as_it_is(engine: Engine) {
     let mut site = Site::on(engine, "feeds = 'feeds.json'").await;

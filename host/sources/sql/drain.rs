@@ -22,6 +22,10 @@ const SLOWEST_POLL: Duration = Duration::from_millis(200);
 /// After this long with no row, the journal is told that the last batch is deleted. Telling it at
 /// once would double the synced commits.
 const QUIET: Duration = Duration::from_millis(100);
+/// While rows come in quick succession, a few are deleted together: a delete is a synced commit,
+/// and the next row would wait for it. Until then each poll reads them again, so they must be small.
+const LINGER: Duration = Duration::from_millis(25);
+const LINGERING_BYTES: usize = 8 * 1024;
 /// How long a stop waits for a delete that is under way.
 const GRACE: Duration = Duration::from_secs(2);
 /// An upgrade of the application may drop a table's triggers.
@@ -36,6 +40,8 @@ struct Drain<'a> {
     journalled: Vec<i64>,
     /// And the batch that was read meanwhile.
     ahead: Option<Batch>,
+    /// Since when the rows of the last read have waited for their delete.
+    lingering: Option<Instant>,
     last_row: Instant,
     saved: Cursor,
     trigger_warning: Option<String>,
@@ -71,6 +77,7 @@ pub(crate) async fn drain(source: &SqlSource, intake: &Intake<'_>, stop: &Cancel
         undeleted,
         journalled: Vec::new(),
         ahead: None,
+        lingering: None,
         last_row: Instant::now(),
         saved,
         trigger_warning: None,
@@ -122,6 +129,7 @@ impl Drain<'_> {
 
     /// Gives whether the outbox had no more, or none if it is stopped with a call under way.
     async fn take_batch(&mut self, stop: &CancellationToken) -> Result<Option<bool>> {
+        let (lingering, last_row) = (self.lingering.take(), self.last_row);
         let batch = match self.ahead.take() {
             Some(batch) => Some(batch),
             None => stop.run_until_cancelled(self.outbox.read(&[])).await.transpose()?,
@@ -159,13 +167,23 @@ impl Drain<'_> {
                 return Ok(self.ahead.as_ref().map(|_| false));
             }
         }
+        let since = lingering.unwrap_or(last_row);
+        if batch.is_all
+            && (lingering.is_some() || !new.is_empty())
+            && self.journalled.is_empty()
+            && since.elapsed() < LINGER
+            && batch.bytes() <= LINGERING_BYTES
+        {
+            self.lingering = Some(since);
+            return Ok(Some(true));
+        }
         let mut all = std::mem::take(&mut self.journalled);
         all.extend(orders);
         all.sort_unstable();
         let all_deleted =
             within_grace(stop, delete(&mut self.outbox, &mut self.undeleted, &all)).await.transpose()?;
         ensure!(
-            all_deleted != Some(false) || !new.is_empty() || batch.rows.is_empty(),
+            all_deleted != Some(false) || !new.is_empty() || lingering.is_some() || batch.rows.is_empty(),
             "rows stay in the outbox when they are deleted: is there a trigger or a policy?"
         );
         Ok(all_deleted.map(|_| batch.is_all))

@@ -54,6 +54,10 @@ impl Batch {
     pub fn orders(&self) -> Vec<i64> {
         self.rows.iter().map(|row| row.order).collect()
     }
+
+    pub fn bytes(&self) -> usize {
+        self.rows.iter().map(Row::size).sum()
+    }
 }
 
 impl Outbox {
@@ -258,6 +262,9 @@ impl Outbox {
 }
 
 fn read_row(cells: &dyn Cells, width: usize) -> Result<Row> {
-    let values = (2..width + 2).map(|column| Ok(cells.bytes(column)?.map(Vec::from)));
-    Ok(Row { order: cells.integer(0)?, cells: values.collect::<Result<_>>()? })
+    let mut row = Row::new(cells.integer(0)?);
+    for column in 2..width + 2 {
+        row.push(cells.bytes(column)?);
+    }
+    Ok(row)
 }

@@ -20,9 +20,13 @@ use crate::model::{About, ERASED, Event, Parking, Seq, Time};
 
 pub(super) struct Row {
     pub order: i64,
-    /// One for each column of the [`Layout`].
-    pub cells: Vec<Option<Vec<u8>>>,
+    /// For each column of the [`Layout`], a length and then the bytes. The fingerprint is made of
+    /// this, so it is part of the journal's format.
+    cells: Vec<u8>,
 }
+
+/// In place of a cell's length.
+const NULL: u32 = u32::MAX;
 
 /// A parked row. Its serialised form is part of the journal's format.
 #[derive(Serialize, Deserialize)]
@@ -39,13 +43,44 @@ enum Cell<'a> {
 }
 
 impl Row {
+    /// With no cells yet, and room for those of a usual row.
+    pub fn new(order: i64) -> Self {
+        Self { order, cells: Vec::with_capacity(320) }
+    }
+
+    pub fn push(&mut self, cell: Option<&[u8]>) {
+        self.cells.extend_from_slice(&cell.map_or(NULL, |bytes| bytes.len() as u32).to_le_bytes());
+        self.cells.extend_from_slice(cell.unwrap_or_default());
+    }
+
+    fn cells(&self) -> impl Iterator<Item = Option<&[u8]>> {
+        let mut rest = self.cells.as_slice();
+        std::iter::from_fn(move || {
+            let length;
+            (length, rest) = rest.split_first_chunk()?;
+            match u32::from_le_bytes(*length) {
+                NULL => Some(None),
+                length => Some(rest.split_off(..length as usize)),
+            }
+        })
+    }
+
+    pub fn cell(&self, layout: &Layout, field: Field) -> Option<&[u8]> {
+        self.cells().nth(layout.index_of(field)?)?
+    }
+
+    pub fn size(&self) -> usize {
+        self.cells.len()
+    }
+
     /// As a trigger would have inserted it.
     pub fn of(layout: &Layout, fields: [(Field, Option<String>); 5]) -> Self {
-        let mut cells = vec![None; layout.columns.len()];
-        for (field, text) in fields {
-            layout.index_of(field).into_iter().for_each(|index| cells[index] = text.clone().map(Vec::from));
+        let mut row = Self::new(0);
+        for index in 0..layout.columns.len() {
+            let own = fields.iter().rfind(|(field, _)| layout.index_of(*field) == Some(index));
+            row.push(own.and_then(|(_, text)| text.as_ref()).map(String::as_bytes));
         }
-        Self { order: 0, cells }
+        row
     }
 
     /// The last look at its event, once the lookups have had their turn.
@@ -64,12 +99,7 @@ impl Row {
 
     /// Tells this row from another that has its number, as after a restore.
     pub fn fingerprint(&self) -> u64 {
-        let mut hash = Sha256::new();
-        for cell in &self.cells {
-            hash.update(cell.as_ref().map_or(u32::MAX, |bytes| bytes.len() as u32).to_le_bytes());
-            hash.update(cell.as_deref().unwrap_or_default());
-        }
-        hash.finalize().iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte))
+        Sha256::digest(&self.cells).iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte))
     }
 
     /// Its uuid may be empty, for a lookup to fill. The journal gives it its `seq`.
@@ -128,9 +158,8 @@ impl Row {
             let encoded = |_| Cell::Bytes { percent_encoded: percent_encode(bytes, ESCAPED).to_string() };
             str::from_utf8(bytes).map_or_else(encoded, |text| Cell::Text(text.into()))
         }
-        let named = layout.columns.iter().zip(&self.cells);
-        let row =
-            named.map(|(column, bytes)| (column.name.as_str().into(), bytes.as_deref().map(cell))).collect();
+        let named = layout.columns.iter().zip(self.cells());
+        let row = named.map(|(column, bytes)| (column.name.as_str().into(), bytes.map(cell))).collect();
         let fields = Fields { row: self, layout };
         let short =
             |field| fields.bytes(field).map(|bytes| brief(&String::from_utf8_lossy(bytes)).into_owned());
@@ -148,11 +177,11 @@ impl ParkedRow<'_> {
             Cell::Text(text) => text.into_owned().into_bytes(),
             Cell::Bytes { percent_encoded } => percent_decode_str(&percent_encoded).collect(),
         };
-        let cells = layout
-            .columns
-            .iter()
-            .map(|column| self.row.swap_remove(column.name.as_str()).flatten().map(bytes));
-        Row { cells: cells.collect(), order: self.order }
+        let mut row = Row::new(self.order);
+        for column in &layout.columns {
+            row.push(self.row.swap_remove(column.name.as_str()).flatten().map(bytes).as_deref());
+        }
+        row
     }
 }
 
@@ -163,7 +192,7 @@ struct Fields<'a> {
 
 impl<'a> Fields<'a> {
     fn bytes(&self, field: Field) -> Option<&'a [u8]> {
-        self.row.cells[self.layout.index_of(field)?].as_deref().filter(|bytes| !bytes.is_empty())
+        self.row.cell(self.layout, field).filter(|bytes| !bytes.is_empty())
     }
 
     fn text(&self, field: Field) -> Result<Option<&'a str>, String> {

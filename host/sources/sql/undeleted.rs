@@ -1,14 +1,12 @@
 //! The rows that are in the journal and may still be in the outbox. It is committed with their
 //! events, which is what makes a crash between the commit and the delete harmless.
 
-use std::collections::BTreeMap;
-
 use super::outbox::Batch;
 use super::row::Row;
 
-/// A row's fingerprint by its order.
+/// Each row's order and fingerprint, sorted.
 #[derive(Default)]
-pub(super) struct Undeleted(BTreeMap<i64, u64>);
+pub(super) struct Undeleted(Vec<(i64, u64)>);
 
 impl Undeleted {
     /// Sixteen bytes for a row: this is part of the journal's format.
@@ -22,11 +20,8 @@ impl Undeleted {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        self.0
-            .iter()
-            .flat_map(|(order, fingerprint)| [order.to_le_bytes(), fingerprint.to_le_bytes()])
-            .flatten()
-            .collect()
+        let pair = |(order, fingerprint): &(i64, u64)| [order.to_le_bytes(), fingerprint.to_le_bytes()];
+        self.0.iter().map(pair).collect::<Vec<_>>().into_flattened().into_flattened()
     }
 
     /// Takes in what a read found, and gives the rows that are new. `left_out`, in order, were not read.
@@ -34,22 +29,22 @@ impl Undeleted {
         let before = std::mem::take(&mut self.0);
         let mut new = Vec::with_capacity(batch.rows.len());
         for row in &batch.rows {
-            let fingerprint = row.fingerprint();
-            new.extend((before.get(&row.order) != Some(&fingerprint)).then_some(row));
-            self.0.insert(row.order, fingerprint);
+            let known = (row.order, row.fingerprint());
+            new.extend(before.binary_search(&known).is_err().then_some(row));
+            self.0.push(known);
         }
         // Late commits can push a known row beyond the end of a batch. It is not gone for that.
         let last = batch.rows.last().map(|row| row.order);
         self.0.extend(before.into_iter().filter(|(order, _)| {
             !batch.is_all && Some(*order) > last || left_out.binary_search(order).is_ok()
         }));
+        self.0.sort();
         new
     }
 
     /// The same row could be inserted again, even under the same number, and would then be new.
+    /// `orders` are in order.
     pub fn deleted(&mut self, orders: &[i64]) {
-        for order in orders {
-            self.0.remove(order);
-        }
+        self.0.retain(|(order, _)| orders.binary_search(order).is_err());
     }
 }

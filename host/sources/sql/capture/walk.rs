@@ -117,9 +117,7 @@ pub(in crate::sources::sql) async fn own_records(
             format!("t.{} in ({})", quote(engine, uuid), wanted.join(",")),
         );
         for (owner, row) in select(db, layout, table, "UPDATED", &owner, &test).await? {
-            let uuid = layout
-                .index_of(Field::Uuid)
-                .and_then(|index| String::from_utf8(row.cells[index].clone()?).ok());
+            let uuid = row.cell(layout, Field::Uuid).and_then(|uuid| String::from_utf8(uuid.into()).ok());
             found.extend(uuid.zip(owner.map(|owner| (owner, row))));
         }
     }
