@@ -1,6 +1,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use jiff::fmt::temporal::DateTimePrinter;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -35,7 +36,8 @@ impl Time {
 
 impl From<Timestamp> for Time {
     fn from(time: Timestamp) -> Self {
-        Self(format!("{time:.6}"))
+        const PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
+        Self(PRINTER.timestamp_to_string(&time))
     }
 }
 

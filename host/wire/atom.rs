@@ -66,9 +66,14 @@ impl fmt::Display for Document<'_> {
         line!(f, "  <generator>feedweir</generator>");
         let updated = entries.iter().map(|(entry, published)| self.time(entry, *published)).max();
         line!(f, "  <updated>{:.0}</updated>", updated.unwrap_or_else(Timestamp::now));
-        for (entry, published) in entries {
-            // In whole seconds: the ICT4H client misreads longer fractions by minutes or days.
-            self.entry(f, entry, &format!("{:.0}", self.time(entry, *published)))?;
+        let timed = entries.iter().map(|(entry, published)| (entry, self.time(entry, *published)));
+        let mut last = (None, String::new());
+        for (entry, time) in timed {
+            if last.0 != Some(time) {
+                // In whole seconds: the ICT4H client misreads longer fractions by minutes or days.
+                last = (Some(time), format!("{time:.0}"));
+            }
+            self.entry(f, entry, &last.1)?;
         }
         line!(f, "</feed>");
         Ok(())
@@ -130,7 +135,7 @@ impl Document<'_> {
             (Some(content), _) => content.into(),
             (None, Dialect::Bahmni) => draft.links.first().map_or("", |link| &link.href).into(),
             (None, Dialect::Sync) => {
-                json_for_cdata(&serde_json::to_string(&Links(&draft.links)).map_err(|_| fmt::Error)?).into()
+                json_for_cdata(serde_json::to_string(&Links(&draft.links)).map_err(|_| fmt::Error)?).into()
             }
         })
     }

@@ -12,14 +12,18 @@ pub(crate) fn illegal_char(text: &str) -> Option<char> {
         .find(|c| matches!(c, '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\u{fffe}' | '\u{ffff}'))
 }
 
+fn is_plain(byte: u8) -> bool {
+    matches!(byte, b' '..=b'~') & !matches!(byte, b'&' | b'<' | b'>')
+}
+
 /// Text for an element or a double-quoted attribute. It must hold no [`illegal_char`].
 pub(crate) struct Escaped<'a>(pub &'a str);
 
 impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut rest = self.0;
-        while let Some((at, c)) =
-            rest.char_indices().find(|(_, c)| !matches!(c, ' '..='~') || "&<>\"".contains(*c))
+        while let Some(at) = rest.bytes().position(|byte| !is_plain(byte) || byte == b'"')
+            && let Some(c) = rest[at..].chars().next()
         {
             f.write_str(&rest[..at])?;
             match c {
@@ -37,15 +41,18 @@ impl fmt::Display for Escaped<'_> {
 
 /// Whether every client gets the text back exactly from a CDATA section. Old ones garble `&`.
 pub(super) fn fits_cdata(text: &str) -> bool {
-    text.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\n' | b'\t') && byte != b'&')
+    text.bytes().fold(true, |fits, byte| fits & matches!(byte, b' '..=b'~' | b'\n' | b'\t') & (byte != b'&'))
         && !text.contains("]]>")
 }
 
 /// Respells JSON so that it [`fits_cdata`]. The characters concerned occur only inside strings.
-pub(super) fn json_for_cdata(json: &str) -> String {
+pub(super) fn json_for_cdata(json: String) -> String {
+    if json.bytes().fold(true, |fits, byte| fits & is_plain(byte)) {
+        return json;
+    }
     let mut safe = String::with_capacity(json.len());
     for c in json.chars() {
-        if matches!(c, ' '..='~') && !matches!(c, '&' | '<' | '>') {
+        if u8::try_from(c).is_ok_and(is_plain) {
             safe.push(c);
         } else {
             for unit in c.encode_utf16(&mut [0; 2]) {
