@@ -3,12 +3,12 @@
 import http.client
 import shutil
 import statistics
+import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import job
 import race
-from harness import TOKEN, Feedweir, wait_until
+from harness import ROOT, TOKEN, Feedweir, wait_until
 
 READER = "[readers.reader]\nroute = 'main'\n"
 
@@ -25,16 +25,22 @@ def request_times(feedweir: Feedweir, paths: list[str]) -> list[float]:
     return times
 
 
+def pages_a_second(feedweir: Feedweir, pages: int) -> float:
+    load = ["wrk", "-t1", "-c8", "-d5s", "-H", f"authorization: Bearer {TOKEN}", "-s", str(ROOT / "benches/pages.lua")]
+    report = subprocess.check_output([*load, f"http://127.0.0.1:{feedweir.port}", "--", str(pages)], text=True)
+    if "Non-2xx" in report or "Socket errors" in report:
+        raise AssertionError(report)
+    return float(report.split("Requests/sec:")[1].split()[0])
+
+
 def reads(feedweir: Feedweir, entries: int) -> str:
     """Pages of 100 from all over the feed, and a reader half-way through it."""
     pages = [f"/main/ws/atomfeed/observation/{index * 7919 % (entries // 100) + 1}" for index in range(2000)]
     feedweir.cli("seek", "reader", str(entries // 2))
     page = statistics.median(request_times(feedweir, pages))
     read = statistics.median(request_times(feedweir, ["/extensions/v1/admin/outbox/reader?limit=100"] * 1000))
-    begun = time.monotonic()
-    with ThreadPoolExecutor(4) as clients:
-        count = sum(map(len, clients.map(lambda _: request_times(feedweir, pages), range(4))))
-    return f"an Atom page {page:.2f} ms, a cursor read {read:.2f} ms, {count / (time.monotonic() - begun):,.0f} pages/s"
+    rate = pages_a_second(feedweir, entries // 100)
+    return f"an Atom page {page:.2f} ms, a cursor read {read:.2f} ms, {rate:,.0f} pages/s"
 
 
 def first_read(parent: Feedweir) -> str:
