@@ -38,12 +38,21 @@ struct Open {
 }
 
 impl Outlet for FileSink<'_> {
+    /// Opens the file, again if it was rotated.
     async fn prepare(&mut self) -> Result<Vec<u8>> {
-        if self.open.is_none() {
-            let confirmed = self.confirmed;
-            let (open, confirmed) = self.blocking("open", move |path| Open::new(path, confirmed)).await?;
-            (self.open, self.confirmed) = (Some(open), Some(confirmed));
-        }
+        let (open, confirmed) = (self.open.take(), self.confirmed);
+        let (open, confirmed) = self
+            .blocking("open", move |path| {
+                let untouched = |open: &Open| {
+                    FileStamp::of(path).is_ok_and(|now| now.same_file(&open.stamp) && now.len == open.len)
+                };
+                match open.filter(untouched) {
+                    Some(open) => Ok((open, confirmed)),
+                    None => Open::new(path, confirmed).map(|(open, confirmed)| (open, Some(confirmed))),
+                }
+            })
+            .await?;
+        (self.open, self.confirmed) = (Some(open), confirmed);
         Ok(self.state())
     }
 
@@ -62,16 +71,13 @@ impl Outlet for FileSink<'_> {
                 lines.truncate(start);
             }
         }
-        let append = move |path: &Path| {
-            if !open.is_at(path) {
-                return Ok(None);
-            }
-            open.file.write_all(&lines)?;
-            open.file.sync_data()?;
-            Ok(Some(Open { len: open.len + lines.len() as u64, ..open }))
-        };
-        // If it was rotated, the items are offered again once it is opened anew.
-        let Some(mut open) = self.blocking("write to", append).await? else { return Ok(()) };
+        let mut open = self
+            .blocking("write to", move |_| {
+                open.file.write_all(&lines)?;
+                open.file.sync_data()?;
+                Ok(Open { len: open.len + lines.len() as u64, ..open })
+            })
+            .await?;
         // Until every unconfirmed line has had its turn, another crash must find them again.
         open.unconfirmed.retain(|line| seq_of(line) > items.last().map(Outgoing::seq));
         self.confirmed = if open.unconfirmed.is_empty() { Some(open.len) } else { self.confirmed };
@@ -107,11 +113,6 @@ impl<'a> FileSink<'a> {
 }
 
 impl Open {
-    /// Whether the path still leads to this file, and nothing else has changed its length.
-    fn is_at(&self, path: &Path) -> bool {
-        FileStamp::of(path).is_ok_and(|now| now.same_file(&self.stamp) && now.len == self.len)
-    }
-
     /// Also gives the length up to which the file is confirmed.
     fn new(path: &Path, confirmed: Option<u64>) -> Result<(Self, u64)> {
         let folder = path.parent().context("it is no file")?;
