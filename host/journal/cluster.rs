@@ -51,7 +51,7 @@ impl Journal {
     /// A stage does this before it reads its cursor. An earlier holder's commit, or one of its own
     /// whose reply was lost, may still be under way; after this it has landed, or never will.
     pub async fn wait_for_earlier_writes(&self) -> Result<()> {
-        if self.is_shared() { self.write().await?.commit().await } else { Ok(()) }
+        self.write().await?.commit().await
     }
 
     /// By name.

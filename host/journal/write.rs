@@ -87,6 +87,25 @@ async fn begin(db: &mut Connection, lease: Option<Lease>) -> sqlx::Result<Begun>
     Ok(Begun { now: row.get(0)?, veil: row.get(1)?, has_lease: lease.is_none() || row.get::<i64>(2)? == 1 })
 }
 
+/// A commit that is cancelled, or whose reply is lost, may land all the same. Its signals are then
+/// raised once that is settled, or what it wrote would wait for the next commit's.
+struct Doubt<'a> {
+    journal: &'a Journal,
+    signals: Vec<Signal>,
+}
+
+impl Drop for Doubt<'_> {
+    fn drop(&mut self) {
+        if !self.signals.is_empty() {
+            let (journal, signals) = (self.journal.clone(), std::mem::take(&mut self.signals));
+            tokio::spawn(async move {
+                let _ = journal.wait_for_earlier_writes().await;
+                signals.iter().for_each(|signal| journal.0.signals.raise(signal));
+            });
+        }
+    }
+}
+
 impl Write<'_> {
     pub async fn commit(self) -> Result<()> {
         self.commit_then(|| {}).await
@@ -95,11 +114,12 @@ impl Write<'_> {
     /// `then` runs before any other writer can.
     pub(super) async fn commit_then(mut self, then: impl FnOnce()) -> Result<()> {
         self.db.set_patient(false);
+        let mut doubt = Doubt { journal: self.journal, signals: self.signals };
         if self.db.is_sqlite() {
             sql("commit").put_off(&mut self.db).await.writing()?;
             self.db.catch_up().await.writing()?;
         } else {
-            let notices: String = self.signals.iter().map(|signal| self.journal.notice(signal)).collect();
+            let notices: String = doubt.signals.iter().map(|signal| self.journal.notice(signal)).collect();
             self.db.script(&(notices + "commit")).await.writing()?;
         }
         then();
@@ -107,7 +127,7 @@ impl Write<'_> {
         self.runs.into_iter().for_each(|run| self.journal.0.fresh.add(run));
         self.journal.keep_tips(self.tips);
         *self.slot = Some(self.db);
-        self.signals.iter().for_each(|signal| self.journal.0.signals.raise(signal));
+        doubt.signals.drain(..).for_each(|signal| self.journal.0.signals.raise(&signal));
         Ok(())
     }
 
@@ -129,5 +149,43 @@ impl Write<'_> {
         .writing()?;
         self.tips.heads.insert(log.to_owned(), (Seq(last), time));
         Ok((Seq(last - count + 1), time))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::config::Database;
+
+    async fn append(journal: &Journal) {
+        let mut write = journal.write().await.unwrap();
+        let numbers = write.number_events(1).await.unwrap();
+        write.append_events("app", numbers, Vec::new()).await.unwrap();
+        write.commit().await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_cancelled_commit_that_lands_reaches_the_routes() {
+        let dir = tempfile::tempdir().unwrap();
+        let journal = Journal::open(&Database::Sqlite(dir.path().join("feedweir.db"))).await.unwrap();
+        append(&journal).await;
+        let mut signal = journal.watch(Signal::Events);
+        signal.mark_unchanged();
+
+        let mut cancelled = Box::pin(append(&journal));
+        // One poll hands the whole transaction to SQLite's thread.
+        cancelled.as_mut().now_or_never();
+        let landed = async { while journal.events_after(Seq(1), &[]).await.unwrap().end == Seq(1) {} };
+        tokio::time::timeout(Duration::from_secs(60), landed).await.unwrap();
+        drop(cancelled);
+
+        tokio::time::timeout(Duration::from_secs(60), signal.changed()).await.unwrap().unwrap();
+        assert_eq!(journal.events_for_route(Seq(1), &[]).await.unwrap().end, Seq(2));
+        append(&journal).await;
+        assert_eq!(journal.events_for_route(Seq(2), &[]).await.unwrap().end, Seq(3));
     }
 }
