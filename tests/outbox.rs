@@ -27,7 +27,11 @@ async fn rows_that_trickle_in_are_journalled_once_and_the_last_are_deleted_too(e
             tokio::time::sleep(std::time::Duration::from_millis(2)).await;
         }
         match round {
-            0 => site.stop().await,
+            0 => {
+                site.entries(50).await;
+                site.stop().await;
+                assert_eq!(site.db.rows_left().await, 0);
+            }
             1 => site.kill(),
             _ => site.db.wait_for_rows_left(0).await,
         }

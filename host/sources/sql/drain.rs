@@ -91,9 +91,10 @@ impl Drain<'_> {
     async fn run(mut self, stop: &CancellationToken) -> Result<()> {
         let Intake { journal, monitor, .. } = *self.recorder.intake;
         let (mut retries, mut backfills) = (journal.watch(Signal::Retries), journal.watch(Signal::Backfills));
-        while !stop.is_cancelled() {
+        while !stop.is_cancelled() || self.lingering.is_some() {
             let begun = Instant::now();
             let Some(is_all) = self.take_batch(stop).await? else { return Ok(()) };
+            let grace = self.grace();
             let between_batches = async {
                 if retries.borrow_and_update().has_changed()
                     && self.recorder.retry_parked(&mut self.outbox).await?
@@ -109,7 +110,7 @@ impl Drain<'_> {
                 }
                 self.check_triggers().await
             };
-            if stop.run_until_cancelled(between_batches).await.transpose()?.is_none() {
+            if within(grace, stop, between_batches).await.transpose()?.is_none() {
                 break;
             }
             if self.last_row.elapsed() > QUIET {
@@ -129,15 +130,15 @@ impl Drain<'_> {
 
     /// Gives whether the outbox had no more, or none if it is stopped with a call under way.
     async fn take_batch(&mut self, stop: &CancellationToken) -> Result<Option<bool>> {
-        let (lingering, last_row) = (self.lingering.take(), self.last_row);
+        let (grace, lingering, last_row) = (self.grace(), self.lingering.take(), self.last_row);
         let batch = match self.ahead.take() {
             Some(batch) => Some(batch),
-            None => stop.run_until_cancelled(self.outbox.read(&[])).await.transpose()?,
+            None => within(grace, stop, self.outbox.read(&[])).await.transpose()?,
         };
         let Some(batch) = batch else { return self.save().await.map(|()| None) };
         let (new, orders) = (self.undeleted.admit(&batch, &self.journalled), batch.orders());
         if !new.is_empty() {
-            let prepared = stop.run_until_cancelled(self.recorder.prepare(&mut self.outbox, &new)).await;
+            let prepared = within(grace, stop, self.recorder.prepare(&mut self.outbox, &new)).await;
             let Some(Prepared { events, changes }) = prepared.transpose()? else { return Ok(None) };
             let arrivals = Recorder::arrivals(&self.outbox, new.iter().copied().zip(events))?;
             let (cursor, Self { recorder, outbox, undeleted, journalled, .. }) = (self.cursor(), &mut *self);
@@ -158,7 +159,7 @@ impl Drain<'_> {
                     delete(outbox, undeleted, &std::mem::replace(journalled, orders.clone())).await?;
                     outbox.read(&orders).await
                 };
-                let (ahead, committed) = tokio::join!(within_grace(stop, read_on), commit);
+                let (ahead, committed) = tokio::join!(within(GRACE, stop, read_on), commit);
                 committed?;
                 self.ahead = ahead.transpose()?;
             }
@@ -173,6 +174,7 @@ impl Drain<'_> {
             && self.journalled.is_empty()
             && since.elapsed() < LINGER
             && batch.bytes() <= LINGERING_BYTES
+            && !stop.is_cancelled()
         {
             self.lingering = Some(since);
             return Ok(Some(true));
@@ -181,12 +183,17 @@ impl Drain<'_> {
         all.extend(orders);
         all.sort_unstable();
         let all_deleted =
-            within_grace(stop, delete(&mut self.outbox, &mut self.undeleted, &all)).await.transpose()?;
+            within(GRACE, stop, delete(&mut self.outbox, &mut self.undeleted, &all)).await.transpose()?;
         ensure!(
             all_deleted != Some(false) || !new.is_empty() || lingering.is_some() || batch.rows.is_empty(),
             "rows stay in the outbox when they are deleted: is there a trigger or a policy?"
         );
         Ok(all_deleted.map(|_| batch.is_all))
+    }
+
+    /// A stop waits for one more batch if that rids the outbox of rows that linger.
+    fn grace(&self) -> Duration {
+        if self.lingering.is_some() { GRACE } else { Duration::ZERO }
     }
 
     async fn save(&mut self) -> Result<()> {
@@ -225,9 +232,9 @@ async fn delete(outbox: &mut Outbox, undeleted: &mut Undeleted, orders: &[i64]) 
     Ok(all_deleted)
 }
 
-async fn within_grace<T>(stop: &CancellationToken, call: impl Future<Output = T>) -> Option<T> {
+async fn within<T>(grace: Duration, stop: &CancellationToken, call: impl Future<Output = T>) -> Option<T> {
     tokio::select! {
         result = call => Some(result),
-        () = async { stop.cancelled().await; tokio::time::sleep(GRACE).await } => None,
+        () = async { stop.cancelled().await; tokio::time::sleep(grace).await } => None,
     }
 }
