@@ -40,11 +40,6 @@ def cpu_seconds(pid: int) -> float:
     return sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
-def cpu_ticks() -> list[int]:
-    """Of the whole machine, by use. The last is the time that was stolen from it."""
-    return [int(ticks) for ticks in Path("/proc/stat").read_text().split()[1:9]]
-
-
 def spread(values: Sequence[float], digits: int = 0) -> str:
     """The median, then the least and the most."""
     return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"

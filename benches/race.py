@@ -11,7 +11,7 @@ from pathlib import Path
 import chart
 import job
 from debezium import Debezium
-from harness import Program, cpu_seconds, cpu_ticks, spread, wait_until
+from harness import Program, cpu_seconds, spread, wait_until
 
 BACKLOG = 300_000
 PACE = 500
@@ -114,7 +114,6 @@ def main() -> None:
     options = parser.parse_args()
     names = ["feedweir"] if options.alone else ["feedweir", "Debezium"]
     table: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    before = cpu_ticks()
     for run in range(options.runs):
         for name in names:
             for figure, value in one_run(name, run == 0 and not options.no_idle).items():
@@ -124,8 +123,6 @@ def main() -> None:
         print(
             f"| {figure} | {' | '.join(spread(values[name], 0 if figure in (RATE, MEMORY) else 2) for name in names)} |"
         )
-    ticks = [now - then for then, now in zip(before, cpu_ticks(), strict=True)]
-    print(f"A hypervisor took {ticks[-1] / sum(ticks):.0%} of the processors' time.")
     if options.chart:
         medians = {
             figure: [statistics.median(table[figure][name]) for name in names] for figure in (RATE, P50, MEMORY, START)
