@@ -14,7 +14,6 @@ mod parked;
 mod plugin;
 mod preview;
 mod print;
-
 mod run;
 mod seek;
 mod status;
@@ -25,8 +24,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::{DEFAULT_FILE, Problems};
+use crate::config::Problems;
 use crate::model::text::{causes, printable};
+use crate::root_config::DEFAULT_FILE;
 
 /// Routes events from a transactional outbox, through WebAssembly plugins, to feeds and sinks.
 #[derive(Parser)]
@@ -106,7 +106,7 @@ fn report(error: &anyhow::Error) {
 
 fn execute(Arguments { config, log_format, command }: Arguments) -> Result<()> {
     log::start(log_format)?;
-    let _ = crate::wire::client::crypto().install_default();
+    let _ = crate::client::local::crypto().install_default();
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
         match command {
@@ -123,7 +123,7 @@ fn execute(Arguments { config, log_format, command }: Arguments) -> Result<()> {
             Command::Preview(arguments) => preview::run(&config, arguments).await,
             Command::Completions { shell } => completions(shell),
             Command::Schema => {
-                print::line(crate::config::presets::SCHEMA.trim_end());
+                print::json(&crate::root_config::schema());
                 Ok(())
             }
             Command::Run => run::run(&config).await,

@@ -1,67 +1,89 @@
 //! feedweir's own database: both logs, all cursors, the parked items and the marks.
 
-mod backfills;
-mod batches;
-mod cluster;
-mod commits;
-mod connection;
-mod copies;
-mod copy;
-mod cursors;
-mod entries;
-mod erasure;
-mod events;
-mod fresh;
-mod marks;
-mod notices;
-mod open;
-mod outgoing;
-mod pages;
-mod parked;
-mod pool;
-mod prune;
-mod publication;
-mod remembered;
-mod row;
-mod scrub;
-mod search;
-mod seen;
+mod config;
 mod signals;
-mod sql;
-mod tips;
-mod veil;
-mod write;
+
+/// These keep the ends of the logs in memory, so that a stage which keeps up reads nothing back.
+mod cache {
+    pub mod heads;
+    pub mod tail;
+}
+/// These let several nodes share a journal on PostgreSQL.
+mod cluster {
+    pub mod membership;
+    pub mod notices;
+}
+/// These run the same SQL on SQLite and on PostgreSQL.
+mod db {
+    pub mod connection;
+    pub mod open;
+    pub mod pool;
+    pub mod row;
+    pub mod sql;
+    pub mod write;
+}
+/// These write and read the event log and the entry log.
+mod logs {
+    pub mod entries;
+    pub mod events;
+    pub mod groups;
+    pub mod pages;
+    pub mod search;
+}
+/// These withhold and erase subjects.
+mod privacy {
+    pub mod erasure;
+    pub mod marks;
+    pub mod scrub;
+    pub mod suppressions;
+}
+/// These hold what the stages remember beside the logs.
+mod state {
+    pub mod backfills;
+    pub mod cursors;
+    pub mod fhir_hashes;
+    pub mod lookup_answers;
+    pub mod parked;
+    pub mod seen_hashes;
+}
+/// These prune and copy the whole journal.
+mod upkeep {
+    pub mod backup;
+    pub mod prune;
+}
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tokio::sync::{Mutex, watch};
 
-pub(crate) use cluster::{LEASE, Lease, LeaseLost, Membership, Node};
-use connection::{Connection, Options};
-pub(crate) use copy::copy;
-pub(crate) use cursors::{Cursor, CursorId};
-pub(crate) use marks::Marked;
-pub(crate) use outgoing::{Outgoing, ParkedOutgoing};
-pub(crate) use pages::Page;
-pub(crate) use parked::{Parked, Retry, Selection};
-use pool::Pool;
-pub(crate) use prune::Pruned;
-pub(crate) use publication::Publication;
-pub(crate) use remembered::Remembered;
-pub(crate) use search::{Found, Hit};
+pub(crate) use cluster::membership::{LEASE, Lease, LeaseLost, Membership, Node};
+pub(crate) use config::JournalConfig;
+pub(crate) use db::write::Write;
+pub(crate) use logs::groups::{Group, NewGroup};
+pub(crate) use logs::pages::{FeedPage, fold_category};
+pub(crate) use logs::search::{FoundEntry, FoundEvent};
+pub(crate) use privacy::marks::Marked;
 pub(crate) use signals::Signal;
-use sql::sql;
-pub(crate) use write::Write;
+pub(crate) use state::cursors::{Cursor, CursorId};
+pub(crate) use state::lookup_answers::Remembered;
+pub(crate) use state::parked::{Parked, Retry, Selection};
+pub(crate) use upkeep::{backup::copy_all, prune::Pruned};
 
-use crate::model::Seq;
+use crate::model::{Entry, Event, Seq};
+use cache::tail::TailCache;
+use db::connection::{Connection, Options};
+use db::{pool::Pool, sql::sql};
 
 /// In `heads` and `cursors`, the name of the event log. No route can have it.
 const EVENT_LOG: &str = "";
 
-/// A stage has one with its lease, which every write then checks.
 #[derive(Clone)]
-pub(crate) struct Journal(Arc<Shared>, Option<Lease>);
+pub(crate) struct Journal {
+    shared: Arc<Shared>,
+    /// A stage's journal has its lease, which every write then checks.
+    lease: Option<Lease>,
+}
 
 struct Shared {
     options: Options,
@@ -73,16 +95,16 @@ struct Shared {
     /// A journal has one writer at a time; a queue here is fairer than the database's.
     writer: Mutex<Option<Connection>>,
     signals: signals::Signals,
-    batches: batches::Batches,
-    fresh: fresh::Fresh,
-    tips: std::sync::Mutex<tips::Tips>,
-    veil: std::sync::RwLock<veil::Veil>,
+    event_cache: TailCache<Event>,
+    entry_cache: TailCache<Entry>,
+    head_cache: parking_lot::Mutex<cache::heads::HeadCache>,
+    suppressions: parking_lot::RwLock<privacy::suppressions::Suppressions>,
     /// On SQLite. Held for as long as the journal is open.
     _lock: Option<std::fs::File>,
 }
 
 /// A run of a log. Numbers up to `end` that are not among the items do not concern the caller.
-pub(crate) struct Stretch<T> {
+pub(crate) struct LogSlice<T> {
     pub items: Vec<T>,
     pub end: Seq,
 }
@@ -90,7 +112,7 @@ pub(crate) struct Stretch<T> {
 impl Journal {
     /// Changes after each commit that raises the signal. Mark it seen before reading.
     pub fn watch(&self, signal: Signal) -> watch::Receiver<()> {
-        self.0.signals.watch(signal)
+        self.shared.signals.watch(signal)
     }
 
     /// The last `seq` of the event log.
@@ -106,9 +128,9 @@ impl Journal {
 
     /// Folds the write-ahead log into the main file, so that a stopped journal is one file.
     pub async fn close(&self) -> Result<()> {
-        self.0.for_stages.close().await;
-        self.0.for_requests.close().await;
-        match self.0.writer.lock().await.take() {
+        self.shared.for_stages.close().await;
+        self.shared.for_requests.close().await;
+        match self.shared.writer.lock().await.take() {
             Some(writer) => writer.close().await.writing(),
             None => Ok(()),
         }
@@ -128,11 +150,11 @@ impl Journal {
 
     /// Whether other nodes may be at work on it.
     pub fn is_shared(&self) -> bool {
-        matches!(self.0.options, Options::Postgres(_))
+        matches!(self.shared.options, Options::Postgres(_))
     }
 
     fn readers(&self) -> &Pool {
-        if self.1.is_some() { &self.0.for_stages } else { &self.0.for_requests }
+        if self.lease.is_some() { &self.shared.for_stages } else { &self.shared.for_requests }
     }
 }
 

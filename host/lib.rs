@@ -1,21 +1,26 @@
 //! feedweir is a program: see `feedweir --help`, the manual in `docs/`, and `ARCHITECTURE.md`.
 
-mod admin;
 mod cli;
+mod client;
 mod config;
-mod feeds;
+mod formats;
+mod http;
+mod inspect;
 mod journal;
 mod model;
 mod plugins;
-#[cfg(test)]
-mod properties;
+mod publishing;
+mod root_config;
 mod routing;
 mod sinks;
 mod sources;
 mod supervisor;
-mod wire;
 
 /// Runs the command line of this process.
 pub fn main() -> std::process::ExitCode {
     cli::main()
 }
+
+#[cfg(test)]
+#[path = "../tests/unit/support.rs"]
+mod test_support;

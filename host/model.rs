@@ -19,15 +19,14 @@ pub(crate) mod text;
 pub(crate) mod template;
 
 pub(crate) use backfill::{Backfill, BackfillState, Position};
-pub(crate) use entry::{Draft, ERASURE, Entry, InCommit, Tag};
-pub(crate) use event::{
-    Domain, ERASED, Envelope, Event, FromFeed, Link, Original, Seq, Time, groups, retain_groups,
-};
+pub(crate) use entry::{Draft, ERASURE, Entry, InGroup, Tag};
+pub(crate) use event::{ERASED, Envelope, Event, FromFeed, Link, Original, Seq, Time, groups, retain_groups};
 pub(crate) use feed::Feed;
 pub(crate) use file_stamp::FileStamp;
 pub(crate) use hash::hash;
 pub(crate) use mark::Mark;
-pub(crate) use monitor::{Counts, Monitor, State, Usage, Wait};
+pub(crate) use monitor::{Monitor, RetryAfter, RouteCounts, count_unrouted};
 pub(crate) use parked::{About, Parking};
 pub(crate) use secret::Secret;
 pub(crate) use stage::{Role, StageId, StageKind};
+pub(crate) use status::{State, Usage};

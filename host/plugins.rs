@@ -1,24 +1,30 @@
 //! Runs plugins. Nothing outside this module knows of wasmtime.
 
-mod abi;
-mod bundled;
-mod files;
-mod instance;
-mod limiter;
-mod module;
-mod output;
 mod package;
-mod runner;
-mod runtime;
+
+/// These find out which plugins there are.
+mod registry {
+    pub mod bundled;
+    pub mod files;
+}
+/// These compile plugins, and call them in their sandbox.
+mod runtime {
+    pub mod abi;
+    pub mod engine;
+    pub mod instance;
+    pub mod limiter;
+    pub mod module;
+    pub mod output;
+    pub mod runner;
+}
 
 use std::sync::Arc;
 
-pub(crate) use bundled::Bundled;
-pub(crate) use files::{Origin, find};
-pub(crate) use module::Module;
 pub(crate) use package::{WIT, package};
-pub(crate) use runner::{Runner, Step, Verdict};
-pub(crate) use runtime::Runtime;
+pub(crate) use registry::bundled::Bundled;
+pub(crate) use registry::files::{Origin, find};
+pub(crate) use runtime::runner::{Runner, Step};
+pub(crate) use runtime::{abi::FilterVerdict, engine::Runtime, module::Module};
 
 use crate::config::{Sandbox, Settings};
 use crate::model::Role;

@@ -1,17 +1,15 @@
 //! Turns events into entries.
 
-mod check;
 mod late;
-mod memory;
+mod pending_commit;
 mod plan;
 mod probe;
+mod publishable;
 mod router;
 mod stage;
-mod tally;
+mod state;
 
-#[cfg(test)]
-pub(crate) use check::publishable;
-pub(crate) use memory::Memory;
 pub(crate) use plan::{Plan, Use, automatic_builder_kind, uses};
 pub(crate) use router::{Outcome, Router};
 pub(crate) use stage::run;
+pub(crate) use state::RouteState;

@@ -1,40 +1,40 @@
 //! The ways out on which feedweir pushes.
 
 mod amqp;
+mod broker;
+mod connector;
 mod delivery;
 mod fhir;
 mod file;
-mod key;
 mod nats;
-mod outlet;
 mod retry;
 mod webhook;
 
-use anyhow::Result;
-use tokio_util::sync::CancellationToken;
+pub(crate) use delivery::run;
 
-use crate::config::{Destination, Sink};
-use crate::journal::Journal;
-use crate::model::Monitor;
-use delivery::Delivery;
+use crate::config::connectors;
+use crate::publishing::Reader;
+use connector::SinkType;
 
-/// Delivers a route's entries in order, until it is stopped or something fails. The cursor moves
-/// only once the destination has them, so it can always be run again.
-pub(crate) async fn run(
-    sink: &Sink,
-    journal: &Journal,
-    monitor: &Monitor,
-    stop: &CancellationToken,
-) -> Result<()> {
-    let (reads, delivery) = (&sink.reads, Delivery::new(&sink.reads, journal, monitor, stop).await?);
-    match &sink.destination {
-        Destination::File(path) => {
-            let outlet = file::FileSink::new(path, reads, delivery.state());
-            delivery.run(outlet).await
-        }
-        Destination::Amqp(amqp) => delivery.run(amqp::AmqpSink::new(amqp, reads, monitor)).await,
-        Destination::Fhir(fhir) => delivery.run(fhir::FhirSink::new(fhir, reads, journal, monitor)?).await,
-        Destination::Nats(nats) => delivery.run(nats::NatsSink::new(nats, reads)).await,
-        Destination::Webhook(webhook) => delivery.run(webhook::WebhookSink::new(webhook, reads)?).await,
+connectors! {
+    enum Destination: SinkType {
+        File(file::JsonLines),
+        Amqp(amqp::Amqp),
+        Nats(nats::Nats),
+        Webhook(webhook::Webhook),
+        Fhir(fhir::Fhir),
     }
+}
+
+/// A sink delivers one route's entries, in order.
+#[derive(Clone, Debug, PartialEq, serde::Deserialize, schemars::JsonSchema)]
+pub(crate) struct Sink {
+    #[serde(rename = "*reads")]
+    #[schemars(flatten)]
+    pub reads: Reader,
+    /// In a cluster, only this node may run the sink. A `file` sink on a PostgreSQL journal needs it.
+    pub node: Option<String>,
+    #[serde(rename = "*destination")]
+    #[schemars(flatten)]
+    pub destination: Destination,
 }

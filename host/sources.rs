@@ -1,24 +1,24 @@
 //! Where events come from. A source journals what it reads, and only then acknowledges it.
 
-pub(crate) mod atom;
+mod atom;
+mod connector;
+mod event_records;
 mod feed_entry;
 mod ferroehr;
 mod intake;
 pub(crate) mod sql;
 
-use anyhow::Result;
-use tokio_util::sync::CancellationToken;
+pub(crate) use connector::run;
+pub(crate) use intake::{Intake, Subscriber};
 
-pub(crate) use intake::{Audience, Intake};
+use crate::config::connectors;
+use connector::SourceType;
 
-use crate::config::Source;
-
-/// Runs until it is stopped or something fails. It can always be run again.
-pub(crate) async fn run(source: &Source, intake: &Intake<'_>, stop: &CancellationToken) -> Result<()> {
-    match source {
-        Source::Sql(source) => sql::drain(source, intake, stop).await,
-        Source::EventRecords(source) => sql::follow(source, intake, stop).await,
-        Source::Atom(source) => atom::follow(source, intake, stop).await,
-        Source::FerroEhr(source) => ferroehr::follow(source, intake, stop).await,
+connectors! {
+    enum Source: SourceType {
+        Sql(sql::SqlSource),
+        EventRecords(event_records::EventRecords),
+        Atom(atom::AtomSource),
+        Ferroehr(ferroehr::FerroEhrSource),
     }
 }

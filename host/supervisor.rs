@@ -1,15 +1,11 @@
 //! Keeps the stages that run in step with the configuration and the plugins on disk.
 
-mod catalog;
 mod cluster;
-mod jobs;
-mod reloads;
+mod reload;
 mod seek;
 mod stage;
 mod status;
-mod trials;
 mod upkeep;
-mod watcher;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -20,25 +16,25 @@ use anyhow::{Context, Result};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use catalog::{Catalog, PluginStatus, Readiness, Resolution};
-use cluster::{Report, Share, lease_name};
+pub(crate) use reload::{Catalog, Notifier, Readiness, Resolution, find_plugins};
 pub(crate) use seek::{Moved, Target};
 pub(crate) use status::Snapshot;
-pub(crate) use trials::{Explained, Explanation, Fate, Preview, Question, Scope};
-pub(crate) use watcher::Watcher;
 
-use crate::config::{Config, Problems};
+use crate::config::Problems;
+use crate::formats::problem::Problem;
 use crate::journal::{Journal, LEASE, Lease};
-use crate::model::{Monitor, StageId, StageKind};
+use crate::model::{Monitor, StageId, StageKind, State};
 use crate::plugins::Runtime;
-use crate::sources::Audience;
-use crate::wire::problem::Problem;
+use crate::root_config::Config;
+use crate::sources::Subscriber;
+use cluster::{Report, Share, lease_name};
+use reload::{PluginFiles, Watcher};
 use stage::{Stage, Work};
-use trials::Trials;
 use upkeep::Upkeep;
 
-/// Two looks must agree before a change counts, so a change takes effect within twice this.
-const LOOK_EVERY: Duration = Duration::from_millis(125);
+/// This often, plugins that failed to start are considered for another try.
+const RETRY_PLUGINS_EVERY: Duration = Duration::from_secs(1);
+const ASK_NODES_EVERY: Duration = Duration::from_millis(30);
 
 enum Command {
     SetPaused(StageId, bool, oneshot::Sender<Result<()>>),
@@ -51,7 +47,9 @@ pub(crate) struct Handle {
     pub journal: Journal,
     snapshot: watch::Receiver<Arc<Snapshot>>,
     commands: mpsc::Sender<Command>,
-    trials: Arc<Trials>,
+    pub runtime: Arc<Runtime>,
+    /// Routes run on these threads of their own, so that no plugin can keep a request waiting.
+    pub routing: tokio::runtime::Handle,
 }
 
 impl Handle {
@@ -66,12 +64,12 @@ impl Handle {
         // A node that does not say so within two leases is dead.
         let deadline = tokio::time::Instant::now() + 2 * LEASE;
         let runs_on =
-            |report: Report| report.stages.get(&name).is_some_and(|stage| stage["state"] != "paused");
+            |report: Report| report.stages.get(&name).is_some_and(|stage| stage.state != State::Paused);
         while paused
             && tokio::time::Instant::now() < deadline
             && self.journal.nodes().await?.iter().map(Report::read).any(runs_on)
         {
-            tokio::time::sleep(LOOK_EVERY / 4).await;
+            tokio::time::sleep(ASK_NODES_EVERY).await;
         }
         Ok(())
     }
@@ -93,66 +91,56 @@ pub(crate) struct Supervisor {
     catalog: Catalog,
     /// The last one that validated.
     config: Arc<Config>,
+    /// These are in its plugin folders.
+    plugin_files: PluginFiles,
     /// Its `[journal]` holds until a restart.
     first_config: Arc<Config>,
     paused: BTreeSet<StageId>,
     /// By name. None outside a cluster, where every stage is this node's.
     leases: Option<BTreeMap<String, Lease>>,
-    handle: Handle,
+    pub handle: Handle,
     stages: BTreeMap<StageId, Stage>,
-    /// Routes run on threads of their own, so that no plugin can keep a request waiting.
-    routing: tokio::runtime::Handle,
+
     snapshot: watch::Sender<Arc<Snapshot>>,
     commands: mpsc::Receiver<Command>,
 }
 
 impl Supervisor {
-    pub async fn new(file: &Path, routing: tokio::runtime::Handle) -> Result<(Self, Handle)> {
-        let watcher = Watcher::new(file);
-        let config = watcher.config().clone()?;
+    pub async fn new(file: &Path, routing: tokio::runtime::Handle) -> Result<Self> {
+        let file = file.to_owned();
+        let watcher = tokio::task::spawn_blocking(move || Watcher::start(&file)).await??;
+        let on_disk = watcher.on_disk.borrow().clone();
+        let config = on_disk.config?;
         let journal = Journal::open(&config.journal.database).await?;
         let runtime = Runtime::new(Some(&config.journal.cache_dir), &config.plugin_dirs)?;
         let catalog = Catalog::new(runtime.clone(), routing.clone());
-        let trials = Trials::new(runtime, routing.clone()).into();
         let (snapshot, seen) = watch::channel(Arc::new(Snapshot::new(config.clone())));
         let (send, commands) = mpsc::channel(16);
-        let handle = Handle { journal: journal.clone(), snapshot: seen, commands: send, trials };
-        let (paused, stages) = (journal.paused().await?, BTreeMap::new());
-        let (first_config, leases) = (config.clone(), journal.is_shared().then(BTreeMap::new));
-        Ok((
-            Self {
-                journal,
-                watcher,
-                catalog,
-                config,
-                first_config,
-                paused,
-                leases,
-                handle: handle.clone(),
-                stages,
-                routing,
-                snapshot,
-                commands,
-            },
+        let handle = Handle { journal: journal.clone(), snapshot: seen, commands: send, runtime, routing };
+        Ok(Self {
+            paused: journal.paused().await?,
+            leases: journal.is_shared().then(BTreeMap::new),
+            plugin_files: on_disk.plugins[&config.plugin_dirs].clone(),
+            first_config: config.clone(),
+            stages: BTreeMap::new(),
+            journal,
+            watcher,
+            catalog,
+            config,
             handle,
-        ))
+            snapshot,
+            commands,
+        })
     }
 
     /// Returns once every stage has stopped.
     pub async fn run(mut self, stop: CancellationToken) {
-        let mut looks = tokio::time::interval(LOOK_EVERY);
-        looks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut retries = tokio::time::interval(RETRY_PLUGINS_EVERY);
         self.reconcile().await;
         let ((share, mut shares), leave) = (watch::channel(Share::default()), CancellationToken::new());
-        let join = || {
-            tokio::spawn(cluster::run(
-                self.handle.clone(),
-                self.first_config.server.node.clone(),
-                share,
-                leave.clone(),
-            ))
-        };
-        let member = self.journal.is_shared().then(join);
+        let node = self.first_config.server.node.clone();
+        let member = cluster::run(self.handle.clone(), node, share, leave.clone());
+        let member = self.journal.is_shared().then(|| tokio::spawn(member));
         loop {
             tokio::select! {
                 () = stop.cancelled() => break,
@@ -164,11 +152,10 @@ impl Supervisor {
                     (self.leases, self.paused) = (Some(leases), latest.unwrap_or(paused));
                     self.reconcile().await;
                 }
-                _ = looks.tick() => {
-                    if self.watcher.look(&self.config) | self.catalog.forget_old_failures() {
-                        self.reconcile().await;
-                    }
-                }
+                Ok(()) = self.watcher.on_disk.changed() => self.reconcile().await,
+                _ = retries.tick() => if self.catalog.forget_old_failures() {
+                    self.reconcile().await;
+                },
                 Some(command) = self.commands.recv() => match command {
                     Command::SetPaused(stage, paused, done) => _ = done.send(self.set_paused(stage, paused).await),
                     Command::Seek(stage, target, done) => _ = done.send(self.seek(&stage, target).await),
@@ -222,14 +209,12 @@ impl Supervisor {
         let plans = plans.collect();
         let sources = config.sources.iter().map(|(name, source)| {
             let routes = config.routes.iter().filter(|(_, route)| route.sources.contains(name));
-            let audience =
-                routes.map(|(name, route)| Audience { route: name.clone(), page_size: route.atom.page_size });
-            (StageKind::Source.named(name), Some(Work::Source(source.clone(), audience.collect())))
+            let subscribers =
+                routes.map(|(name, route)| Subscriber { route: name.clone(), page_size: route.page_size() });
+            (StageKind::Source.named(name), Some(Work::Source(source.clone(), subscribers.collect())))
         });
-        let upkeep = (
-            StageKind::Upkeep.named(""),
-            Some(Work::Upkeep(Upkeep::new(&config, &self.first_config.journal))),
-        );
+        let upkeep = Work::Upkeep(Upkeep::new(&config, &self.first_config.journal));
+        let upkeep = (StageKind::Upkeep.named(""), Some(upkeep));
         let sinks = config
             .sinks
             .iter()
@@ -237,7 +222,7 @@ impl Supervisor {
         let routes = resolution.routes.into_iter().map(|(name, readiness)| {
             let work = match readiness {
                 Readiness::Ready(plan) => Some(Work::Route(plan)),
-                Readiness::Blocked(problems) => Some(Work::Paused(Some(one_line(&problems)))),
+                Readiness::Blocked(problems) => Some(Work::Paused(Some(problems.lines().join("; ")))),
                 Readiness::Waiting => None,
             };
             (StageKind::Route.named(&name), work)
@@ -279,12 +264,16 @@ impl Supervisor {
     /// Takes the configuration on disk unless it breaks something that works. Gives the plugins of
     /// the one in force, and why that is not the one on disk.
     fn choose_config(&mut self) -> (Resolution, Option<Problems>) {
-        let current = self.catalog.resolve(&self.config, self.watcher.plugins(&self.config));
-        let candidate = match self.watcher.config() {
-            Ok(candidate) if *candidate != self.config => candidate.clone(),
-            unchanged => return (current, unchanged.as_ref().err().cloned()),
+        let mut on_disk = self.watcher.on_disk.borrow_and_update().clone();
+        on_disk.plugins.get(&self.config.plugin_dirs).inspect(|files| self.plugin_files.clone_from(files));
+        let current = self.catalog.resolve(&self.config, &self.plugin_files);
+        let candidate = match on_disk.config {
+            Ok(candidate) if candidate != self.config => candidate,
+            unchanged => return (current, unchanged.err()),
         };
-        let next = self.catalog.resolve(&candidate, self.watcher.plugins(&candidate));
+        let files =
+            on_disk.plugins.remove(&candidate.plugin_dirs).expect("the watcher lists the folders on disk");
+        let next = self.catalog.resolve(&candidate, &files);
         if next.is_waiting() {
             return (current, None);
         }
@@ -294,7 +283,8 @@ impl Supervisor {
         if !new.is_empty() {
             return (current, Some(Problems(new)));
         }
-        self.config = candidate;
+        self.watcher.dirs_in_force.send_replace(candidate.plugin_dirs.clone());
+        (self.config, self.plugin_files) = (candidate, files);
         (next, None)
     }
 
@@ -337,11 +327,9 @@ impl Supervisor {
         for (id, (work, lease)) in wanted {
             let journal = lease.map_or_else(|| self.journal.clone(), |lease| self.journal.leased(lease));
             let monitor = monitors.remove(&id).unwrap_or_else(|| Monitor::new(id.clone()));
-            self.stages.entry(id).or_insert_with(|| Stage::start(work, monitor, &journal, &self.routing));
+            self.stages
+                .entry(id)
+                .or_insert_with(|| Stage::start(work, monitor, &journal, &self.handle.routing));
         }
     }
-}
-
-fn one_line(problems: &Problems) -> String {
-    problems.lines().join("; ")
 }

@@ -83,7 +83,8 @@ async fn every_path_of_the_api_needs_its_scope() {
         {
             let status = status(request().bearer_auth(token)).await;
             assert!(
-                status != 401 && (status != 403) == (is_open || path.contains(own)),
+                status != 401
+                    && (status != 403) == (is_open || path.contains(own) || path == "/admin/openapi.json"),
                 "{token} {path} {status}"
             );
         }

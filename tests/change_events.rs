@@ -156,7 +156,13 @@ mod delivery_guarantees {
 
     #[tokio::test]
     async fn commits_never_wait_on_a_reader() {
-        let (cdr, site) = with_commits(2500).await;
+        let (cdr, site) = with_commits(1).await;
+        // The reader acknowledges nothing, and sits in a long poll of the empty domain throughout.
+        let poll = site.admin(Method::GET, &reader_path("bridge", "?domain=party&wait=300"));
+        let poll = tokio::spawn(poll.send());
+        (2..=2500).for_each(|n| drop(cdr.lock().commit(Some(n), [composition(100 + n)])));
+        cdr.settle(&site).await;
+        assert!(!poll.is_finished(), "the commits went through only once the reader had let go");
         assert_eq!(cdr.lock().outboxes[CLINICAL].cursor, 2500);
         assert_eq!(site.get("/admin/status").await["readers"]["bridge"]["cursor"], 0);
     }

@@ -1,7 +1,7 @@
 //! Erasure, marks and pruning.
 
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use reqwest::Method;
 
 use crate::support::atom_client::ids;

@@ -26,6 +26,7 @@ mod faults;
 mod ferroehr;
 mod file_sink;
 mod journal;
+mod key_reference;
 mod manual;
 mod metrics;
 mod openmrs;

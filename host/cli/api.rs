@@ -5,10 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use reqwest::{Method, StatusCode};
-use serde_json::Value;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+use crate::client::local;
+use crate::formats::problem::ProblemBody;
 use crate::model::Secret;
-use crate::{config, wire};
+use crate::model::status::Status;
+use crate::root_config::admin_access;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -21,25 +25,37 @@ pub(super) struct Api {
 
 impl Api {
     pub fn new(file: &Path) -> Result<Self> {
-        let (server, tokens) = config::admin_access(file)?;
-        let client = wire::client::local(server.tls.as_ref().map(|tls| tls.cert.as_path()), TIMEOUT)?;
-        Ok(Self { client, url: server.local_url(server.listen), tokens })
+        let (server, tokens) = admin_access(file)?;
+        let client = local::client(server.tls_cert.as_deref().map(|cert| &**cert), TIMEOUT)?;
+        Ok(Self { client, url: server.local_url(*server.listen), tokens })
     }
 
-    pub async fn get(&self, path: &str) -> Result<Value> {
+    pub async fn status(&self) -> Result<Status> {
+        self.get("/admin/status").await
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.call(Method::GET, path, &[]).await
     }
 
-    /// Gives null for a reply with no body.
-    pub async fn call(&self, method: Method, path: &str, query: &[(&str, String)]) -> Result<Value> {
+    /// A reply with no body is read as `()`.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        query: &[(&str, String)],
+    ) -> Result<T> {
         self.send(|url| self.client.request(method.clone(), format!("{url}{path}")).query(query)).await
     }
 
-    pub async fn post(&self, path: &str, body: &Value) -> Result<Value> {
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
         self.send(|url| self.client.post(format!("{url}{path}")).json(body)).await
     }
 
-    async fn send(&self, request: impl Fn(&str) -> reqwest::RequestBuilder) -> Result<Value> {
+    async fn send<T: DeserializeOwned>(
+        &self,
+        request: impl Fn(&str) -> reqwest::RequestBuilder,
+    ) -> Result<T> {
         let url = &self.url;
         for token in &self.tokens {
             let response = request(url).bearer_auth(token.expose()).send().await.map_err(|error| {
@@ -48,12 +64,15 @@ impl Api {
             })?;
             let status = response.status();
             let body = response.bytes().await?;
-            let body = if body.is_empty() { Ok(Value::Null) } else { serde_json::from_slice(&body) };
-            let body = body.with_context(|| format!("what answers at {url} is not feedweir"))?;
+            let (body, foreign) = (if body.is_empty() { &b"null"[..] } else { &body }, || {
+                format!("what answers at {url} is not feedweir")
+            });
             if status.is_success() {
-                return Ok(body);
-            } else if status != StatusCode::UNAUTHORIZED {
-                return Err(anyhow!("{}", body["detail"].as_str().unwrap_or(status.as_str())));
+                return serde_json::from_slice(body).with_context(foreign);
+            }
+            let ProblemBody { detail, .. } = serde_json::from_slice(body).with_context(foreign)?;
+            if status != StatusCode::UNAUTHORIZED {
+                return Err(anyhow!(detail));
             }
         }
         Err(anyhow!("the feedweir at {url} does not take this configuration's admin token"))

@@ -8,9 +8,10 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::api::Api;
-use super::print::{self, Format, cell};
+use super::print::{self, Format};
+use crate::http::admin::backfills::Wanted;
 use crate::model::text::{count, printable};
-use crate::model::{Backfill, BackfillState};
+use crate::model::{Backfill, BackfillState, State};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -36,22 +37,18 @@ pub(super) async fn run(
     let api = Api::new(file)?;
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let path = format!("/admin/sources/{}/backfill", crate::model::template::encode(&source));
-    let mut reply = api.post(&path, &json!({"kind": kind, "subject": subject, "restart": restart})).await?;
-    let path = format!("/admin/backfills/{}", reply["id"]);
+    let mut backfill: Backfill = api.post(&path, &Wanted { kind, subject, restart }).await?;
+    let path = format!("/admin/backfills/{}", backfill.id);
     let bar =
         ProgressBar::new(100).with_style(ProgressStyle::with_template("{bar:30} {pos:>3}% {wide_msg}")?);
     let mut last_trouble = String::new();
-    let backfill = loop {
-        let backfill: Backfill = serde_json::from_value(reply)?;
-        if backfill.state != BackfillState::Running {
-            break backfill;
-        }
+    while backfill.state == BackfillState::Running {
         bar.set_position(backfill.percent.unsigned_abs());
         let table = printable(backfill.position.table.as_deref().unwrap_or_default());
         bar.set_message(format!("{} {table}", count(backfill.raised, "event", "events")));
-        let own = &api.get("/admin/status").await?["sources"][&source];
-        let trouble = format!("source \"{source}\" is {}: {}", cell(&own["state"]), cell(&own["error"]));
-        if matches!(own["state"].as_str(), Some("paused" | "retrying")) && trouble != last_trouble {
+        let own = api.status().await?.sources.swap_remove(&source).unwrap_or_default().activity;
+        let trouble = format!("source \"{source}\" is {}: {}", own.state, own.error.unwrap_or_default());
+        if matches!(own.state, State::Paused | State::Retrying) && trouble != last_trouble {
             bar.suspend(|| eprintln!("waiting: {}", printable(trouble.trim_end_matches([':', ' ']))));
             last_trouble = trouble;
         }
@@ -61,10 +58,10 @@ pub(super) async fn run(
             _ = terminate.recv() => true,
         };
         if is_stopped {
-            api.call(Method::POST, &format!("{path}/pause"), &[]).await?;
+            api.call::<()>(Method::POST, &format!("{path}/pause"), &[]).await?;
         }
-        reply = api.get(&path).await?;
-    };
+        backfill = api.get(&path).await?;
+    }
     bar.finish_and_clear();
     let raised = count(backfill.raised, "event", "events");
     match (backfill.error, backfill.state) {

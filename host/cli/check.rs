@@ -5,11 +5,12 @@ use serde_json::json;
 
 use super::Reported;
 use super::print::{self, Format};
-use crate::admin::Listener;
-use crate::config::{Config, Reading, SyncClasses};
+use crate::config::{Settings, SyncClasses};
+use crate::http::Listener;
 use crate::model::text::{causes, count, printable};
 use crate::plugins::Runtime;
-use crate::supervisor::{Catalog, Readiness, Resolution, Watcher};
+use crate::root_config::{Config, Reading};
+use crate::supervisor::{Catalog, Readiness, Resolution, find_plugins};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -71,31 +72,22 @@ pub(super) async fn resolve(config: &Config, also: &[&str]) -> Result<Resolution
     let cache = Some(config.journal.cache_dir.clone()).filter(|cache| cache.is_dir());
     let mut catalog =
         Catalog::new(Runtime::new(cache.as_deref(), &config.plugin_dirs)?, tokio::runtime::Handle::current());
-    Ok(catalog.resolve_fully(config, &Watcher::find(&config.plugin_dirs), also).await)
+    Ok(catalog.resolve_fully(config, &find_plugins(&config.plugin_dirs), also).await)
 }
 
 /// What is valid, but probably not what was meant.
 fn without_effect(config: &Config, resolution: &Resolution) -> Vec<String> {
     let mut warnings = Vec::new();
     for (route_name, route) in &config.routes {
-        warnings.extend(
-            config
-                .sync_warnings(route)
-                .iter()
-                .map(|fault| printable(&format!("route \"{route_name}\": {fault}"))),
-        );
+        let faults = config.sync_warnings(route);
+        warnings.extend(faults.iter().map(|fault| printable(&format!("route \"{route_name}\": {fault}"))));
         let Some(Readiness::Ready(plan)) = resolution.routes.get(route_name) else {
             continue;
         };
         let used = |name: &str| plan.plugins.iter().any(|plugin| plugin.name == name);
-        for (plugin, (_, place)) in route.settings.iter().filter(|(plugin, _)| !used(plugin)) {
-            warnings.push(
-                place
-                    .problem(format!(
-                        "route \"{route_name}\" has settings for \"{plugin}\", but does not use it"
-                    ))
-                    .to_string(),
-            );
+        for (plugin, Settings { place, .. }) in route.settings.iter().filter(|(plugin, _)| !used(plugin)) {
+            let unused = format!("route \"{route_name}\" has settings for \"{plugin}\", but does not use it");
+            warnings.push(place.problem(unused).to_string());
         }
     }
     let unread = config

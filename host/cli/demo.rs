@@ -8,7 +8,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::init::write_preset;
 use super::{print, run};
-use crate::config::{Config, DEFAULT_FILE, Source, presets};
+use crate::config::presets;
+use crate::root_config::{Config, DEFAULT_FILE};
+use crate::sources::Source;
 use crate::sources::sql::install;
 use crate::supervisor::Handle;
 use clinic::Clinic;
@@ -41,7 +43,7 @@ pub(super) async fn run(Arguments { dir, listen }: Arguments) -> Result<()> {
     }
     run::run_beside(&file, async |router, url| {
         wait_for_entries(&router).await;
-        print_welcome(&dir, &url, &crate::admin::ticket(&config).unwrap_or_else(|| "/admin/".into()));
+        print_welcome(&dir, &url, &crate::http::ticket(&config).unwrap_or_else(|| "/admin/".into()));
         loop {
             tokio::time::sleep(PACE).await;
             if let Err(error) = clinic.work().await {

@@ -5,8 +5,8 @@ use reqwest::Method;
 
 use super::api::Api;
 use super::print::{self, Format};
+use crate::inspect::{Explained, Explanation, Fate};
 use crate::model::text::printable;
-use crate::supervisor::{Explanation, Fate};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -25,11 +25,11 @@ pub(super) struct Arguments {
 pub(super) async fn run(file: &Path, Arguments { id, route, before, format }: Arguments) -> Result<()> {
     let query = [("id", Some(id)), ("route", route), ("before", before.map(|seq| seq.to_string()))];
     let query: Vec<_> = query.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-    let reply = Api::new(file)?.call(Method::GET, "/admin/explain", &query).await?;
+    let explanation = Api::new(file)?.call(Method::GET, "/admin/explain", &query).await?;
     if format.json {
-        print::json(&reply)
+        print::json(&explanation)
     } else {
-        show(&serde_json::from_value(reply)?)
+        show(&explanation)
     }
     Ok(())
 }
@@ -43,16 +43,8 @@ fn show(Explanation { notes, parked, events, next }: &Explanation) {
         if index + notes.len() + parked.len() > 0 {
             print::line("");
         }
-        line(
-            0,
-            &format!(
-                "Event {}: {}, from source \"{}\" at {}",
-                event.seq.0,
-                event.about,
-                event.source,
-                event.time.as_str()
-            ),
-        );
+        let Explained { seq, about, source, time, .. } = event;
+        line(0, &format!("Event {}: {about}, from source \"{source}\" at {}", seq.0, time.as_str()));
         event.attributes.iter().for_each(|(name, value)| line(1, &format!("{name} = {value}")));
         event.routes.iter().for_each(show_fate);
         if event.routes.is_empty() {

@@ -6,7 +6,9 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 
 use super::print;
-use crate::config::{DEFAULT_FILE, Reading, Source, presets};
+use crate::config::presets;
+use crate::root_config::{DEFAULT_FILE, Reading};
+use crate::sources::Source;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -5,7 +5,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use super::print::{self, Format};
-use crate::config::{self, Database};
+use crate::config::Database;
 use crate::model::text::count;
 
 #[derive(clap::Subcommand)]
@@ -20,8 +20,10 @@ pub(super) enum Command {
 }
 
 pub(super) async fn run(file: &Path, Command::Copy { url, format }: Command) -> Result<()> {
-    let (from, to) =
-        (config::journal_of(file)?, Database::parse(&url).map_err(|why| anyhow!("the URL {why}"))?);
+    let (from, to) = (
+        crate::root_config::journal_of(file)?,
+        Database::parse(&url).map_err(|why| anyhow!("the URL {why}"))?,
+    );
     ensure!(from != to, "that is the journal itself");
     let bar = ProgressBar::new(0)
         .with_style(ProgressStyle::with_template("{bar:30} {percent:>3}% {human_pos} of {human_len} rows")?);
@@ -29,7 +31,7 @@ pub(super) async fn run(file: &Path, Command::Copy { url, format }: Command) -> 
         bar.set_length(all);
         bar.set_position(done);
     };
-    let rows = crate::journal::copy(&from, &to, progress).await;
+    let rows = crate::journal::copy_all(&from, &to, progress).await;
     bar.finish_and_clear();
     match rows? {
         rows if format.json => print::json(&json!({"rows": rows})),

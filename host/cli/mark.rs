@@ -2,10 +2,12 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::api::Api;
-use super::print::{self, Format, cell};
+use super::print::{self, Format};
+use crate::http::admin::marks::MarksPage;
+use crate::journal::Marked;
 use crate::model::Mark;
 use crate::model::template::encode;
 use crate::model::text::printable;
@@ -35,7 +37,7 @@ pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
         Command::List(format) => return list(&api, format).await,
     };
     ensure!(!matches!(id.as_str(), "" | "." | ".."), "\"{id}\" cannot be an id");
-    api.call(method, &format!("/admin/marks/{}/{}", encode(&id), mark.word()), &[]).await?;
+    api.call::<()>(method, &format!("/admin/marks/{}/{}", encode(&id), mark.word()), &[]).await?;
     print::line(format!("{done} the mark {} on {}.", mark.word(), printable(&id)));
     Ok(())
 }
@@ -43,18 +45,18 @@ pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
 async fn list(api: &Api, format: Format) -> Result<()> {
     let (mut marks, mut after) = (Vec::new(), Some(String::new()));
     while let Some(id) = after {
-        let page = api.call(Method::GET, "/admin/marks", &[("after", id), ("limit", "1000".into())]).await?;
-        marks.extend(page["marks"].as_array().cloned().unwrap_or_default());
-        after = page["next"].as_str().map(String::from);
+        let page: MarksPage =
+            api.call(Method::GET, "/admin/marks", &[("after", id), ("limit", "1000".into())]).await?;
+        marks.extend(page.marks);
+        after = page.next;
     }
     if format.json {
         print::json(&json!({"marks": marks}));
     } else if marks.is_empty() {
         print::line("There are no marks.");
     } else {
-        let row = |mark: &Value| (["id", "mark", "set_at"].map(|key| cell(&mark[key])).into(), Vec::new());
-        let head = (["ID", "MARK", "SET AT"].map(String::from).into(), Vec::new());
-        print::table(&std::iter::once(head).chain(marks.iter().map(row)).collect::<Vec<_>>());
+        let row = |Marked { id, mark, set_at }| ([id, mark, set_at.as_str().into()], Vec::new());
+        print::table(["ID", "MARK", "SET AT"], marks.into_iter().map(row));
     }
     Ok(())
 }

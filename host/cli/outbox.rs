@@ -3,8 +3,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::print;
-use crate::config::{Config, Source};
 use crate::model::text::did_you_mean;
+use crate::root_config::Config;
+use crate::sources::Source;
 use crate::sources::sql::{discover, install};
 
 #[derive(clap::Subcommand)]

@@ -3,12 +3,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::api::Api;
-use super::print::{self, Format, cell};
-use crate::model::StageKind;
-use crate::model::status::members;
+use super::print::{self, Format};
+use crate::http::admin::parked::{Count, ParkedPage};
+use crate::journal::Parked;
+use crate::model::State;
+use crate::model::status::StageStatus;
 use crate::model::text::count;
 
 /// How long `retry` waits for its stages to get any further.
@@ -62,9 +64,11 @@ pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
         Command::List { name, after, limit, format } => {
             let mut query = vec![("after", after.to_string()), ("limit", limit.to_string())];
             query.extend(name.map(|name| ("name", name)));
-            list(&api.call(Method::GET, "/admin/parked", &query).await?, format);
+            list(api.call(Method::GET, "/admin/parked", &query).await?, format);
         }
-        Command::Show { id, .. } => print::json(&api.get(&format!("/admin/parked/{id}")).await?),
+        Command::Show { id, .. } => {
+            print::json(&api.get::<serde_json::Value>(&format!("/admin/parked/{id}")).await?)
+        }
         Command::Retry(items) => retry(&api, &items).await?,
         Command::Discard(items) => match items.change(&api, Method::DELETE, "").await? {
             done if items.format.json => print::json(&json!({"discarded": done})),
@@ -74,18 +78,19 @@ pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
     Ok(())
 }
 
-fn list(page: &Value, format: Format) {
-    let items = page["parked"].as_array().map_or(&[][..], Vec::as_slice);
+fn list(page: ParkedPage, format: Format) {
     if format.json {
-        return print::json(page);
-    } else if items.is_empty() {
+        return print::json(&page);
+    } else if page.parked.is_empty() {
         return print::line("Nothing is parked.");
     }
-    let keys = ["id", "stage", "name", "parked_at", "kind", "action", "uuid"];
-    let row = |item: &Value| (keys.map(|key| cell(&item[key])).into(), vec![cell(&item["error"])]);
-    let head = (keys.map(|key| key.replace('_', " ").to_uppercase()).into(), Vec::new());
-    print::table(&std::iter::once(head).chain(items.iter().map(row)).collect::<Vec<_>>());
-    if let Some(next) = page["next"].as_i64() {
+    let row = |Parked { id, stage, name, parked_at, about, error, .. }| {
+        let [kind, action, uuid] = [about.kind, about.action, about.uuid].map(Option::unwrap_or_default);
+        ([id.to_string(), stage, name, parked_at.as_str().into(), kind, action, uuid], vec![error])
+    };
+    let head = ["ID", "STAGE", "NAME", "PARKED AT", "KIND", "ACTION", "UUID"];
+    print::table(head, page.parked.into_iter().map(row));
+    if let Some(next) = page.next {
         print::line(format!("There are more: add --after {next}"));
     }
 }
@@ -96,11 +101,10 @@ impl Items {
         if self.all {
             let mut query = vec![("all", "true".to_owned())];
             query.extend(self.name.clone().map(|name| ("name", name)));
-            let reply = api.call(method, &format!("/admin/parked{suffix}"), &query).await?;
-            return Ok(reply["count"].as_u64().unwrap_or_default());
+            return Ok(api.call::<Count>(method, &format!("/admin/parked{suffix}"), &query).await?.count);
         }
         for id in &self.ids {
-            api.call(method.clone(), &format!("/admin/parked/{id}{suffix}"), &[]).await?;
+            api.call::<()>(method.clone(), &format!("/admin/parked/{id}{suffix}"), &[]).await?;
         }
         Ok(self.ids.len() as u64)
     }
@@ -111,19 +115,16 @@ async fn retry(api: &Api, items: &Items) -> Result<()> {
     let asked = items.change(api, Method::POST, "/retry").await?;
     let (mut least, mut progressed) = (u64::MAX, Instant::now());
     let (parked, waiting) = loop {
-        let status = api.get("/admin/status").await?;
-        let stages =
-            || StageKind::ALL.into_iter().flat_map(|kind| members(&status, &format!("{}s", kind.word())));
-        let retrying = |(_, stage): (_, &Value)| stage["retrying"].as_u64().unwrap_or_default();
-        let under_way: u64 = stages().filter(|(_, stage)| stage["state"] != "paused").map(retrying).sum();
+        let status = api.status().await?;
+        let stages = || status.all_stages().map(|(.., stage)| stage);
+        let retrying = |stage: &StageStatus| stage.retrying.unwrap_or_default();
+        let under_way: u64 =
+            stages().filter(|stage| stage.activity.state != State::Paused).map(retrying).sum();
         if under_way < least {
             (least, progressed) = (under_way, Instant::now());
         }
         if under_way == 0 || progressed.elapsed() > PATIENCE {
-            break (
-                status["journal"]["parked"].as_u64().unwrap_or_default(),
-                stages().map(retrying).sum::<u64>(),
-            );
+            break (status.journal.parked, stages().map(retrying).sum::<u64>());
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
     };

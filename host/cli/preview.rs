@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 
 use super::api::Api;
 use super::print::{self, Format};
-use crate::config::{Candidate, read_text};
+use crate::config::read_text;
+use crate::inspect::{Candidate, Preview};
 use crate::model::template::encode;
 use crate::model::text::{count, printable};
-use crate::supervisor::Preview;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -63,7 +63,7 @@ pub(super) async fn run(file: &Path, arguments: Arguments) -> Result<()> {
     for (plugin, key, value) in settings {
         candidate.settings.entry(plugin).or_default().insert(key, value);
     }
-    let (api, body, mut preview) = (Api::new(file)?, serde_json::to_value(candidate)?, Preview::default());
+    let (api, mut preview) = (Api::new(file)?, Preview::default());
     let only = id.map(|id| format!("&id={}", encode(id.trim()))).unwrap_or_default();
     loop {
         let path = format!(
@@ -71,14 +71,14 @@ pub(super) async fn run(file: &Path, arguments: Arguments) -> Result<()> {
             encode(&route),
             preview.next.unwrap_or_default().0
         );
-        preview.extend(serde_json::from_value(api.post(&path, &body).await?)?);
+        preview.extend(api.post(&path, &candidate).await?);
         if preview.next.is_none() {
             break;
         }
         eprintln!("{} so far…", count(preview.events, "event", "events"));
     }
     if format.json {
-        print::json(&json!(preview))
+        print::json(&preview)
     } else {
         show(&preview)
     }

@@ -2,9 +2,6 @@
 
 use std::io::Write;
 
-use serde_json::Value;
-
-pub(super) use crate::model::status::cell;
 use crate::model::text::{is_disruptive, printable};
 
 #[derive(Clone, Copy, clap::Args)]
@@ -19,23 +16,21 @@ pub(super) fn line(text: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
 
-pub(super) fn json(value: &Value) {
+pub(super) fn json(value: &impl serde::Serialize) {
     // JSON's own escapes stop at U+001F.
     let escape =
         |c: char| if c > '\n' && is_disruptive(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    line(format!("{value:#}").chars().map(escape).collect::<String>());
+    line(serde_json::to_string_pretty(value).unwrap_or_default().chars().map(escape).collect::<String>());
 }
 
-/// Rows in columns, each with any notes under it.
-pub(super) fn table(rows: &[(Vec<String>, Vec<String>)]) {
-    let rows: Vec<(Vec<String>, _)> = rows
-        .iter()
-        .map(|(cells, notes)| (cells.iter().map(|cell| printable(cell)).collect(), notes))
-        .collect();
-    let width = |column: usize| {
-        rows.iter().filter_map(|(cells, _)| cells.get(column)).map(|cell| cell.chars().count()).max()
-    };
-    let widths: Vec<usize> = (0..).map_while(width).collect();
+/// A row has its cells, and any notes to go under it.
+pub(super) type Row<const N: usize> = ([String; N], Vec<String>);
+
+pub(super) fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = Row<N>>) {
+    let rows = [(head.map(String::from), Vec::new())].into_iter().chain(rows);
+    let rows: Vec<Row<N>> = rows.map(|(cells, notes)| (cells.map(|cell| printable(&cell)), notes)).collect();
+    let width = |column: usize| rows.iter().map(|(cells, _)| cells[column].chars().count()).max();
+    let widths: Vec<usize> = (0..N).filter_map(width).collect();
     for (cells, notes) in &rows {
         let padded: Vec<String> =
             cells.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();

@@ -5,7 +5,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use crate::admin::Listener;
+use crate::http::Listener;
 use crate::supervisor::{Handle, Supervisor};
 
 pub(super) async fn run(file: &Path) -> Result<()> {
@@ -22,7 +22,8 @@ pub(super) async fn run_beside(
     // A write past a file size limit then fails like one to a full disk, and is retried.
     let _file_too_large = signal(SignalKind::from_raw(SIGXFSZ))?;
     let routing = RoutingThreads::start()?;
-    let (supervisor, handle) = Supervisor::new(file, routing.handle()).await?;
+    let supervisor = Supervisor::new(file, routing.handle.clone()).await?;
+    let handle = supervisor.handle.clone();
     let listener = Listener::bind(&handle.snapshot().config.server).await?;
     let url = listener.local_url()?;
     info!("feedweir {} is listening at {url}", env!("CARGO_PKG_VERSION"));
@@ -59,7 +60,11 @@ pub(super) async fn run_beside(
 /// The same on Linux, macOS and the BSDs.
 const SIGXFSZ: i32 = 25;
 
-struct RoutingThreads(Option<tokio::runtime::Runtime>, tokio::runtime::Handle);
+/// Dropping it does not wait for a plugin that is still running.
+struct RoutingThreads {
+    runtime: Option<tokio::runtime::Runtime>,
+    handle: tokio::runtime::Handle,
+}
 
 impl RoutingThreads {
     fn start() -> Result<Self> {
@@ -68,17 +73,12 @@ impl RoutingThreads {
         // be looked at after every few turns, not after the usual dozens.
         let runtime =
             threads.enable_all().thread_name("routing").event_interval(2).global_queue_interval(2).build()?;
-        let handle = runtime.handle().clone();
-        Ok(Self(Some(runtime), handle))
-    }
-
-    fn handle(&self) -> tokio::runtime::Handle {
-        self.1.clone()
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
 }
 
 impl Drop for RoutingThreads {
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(tokio::runtime::Runtime::shutdown_background);
+        self.runtime.take().into_iter().for_each(tokio::runtime::Runtime::shutdown_background);
     }
 }

@@ -1,13 +1,12 @@
 use std::path::Path;
 
 use anyhow::Result;
-use serde_json::json;
 
 use super::api::Api;
 use super::print::{self, Format};
 use super::status::find_stage;
 use crate::model::{Seq, StageKind};
-use crate::supervisor::Target;
+use crate::supervisor::{Moved, Target};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -34,9 +33,9 @@ pub(super) async fn run(file: &Path, Arguments { name, target, format }: Argumen
         &[StageKind::Reader, StageKind::Sink, StageKind::Route]
     };
     // Moving the wrong one publishes again or skips, so a shared name is not guessed at.
-    let stage = find_stage(&api.get("/admin/status").await?, &name, kinds, false)?;
-    let moved =
-        api.post(&format!("/admin/{}s/{}/seek", stage.kind.word(), stage.name), &json!(target)).await?;
+    let stage = find_stage(&api.status().await?, &name, kinds, false)?;
+    let moved: Moved =
+        api.post(&format!("/admin/{}s/{}/seek", stage.kind.word(), stage.name), &target).await?;
     if format.json {
         print::json(&moved);
         return Ok(());
@@ -46,8 +45,7 @@ pub(super) async fn run(file: &Path, Arguments { name, target, format }: Argumen
         ));
         return Ok(());
     }
-    let (from, to) =
-        (moved["from"].as_i64().unwrap_or_default(), moved["cursor"].as_i64().unwrap_or_default());
+    let (from, to) = (moved.from.0, moved.cursor.0);
     let effect = match (stage.kind, to.cmp(&from)) {
         (_, std::cmp::Ordering::Equal) => "",
         (_, std::cmp::Ordering::Greater) => " What lies between is skipped.",

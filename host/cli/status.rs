@@ -4,13 +4,12 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use reqwest::Method;
-use serde_json::Value;
 
 use super::api::Api;
-use super::print::{self, Format, cell};
-use crate::model::status::members;
-use crate::model::text::did_you_mean;
-use crate::model::{StageId, StageKind};
+use super::print::{self, Format, Row};
+use crate::model::status::{Activity, LastError, StageStatus, Status};
+use crate::model::text::{did_you_mean, listed};
+use crate::model::{StageId, StageKind, State};
 
 #[derive(clap::Args)]
 pub(super) struct Named {
@@ -19,90 +18,85 @@ pub(super) struct Named {
 }
 
 pub(super) async fn show(file: &Path, format: Format) -> Result<()> {
-    let status = Api::new(file)?.get("/admin/status").await?;
+    let status = Api::new(file)?.status().await?;
     if format.json {
         print::json(&status);
         return Ok(());
     }
-    let errors = |item: &Value| {
-        item["error"].as_str().into_iter().flat_map(str::lines).map(String::from).collect::<Vec<_>>()
-    };
-    let mut rows = vec![(["", "NAME", "STATE", ""].map(String::from).into(), Vec::new())];
-    if !status["config"]["error"].is_null() {
-        let cells = ["config", &file.to_string_lossy(), "stale", "the last good one stays in force"];
-        rows.push((cells.map(String::from).into(), errors(&status["config"])));
-    }
-    for kind in ["node", "source", "route", "reader", "sink", "plugin"] {
-        for (name, item) in members(&status, &format!("{kind}s")) {
-            let figures = [
-                "entries",
-                "dropped",
-                "unrecorded",
-                "unroutable",
-                "copied",
-                "skipped",
-                "missing",
-                "backfills",
-                "lag",
-                "parked",
-            ]
-            .into_iter()
-            .filter(|key| item[key].as_i64().is_some_and(|n| n > 0 || *key == "lag"));
-            let mut details: Vec<String> = figures.map(|key| format!("{key} {}", item[key])).collect();
-            details.extend(
-                [
-                    cell(&item["kinds"]),
-                    cell(&item["origin"]),
-                    cell(&item["holds"]),
-                    item["node"].as_str().map(|node| format!("on {node}")).unwrap_or_default(),
-                ]
-                .into_iter()
-                .filter(|text| !text.is_empty()),
-            );
-            let mut notes = errors(item);
-            let last = Some(&item["last_error"]).filter(|last| !last.is_null() && item["error"].is_null());
-            notes.extend(
-                last.map(|last| format!("last error, at {}: {}", cell(&last["at"]), cell(&last["error"]))),
-            );
-            notes.extend(item["warning"].as_str().into_iter().flat_map(str::lines).map(String::from));
-            notes.extend(
-                members(item, "unrouted").map(|(kind, count)| format!("no enabled feed for {kind}: {count}")),
-            );
-            rows.push((vec![kind.into(), name.clone(), cell(&item["state"]), details.join(", ")], notes));
-        }
-    }
-    let journal = &status["journal"];
-    let mut notes = errors(journal);
-    for log in ["events", "entries"] {
-        let holders = cell(&journal[format!("{log}_held_by")]);
-        notes.extend(
-            (!holders.is_empty()).then(|| format!("old {log} are not pruned yet because of {holders}")),
-        );
-    }
-    let erasing = journal["pending_erasures"]
-        .as_i64()
-        .filter(|count| *count > 0)
-        .map(|count| format!(", erasures to scrub {count}"));
-    let details = format!("events {}{}", journal["events"], erasing.unwrap_or_default());
-    rows.push((vec!["journal".into(), String::new(), cell(&journal["state"]), details], notes));
-    print::table(&rows);
+    let (config, file) = (&status.config, file.to_string_lossy());
+    let stale =
+        || row("config", &file, config.state, "the last good one stays in force".into(), &config.error);
+    let nodes = status
+        .nodes
+        .iter()
+        .flatten()
+        .map(|(name, node)| row("node", name, node.state, listed(&node.holds), &node.error));
+    let plugins = status.plugins.iter().map(|(name, plugin)| {
+        let details = listed(plugin.kinds.iter().map(ToString::to_string).chain(plugin.origin.clone()));
+        row("plugin", name, plugin.state, details, &plugin.error)
+    });
+    let rows =
+        config.error.is_some().then(stale).into_iter().chain(nodes).chain(status.all_stages().map(stage_row));
+    print::table(["", "NAME", "STATE", ""], rows.chain(plugins).chain([journal_row(&status)]));
     Ok(())
+}
+
+fn row(kind: &str, name: &str, state: impl ToString, details: String, error: &Option<String>) -> Row<4> {
+    let notes = error.iter().flat_map(|error| error.lines()).map(String::from);
+    ([kind.into(), name.into(), state.to_string(), details], notes.collect())
+}
+
+fn stage_row((kind, name, stage): (StageKind, &String, &StageStatus)) -> Row<4> {
+    let own = &stage.activity;
+    let figure = |(what, count): (&str, Option<u64>)| {
+        count.filter(|count| *count > 0).map(|count| format!("{what} {count}"))
+    };
+    let counts = [
+        ("entries", stage.entries),
+        ("dropped", own.dropped),
+        ("unrecorded", Some(own.unrecorded)),
+        ("unroutable", Some(own.unroutable)),
+        ("copied", Some(own.copied)),
+        ("skipped", Some(own.skipped)),
+        ("missing", Some(own.missing)),
+        ("backfills", stage.backfills),
+    ];
+    let (lag, node) =
+        (stage.lag.map(|lag| format!("lag {lag}")), own.node.as_ref().map(|node| format!("on {node}")));
+    let details = counts.map(figure).into_iter().chain([lag, figure(("parked", stage.parked)), node]);
+    let (cells, mut notes) = row(kind.word(), name, own.state, listed(details.flatten()), &own.error);
+    if let (Some(LastError { at, error }), None) = (&own.last_error, &own.error) {
+        notes.push(format!("last error, at {}: {error}", at.as_str()));
+    }
+    notes.extend(own.warning.iter().flat_map(|warning| warning.lines()).map(String::from));
+    notes.extend(
+        own.unrouted.iter().flatten().map(|(kind, count)| format!("no enabled feed for {kind}: {count}")),
+    );
+    (cells, notes)
+}
+
+fn journal_row(Status { journal, .. }: &Status) -> Row<4> {
+    let Activity { state, error, events_held_by, entries_held_by, .. } = &journal.activity;
+    let erasing =
+        (journal.pending_erasures > 0).then(|| format!(", erasures to scrub {}", journal.pending_erasures));
+    let details = format!("events {}{}", journal.events, erasing.unwrap_or_default());
+    let (cells, mut notes) = row("journal", "", state, details, error);
+    for (log, holders) in [("events", events_held_by), ("entries", entries_held_by)] {
+        let holders = holders.as_ref().filter(|holders| !holders.is_empty()).map(listed);
+        notes.extend(holders.map(|holders| format!("old {log} are not pruned yet because of {holders}")));
+    }
+    (cells, notes)
 }
 
 pub(super) async fn set_paused(file: &Path, Named { name }: Named, paused: bool) -> Result<()> {
     let api = Api::new(file)?;
-    let stage = find_stage(
-        &api.get("/admin/status").await?,
-        &name,
-        &[StageKind::Route, StageKind::Sink, StageKind::Source],
-        true,
-    )?;
-    let section = format!("{}s", stage.kind.word());
+    let kinds = [StageKind::Route, StageKind::Sink, StageKind::Source];
+    let stage = find_stage(&api.status().await?, &name, &kinds, true)?;
     let verb = if paused { "pause" } else { "resume" };
-    api.call(Method::POST, &format!("/admin/{section}/{}/{verb}", stage.name), &[]).await?;
-    let now = &api.get("/admin/status").await?[&section][&stage.name];
-    if !paused && now["state"] == "paused" {
-        bail!("{stage} is still paused: {}", cell(&now["error"]));
+    api.call::<()>(Method::POST, &format!("/admin/{}s/{}/{verb}", stage.kind, stage.name), &[]).await?;
+    let now = api.status().await?.stage(stage.kind, &stage.name).cloned().unwrap_or_default().activity;
+    if !paused && now.state == State::Paused {
+        bail!("{stage} is still paused: {}", now.error.unwrap_or_default());
     }
     print::line(format!("{} {stage}.", if paused { "Paused" } else { "Resumed" }));
     Ok(())
@@ -110,13 +104,13 @@ pub(super) async fn set_paused(file: &Path, Named { name }: Named, paused: bool)
 
 /// With `first_wins`, a name that several of the kinds have means the first.
 pub(super) fn find_stage(
-    status: &Value,
+    status: &Status,
     name: &str,
     kinds: &[StageKind],
     first_wins: bool,
 ) -> Result<StageId> {
-    let of_kind = |kind: &StageKind| {
-        members(status, &format!("{}s", kind.word())).map(|(name, _)| kind.named(name)).collect::<Vec<_>>()
+    let of_kind = |&kind: &StageKind| {
+        status.all_stages().filter(move |(own, ..)| *own == kind).map(move |(_, name, _)| kind.named(name))
     };
     let stages: Vec<StageId> = kinds.iter().flat_map(of_kind).collect();
     let in_full = StageId::in_full;

@@ -1,21 +1,28 @@
-use ipnet::IpNet;
+//! The clients: who may ask the HTTP server, and for what.
 
-use super::Names;
-use super::table::Table;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Node;
+use super::values::AddressRange;
 use crate::model::Secret;
 use crate::model::text::{brief, did_you_mean};
 
-/// With both a token and addresses, a request needs both.
-#[derive(Clone, Debug, PartialEq)]
+/// A client says who may ask, and for what.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 pub(crate) struct Client {
+    /// It is sent as a Bearer token, as the Basic password or, for Atom only, as the cookie `feedweir_token`.
     pub token: Option<Secret>,
-    pub allow_from: Option<Vec<IpNet>>,
+    /// Requests must come from these addresses or ranges. With no token that is enough, for feed scopes only.
+    pub allow_from: Option<Vec<AddressRange>>,
+    /// Each is `admin` (everything), `metrics`, `feed:ROUTE` or `reader:NAME`.
     pub scopes: Vec<Scope>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "Node")]
+#[schemars(with = "String")]
 pub(crate) enum Scope {
-    /// Everything.
     Admin,
     Metrics,
     Feed(String),
@@ -33,43 +40,42 @@ impl std::fmt::Display for Scope {
     }
 }
 
-impl Client {
-    pub(super) fn read(mut table: Table<'_>, names: &Names) -> Option<Self> {
-        let words: Vec<String> = table.need("scopes").unwrap_or_default();
-        let scopes: Vec<Scope> = words.iter().filter_map(|word| read_scope(&table, word, names)).collect();
-        let allow_from = table.get("allow_from");
-        let token = table.get::<Secret>("token");
-        if token.as_ref().is_some_and(|token| !token.expose().bytes().all(|byte| byte.is_ascii_graphic())) {
-            return table.refuse("token", "may hold only ASCII letters, digits and punctuation");
-        }
-        if !table.has("token") {
-            if !table.has("allow_from") {
-                return table.refuse("token", "is missing: a client needs a token, allow_from or both");
-            }
-            if let Some(scope) = scopes.iter().find(|scope| !matches!(scope, Scope::Feed(_))) {
-                return table.refuse(
-                    "scopes",
-                    format!("has \"{scope}\", but a client with no token may only read feeds"),
-                );
+impl TryFrom<Node> for Scope {
+    type Error = String;
+
+    fn try_from(node: Node) -> Result<Self, String> {
+        let word = node.string()?;
+        match word.split_once(':') {
+            None if word == "admin" => Ok(Self::Admin),
+            None if word == "metrics" => Ok(Self::Metrics),
+            Some(("feed", route)) => Ok(Self::Feed(node.defined("route", route))),
+            Some(("reader", reader)) => Ok(Self::Reader(node.defined("reader", reader))),
+            _ => {
+                let hint = did_you_mean(&word, ["admin", "metrics", "feed:ROUTE", "reader:NAME"]);
+                Err(format!("has the unknown scope \"{}\"{hint}", brief(&word)))
             }
         }
-        Some(Self { token, allow_from, scopes })
     }
 }
 
-fn read_scope(table: &Table<'_>, word: &str, names: &Names) -> Option<Scope> {
-    match word.split_once(':') {
-        None if word == "admin" => Some(Scope::Admin),
-        None if word == "metrics" => Some(Scope::Metrics),
-        Some(("feed", route)) => {
-            table.check_name("scopes", route, "route", &names.routes).then(|| Scope::Feed(route.into()))
+impl Client {
+    pub fn validate(&self, table: &Node) {
+        let beyond_feeds = self.scopes.iter().find(|scope| !matches!(scope, Scope::Feed(_)));
+        if self
+            .token
+            .as_ref()
+            .is_some_and(|token| !token.expose().bytes().all(|byte| byte.is_ascii_graphic()))
+        {
+            table.refuse("token", "may hold only ASCII letters, digits and punctuation");
+        } else if !table.has("token") && !table.has("allow_from") {
+            table.refuse("token", "is missing: a client needs a token, allow_from or both");
+        } else if let Some(scope) = beyond_feeds.filter(|_| !table.has("token")) {
+            table
+                .refuse("scopes", format!("has \"{scope}\", but a client with no token may only read feeds"));
         }
-        Some(("reader", reader)) => {
-            table.check_name("scopes", reader, "reader", &names.readers).then(|| Scope::Reader(reader.into()))
-        }
-        _ => {
-            let hint = did_you_mean(word, ["admin", "metrics", "feed:ROUTE", "reader:NAME"]);
-            table.refuse("scopes", format!("has the unknown scope \"{}\"{hint}", brief(word)))
-        }
+    }
+
+    pub fn admin_token(&self) -> Option<&Secret> {
+        self.token.as_ref().filter(|_| self.scopes.contains(&Scope::Admin))
     }
 }

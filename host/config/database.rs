@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use url::Url;
 
-use super::values::{FromToml, Value};
+use super::{Document, Node};
 use crate::model::Secret;
 use crate::model::text::{brief, did_you_mean};
 
@@ -52,7 +52,9 @@ pub(crate) enum Engine {
     Sqlite,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(try_from = "Node")]
+#[schemars(with = "String")]
 pub(crate) enum Database {
     Postgres(Secret),
     MySql(Secret),
@@ -75,8 +77,8 @@ impl std::fmt::Display for Database {
 impl Database {
     /// From the command line, so a path is relative to the current folder.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let toml = toml::Spanned::new(0..0, toml::de::DeValue::String(text.into()));
-        Self::from_toml(Value { document: &super::document::Document::new("x".as_ref(), None), toml: &toml })
+        let text = toml::de::DeValue::String(text.into());
+        Node::new(&Document::new("".as_ref(), None), String::new(), 0, &text).try_into()
     }
 
     pub fn file(&self) -> Option<&PathBuf> {
@@ -92,14 +94,16 @@ impl Database {
     }
 }
 
-impl FromToml for Database {
-    fn from_toml(value: Value<'_>) -> Result<Self, String> {
+impl TryFrom<Node> for Database {
+    type Error = String;
+
+    fn try_from(value: Node) -> Result<Self, String> {
         let text = value.text("a URL")?;
         match text.trim().split_once(':') {
             Some(("postgres" | "postgresql", _)) => {
-                server_url(value, &text, POSTGRES_PARAMETERS).map(Self::Postgres)
+                server_url(&value, POSTGRES_PARAMETERS).map(Self::Postgres)
             }
-            Some(("mysql" | "mariadb", _)) => server_url(value, &text, MYSQL_PARAMETERS).map(Self::MySql),
+            Some(("mysql" | "mariadb", _)) => server_url(&value, MYSQL_PARAMETERS).map(Self::MySql),
             Some(("sqlite", rest)) => {
                 let path = rest.strip_prefix("//").unwrap_or(rest);
                 // feedweir decides for itself when a file is created.
@@ -115,10 +119,11 @@ impl FromToml for Database {
     }
 }
 
-pub(super) fn server_url(value: Value<'_>, text: &str, known: &[&str]) -> Result<Secret, String> {
+/// Checks a server's URL against the parameters that its driver knows, and makes the paths in it absolute.
+pub(crate) fn server_url(value: &Node, known: &[&str]) -> Result<Secret, String> {
     const ENCODE: &str = "percent-encode any of / ? # @ in the password";
-    let mut url =
-        Url::parse(text.trim()).map_err(|error| format!("is not a valid URL: {error}; {ENCODE}"))?;
+    let mut url = Url::parse(value.text("a URL")?.trim())
+        .map_err(|error| format!("is not a valid URL: {error}; {ENCODE}"))?;
     // What looks like a database or a parameter would then be a part of the password.
     if url.fragment().is_some() || url[url::Position::BeforePath..].contains('@') {
         return Err(format!("is not a valid URL: {ENCODE}"));

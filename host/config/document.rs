@@ -1,10 +1,14 @@
 //! A configuration file's text, and what is wrong with it.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
+
+use indexmap::IndexSet;
 
 use crate::model::limits::{CONFIG_FILE_BYTES, MIB};
 use crate::model::text::printable;
@@ -13,10 +17,10 @@ use crate::model::text::printable;
 const MOST_PROBLEMS: usize = 200;
 
 /// Where something was written. All places are equal: moving a line changes no configuration.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Place {
-    file: Arc<Path>,
-    line: Option<usize>,
+    file: Arc<PathBuf>,
+    pub(super) line: Option<usize>,
 }
 
 impl fmt::Debug for Place {
@@ -72,37 +76,31 @@ impl fmt::Display for Problems {
 
 impl std::error::Error for Problems {}
 
-pub(super) struct Document {
-    file: Arc<Path>,
+#[derive(Default)]
+pub(crate) struct Document {
+    file: Arc<PathBuf>,
     /// None if the file could not be read.
     text: Option<String>,
     line_starts: Vec<usize>,
     problems: RefCell<Vec<Problem>>,
     included: RefCell<Vec<PathBuf>>,
+    /// For each section, such as `routes`, this has the names of its tables.
+    pub(super) names: RefCell<HashMap<String, IndexSet<String>>>,
 }
 
 impl Document {
-    pub fn open(path: &Path) -> Self {
-        match read_text(path) {
-            Ok(text) => Self::new(path, Some(text)),
-            Err(error) => {
-                let document = Self::new(path, None);
-                document.add(Place { file: path.into(), line: None }.problem(error));
-                document
-            }
-        }
+    pub fn open(path: &Path) -> Rc<Self> {
+        let text = read_text(path);
+        let error = text.as_ref().err().cloned();
+        let document = Self::new(path, text.ok());
+        error.inspect(|error| document.add(Place { file: document.file.clone(), line: None }.problem(error)));
+        document
     }
 
-    pub fn new(path: &Path, text: Option<String>) -> Self {
+    pub fn new(path: &Path, text: Option<String>) -> Rc<Self> {
         let breaks = text.iter().flat_map(|text| text.match_indices('\n').map(|(at, _)| at + 1));
         let line_starts = std::iter::once(0).chain(breaks).collect();
-        Self {
-            file: path.into(),
-            text,
-            line_starts,
-            problems: RefCell::default(),
-            included: RefCell::default(),
-        }
+        Rc::new(Self { file: path.to_owned().into(), text, line_starts, ..Self::default() })
     }
 
     pub fn text(&self) -> Option<&str> {
@@ -123,8 +121,13 @@ impl Document {
         Place { file: self.file.clone(), line: Some(line) }
     }
 
+    /// A table may be read several times, so a problem that is known already is not added again.
     pub fn add(&self, problem: Problem) {
-        if !self.is_full() {
+        let is_same = |known: &Problem| {
+            (&known.place.file, known.place.line) == (&problem.place.file, problem.place.line)
+                && *known == problem
+        };
+        if !self.is_full() && !self.problems.borrow().iter().any(is_same) {
             self.problems.borrow_mut().push(problem);
         }
     }
@@ -138,7 +141,7 @@ impl Document {
     }
 
     /// Takes on the problems of a file that this one names, once however often it is named.
-    pub fn include(&self, other: Self) {
+    pub fn include(&self, other: &Self) {
         if !self.included.borrow().iter().any(|path| *path == *other.file) {
             let (problems, files) = other.finish();
             problems.0.into_iter().for_each(|problem| self.add(problem));
@@ -146,11 +149,19 @@ impl Document {
         }
     }
 
-    pub fn finish(self) -> (Problems, Vec<PathBuf>) {
-        let mut problems = self.problems.into_inner();
+    /// Reads the file that a key of this one names.
+    pub(super) fn read_named<T>(key: &super::Node, read: fn(&Self) -> T) -> Result<T, String> {
+        let document = Self::open(&key.document.resolve(key.string()?));
+        let content = read(&document);
+        key.document.include(&document);
+        Ok(content)
+    }
+
+    pub fn finish(&self) -> (Problems, Vec<PathBuf>) {
+        let mut problems = self.problems.take();
         problems
             .sort_by_key(|Problem { place, .. }| (place.file != self.file, place.file.clone(), place.line));
-        let mut files = self.included.into_inner();
+        let mut files = self.included.take();
         files.push(self.file.to_path_buf());
         (Problems(problems), files)
     }

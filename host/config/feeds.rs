@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::document::{Document, Place};
+use super::{Document, Node, Place};
 use crate::model::text::{brief, did_you_mean, nearest};
 use crate::model::{Feed, Link};
 
@@ -15,10 +15,20 @@ const FEED_KEYS: [&str; 8] =
 const BUILT_IN: [&str; 3] =
     ["atomfeed.DefaultFeedBuilder", "atomfeed.DefaultFeedWriter1_9", "atomfeed.DefaultFeedWriter2_0"];
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(try_from = "Node")]
+#[schemars(with = "String")]
 pub(crate) struct PluginName {
     pub name: String,
     pub place: Place,
+}
+
+impl TryFrom<Node> for PluginName {
+    type Error = String;
+
+    fn try_from(node: Node) -> Result<Self, String> {
+        Ok(Self { name: node.string()?, place: node.place() })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,34 +38,50 @@ pub(crate) struct FeedRule {
     pub writer: Option<PluginName>,
 }
 
-/// By kind; `*` is for every kind not listed.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Feeds(pub IndexMap<String, FeedRule>);
+#[derive(Clone, Debug, PartialEq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(try_from = "Node")]
+#[schemars(with = "String")]
+pub(crate) struct Feeds {
+    /// The key is a kind, or `*` for every kind that is not listed.
+    pub rules: IndexMap<String, FeedRule>,
+    pub filters: Vec<PluginName>,
+}
+
+impl TryFrom<Node> for Feeds {
+    type Error = String;
+
+    fn try_from(node: Node) -> Result<Self, String> {
+        Document::read_named(&node, Self::read)
+    }
+}
 
 /// With no feed configuration, every event goes out.
 impl Default for Feeds {
     fn default() -> Self {
         let feed = Feed { enabled: true, config: "{}".into(), ..Feed::default() };
-        Self(IndexMap::from([("*".into(), FeedRule { feed, builder: None, writer: None })]))
+        Self {
+            rules: [("*".into(), FeedRule { feed, builder: None, writer: None })].into(),
+            filters: Vec::new(),
+        }
     }
 }
 
 impl Feeds {
     /// The enabled feed of a kind.
     pub fn of(&self, kind: &str) -> Option<&FeedRule> {
-        self.0.get(kind).or_else(|| self.0.get("*")).filter(|rule| rule.feed.enabled)
+        self.rules.get(kind).or_else(|| self.rules.get("*")).filter(|rule| rule.feed.enabled)
     }
 
     /// The enabled feed of an event from another feed, whose kind is its category.
     pub fn of_category(&self, category: &str) -> Option<&FeedRule> {
         let is_named = |name: &String| name.eq_ignore_ascii_case(category);
-        let by_kind = self.0.iter().find(|(kind, _)| is_named(kind)).map(|(_, rule)| rule);
-        let by_category = || self.0.values().rfind(|rule| rule.feed.category.as_ref().is_some_and(is_named));
-        by_kind.or_else(by_category).or_else(|| self.0.get("*")).filter(|rule| rule.feed.enabled)
+        let by_kind = self.rules.iter().find(|(kind, _)| is_named(kind)).map(|(_, rule)| rule);
+        let by_category =
+            || self.rules.values().rfind(|rule| rule.feed.category.as_ref().is_some_and(is_named));
+        by_kind.or_else(by_category).or_else(|| self.rules.get("*")).filter(|rule| rule.feed.enabled)
     }
 
-    /// Gives the feeds and the filters that the file names.
-    pub(super) fn read(document: &Document) -> (Self, Vec<PluginName>) {
+    pub fn read(document: &Document) -> Self {
         let (mut feeds, mut filters) = (IndexMap::new(), Vec::new());
         let reader = Reader(document);
         let root = document.text().and_then(|text| {
@@ -77,7 +103,7 @@ impl Feeds {
                 reader.refuse::<()>(value, format!("unknown key \"{}\"{hint}", brief(&key)));
             }
         }
-        (Self(feeds), filters)
+        Self { rules: feeds, filters }
     }
 }
 

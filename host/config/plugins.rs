@@ -1,67 +1,68 @@
-use std::time::Duration;
+//! The plugins' names, settings and limits.
 
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Map, Value as Json};
-use toml::de::DeValue;
 
-use super::document::Place;
-use super::table::Table;
-use super::values::{FromToml, Size, Value, expand};
+use super::values::{Size, expand};
+use super::{Node, Period, Place};
 use crate::model::Secret;
 use crate::model::limits::MIB;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// These limits hold for every plugin that has none of its own.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
 pub(crate) struct Sandbox {
-    /// For one call.
-    pub timeout: Duration,
-    /// For one instance: its memories and tables together.
-    pub memory: usize,
+    /// One call of a plugin may take this long.
+    pub timeout: Period,
+    /// One instance may hold this much, in its memories and tables together.
+    pub memory: Size,
 }
 
 impl Default for Sandbox {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(2), memory: 64 * MIB }
+        Self { timeout: Period::seconds(2), memory: Size(64 * MIB) }
     }
 }
 
-impl Sandbox {
-    pub(super) fn read(table: &mut Table<'_>, default: Self) -> Self {
-        Self {
-            timeout: table.get("timeout").unwrap_or(default.timeout),
-            memory: table.get("memory").map_or(default.memory, |Size(bytes)| bytes),
-        }
-    }
-}
-
-/// A name for a module with settings and limits.
-#[derive(Clone, Debug, PartialEq)]
+/// This gives a name to a module with settings, or with other limits.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
 pub(crate) struct PluginDefinition {
-    pub module: String,
+    /// It is a file's stem or a bundled plugin, and by default the table's own name.
+    pub module: Option<String>,
+    /// They are handed to the plugin as JSON.
     pub settings: Settings,
-    pub sandbox: Sandbox,
+    /// It takes the place of the one in `[sandbox]`.
+    timeout: Option<Period>,
+    /// It takes the place of the one in `[sandbox]`.
+    memory: Option<Size>,
+    #[serde(skip)]
     pub place: Place,
 }
 
 impl PluginDefinition {
-    pub(super) fn read(name: &str, mut table: Table<'_>, sandbox: Sandbox) -> Option<Self> {
-        Some(Self {
-            module: table.get("module").unwrap_or_else(|| name.to_owned()),
-            settings: table.get("settings").unwrap_or_default(),
-            sandbox: Sandbox::read(&mut table, sandbox),
-            place: table.place("module"),
-        })
+    pub fn sandbox(&self, Sandbox { timeout, memory }: Sandbox) -> Sandbox {
+        Sandbox {
+            timeout: self.timeout.clone().unwrap_or(timeout),
+            memory: self.memory.clone().unwrap_or(memory),
+        }
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "Node")]
+#[schemars(with = "String", extend("type" = "object"))]
 pub(crate) struct Settings {
     members: Map<String, Json>,
-    /// What came from the environment, and so may be a secret.
+    /// These values came from the environment, and so may be secrets.
     secrets: Vec<Secret>,
+    pub place: Place,
 }
 
 impl Settings {
     pub fn new(members: Map<String, Json>) -> Self {
-        Self { members, secrets: Vec::new() }
+        Self { members, ..Self::default() }
     }
 
     /// Lays other settings over these, key by key.
@@ -84,7 +85,7 @@ impl Settings {
     }
 
     /// As TOML. What stands in for a secret does not validate, so it cannot be pasted in unnoticed.
-    pub(super) fn shown(&self) -> Result<String, String> {
+    pub fn shown(&self) -> Result<String, String> {
         let open = self.open();
         let member = |name: &String| {
             let value = match open.get(name) {
@@ -110,31 +111,22 @@ impl Settings {
     }
 }
 
-impl FromToml for Settings {
-    fn from_toml(value: Value<'_>) -> Result<Self, String> {
+impl TryFrom<Node> for Settings {
+    type Error = String;
+
+    fn try_from(node: Node) -> Result<Self, String> {
         let mut secrets = Vec::new();
-        match to_json(value, &mut secrets)? {
-            Json::Object(members) => Ok(Self { members, secrets }),
-            _ => value.expected("a table, such as { pattern = \"…\" }"),
-        }
+        node.expect("table", "a table, such as { pattern = \"…\" }")?;
+        Ok(Self { members: members(&node, &mut secrets)?, secrets, place: node.place() })
     }
 }
 
-fn to_json(value: Value<'_>, secrets: &mut Vec<Secret>) -> Result<Json, String> {
-    let mut inner = |toml| to_json(Value { toml, ..value }, secrets);
-    Ok(match value.toml.get_ref() {
-        DeValue::Array(items) => items.iter().map(inner).collect::<Result<_, _>>()?,
-        DeValue::Table(table) => {
-            let members = table.iter().map(|(key, toml)| Ok((key.get_ref().to_string(), inner(toml)?)));
-            Json::Object(members.collect::<Result<_, String>>()?)
-        }
-        DeValue::String(text) => expand(text, secrets)?.into(),
-        DeValue::Integer(_) => i64::from_toml(value)?.into(),
-        DeValue::Float(float) => {
-            let number = float.as_str().parse().ok().and_then(serde_json::Number::from_f64);
-            number.ok_or("holds a number that JSON cannot express")?.into()
-        }
-        DeValue::Boolean(boolean) => (*boolean).into(),
-        DeValue::Datetime(time) => time.to_string().into(),
-    })
+fn members(node: &Node, secrets: &mut Vec<Secret>) -> Result<Map<String, Json>, String> {
+    let mut to_json = |node: Node| match node.type_name {
+        "table" => members(&node, secrets).map(Json::Object),
+        "array" => members(&node, secrets).map(|items| items.into_values().collect()),
+        "string" => expand(node.written(), secrets).map(Json::String),
+        _ => node.scalar.clone().map_err(String::from),
+    };
+    node.children().into_iter().map(|(key, node)| Ok((key, to_json(node)?))).collect()
 }

@@ -4,8 +4,6 @@ use include_dir::{Dir, include_dir};
 
 static PRESETS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/config");
 
-pub(crate) const SCHEMA: &str = include_str!("../../config/feedweir.schema.json");
-
 /// The demo's folder is no starting point: it has a public feed and a made-up clinic.
 pub(crate) const DEMO: &str = "demo";
 
@@ -22,11 +20,4 @@ pub(crate) fn files(preset: &str) -> Vec<(&'static str, String)> {
         parts.fold(first, |filled, part| filled + &hex::encode(rand::random::<[u8; 24]>()) + part)
     };
     files.filter_map(|file| Some((file.path().file_name()?.to_str()?, fill(file.contents_utf8()?)))).collect()
-}
-
-/// The files `NAME.capture.toml`, which a source's `preset` names: each one's name and text.
-pub(super) fn captures() -> impl Iterator<Item = (&'static str, &'static str)> {
-    PRESETS
-        .files()
-        .filter_map(|file| file.path().to_str()?.strip_suffix(".capture.toml").zip(file.contents_utf8()))
 }

@@ -1,144 +1,99 @@
-//! Another HTTP server, and how to sign in to it.
+//! The keys that lead to another HTTP server, and sign in to it.
 
-use std::path::PathBuf;
-use std::time::Duration;
-
+use indexmap::IndexMap;
 use reqwest::header::{HeaderName, HeaderValue};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use url::Url;
 
-use super::table::Table;
-use super::values::{FromToml, Value};
+use super::values::HttpUrl;
+use super::{FilePath, Node, Period};
 use crate::model::Secret;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 pub(crate) struct Remote {
-    pub url: Url,
-    pub auth: Option<Auth>,
-    /// Sent with every request.
-    pub headers: Vec<(HeaderName, Secret)>,
-    /// A PEM file of roots to trust in place of the system's.
-    pub tls_ca: Option<PathBuf>,
-    /// For one request, with its reply.
-    pub timeout: Duration,
-    pub connect_timeout: Option<Duration>,
+    /// It starts with `http://` or `https://`, and holds no user or password.
+    pub url: HttpUrl,
+    #[serde(default)]
+    pub auth: Auth,
+    /// These further headers go with every request. Their values are kept out of the log.
+    #[serde(default)]
+    pub headers: IndexMap<String, Secret>,
+    /// This PEM file has the roots to trust in place of the system's.
+    pub tls_ca: Option<FilePath>,
+    /// Connecting alone may take this long, if that should be less than `timeout`.
+    pub connect_timeout: Option<Period>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Auth {
-    Bearer(Secret),
-    /// The header's whole value.
-    Cookie(Secret),
-    Basic {
-        username: String,
-        password: Secret,
-    },
-    /// Client credentials.
-    OAuth2 {
-        token_endpoint: Url,
-        client_id: String,
-        client_secret: Secret,
-        parameters: Vec<(&'static str, String)>,
-    },
+/// It holds exactly one way to sign in.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[schemars(extend("minProperties" = 1, "maxProperties" = 1))]
+pub(crate) struct Auth {
+    /// This token is sent as a Bearer token.
+    pub bearer: Option<Secret>,
+    pub basic: Option<Basic>,
+    /// It is sent as the `Cookie` header, and is like `"NAME=VALUE"`.
+    pub cookie: Option<Secret>,
+    pub oauth2: Option<OAuth2>,
 }
 
-impl FromToml for Url {
-    fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        let url = Self::parse(value.text("a URL")?.trim())
-            .map_err(|error| format!("is not a valid URL: {error}"))?;
-        if !matches!(url.scheme(), "http" | "https") {
-            Err("must start with http:// or https://".into())
-        } else if !url.username().is_empty() || url.password().is_some() {
-            Err("may hold no user or password: give them in `auth`".into())
-        } else {
-            Ok(url)
-        }
+/// They are sent by HTTP Basic.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct Basic {
+    pub username: String,
+    pub password: Secret,
+}
+
+/// These client credentials get a token, which is renewed before it ends, and after a 401.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct OAuth2 {
+    pub token_endpoint: HttpUrl,
+    pub client_id: String,
+    pub client_secret: Secret,
+    pub scope: Option<String>,
+    pub audience: Option<String>,
+    pub resource: Option<String>,
+}
+
+pub(super) fn http_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text.trim()).map_err(|error| format!("is not a valid URL: {error}"))?;
+    if !matches!(url.scheme(), "http" | "https") {
+        Err("must start with http:// or https://".into())
+    } else if !url.username().is_empty() || url.password().is_some() {
+        Err("may hold no user or password: give them in `auth`".into())
+    } else {
+        Ok(url)
     }
 }
 
 impl Remote {
-    pub(super) fn read(table: &mut Table<'_>, timeout: Duration) -> Option<Self> {
-        let (is_given, mut auth) = (table.has("auth"), table.table("auth"));
-        let ways = ["bearer", "basic", "cookie", "oauth2"].into_iter().filter(|way| auth.has(way)).count();
-        if is_given && ways != 1 {
-            table.refuse::<()>("auth", "must have one of `bearer`, `basic`, `cookie` and `oauth2`");
+    pub fn validate(&self, table: &Node) {
+        const OWN: [&str; 5] =
+            ["content-type", "content-length", "transfer-encoding", "connection", "webhook-"];
+        let (auth, headers) = (table.child("auth"), table.child("headers"));
+        let ways = ["bearer", "basic", "cookie", "oauth2"].into_iter().filter(|way| auth.has(way));
+        if table.has("auth") && ways.count() != 1 {
+            auth.note("must have one of `bearer`, `basic`, `cookie` and `oauth2`");
         }
-        let auth = [
-            Auth::bearer(&mut auth),
-            Auth::basic(&mut auth),
-            Auth::cookie(&mut auth),
-            Auth::oauth2(&mut auth),
-        ]
-        .into_iter()
-        .flatten()
-        .next();
-        Some(Self {
-            auth,
-            headers: read_headers(table.table("headers")),
-            tls_ca: table.get("tls_ca"),
-            timeout: table.get("timeout").unwrap_or(timeout),
-            connect_timeout: table.get("connect_timeout"),
-            url: table.need("url")?,
-        })
-    }
-}
-
-fn read_headers(mut table: Table<'_>) -> Vec<(HeaderName, Secret)> {
-    const OWN: [&str; 5] = ["content-type", "content-length", "transfer-encoding", "connection", "webhook-"];
-    let names = table.keys();
-    let read = |key: String| {
-        let value = table.get::<Secret>(&key)?;
-        match HeaderName::try_from(&key) {
-            Err(_) => table.refuse(&key, "is not a header's name"),
-            Ok(name) if OWN.iter().any(|own| name.as_str().starts_with(own)) => {
-                table.refuse(&key, "is set by feedweir")
-            }
-            Ok(_) if HeaderValue::try_from(value.expose()).is_err() => {
-                table.refuse(&key, "may hold no control characters")
-            }
-            Ok(name) => Some((name, value)),
+        let [bearer, cookie] =
+            [&self.auth.bearer, &self.auth.cookie].map(|way| Some(way.as_ref()?.expose().trim()));
+        if bearer.is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
+            auth.refuse("bearer", "may hold only ASCII letters, digits and punctuation");
+        } else if cookie.is_some_and(|cookie| !cookie.contains('=') || HeaderValue::try_from(cookie).is_err())
+        {
+            auth.refuse("cookie", "must be like \"NAME=VALUE\", with no control characters");
         }
-    };
-    names.into_iter().filter_map(read).collect()
-}
-
-impl Auth {
-    fn bearer(auth: &mut Table<'_>) -> Option<Self> {
-        match auth.get::<String>("bearer")?.trim() {
-            token if token.bytes().all(|byte| byte.is_ascii_graphic()) => {
-                Some(Self::Bearer(Secret::new(token)))
+        for (key, value) in &self.headers {
+            match HeaderName::try_from(key) {
+                Err(_) => headers.refuse(key, "is not a header's name"),
+                Ok(name) if OWN.iter().any(|own| name.as_str().starts_with(own)) => {
+                    headers.refuse(key, "is set by feedweir")
+                }
+                Ok(_) if HeaderValue::try_from(value.expose()).is_err() => {
+                    headers.refuse(key, "may hold no control characters")
+                }
+                Ok(_) => {}
             }
-            _ => auth.refuse("bearer", "may hold only ASCII letters, digits and punctuation"),
         }
-    }
-
-    fn cookie(auth: &mut Table<'_>) -> Option<Self> {
-        match auth.get::<String>("cookie")?.trim() {
-            cookie if cookie.contains('=') && HeaderValue::try_from(cookie).is_ok() => {
-                Some(Self::Cookie(Secret::new(cookie)))
-            }
-            _ => auth.refuse("cookie", "must be like \"NAME=VALUE\", with no control characters"),
-        }
-    }
-
-    fn basic(auth: &mut Table<'_>) -> Option<Self> {
-        let mut table = auth.has("basic").then_some(auth.table("basic"))?;
-        let (username, password) = table.need("username").zip(table.need("password"))?;
-        Some(Self::Basic { username, password })
-    }
-
-    fn oauth2(auth: &mut Table<'_>) -> Option<Self> {
-        let mut table = auth.has("oauth2").then_some(auth.table("oauth2"))?;
-        let parameters = ["scope", "audience", "resource"]
-            .into_iter()
-            .filter_map(|key| Some((key, table.get(key)?)))
-            .collect();
-        let (token_endpoint, client_id) = (table.need("token_endpoint"), table.need("client_id"));
-        let client_secret = table.need("client_secret")?;
-        Some(Self::OAuth2 {
-            token_endpoint: token_endpoint?,
-            client_id: client_id?,
-            client_secret,
-            parameters,
-        })
     }
 }

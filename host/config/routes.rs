@@ -1,152 +1,79 @@
-use std::path::{Path, PathBuf};
+//! A route's table.
 
 use indexmap::IndexMap;
-use serde_json::{Map, Value as Json, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::document::{Document, Place};
-use super::feeds::{Feeds, PluginName};
-use super::plugins::Settings;
-use super::sync::SyncClasses;
-use super::table::Table;
-use super::values::{FromToml, Value};
-use crate::model::Role;
+use super::{Count, Feeds, Node, Place, PluginName, Settings, SyncClasses};
 
-const LARGEST_PAGE: usize = 10_000;
-
-#[derive(Clone, Debug, PartialEq)]
+/// A route takes the events of some sources through its plugins, and publishes entries.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub(crate) struct Route {
+    /// The route takes the events of the sources with these names.
+    #[schemars(length(min = 1))]
     pub sources: Vec<String>,
+    /// This file is a feed configuration. Without one every event goes out, with its kind as category
+    /// and the links that it came with.
+    #[serde(default)]
     pub feeds: Feeds,
-    /// Those that the feed configuration names.
-    pub feed_filters: Vec<PluginName>,
+    /// These plugins run as filters, after those that the feed configuration names.
+    #[serde(default, rename = "filters")]
+    #[schemars(extend("default" = []))]
     pub own_filters: Vec<PluginName>,
-    pub settings: IndexMap<String, (Settings, Place)>,
+    /// Each `settings.PLUGIN` has that plugin's settings on this route, laid over its own key by key.
+    #[serde(default)]
+    pub settings: IndexMap<String, Settings>,
+    /// These attributes go out with each entry.
+    #[serde(default)]
     pub expose: Vec<String>,
+    /// This file is Sync 2.0's configuration. feedweir warns of its classes that have no feed.
+    #[serde(default)]
+    pub sync_config: SyncClasses,
+    #[serde(default)]
     pub atom: Atom,
-    /// Empty without `sync_config`.
-    pub sync: SyncClasses,
+    #[serde(skip)]
     pub place: Place,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// These keys shape the route's Atom feeds.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
 pub(crate) struct Atom {
+    /// The pages are written for Sync 2.0's client, or for Bahmni's.
     pub dialect: Dialect,
-    pub page_size: i64,
+    /// A page has this many entries. A change affects new pages only.
+    pub page_size: Count<10_000>,
+    /// If true, anyone may read the route's Atom feeds.
     pub public: bool,
 }
 
 impl Default for Atom {
     fn default() -> Self {
-        Self { dialect: Dialect::Sync, page_size: 100, public: false }
+        Self { dialect: Dialect::Sync, page_size: Count(100), public: false }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum Dialect {
     Sync,
     Bahmni,
 }
 
-impl FromToml for Dialect {
-    fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        value.one_of(&[("sync", Self::Sync), ("bahmni", Self::Bahmni)])
-    }
-}
-
 impl Route {
-    /// In the order in which they run. One that is named twice runs once.
+    /// Gives the filters in the order in which they run. One that is named twice runs once.
     pub fn filters(&self) -> impl Iterator<Item = &PluginName> {
-        self.feed_filters.iter().chain(&self.own_filters)
+        self.feeds.filters.iter().chain(&self.own_filters)
     }
 
-    /// A route with one plugin and one feed for every kind, to try that plugin on.
-    pub fn around(
-        plugin: &str,
-        role: Role,
-        feed: &Map<String, Json>,
-        expose: Vec<String>,
-    ) -> anyhow::Result<Self> {
-        let mut enabled = feed.clone();
-        enabled.retain(|key, _| !["openMrsClass", "feedBuilder", "feedWriter"].contains(&key.as_str()));
-        enabled.extend([("kind".into(), "*".into()), ("enabled".into(), true.into())]);
-        let mut file = json!({"feedConfigurations": [enabled]});
-        match role {
-            Role::Filter => file["feedFilters"] = json!([plugin]),
-            Role::FeedBuilder => file["feedConfigurations"][0]["feedBuilder"] = plugin.into(),
-            Role::FeedWriter => file["feedConfigurations"][0]["feedWriter"] = plugin.into(),
-        }
-        let document = Document::new(Path::new("feed"), Some(file.to_string()));
-        let ((mut feeds, feed_filters), place) = (Feeds::read(&document), document.line(1));
-        if let Some(problem) = document.finish().0.0.first() {
-            anyhow::bail!("its feed is not valid: {}", problem.message);
-        }
-        feeds.0.values_mut().for_each(|rule| rule.feed.config = json!(feed).to_string());
-        Ok(Self {
-            sources: Vec::new(),
-            feeds,
-            feed_filters,
-            own_filters: Vec::new(),
-            settings: IndexMap::new(),
-            expose,
-            atom: Atom::default(),
-            sync: SyncClasses::default(),
-            place,
-        })
+    pub fn page_size(&self) -> i64 {
+        self.atom.page_size.0 as i64
     }
 
-    pub(super) fn read(mut table: Table<'_>, defined_sources: &[String]) -> Option<Self> {
-        let sources: Option<Vec<String>> = table.need("sources");
-        if sources.as_ref().is_some_and(Vec::is_empty) {
-            table.refuse::<()>("sources", "is empty");
-        }
-        let sources = sources.unwrap_or_default();
-        for source in &sources {
-            table.check_name("sources", source, "source", defined_sources);
-        }
-
-        let (feeds, feed_filters) = included(&mut table, "feeds", Feeds::read);
-        let own: Vec<String> = table.get("filters").unwrap_or_default();
-        let own_filters =
-            own.into_iter().map(|name| PluginName { name, place: table.place("filters") }).collect();
-
-        let mut by_plugin = table.table("settings");
-        let names = by_plugin.keys();
-        let read_settings = |name: String| {
-            let settings = (by_plugin.get(&name)?, by_plugin.place(&name));
-            Some((name, settings))
-        };
-        Some(Self {
-            sources,
-            feeds,
-            feed_filters,
-            own_filters,
-            settings: names.into_iter().filter_map(read_settings).collect(),
-            expose: table.get("expose").unwrap_or_default(),
-            atom: Atom::read(table.table("atom")),
-            sync: included(&mut table, "sync_config", SyncClasses::read),
-            place: table.place("sources"),
-        })
-    }
-}
-
-/// What is in the file that a key names.
-fn included<T: Default>(table: &mut Table<'_>, key: &str, read: fn(&Document) -> T) -> T {
-    table.get::<PathBuf>(key).map_or_else(T::default, |path| {
-        let document = Document::open(&path);
-        let read = read(&document);
-        table.document.include(document);
-        read
-    })
-}
-
-impl Atom {
-    fn read(mut table: Table<'_>) -> Self {
-        let default = Self::default();
-        let page_size = table.count("page_size", LARGEST_PAGE).map(|size| size as i64);
-        Self {
-            dialect: table.get("dialect").unwrap_or(default.dialect),
-            page_size: page_size.unwrap_or(default.page_size),
-            public: table.get("public").unwrap_or(default.public),
-        }
+    pub fn validate(&mut self, table: &Node) {
+        let sources = table.child("sources");
+        sources.require_items();
+        self.sources.iter().for_each(|source| drop(sources.defined("source", source)));
+        self.place = sources.place();
     }
 }

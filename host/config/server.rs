@@ -1,54 +1,60 @@
+//! The table `[server]`.
+
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
 
-use ipnet::IpNet;
-use url::Url;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::table::Table;
+use super::values::{AddressRange, ListenAddress};
+use super::{FilePath, Node};
 
-#[derive(Clone, Debug, PartialEq)]
+/// This is feedweir's HTTP server. A change takes a restart.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
 pub(crate) struct Server {
-    pub listen: SocketAddr,
-    /// Its name in a cluster.
-    pub node: String,
-    /// What links start with, with no slash at its end.
+    /// The server listens at this IP address and port.
+    pub listen: ListenAddress,
+    /// The links in a feed start with this. By default it is taken from the request.
     pub public_url: Option<String>,
-    pub tls: Option<Tls>,
-    pub trusted_proxies: Vec<IpNet>,
+    /// This PEM file has the certificate chain. With it, only HTTPS is served.
+    pub tls_cert: Option<FilePath>,
+    /// This PEM file has the certificate's key.
+    pub tls_key: Option<FilePath>,
+    /// A cluster knows this node by this name, which by default is the host's.
+    pub node: String,
+    /// The `X-Forwarded-For` and `X-Forwarded-Host` of these addresses or ranges are believed.
+    pub trusted_proxies: Vec<AddressRange>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Tls {
-    pub cert: PathBuf,
-    pub key: PathBuf,
+impl Default for Server {
+    fn default() -> Self {
+        let (listen, node) = (ListenAddress((Ipv4Addr::LOCALHOST, 8470).into()), String::new());
+        Self { listen, public_url: None, tls_cert: None, tls_key: None, node, trusted_proxies: Vec::new() }
+    }
 }
 
 impl Server {
-    pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8470);
-
-    pub(super) fn read(mut table: Table<'_>) -> Self {
-        let has_tls = table.has("tls_cert") || table.has("tls_key");
-        let mut file = |key| if has_tls { table.need(key) } else { table.get(key) };
-        let tls = file("tls_cert").zip(file("tls_key")).map(|(cert, key)| Tls { cert, key });
-        let public_url = table.get::<String>("public_url").and_then(|text| {
-            base_url(&text).or_else(|| {
-                table.refuse(
+    /// Also takes the slash off the end of `public_url`, and names the node.
+    pub fn validate(&mut self, table: &Node) {
+        if table.has("tls_cert") != table.has("tls_key") {
+            table.refuse(if table.has("tls_key") { "tls_cert" } else { "tls_key" }, "is missing");
+        }
+        if let Some(text) = &mut self.public_url {
+            match super::remote::http_url(text).ok().filter(|url| url.query().or(url.fragment()).is_none()) {
+                Some(url) => *text = url.as_str().trim_end_matches('/').into(),
+                None => table.refuse(
                     "public_url",
                     "must be like \"https://emr.example\", with no user, query or fragment",
-                )
-            })
-        });
-        Self {
-            node: table.get("node").or_else(|| whoami::hostname().ok()).unwrap_or_else(|| "localhost".into()),
-            listen: table.get("listen").unwrap_or(Self::DEFAULT_LISTEN),
-            public_url,
-            tls,
-            trusted_proxies: table.get("trusted_proxies").unwrap_or_default(),
+                ),
+            }
+        }
+        if self.node.is_empty() {
+            self.node = whoami::hostname().unwrap_or_else(|_| "localhost".into());
         }
     }
 
     pub fn scheme(&self) -> &'static str {
-        if self.tls.is_some() { "https" } else { "http" }
+        if self.tls_cert.is_some() { "https" } else { "http" }
     }
 
     /// How a program on the same machine reaches a server that listens at `address`.
@@ -59,11 +65,4 @@ impl Server {
         }
         format!("{}://{address}", self.scheme())
     }
-}
-
-fn base_url(text: &str) -> Option<String> {
-    let url = Url::parse(text).ok()?;
-    let plain =
-        url.username().is_empty() && url.password().is_none() && url.query().or(url.fragment()).is_none();
-    (plain && matches!(url.scheme(), "http" | "https")).then(|| url.as_str().trim_end_matches('/').to_owned())
 }

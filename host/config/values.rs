@@ -1,60 +1,84 @@
-//! Turns TOML values into typed ones. An error completes a sentence that starts with the key, and
-//! quotes the value only where that cannot be a secret.
+//! The types of single values. An error completes a sentence that starts with the key, and quotes
+//! the value only as it is written, so with nothing from the environment.
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use ipnet::IpNet;
 use jiff::{Span, SpanRelativeTo, tz::TimeZone};
-use toml::Spanned;
-use toml::de::DeValue;
+use schemars::JsonSchema;
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value as Json;
 
-use super::document::Document;
+use super::Node;
 use crate::model::Secret;
-use crate::model::text::{brief, did_you_mean};
+use crate::model::limits::MIB;
+use crate::model::text::brief;
 
-#[derive(Clone, Copy)]
-pub(super) struct Value<'a> {
-    pub document: &'a Document,
-    pub toml: &'a Spanned<DeValue<'a>>,
+pub(crate) const NAME_RULE: &str =
+    "is not a valid name: use up to 100 letters, digits, dots, dashes and underscores";
+
+/// Names appear in URLs, scopes and commands, so they hold nothing that would need quoting there.
+pub(crate) fn is_name(name: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    name.len() <= 100
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && name.chars().all(allowed)
 }
 
-pub(super) trait FromToml: Sized {
-    fn from_toml(value: Value<'_>) -> Result<Self, String>;
+pub(crate) fn toml_key(name: &str) -> String {
+    let is_bare = is_name(name) && !name.contains('.');
+    if is_bare { name.to_owned() } else { toml::Value::from(name).to_string() }
 }
 
-impl Value<'_> {
-    pub fn article(toml: &DeValue<'_>) -> String {
-        let name = toml.type_str();
-        format!("{} {name}", if name.starts_with(['a', 'i']) { "an" } else { "a" })
+/// Reads each `[section.NAME]` by itself, so that a mistake in one hides none in another.
+pub(crate) fn by_name<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    section: D,
+) -> Result<IndexMap<String, T>, D::Error> {
+    let mut tables = IndexMap::<String, Node>::deserialize(section)?;
+    tables.iter().filter(|(name, _)| !is_name(name)).for_each(|(_, table)| table.note(NAME_RULE));
+    Ok(tables.drain(..).filter_map(|(name, table)| Some((name, table.read()?))).collect())
+}
+
+impl Node {
+    /// Gives a single value if the node has this type. `what` tells the admin what is wanted.
+    pub(super) fn expect(&self, type_name: &str, what: &str) -> Result<&Json, String> {
+        let article = if self.type_name.starts_with(['a', 'i']) { "an" } else { "a" };
+        if self.type_name != type_name {
+            return Err(format!("must be {what}, not {article} {}", self.type_name));
+        }
+        self.scalar.as_ref().map_err(ToString::to_string)
     }
 
-    pub fn expected<T>(self, what: &str) -> Result<T, String> {
-        Err(format!("must be {what}, not {}", Self::article(self.toml.get_ref())))
+    pub(super) fn written(&self) -> &str {
+        self.scalar.as_ref().ok().and_then(Json::as_str).unwrap_or_default()
     }
 
-    /// A string with the environment read into it.
-    pub fn text(self, what: &str) -> Result<String, String> {
-        self.toml.get_ref().as_str().map_or_else(|| self.expected(what), |text| expand(text, &mut Vec::new()))
+    pub fn require_items(&self) {
+        if self.type_name == "array" && !self.has("1") {
+            self.note("is empty");
+        }
     }
 
-    pub fn parse<T>(self, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, String> {
-        let text = self.text(what)?;
-        parse(text.trim()).ok_or_else(|| format!("must be {what}, not \"{}\"", brief(self.written())))
+    pub fn is_false(&self) -> bool {
+        self.scalar == Ok(Json::Bool(false))
     }
 
-    pub fn one_of<T: Copy>(self, choices: &[(&str, T)]) -> Result<T, String> {
-        let text = self.text("a string")?;
-        choices.iter().find(|(word, _)| *word == text).map(|(_, choice)| *choice).ok_or_else(|| {
-            let hint = did_you_mean(self.written(), choices.iter().map(|(word, _)| *word));
-            format!("cannot be \"{}\"{hint}", brief(self.written()))
-        })
+    /// Gives a string with the environment read into it.
+    pub fn text(&self, what: &str) -> Result<String, String> {
+        self.expect("string", what).and_then(|_| expand(self.written(), &mut Vec::new()))
     }
 
-    /// As it stands in the file, so with nothing from the environment.
-    fn written(&self) -> &str {
-        self.toml.get_ref().as_str().unwrap_or_default()
+    pub fn string(&self) -> Result<String, String> {
+        Some(self.text("a string")?).filter(|text| !text.is_empty()).ok_or_else(|| "is empty".into())
+    }
+
+    fn parsed<T>(&self, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, String> {
+        parse(self.text(what)?.trim())
+            .ok_or_else(|| format!("must be {what}, not \"{}\"", brief(self.written())))
     }
 }
 
@@ -83,102 +107,119 @@ pub(super) fn expand(text: &str, read: &mut Vec<Secret>) -> Result<String, Strin
     Ok(expanded + rest)
 }
 
-impl FromToml for String {
-    fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        Some(value.text("a string")?).filter(|text| !text.is_empty()).ok_or_else(|| "is empty".into())
-    }
+/// Defines wrappers that are read from a string. `show` spells a default for the schema.
+macro_rules! text_values {
+    ($($name:ident($inner:ty) { read: $read:expr $(, show: $show:expr)? })*) => {$(
+        #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+        #[serde(try_from = "Node")]
+        #[schemars(with = "String")]
+        pub(crate) struct $name(pub $inner);
+
+        impl TryFrom<Node> for $name {
+            type Error = String;
+            fn try_from(node: Node) -> Result<Self, String> {
+                let read: fn(Node) -> Result<$inner, String> = $read;
+                read(node).map(Self)
+            }
+        }
+
+        impl std::ops::Deref for $name {
+            type Target = $inner;
+            fn deref(&self) -> &$inner {
+                &self.0
+            }
+        }
+
+        $(impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                let show: fn(&$inner) -> String = $show;
+                show(&self.0).serialize(serializer)
+            }
+        })?
+    )*};
 }
 
-impl FromToml for Secret {
-    fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        String::from_toml(value).map(Self::new)
+text_values! {
+    FilePath(PathBuf) { read: |node| node.string().map(|path| node.document.resolve(path)) }
+    HttpUrl(url::Url) { read: |node| super::remote::http_url(&node.text("a URL")?) }
+    Period(Duration) {
+        read: |node| node.parsed("a duration above zero, such as \"500ms\", \"2s\" or \"7d\"", duration),
+        show: |period| match period.as_secs() / 86_400 { 0 => format!("{period:?}"), days => format!("{days}d") }
     }
-}
-
-impl FromToml for PathBuf {
-    fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        String::from_toml(value).map(|path| value.document.resolve(path))
+    Size(usize) {
+        read: |node| node.parsed("a size above zero, such as \"64MiB\"", bytes),
+        show: |bytes| format!("{}MiB", bytes / MIB)
     }
-}
-
-impl FromToml for bool {
-    fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        value.toml.get_ref().as_bool().map_or_else(|| value.expected("true or false"), Ok)
+    ListenAddress(SocketAddr) {
+        read: |node| node.parsed("an IP address and a port, such as \"127.0.0.1:8470\"", |text| {
+            text.replacen("localhost:", "127.0.0.1:", 1).parse().ok()
+        }),
+        show: ToString::to_string
     }
-}
-
-impl FromToml for i64 {
-    fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        let Some(integer) = value.toml.get_ref().as_integer() else {
-            return value.expected("a whole number");
-        };
-        Self::from_str_radix(integer.as_str(), integer.radix()).map_err(|_| "is too large".into())
+    AddressRange(IpNet) {
+        read: |node| node.parsed("an IP address or a range, such as \"10.0.0.0/24\"", |text| {
+            text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+        }),
+        show: ToString::to_string
     }
-}
-
-impl<T: FromToml> FromToml for Vec<T> {
-    fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        let Some(items) = value.toml.get_ref().as_array() else {
-            return value.expected("a list in [brackets]");
-        };
-        let read = |(index, toml)| {
-            T::from_toml(Value { toml, ..value }).map_err(|message| format!("(item {}) {message}", index + 1))
-        };
-        items.iter().enumerate().map(read).collect()
-    }
-}
-
-impl FromToml for Duration {
-    fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        value.parse("a duration above zero, such as \"500ms\", \"2s\" or \"7d\"", |text| {
-            let span: Span = text.parse().ok()?;
-            let duration = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
-            Self::try_from(duration).ok().filter(|duration| !duration.is_zero())
-        })
-    }
-}
-
-/// A number of bytes.
-pub(super) struct Size(pub usize);
-
-impl FromToml for Size {
-    fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        value.parse("a size above zero, such as \"64MiB\"", |text| {
-            let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
-            let unit: usize = match unit.trim().to_ascii_lowercase().as_str() {
-                "b" => 1,
-                "kb" => 1000,
-                "kib" => 1 << 10,
-                "mb" => 1_000_000,
-                "mib" => 1 << 20,
-                "gb" => 1_000_000_000,
-                "gib" => 1 << 30,
-                _ => return None,
-            };
-            unit.checked_mul(number.parse().ok()?).filter(|bytes| *bytes > 0).map(Self)
-        })
-    }
-}
-
-impl FromToml for SocketAddr {
-    fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        let parse = |text: &str| text.replacen("localhost:", "127.0.0.1:", 1).parse().ok();
-        value.parse("an IP address and a port, such as \"127.0.0.1:8470\"", parse)
-    }
-}
-
-impl FromToml for IpNet {
-    fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        value.parse("an IP address or a range, such as \"10.0.0.0/24\"", |text| {
-            text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(Self::from))
-        })
-    }
-}
-
-impl FromToml for TimeZone {
-    fn from_toml(value: Value<'_>) -> Result<Self, String> {
-        value.parse("a time zone, such as \"Africa/Nairobi\" or \"+03:00\"", |text| {
+    Zone(TimeZone) {
+        read: |node| node.parsed("a time zone, such as \"Africa/Nairobi\" or \"+03:00\"", |text| {
             jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(text).ok()
-        })
+        }),
+        show: |zone| zone.iana_name().unwrap_or_default().into()
+    }
+}
+
+impl Period {
+    pub const fn seconds(seconds: u64) -> Self {
+        Self(Duration::from_secs(seconds))
+    }
+}
+
+fn duration(text: &str) -> Option<Duration> {
+    let duration = text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+    Duration::try_from(duration).ok().filter(|duration| !duration.is_zero())
+}
+
+fn bytes(text: &str) -> Option<usize> {
+    const UNITS: [&str; 7] = ["b", "kb", "mb", "gb", "kib", "mib", "gib"];
+    const BYTES: [usize; 7] = [1, 1000, 1_000_000, 1_000_000_000, 1 << 10, 1 << 20, 1 << 30];
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
+    let unit = UNITS.iter().position(|known| known.eq_ignore_ascii_case(unit.trim()))?;
+    BYTES[unit].checked_mul(number.parse().ok()?).filter(|bytes| *bytes > 0)
+}
+
+/// A whole number from 1 to `MOST`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "i64")]
+#[schemars(with = "i64", extend("minimum" = 1, "maximum" = MOST))]
+pub(crate) struct Count<const MOST: usize>(pub usize);
+
+impl<const MOST: usize> TryFrom<i64> for Count<MOST> {
+    type Error = String;
+
+    fn try_from(number: i64) -> Result<Self, String> {
+        let count = usize::try_from(number).ok().filter(|count| (1..=MOST).contains(count));
+        count.map(Self).ok_or_else(|| format!("must be from 1 to {MOST}"))
+    }
+}
+
+/// With `#[serde(with = "OrFalse::<T>")]`, an optional key may be `false`, which removes an inherited value.
+#[derive(JsonSchema)]
+#[schemars(untagged, description = "It is a value, or `false` for none.")]
+#[expect(dead_code, reason = "the variants only describe the schema")]
+pub(crate) enum OrFalse<T> {
+    Value(T),
+    False(#[schemars(extend("const" = false))] bool),
+}
+
+impl<T: DeserializeOwned + Serialize> OrFalse<T> {
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+        let node = Node::deserialize(deserializer)?;
+        (!node.is_false()).then(|| T::deserialize(node).map_err(D::Error::custom)).transpose()
+    }
+
+    pub fn serialize<S: Serializer>(value: &Option<T>, serializer: S) -> Result<S::Ok, S::Error> {
+        value.serialize(serializer)
     }
 }

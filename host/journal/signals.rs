@@ -1,6 +1,6 @@
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 /// What a stage waits for, so that it need not poll.
@@ -21,27 +21,22 @@ pub(crate) enum Signal {
 }
 
 #[derive(Default)]
-pub(super) struct Signals(Mutex<HashMap<Signal, watch::Sender<()>>>);
+pub(crate) struct Signals(Mutex<HashMap<Signal, watch::Sender<()>>>);
 
 impl Signals {
     pub fn watch(&self, signal: Signal) -> watch::Receiver<()> {
-        let mut watched =
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(signal).or_default().subscribe();
+        let mut watched = self.0.lock().entry(signal).or_default().subscribe();
         // Whatever happened before is news to this watcher.
         watched.mark_changed();
         watched
     }
 
     pub fn is_watched(&self, signal: &Signal) -> bool {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get(signal)
-            .is_some_and(|sender| !sender.is_closed())
+        self.0.lock().get(signal).is_some_and(|sender| !sender.is_closed())
     }
 
     pub fn raise(&self, signal: &Signal) {
-        let watched = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let watched = self.0.lock();
         let of_marks =
             watched.iter().filter(|(other, _)| matches!(other, Signal::Entries(_))).map(|(_, sender)| sender);
         match signal {
@@ -52,10 +47,6 @@ impl Signals {
 
     /// After a time in which some may have been missed.
     pub fn raise_all(&self) {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .values()
-            .for_each(|sender| sender.send_replace(()));
+        self.0.lock().values().for_each(|sender| sender.send_replace(()));
     }
 }

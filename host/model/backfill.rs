@@ -15,8 +15,11 @@ pub(crate) struct Backfill {
     pub is_resend: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema, strum::EnumString,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum BackfillState {
     #[default]
     Running,
@@ -31,14 +34,4 @@ pub(crate) struct Position {
     pub table: Option<String>,
     /// The last key that was read there.
     pub after: Option<String>,
-}
-
-impl From<String> for BackfillState {
-    fn from(word: String) -> Self {
-        match word.as_str() {
-            "running" => Self::Running,
-            "paused" => Self::Paused,
-            _ => Self::Ended,
-        }
-    }
 }

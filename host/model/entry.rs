@@ -80,18 +80,18 @@ pub(crate) struct Entry {
     pub subject: Option<String>,
     pub time: Time,
     pub body: Draft,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub commit: Option<InCommit>,
+    #[serde(rename = "commit", default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<InGroup>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<Box<Original>>,
 }
 
-/// Leads from an entry to the commit in FerroEHR that it is a part of.
+/// Leads from an entry to the group that it is a part of.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct InCommit {
-    /// The `seq` of the commit's last entry.
+pub(crate) struct InGroup {
+    /// The `seq` of the group's last entry.
     pub last: Seq,
-    /// Whether the commit names more than this entry does.
+    /// Whether the group names more than this entry does.
     pub shared: bool,
 }
 
@@ -106,7 +106,7 @@ impl Entry {
             subject,
             time,
             body,
-            commit: None,
+            group: None,
             original: None,
         }
     }

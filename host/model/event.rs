@@ -76,7 +76,7 @@ pub(crate) struct Event {
     /// Whether the next event belongs to the same group. A group is committed, parked and withheld as one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub continued: bool,
-    /// On the first event of a commit in FerroEHR.
+    /// Only the first event of a group has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub envelope: Option<Envelope>,
     /// For a tombstone: the routes on which it was published as it was recorded.
@@ -102,30 +102,11 @@ pub(crate) struct Original {
     pub published: Option<Timestamp>,
 }
 
-/// FerroEHR keeps an outbox for each.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Domain {
-    #[default]
-    Clinical,
-    Party,
-}
-
-impl Domain {
-    pub const ALL: [Self; 2] = [Self::Clinical, Self::Party];
-
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Clinical => "clinical",
-            Self::Party => "party",
-        }
-    }
-}
-
-/// What FerroEHR said of a commit, as it came.
+/// A source was given a group of events in this message, which is kept as it came.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Envelope {
-    pub domain: Domain,
+    #[serde(rename = "domain")]
+    pub partition: String,
     pub json: String,
 }
 

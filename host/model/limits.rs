@@ -23,4 +23,4 @@ pub(crate) const BATCH_ITEMS: usize = 1024;
 /// A batch closes once it holds this much, which is what bounds a stage's memory.
 pub(crate) const BATCH_BYTES: usize = 4 * MIB;
 /// Of events, and of entries: what waits in memory for the next stage. Parsed, it is three times as large.
-pub(crate) const FRESH_BYTES: usize = MIB;
+pub(crate) const TAIL_CACHE_BYTES: usize = MIB;

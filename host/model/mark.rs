@@ -1,7 +1,18 @@
 use serde::{Deserialize, Serialize};
 
 /// Set on a subject or a resource. Under any of them, its entries are withheld.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+    utoipa::ToSchema,
+    strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Mark {
     /// Processing is restricted: entries are withheld, and new events are not recorded
@@ -16,11 +27,7 @@ impl Mark {
     pub const ALL: [Self; 3] = [Self::Restriction, Self::Objection, Self::Access];
 
     pub fn word(self) -> &'static str {
-        match self {
-            Self::Restriction => "restriction",
-            Self::Objection => "objection",
-            Self::Access => "access",
-        }
+        self.into()
     }
 
     pub fn stops_recording(self) -> bool {

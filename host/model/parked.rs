@@ -2,7 +2,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Seq, text::brief};
+use super::text::brief;
+use super::{Event, Seq};
 
 /// Enough to recognise a parked item in a list.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]

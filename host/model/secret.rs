@@ -2,8 +2,10 @@ use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 
 /// Text that cannot be printed by accident, and compares in constant time.
-#[derive(Clone, Debug)]
-pub(crate) struct Secret(SecretString);
+#[derive(Clone, Debug, serde::Deserialize, schemars::JsonSchema)]
+#[serde(transparent)]
+#[schemars(description = "")]
+pub(crate) struct Secret(#[schemars(with = "String")] SecretString);
 
 impl Secret {
     pub fn new(text: impl Into<String>) -> Self {

@@ -1,7 +1,10 @@
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// The order is that of the data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum StageKind {
     Source,
     Route,
@@ -18,13 +21,7 @@ impl StageKind {
 
     /// In messages, the API and the journal.
     pub fn word(self) -> &'static str {
-        match self {
-            Self::Source => "source",
-            Self::Route => "route",
-            Self::Sink => "sink",
-            Self::Reader => "reader",
-            Self::Upkeep => "upkeep",
-        }
+        self.into()
     }
 
     pub fn from_word(word: &str) -> Option<Self> {
@@ -59,7 +56,21 @@ impl fmt::Display for StageId {
 }
 
 /// What a plugin is used as.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum, serde::Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+    utoipa::ToSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Role {
     Filter,
@@ -72,16 +83,6 @@ impl Role {
 
     /// Its interface's name in the WIT.
     pub fn word(self) -> &'static str {
-        match self {
-            Self::Filter => "filter",
-            Self::FeedBuilder => "feed-builder",
-            Self::FeedWriter => "feed-writer",
-        }
-    }
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.word())
+        self.into()
     }
 }

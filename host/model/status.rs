@@ -1,20 +1,231 @@
-//! Reads the JSON of `/admin/status`.
+//! The status. Stages fill it in, and the API, the metrics, the console and the CLI show it.
 
-use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
 
-pub(crate) fn members<'a>(
-    status: &'a Value,
-    section: &str,
-) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
-    status[section].as_object().into_iter().flatten()
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Role, Seq, StageKind, Time};
+
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Status {
+    pub version: String,
+    pub config: ConfigStatus,
+    pub journal: JournalStatus,
+    pub sources: IndexMap<String, StageStatus>,
+    pub routes: IndexMap<String, StageStatus>,
+    pub plugins: BTreeMap<String, PluginStatus>,
+    pub readers: IndexMap<String, StageStatus>,
+    pub sinks: IndexMap<String, StageStatus>,
+    /// Only a journal on PostgreSQL has nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<IndexMap<String, NodeStatus>>,
 }
 
-/// A member, as people read it.
-pub(crate) fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(", "),
-        other => other.to_string(),
+impl Status {
+    /// Gives the stages in the order in which they are shown.
+    pub fn all_stages(&self) -> impl Iterator<Item = (StageKind, &String, &StageStatus)> {
+        self.sections()
+            .into_iter()
+            .flat_map(|(kind, all)| all.iter().map(move |(name, stage)| (kind, name, stage)))
     }
+
+    pub fn stage(&self, kind: StageKind, name: &str) -> Option<&StageStatus> {
+        self.sections().into_iter().find(|(own, _)| *own == kind)?.1.get(name)
+    }
+
+    fn sections(&self) -> [(StageKind, &IndexMap<String, StageStatus>); 4] {
+        use StageKind::{Reader, Route, Sink, Source};
+        [(Source, &self.sources), (Route, &self.routes), (Reader, &self.readers), (Sink, &self.sinks)]
+    }
+}
+
+/// A stage is `retrying` after a failure, and on `standby` while this node lacks its lease. A reader is always `active`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum State {
+    #[default]
+    Starting,
+    Running,
+    Retrying,
+    Paused,
+    Standby,
+    Active,
+}
+
+/// It is `stale` while the last good version stays in force. The configuration is only ever `loaded` or `stale`.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum LoadState {
+    #[default]
+    Loading,
+    Loaded,
+    Stale,
+    Failed,
+    Missing,
+    Unused,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct ConfigStatus {
+    pub state: LoadState,
+    pub error: Option<String>,
+}
+
+/// A stage says this of itself. The counts begin with the process, and most are left out while they are zero.
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub(crate) struct Activity {
+    #[schema(required)]
+    pub state: State,
+    #[schema(required)]
+    pub error: Option<String>,
+    /// It stays after the stage has recovered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<LastError>,
+    /// Something has happened that an admin should know.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+    /// In a cluster, this node runs the stage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// On the journal: these routes keep old events from being pruned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub events_held_by: Option<BTreeSet<String>>,
+    /// On the journal: these readers and sinks keep old entries from being pruned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entries_held_by: Option<BTreeSet<String>>,
+    /// The stage has parked this many items.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub parks: u64,
+    /// A source has journalled this many events.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub recorded: u64,
+    /// Marks have kept this many of a source's events out.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unrecorded: u64,
+    /// A sink's destination has confirmed this many entries.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub delivered: u64,
+    /// This many of an `amqp` sink's messages reached no queue.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unroutable: u64,
+    /// A `fhir` sink has written this many records.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub copied: u64,
+    /// A `fhir` sink had nothing to write for this many entries.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unchanged: u64,
+    /// This many of a `fhir` sink's entries named no record.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub skipped: u64,
+    /// This many of a `fhir` sink's records were not at `from`.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub missing: u64,
+    /// A route has published this many entries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub published: Option<u64>,
+    /// A route's filters have dropped this many events.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dropped: Option<u64>,
+    /// By kind, this many of a route's events had no enabled feed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unrouted: Option<BTreeMap<String, u64>>,
+    /// A route has made this use of its plugins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plugins: Option<BTreeMap<String, Usage>>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct LastError {
+    pub at: Time,
+    pub error: String,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Usage {
+    pub calls: u64,
+    pub seconds: f64,
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        *self = Self { calls: self.calls + more.calls, seconds: self.seconds + more.seconds };
+    }
+}
+
+/// This is a source's, a route's, a reader's or a sink's activity, with what the journal knows of it.
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct StageStatus {
+    #[serde(flatten)]
+    pub activity: Activity,
+    /// This many items are parked now. A reader parks none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parked: Option<u64>,
+    /// This many of those wait for the stage to try them again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retrying: Option<u64>,
+    /// A source has this many backfills to finish.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backfills: Option<u64>,
+    /// A reader or a sink takes this route's entries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<String>,
+    /// A route has passed the events up to here, and a reader or a sink the entries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<Seq>,
+    /// This many lie beyond the cursor.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag: Option<i64>,
+    /// The oldest of those is this old.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag_seconds: Option<f64>,
+    /// This is the `seq` of a route's last entry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entries: Option<u64>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct JournalStatus {
+    /// This is the activity of erasing and pruning.
+    #[serde(flatten)]
+    pub activity: Activity,
+    /// This is the `seq` of the last event.
+    pub events: u64,
+    pub parked: u64,
+    /// This many erased ids are hidden, and not yet scrubbed.
+    pub pending_erasures: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub(crate) struct PluginStatus {
+    pub state: LoadState,
+    pub error: Option<String>,
+    pub module: String,
+    pub origin: Option<String>,
+    pub kinds: Vec<Role>,
+    pub digest: Option<String>,
+    pub used_by: BTreeSet<String>,
+    #[serde(skip)]
+    pub is_file: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct NodeStatus {
+    pub state: State,
+    pub error: Option<String>,
+    /// It is true for the node that gave this status.
+    pub answers: bool,
+    /// The node holds these leases.
+    pub holds: Vec<String>,
+    /// The node differs from the one that answers in these tables and plugins.
+    pub differs: Vec<String>,
 }

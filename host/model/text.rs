@@ -59,6 +59,11 @@ pub(crate) fn causes(error: &anyhow::Error) -> String {
     text
 }
 
+/// Lists items with commas between them.
+pub(crate) fn listed(items: impl IntoIterator<Item: ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
 /// "1 entry", "2 entries".
 pub(crate) fn count(number: impl TryInto<u64>, one: &str, many: &str) -> String {
     let number = number.try_into().unwrap_or_default();

@@ -28,14 +28,14 @@ pub(crate) fn package(mut wasm: Vec<u8>, role: Role) -> Result<Vec<u8>> {
     as_component(&wasm).map(Cow::into_owned)
 }
 
-pub(super) fn check_magic(wasm: &[u8]) -> Result<()> {
+pub(crate) fn check_magic(wasm: &[u8]) -> Result<()> {
     ensure!(!wasm.is_empty(), "it is empty");
     ensure!(wasm.starts_with(MAGIC), "it is not WebAssembly");
     Ok(())
 }
 
 /// A core module must carry its world, as wit-bindgen's do.
-pub(super) fn as_component(wasm: &[u8]) -> Result<Cow<'_, [u8]>> {
+pub(crate) fn as_component(wasm: &[u8]) -> Result<Cow<'_, [u8]>> {
     if !wasm.starts_with(CORE_MODULE) {
         return Ok(wasm.into());
     }

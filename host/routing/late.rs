@@ -52,6 +52,6 @@ pub(super) async fn repeats(
     repeats.sort_by_key(|entry| (entry.event, entry.id));
     Ok(repeats
         .into_iter()
-        .map(|entry| Entry { id: Uuid::now_v7(), commit: None, original: None, ..entry })
+        .map(|entry| Entry { id: Uuid::now_v7(), group: None, original: None, ..entry })
         .collect())
 }

@@ -29,7 +29,7 @@ pub(crate) fn uses<'a>(route: &'a Route, available: impl Iterator<Item = &'a str
         place: &plugin.place,
         automatic: false,
     };
-    let feeds = || route.feeds.0.iter().filter(|(_, rule)| rule.feed.enabled);
+    let feeds = || route.feeds.rules.iter().filter(|(_, rule)| rule.feed.enabled);
     let filters = route.filters().map(|filter| named(filter, Role::Filter));
     let builders = feeds().filter_map(|(_, rule)| Some(named(rule.builder.as_ref()?, Role::FeedBuilder)));
     let writers = feeds().filter_map(|(_, rule)| Some(named(rule.writer.as_ref()?, Role::FeedWriter)));

@@ -4,12 +4,12 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::check;
 use super::plan::{Plan, automatic_builder_kind, simple_kind};
+use super::publishable;
 use crate::config::Route;
 use crate::model::text::cut;
-use crate::model::{Counts, Draft, Event, Feed, Link, Role, Tag, template};
-use crate::plugins::{Plugin, Runner, Step, Verdict};
+use crate::model::{Draft, Event, Feed, Link, Role, RouteCounts, Tag, template};
+use crate::plugins::{FilterVerdict, Plugin, Runner, Step};
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Outcome {
@@ -99,9 +99,10 @@ impl Router {
         self.runners_mut().filter_map(Runner::take_step).collect()
     }
 
-    pub(super) fn count_usage(&mut self, counts: &mut Counts) {
-        self.runners_mut()
-            .for_each(|runner| counts.add_usage(runner.plugin().name.clone(), runner.take_usage()));
+    pub(super) fn count_usage(&mut self, counts: &mut RouteCounts) {
+        counts
+            .plugins
+            .extend(self.runners_mut().map(|runner| (runner.plugin().name.clone(), runner.take_usage())));
     }
 
     pub async fn route(&mut self, event: &Event) -> Outcome {
@@ -123,11 +124,11 @@ impl Router {
             let verdict = filter.evaluate(event).await?;
             let Plugin { name, settings, .. } = filter.plugin();
             match verdict {
-                Verdict::Drop(reason) => {
+                FilterVerdict::Drop(reason) => {
                     let reason = reason.map(|reason| settings.redact(&reason));
                     return Ok(Outcome::Dropped { filter: name.clone(), reason });
                 }
-                Verdict::Keep(more) => {
+                FilterVerdict::Keep(more) => {
                     let more = more.into_iter().filter(|tag| !tag.is_empty());
                     tags.extend(more.map(|value| Tag { value, filter: Some(name.clone()) }));
                 }
@@ -172,7 +173,7 @@ impl Router {
             None => (vec![draft], None),
         };
 
-        Ok(match check::publishable(&drafts) {
+        Ok(match publishable::publishable(&drafts) {
             Ok(()) => Outcome::Publish(drafts),
             Err(why) => {
                 let by = writer.map(|writer| format!(" as {writer} wrote it")).unwrap_or_default();

@@ -4,9 +4,9 @@ use anyhow::Result;
 use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
+use super::pending_commit::PendingCommit;
 use super::probe::{FAILURES_IN_A_ROW, Probe};
-use super::tally::Tally;
-use super::{Memory, Outcome, Plan, Router, late};
+use super::{Outcome, Plan, RouteState, Router, late};
 use crate::config::Route;
 use crate::journal::{Cursor, CursorId, Journal, Signal};
 use crate::model::limits::BATCH_ITEMS;
@@ -18,10 +18,10 @@ struct Stage<'a> {
     monitor: &'a Monitor,
     stop: &'a CancellationToken,
     router: Router,
-    /// The last event that is in the journal's entries or in the tally.
+    /// The last event that is in the journal's entries or in the pending.
     cursor: Seq,
-    tally: Tally,
-    memory: Memory,
+    pending: PendingCommit,
+    state: RouteState,
     failures: u32,
 }
 
@@ -33,12 +33,12 @@ pub(crate) async fn run(
     stop: &CancellationToken,
 ) -> Result<()> {
     let saved = journal.cursor(CursorId::on_events(&monitor.stage)).await?;
-    let mut memory: Memory = saved.read()?;
-    memory.begin(plan, saved.seq);
+    let mut state: RouteState = saved.read()?;
+    state.begin(plan, saved.seq);
     let (route, router) = (&*plan.route, Router::new(plan, &monitor.stage));
-    let tally = Tally::default();
+    let pending = PendingCommit::default();
     let mut stage =
-        Stage { route, journal, monitor, stop, router, cursor: saved.seq, tally, memory, failures: 0 };
+        Stage { route, journal, monitor, stop, router, cursor: saved.seq, pending, state, failures: 0 };
 
     let (mut events, mut retries) = (journal.watch(Signal::Events), journal.watch(Signal::Retries));
     while !stop.is_cancelled() {
@@ -49,11 +49,11 @@ pub(crate) async fn run(
             events.mark_changed();
         }
         // Dropped events alone are not worth a synced commit each.
-        if stage.tally.has_results() || stage.tally.is_due() {
+        if stage.pending.has_results() || stage.pending.is_due() {
             stage.commit().await?;
         }
         monitor.running();
-        let deadline = stage.tally.deadline();
+        let deadline = stage.pending.deadline();
         tokio::select! {
             _ = events.changed() => events.mark_changed(),
             _ = retries.changed() => retries.mark_changed(),
@@ -67,45 +67,45 @@ pub(crate) async fn run(
 impl Stage<'_> {
     /// Whether there was anything to route.
     async fn route_next(&mut self) -> Result<bool> {
-        let stretch = self.journal.events_for_route(self.cursor, &self.route.sources).await?;
-        if stretch.end == self.cursor {
+        let slice = self.journal.events_for_route(self.cursor, &self.route.sources).await?;
+        if slice.end == self.cursor {
             return Ok(false);
         }
-        for group in stretch.groups() {
-            let mut last_straw = None;
+        for group in slice.groups() {
+            let mut error_to_probe = None;
             if group[0].is_tombstone() {
                 // The configuration did not name this route when it was recorded.
                 if !group[0].published_on.contains(&self.monitor.stage.name) {
-                    self.tally.bytes += self.tally.publication.add_tombstones(group)?;
+                    self.pending.bytes += self.pending.publication.add_tombstones(group)?;
                 }
             } else if !self.journal.is_erased(group) {
                 let Some(outcomes) = self.route_group(group).await else {
                     return Ok(true);
                 };
-                last_straw = group
+                error_to_probe = group
                     .iter()
                     .zip(&outcomes)
                     .next_back()
                     .and_then(|(event, outcome)| self.note(event, outcome));
-                let start = self.tally.publication.entries.len();
-                self.tally.add(group, outcomes, None)?;
+                let start = self.pending.publication.entries.len();
+                self.pending.add(group, outcomes, None)?;
                 // What is published again must be new to every client.
-                if group[0].seq > self.memory.furthest && group[0].late_from.is_none() {
-                    self.tally.publication.take_over(&group[0], start);
+                if group[0].seq > self.state.furthest && group[0].late_from.is_none() {
+                    self.pending.publication.take_over(&group[0], start);
                 }
             }
-            self.tally.begin();
+            self.pending.begin();
             self.cursor = group[group.len() - 1].seq;
-            if last_straw.is_some() || self.tally.is_due() {
+            if error_to_probe.is_some() || self.pending.is_due() {
                 self.commit().await?;
                 self.monitor.running();
             }
-            if let Some(error) = last_straw {
+            if let Some(error) = error_to_probe {
                 self.probe(&error).await?;
             }
         }
-        self.tally.begin();
-        self.cursor = stretch.end;
+        self.pending.begin();
+        self.cursor = slice.end;
         Ok(true)
     }
 
@@ -124,7 +124,7 @@ impl Stage<'_> {
     /// Gives the error of the failure that calls for a probe.
     fn note(&mut self, event: &Event, outcome: &Outcome) -> Option<String> {
         if outcome.is_success() {
-            (self.memory.last_success, self.failures) = (event.seq, 0);
+            (self.state.last_success, self.failures) = (event.seq, 0);
         } else if let Outcome::Failed(error) = outcome {
             self.failures = (self.failures + 1) % FAILURES_IN_A_ROW;
             return (self.failures == 0).then(|| error.clone());
@@ -134,9 +134,9 @@ impl Stage<'_> {
 
     async fn probe(&mut self, error: &str) -> Result<()> {
         let probe = Probe { router: &mut self.router, journal: self.journal, sources: &self.route.sources };
-        let passed = probe.until_one_passes(self.memory.last_success, self.cursor, self.monitor, error);
+        let passed = probe.until_one_passes(self.state.last_success, self.cursor, self.monitor, error);
         if let Some(passed) = self.stop.run_until_cancelled(passed).await {
-            self.memory.last_success = passed?;
+            self.state.last_success = passed?;
             self.monitor.running();
         }
         Ok(())
@@ -150,8 +150,8 @@ impl Stage<'_> {
             let Some(outcomes) = self.route_group(&group).await else {
                 break;
             };
-            self.tally.add(&group, outcomes, Some(retry.id))?;
-            if self.tally.is_due() {
+            self.pending.add(&group, outcomes, Some(retry.id))?;
+            if self.pending.is_due() {
                 // New events get their turn, however long the parked list is.
                 break;
             }
@@ -163,22 +163,22 @@ impl Stage<'_> {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        if self.tally.deadline().is_none() {
+        if self.pending.deadline().is_none() {
             return Ok(());
         }
         let stage = &self.monitor.stage;
-        let Tally { mut publication, late, parkings, retried, mut counts, .. } =
-            std::mem::take(&mut self.tally);
+        let PendingCommit { mut publication, late, parkings, retried, mut counts, .. } =
+            std::mem::take(&mut self.pending);
         let repeats = late::repeats(self.journal, &stage.name, &publication.entries, &late).await?;
         publication.entries.extend(repeats);
         counts.published = publication.entries.len() as u64;
         self.router.count_usage(&mut counts);
         let errors: Vec<String> = parkings.iter().map(|parking| parking.error.clone()).collect();
-        self.memory.furthest = self.memory.furthest.max(self.cursor);
-        let cursor = Cursor::with(self.cursor, &self.memory)?;
+        self.state.furthest = self.state.furthest.max(self.cursor);
+        let cursor = Cursor::with(self.cursor, &self.state)?;
 
         let mut write = self.journal.write().await?;
-        write.publish(&stage.name, self.route.atom.page_size, publication).await?;
+        write.publish(&stage.name, self.route.page_size(), publication.entries, publication.groups).await?;
         for parking in parkings {
             write.park(stage, parking).await?;
         }

@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use lapin::options::{
@@ -16,27 +17,78 @@ use lapin::{
     BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, DefaultConnectionBuilder,
     ErrorKind, ExchangeKind,
 };
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::key;
-use super::outlet::{Outlet, Verdict};
-use crate::config::{Amqp, Reader};
-use crate::journal::Outgoing;
+use super::Sink;
+use super::broker::Broker;
+use super::broker::key::{self, KEY_BYTES, KeyTemplate};
+use super::connector::{Receipt, SinkConnection, SinkContext, SinkType};
+use crate::config::{FilePath, Validation};
+use crate::formats::ferroehr;
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
 use crate::model::{Monitor, State};
-use crate::wire::ferroehr;
+use crate::publishing::{Format, Outgoing, Reader};
 
 /// In seconds. It is what ends a connection that the broker had blocked before it vanished.
 const HEARTBEAT: u16 = 30;
 const PERSISTENT: u8 = 2;
 
-pub(super) struct AmqpSink<'a> {
+/// This publishes to RabbitMQ, at `amqp://` or `amqps://`.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct Amqp {
+    #[serde(rename = "*broker")]
+    #[schemars(flatten)]
+    broker: Broker,
+    /// It is declared as a durable topic exchange.
+    exchange: String,
+    /// Each of these is declared as a durable queue, and bound to the exchange.
+    #[serde(default)]
+    queues: Vec<Queue>,
+    /// It is by default `{category}.{action}`, and in format `ferroehr` `{kind}.{change_type}.{template_id}`.
+    routing_key: Option<KeyTemplate>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+struct Queue {
+    name: String,
+    binding: String,
+}
+
+impl SinkType for Amqp {
+    fn validate(&self, _: &Sink, Validation { table, .. }: &mut Validation<'_>) {
+        self.broker.validate(table, "amqp", "amqps");
+        let queues = self
+            .queues
+            .iter()
+            .flat_map(|queue| [("queues.name", &queue.name), ("queues.binding", &queue.binding)]);
+        for (key, _) in
+            queues.chain([("exchange", &self.exchange)]).filter(|(_, name)| name.len() > KEY_BYTES)
+        {
+            table.refuse(key, format!("may have {KEY_BYTES} bytes"));
+        }
+    }
+
+    fn connection<'a>(&'a self, context: SinkContext<'a>, _: &[u8]) -> Result<Box<dyn SinkConnection + 'a>> {
+        let SinkContext { reads, monitor, .. } = context;
+        let usual = match reads.format {
+            Format::FerroEhr => "{kind}.{change_type}.{template_id}",
+            _ => "{category}.{action}",
+        };
+        let routing_key = self.routing_key.clone().unwrap_or_else(|| KeyTemplate::parse(usual));
+        Ok(Box::new(AmqpSink { amqp: self, routing_key, reads, monitor, open: None, batch_size: 1 }))
+    }
+}
+
+struct AmqpSink<'a> {
+    routing_key: KeyTemplate,
     amqp: &'a Amqp,
     reads: &'a Reader,
     monitor: &'a Monitor,
     open: Option<(Connection, Channel)>,
     /// It starts at one and doubles. So a full queue is not flooded with repeats, and a message
     /// over which the broker closes the channel is soon sent alone.
-    stride: usize,
+    batch_size: usize,
 }
 
 struct Message {
@@ -47,22 +99,18 @@ struct Message {
     is_last: bool,
 }
 
-impl<'a> AmqpSink<'a> {
-    pub fn new(amqp: &'a Amqp, reads: &'a Reader, monitor: &'a Monitor) -> Self {
-        Self { amqp, reads, monitor, open: None, stride: 1 }
-    }
-
-    async fn connect(&self) -> Result<(Connection, Channel)> {
+impl AmqpSink<'_> {
+    async fn open(&self) -> Result<(Connection, Channel)> {
         let Amqp { broker, exchange, queues, .. } = self.amqp;
         let mut uri: AMQPUri =
-            broker.url.expose().parse().map_err(|_| anyhow!("`url` is not an AMQP URL"))?;
+            broker.url.whole.expose().parse().map_err(|_| anyhow!("`url` is not an AMQP URL"))?;
         uri.query.heartbeat.get_or_insert(HEARTBEAT);
         uri.query.connection_timeout.get_or_insert(u64::try_from(broker.timeout.as_millis())?);
         if uri.vhost.is_empty() {
             uri.vhost = "/".into();
         }
-        let read = |path: &std::path::PathBuf| {
-            std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+        let read = |path: &FilePath| {
+            std::fs::read_to_string(&**path).with_context(|| format!("cannot read {}", path.display()))
         };
         let tls =
             OwnedTLSConfig { identity: None, cert_chain: broker.tls_ca.as_ref().map(read).transpose()? };
@@ -85,7 +133,7 @@ impl<'a> AmqpSink<'a> {
             .await
             .map_err(explain)
             .with_context(|| format!("cannot declare \"{exchange}\" as a durable topic exchange"))?;
-        for (name, binding) in queues {
+        for Queue { name, binding } in queues {
             let declare = async {
                 let durable = QueueDeclareOptions { durable: true, ..Default::default() };
                 channel.queue_declare(name.as_str().into(), durable, FieldTable::default()).await?;
@@ -104,8 +152,8 @@ impl<'a> AmqpSink<'a> {
 
     /// One at a time, since each of a commit's n messages holds all n versions.
     fn messages<'i>(&'i self, item: &'i Outgoing) -> Result<Box<dyn Iterator<Item = Message> + Send + 'i>> {
-        let (template, id, body) = (&self.amqp.routing_key, item.id(), item.encode(self.reads)?);
-        let Outgoing::Commit(commit) = item else {
+        let (template, id, body) = (&self.routing_key, item.id(), item.encode(self.reads)?);
+        let Outgoing::Group(commit) = item else {
             let key = key::fill(template, |name| item.value(name));
             return Ok(Box::new(std::iter::once(Message { key, id: id.to_string(), body, is_last: true })));
         };
@@ -119,7 +167,7 @@ impl<'a> AmqpSink<'a> {
         })))
     }
 
-    async fn publish_all(&self, items: &[Outgoing], verdicts: &mut Vec<Verdict>) -> Result<()> {
+    async fn publish_all(&self, items: &[Outgoing], receipts: &mut Vec<Receipt>) -> Result<()> {
         let (connection, channel) = self.open.as_ref().context("it is not connected")?;
         let (mut unconfirmed, mut bytes) = (FuturesOrdered::new(), 0);
         for item in items {
@@ -129,12 +177,12 @@ impl<'a> AmqpSink<'a> {
                 while bytes > BATCH_BYTES
                     && let Some(confirmed) = self.patiently(connection, unconfirmed.next()).await?
                 {
-                    bytes -= self.settle(confirmed?, verdicts)?;
+                    bytes -= self.settle(confirmed?, receipts)?;
                 }
             }
         }
         while let Some(confirmed) = self.patiently(connection, unconfirmed.next()).await? {
-            self.settle(confirmed?, verdicts)?;
+            self.settle(confirmed?, receipts)?;
         }
         Ok(())
     }
@@ -156,20 +204,20 @@ impl<'a> AmqpSink<'a> {
     fn settle(
         &self,
         (message, confirmation): (Message, Confirmation),
-        verdicts: &mut Vec<Verdict>,
+        receipts: &mut Vec<Receipt>,
     ) -> Result<usize> {
         let Confirmation::Ack(returned) = confirmation else {
             bail!("the broker rejected a message: a queue for the key \"{}\" may be full", message.key);
         };
-        self.monitor.add("unroutable", returned.iter().count());
-        verdicts.extend(message.is_last.then_some(Verdict::Delivered));
+        self.monitor.add(|activity| &mut activity.unroutable, returned.iter().count());
+        receipts.extend(message.is_last.then_some(Receipt::Delivered));
         Ok(message.body.len())
     }
 
     /// The deadline does not run while the broker says that it blocks publishers: a new connection
     /// would be blocked too, and the old one could not even be closed.
     async fn patiently<T>(&self, connection: &Connection, call: impl Future<Output = T>) -> Result<T> {
-        let (mut call, mut since, timeout) = (pin!(call), Instant::now(), self.amqp.broker.timeout);
+        let (mut call, mut since, timeout) = (pin!(call), Instant::now(), *self.amqp.broker.timeout);
         loop {
             if let Ok(result) = tokio::time::timeout(Duration::from_millis(250), &mut call).await {
                 return Ok(result);
@@ -183,26 +231,29 @@ impl<'a> AmqpSink<'a> {
     }
 }
 
-impl Outlet for AmqpSink<'_> {
-    async fn prepare(&mut self) -> Result<Vec<u8>> {
+#[async_trait]
+impl SinkConnection for AmqpSink<'_> {
+    async fn connect(&mut self) -> Result<()> {
         if !self.open.as_ref().is_some_and(|(_, channel)| channel.status().connected()) {
-            (self.open, self.stride) = (Some(self.amqp.broker.connecting(self.connect()).await?), 1);
+            (self.open, self.batch_size) = (Some(self.amqp.broker.connecting(self.open()).await?), 1);
         }
-        Ok(Vec::new())
+        Ok(())
     }
 
-    fn stride(&self) -> usize {
-        self.stride
+    fn batch_size(&self) -> usize {
+        self.batch_size
     }
 
-    async fn deliver(&mut self, items: &[Outgoing], verdicts: &mut Vec<Verdict>) -> Result<()> {
-        match self.publish_all(items, verdicts).await {
-            Ok(()) => self.stride = BATCH_ITEMS.min(self.stride * 2),
+    async fn deliver(&mut self, items: &[Outgoing], receipts: &mut Vec<Receipt>) -> Result<()> {
+        match self.publish_all(items, receipts).await {
+            Ok(()) => self.batch_size = BATCH_ITEMS.min(self.batch_size * 2),
             Err(error) if error.is::<TooLarge>() => {
                 self.open = None;
-                verdicts.extend((items.len() == 1).then(|| Verdict::Refused(error.to_string())));
+                receipts.extend((items.len() == 1).then(|| Receipt::Refused(error.to_string())));
             }
-            Err(error) => return Err(error.context(format!("cannot publish to {}", self.amqp.broker.server))),
+            Err(error) => {
+                return Err(error.context(format!("cannot publish to {}", self.amqp.broker.url.server)));
+            }
         }
         Ok(())
     }

@@ -6,10 +6,12 @@ use anyhow::Result;
 use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
-use super::outlet::{Outlet, Verdict};
-use crate::config::Reader;
-use crate::journal::{Cursor, CursorId, Journal, Outgoing, Signal};
+use super::Sink;
+use super::connector::{Receipt, SinkConnection};
+use super::connector::{SinkContext, SinkType};
+use crate::journal::{Cursor, CursorId, Journal, Signal};
 use crate::model::{Monitor, Parking};
+use crate::publishing::{Outgoing, Reader};
 
 /// How long a stop waits for a delivery that is under way.
 const GRACE: Duration = Duration::from_secs(2);
@@ -22,7 +24,8 @@ pub(super) struct Delivery<'a> {
     pub journal: &'a Journal,
     pub monitor: &'a Monitor,
     pub stop: &'a CancellationToken,
-    cursor: Cursor,
+    pub connection: Box<dyn SinkConnection + 'a>,
+    pub cursor: Cursor,
     saved: Cursor,
     saved_at: Instant,
     /// Each with whether it is to be tried again unasked.
@@ -33,53 +36,56 @@ pub(super) struct Delivery<'a> {
     look_at_parked: Option<Instant>,
 }
 
-impl<'a> Delivery<'a> {
-    pub async fn new(
-        reads: &'a Reader,
-        journal: &'a Journal,
-        monitor: &'a Monitor,
-        stop: &'a CancellationToken,
-    ) -> Result<Self> {
-        let saved = journal.cursor(CursorId::on_entries(&monitor.stage, &reads.route)).await?;
-        let (cursor, saved_at, parkings, retried) = (saved.clone(), Instant::now(), Vec::new(), Vec::new());
-        Ok(Self {
-            reads,
-            journal,
-            monitor,
-            stop,
-            cursor,
-            saved,
-            saved_at,
-            parkings,
-            retried,
-            look_at_parked: Some(saved_at),
-        })
-    }
+/// Delivers a route's entries in order, until it is stopped or something fails. The cursor moves
+/// only once the destination has them, so it can always be run again.
+pub(crate) async fn run(
+    sink: &Sink,
+    journal: &Journal,
+    monitor: &Monitor,
+    stop: &CancellationToken,
+) -> Result<()> {
+    deliver_to(sink.destination.connector(), SinkContext { reads: &sink.reads, journal, monitor }, stop).await
+}
 
-    pub fn state(&self) -> &[u8] {
-        &self.saved.state
-    }
+pub(super) async fn deliver_to(
+    sink: &dyn SinkType,
+    context: SinkContext<'_>,
+    stop: &CancellationToken,
+) -> Result<()> {
+    let SinkContext { reads, journal, monitor } = context;
+    let saved = journal.cursor(CursorId::on_entries(&monitor.stage, &reads.route)).await?;
+    let mut delivery = Delivery {
+        reads,
+        journal,
+        monitor,
+        stop,
+        connection: sink.connection(context, &saved.state)?,
+        cursor: saved.clone(),
+        saved,
+        saved_at: Instant::now(),
+        parkings: Vec::new(),
+        retried: Vec::new(),
+        look_at_parked: Some(Instant::now()),
+    };
+    let result = delivery.until_stopped().await;
+    result.and(delivery.save().await)
+}
 
-    pub async fn run(mut self, mut outlet: impl Outlet) -> Result<()> {
-        let result = self.until_stopped(&mut outlet).await;
-        let saved = self.save().await;
-        result.and(saved)
-    }
-
-    async fn until_stopped(&mut self, outlet: &mut impl Outlet) -> Result<()> {
+impl Delivery<'_> {
+    async fn until_stopped(&mut self) -> Result<()> {
         let mut entries = self.journal.watch(Signal::Entries(self.reads.route.clone()));
         let mut retries = self.journal.watch(Signal::Retries);
         // Even with nothing to send, so that a wrong password shows at once.
-        self.prepare(outlet).await?;
+        self.connect().await?;
         while !self.stop.is_cancelled() {
             if self.look_at_parked.is_some_and(|at| at <= Instant::now()) {
                 let wait = self.journal.request_due_retries(&self.monitor.stage).await?;
                 self.look_at_parked = wait.map(|wait| Instant::now() + wait);
             }
-            if retries.borrow_and_update().has_changed() && self.retry_parked(outlet).await? {
+            if retries.borrow_and_update().has_changed() && self.retry_parked().await? {
                 retries.mark_changed();
             }
-            if entries.borrow_and_update().has_changed() && self.deliver_next(outlet).await? {
+            if entries.borrow_and_update().has_changed() && self.deliver_next().await? {
                 entries.mark_changed();
             } else {
                 self.monitor.running();
@@ -98,25 +104,25 @@ impl<'a> Delivery<'a> {
     }
 
     /// Whether there was anything to deliver.
-    async fn deliver_next(&mut self, outlet: &mut impl Outlet) -> Result<bool> {
-        let stretch = self.journal.next_delivery(self.reads, self.cursor.seq).await?;
-        if stretch.end == self.cursor.seq {
+    async fn deliver_next(&mut self) -> Result<bool> {
+        let slice = self.reads.next_delivery(self.journal, self.cursor.seq).await?;
+        if slice.end == self.cursor.seq {
             return Ok(false);
         }
-        let mut waiting = stretch.items.as_slice();
+        let mut waiting = slice.items.as_slice();
         while !waiting.is_empty() {
-            self.prepare(outlet).await?;
-            let items = &waiting[..outlet.stride().min(waiting.len())];
+            self.connect().await?;
+            let items = &waiting[..self.connection.batch_size().min(waiting.len())];
             // The next read leaves out what has been marked or erased since this one.
-            if self.stop.is_cancelled() || self.journal.withholds_any(&self.reads.route, items).await? {
+            if self.stop.is_cancelled() || self.reads.withholds_any(self.journal, items).await? {
                 return Ok(true);
             }
-            let (verdicts, result) = self.attempt(outlet, items).await;
-            waiting = &waiting[verdicts.len()..];
-            for (item, verdict) in items.iter().zip(verdicts) {
-                if let Verdict::Refused(why) | Verdict::Later(why) = &verdict {
+            let (receipts, result) = self.attempt(items).await;
+            waiting = &waiting[receipts.len()..];
+            for (item, receipt) in items.iter().zip(receipts) {
+                if let Receipt::Refused(why) | Receipt::Later(why) = &receipt {
                     self.parkings
-                        .push((item.parking(&self.reads.route, why)?, matches!(verdict, Verdict::Later(_))));
+                        .push((item.parking(&self.reads.route, why)?, matches!(receipt, Receipt::Later(_))));
                 }
                 self.cursor.seq = item.seq();
             }
@@ -125,41 +131,35 @@ impl<'a> Delivery<'a> {
                 self.save().await?;
             }
         }
-        self.cursor.seq = stretch.end;
+        self.cursor.seq = slice.end;
         Ok(true)
     }
 
-    pub async fn prepare(&mut self, outlet: &mut impl Outlet) -> Result<()> {
-        if let Some(state) = self.stop.run_until_cancelled(outlet.prepare()).await.transpose()?
-            && state != self.cursor.state
-        {
-            self.cursor.state = state;
+    pub async fn connect(&mut self) -> Result<()> {
+        let is_connected =
+            self.stop.run_until_cancelled(self.connection.connect()).await.transpose()?.is_some();
+        if is_connected && self.connection.state() != self.cursor.state {
+            self.cursor.state = self.connection.state();
             self.save().await?;
         }
         Ok(())
     }
 
-    pub async fn attempt(
-        &mut self,
-        outlet: &mut impl Outlet,
-        items: &[Outgoing],
-    ) -> (Vec<Verdict>, Result<()>) {
-        let mut verdicts = Vec::with_capacity(items.len());
+    pub async fn attempt(&mut self, items: &[Outgoing]) -> (Vec<Receipt>, Result<()>) {
+        let mut receipts = Vec::with_capacity(items.len());
         let result = tokio::select! {
-            result = outlet.deliver(items, &mut verdicts) => result,
+            result = self.connection.deliver(items, &mut receipts) => result,
             () = async { self.stop.cancelled().await; tokio::time::sleep(GRACE).await } => Ok(()),
         };
-        self.monitor.add(
-            "delivered",
-            verdicts.iter().filter(|verdict| matches!(verdict, Verdict::Delivered)).count(),
-        );
-        if !verdicts.is_empty() {
-            self.cursor.state = outlet.state();
+        let delivered = receipts.iter().filter(|receipt| matches!(receipt, Receipt::Delivered));
+        self.monitor.add(|activity| &mut activity.delivered, delivered.count());
+        if !receipts.is_empty() {
+            self.cursor.state = self.connection.state();
             if result.is_ok() {
                 self.monitor.running();
             }
         }
-        (verdicts, result)
+        (receipts, result)
     }
 
     pub async fn save(&mut self) -> Result<()> {
@@ -192,9 +192,8 @@ impl<'a> Delivery<'a> {
         self.monitor.parked(&errors);
         Ok(())
     }
-
-    /// The last `seq` that is dealt with.
-    pub fn passed(&self) -> crate::model::Seq {
-        self.cursor.seq
-    }
 }
+
+#[cfg(test)]
+#[path = "../../tests/unit/delivery.rs"]
+mod tests;

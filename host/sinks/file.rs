@@ -7,23 +7,60 @@ use std::collections::HashSet;
 use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::outlet::{Outlet, Verdict};
-use crate::config::Reader;
-use crate::journal::Outgoing;
+use super::Sink;
+use super::connector::{Receipt, SinkConnection, SinkContext, SinkType};
+use crate::config::{FilePath, Validation};
 use crate::model::limits::MIB;
 use crate::model::{FileStamp, Seq};
+use crate::publishing::{Outgoing, Reader};
 
 /// The batches between two saves of the cursor do not come to this much, so no more can be unconfirmed.
 const LONGEST_BATCH: u64 = 512 * MIB as u64;
 /// Nor does a line, with every character escaped.
 const LONGEST_LINE: u64 = 16 * MIB as u64;
 
-pub(super) struct FileSink<'a> {
-    path: PathBuf,
+/// This appends JSON Lines to a file.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct JsonLines {
+    /// The entries are appended to this file.
+    path: FilePath,
+}
+
+impl SinkType for JsonLines {
+    fn validate(&self, sink: &Sink, validation: &mut Validation<'_>) {
+        let other = validation.claim(format!("file {:?}", Vec::from_iter(self.path.components())));
+        let (table, journal) = (&validation.table, validation.journal.file());
+        if journal == Some(&self.path) {
+            table.refuse("path", "is already the file of the journal");
+        } else if let Some(other) = other {
+            table.refuse("path", format!("is already the file of sink \"{other}\""));
+        } else if sink.node.is_none() && journal.is_none() {
+            table.refuse(
+                "node",
+                "is missing: on a PostgreSQL journal, a file sink names the node that has its file",
+            );
+        }
+    }
+
+    fn connection<'a>(
+        &'a self,
+        context: SinkContext<'a>,
+        state: &[u8],
+    ) -> Result<Box<dyn SinkConnection + 'a>> {
+        let confirmed = state.try_into().ok().map(u64::from_le_bytes);
+        Ok(Box::new(FileSink { path: &self.path, reads: context.reads, confirmed, open: None }))
+    }
+}
+
+struct FileSink<'a> {
+    path: &'a Path,
     reads: &'a Reader,
     /// Up to where the file holds only entries that the cursor has passed.
     confirmed: Option<u64>,
@@ -37,9 +74,10 @@ struct Open {
     unconfirmed: HashSet<Vec<u8>>,
 }
 
-impl Outlet for FileSink<'_> {
+#[async_trait]
+impl SinkConnection for FileSink<'_> {
     /// Opens the file, again if it was rotated.
-    async fn prepare(&mut self) -> Result<Vec<u8>> {
+    async fn connect(&mut self) -> Result<()> {
         let (open, confirmed) = (self.open.take(), self.confirmed);
         let (open, confirmed) = self
             .blocking("open", move |path| {
@@ -53,14 +91,14 @@ impl Outlet for FileSink<'_> {
             })
             .await?;
         (self.open, self.confirmed) = (Some(open), confirmed);
-        Ok(self.state())
+        Ok(())
     }
 
-    fn stride(&self) -> usize {
+    fn batch_size(&self) -> usize {
         usize::MAX
     }
 
-    async fn deliver(&mut self, items: &[Outgoing], verdicts: &mut Vec<Verdict>) -> Result<()> {
+    async fn deliver(&mut self, items: &[Outgoing], receipts: &mut Vec<Receipt>) -> Result<()> {
         let mut open = self.open.take().context("the file is not open")?;
         let mut lines = Vec::with_capacity(items.len() * 512);
         for item in items {
@@ -82,7 +120,7 @@ impl Outlet for FileSink<'_> {
         open.unconfirmed.retain(|line| seq_of(line) > items.last().map(Outgoing::seq));
         self.confirmed = if open.unconfirmed.is_empty() { Some(open.len) } else { self.confirmed };
         self.open = Some(open);
-        verdicts.extend(items.iter().map(|_| Verdict::Delivered));
+        receipts.extend(items.iter().map(|_| Receipt::Delivered));
         Ok(())
     }
 
@@ -91,22 +129,13 @@ impl Outlet for FileSink<'_> {
     }
 }
 
-impl<'a> FileSink<'a> {
-    pub fn new(path: &Path, reads: &'a Reader, state: &[u8]) -> Self {
-        Self {
-            path: path.to_owned(),
-            reads,
-            confirmed: state.try_into().ok().map(u64::from_le_bytes),
-            open: None,
-        }
-    }
-
+impl FileSink<'_> {
     async fn blocking<T: Send + 'static>(
         &self,
         verb: &str,
         work: impl FnOnce(&Path) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let path = self.path.clone();
+        let path = self.path.to_owned();
         let done = tokio::task::spawn_blocking(move || work(&path)).await?;
         done.with_context(|| format!("cannot {verb} {}", self.path.display()))
     }
@@ -175,6 +204,11 @@ fn read_tail(tail: &[u8]) -> (HashSet<Vec<u8>>, usize) {
 
 /// None for a line that is not feedweir's after all.
 fn seq_of(line: &[u8]) -> Option<Seq> {
-    let line: serde_json::Value = serde_json::from_slice(line).ok()?;
-    line["seq"].as_i64().or(line["data"]["seq"].as_i64()).map(Seq)
+    #[derive(Deserialize)]
+    struct Line {
+        seq: Option<Seq>,
+        data: Option<Box<Self>>,
+    }
+    let Line { seq, data } = serde_json::from_slice(line).ok()?;
+    seq.or_else(|| data?.seq)
 }

@@ -9,18 +9,63 @@ use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{Config, DiscardPolicy};
 use async_nats::jetstream::{self, Context, ErrorCode};
 use async_nats::{Auth, AuthError, Client, ConnectErrorKind, ConnectOptions};
+use async_trait::async_trait;
 use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_inline_default::serde_inline_default;
 use url::Url;
 
-use super::key;
-use super::outlet::{Outlet, Verdict};
-use crate::config::{Nats, Reader};
-use crate::journal::Outgoing;
+use super::Sink;
+use super::broker::Broker;
+use super::broker::key::{self, KeyTemplate};
+use super::connector::{Receipt, SinkConnection, SinkContext, SinkType};
+use crate::config::Validation;
+use crate::publishing::{Outgoing, Reader};
 
 /// Well below what a server queues for one stream before it starts to drop messages.
 const IN_FLIGHT: usize = 2048;
 
-pub(super) struct NatsSink<'a> {
+const DEFAULT_SUBJECT: &str = "feedweir.{category}.{action}";
+
+/// This publishes to NATS JetStream, at `nats://` or `tls://`.
+#[serde_inline_default]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct Nats {
+    #[serde(rename = "*broker")]
+    #[schemars(flatten)]
+    broker: Broker,
+    /// This stream is created if there is none of its name.
+    #[serde_inline_default("feedweir".into())]
+    stream: String,
+    /// Each message's subject is made from this template, which starts with a fixed word.
+    #[serde_inline_default(KeyTemplate::parse(DEFAULT_SUBJECT))]
+    #[schemars(extend("default" = DEFAULT_SUBJECT))]
+    subject: KeyTemplate,
+}
+
+impl SinkType for Nats {
+    fn validate(&self, sink: &Sink, validation: &mut Validation<'_>) {
+        let other = validation
+            .claim(format!("stream {} {} {}", self.broker.url.server, self.stream, sink.reads.route));
+        let table = &validation.table;
+        self.broker.validate(table, "nats", "tls");
+        if !self.stream.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+            table.refuse("stream", "may hold only letters, digits, dashes and underscores");
+        } else if self.subject.wildcard() == ">" {
+            table.refuse("subject", "must start with a fixed word, as in \"feedweir.{category}\"");
+        } else if let Some(other) = other {
+            let why = "and would drop one sink's messages as repeats of the other's";
+            table.refuse("stream", format!("also gets this route from sink \"{other}\", {why}"));
+        }
+    }
+
+    fn connection<'a>(&'a self, context: SinkContext<'a>, _: &[u8]) -> Result<Box<dyn SinkConnection + 'a>> {
+        Ok(Box::new(NatsSink { nats: self, reads: context.reads, open: None }))
+    }
+}
+
+struct NatsSink<'a> {
     nats: &'a Nats,
     reads: &'a Reader,
     open: Option<Open>,
@@ -32,14 +77,10 @@ struct Open {
     stream: Config,
 }
 
-impl<'a> NatsSink<'a> {
-    pub fn new(nats: &'a Nats, reads: &'a Reader) -> Self {
-        Self { nats, reads, open: None }
-    }
-
-    async fn connect(&self) -> Result<Open> {
+impl NatsSink<'_> {
+    async fn open(&self) -> Result<Open> {
         let Nats { broker, stream, subject } = self.nats;
-        let url = Url::parse(broker.url.expose())?;
+        let url = Url::parse(broker.url.whole.expose())?;
         // The client would reconnect by itself and go on in mid-batch, past the messages that were
         // lost. It has no setting against that, but it cannot without credentials.
         let auth = Mutex::new(Some(credentials(&url)));
@@ -49,16 +90,16 @@ impl<'a> NatsSink<'a> {
         };
         let mut options =
             ConnectOptions::with_auth_callback(once).max_reconnects(1).ignore_discovered_servers();
-        options = options.name("feedweir").connection_timeout(broker.timeout);
+        options = options.name("feedweir").connection_timeout(*broker.timeout);
         if let Some(roots) = &broker.tls_ca {
-            options = options.add_root_certificates(roots.clone());
+            options = options.add_root_certificates(roots.to_path_buf());
         }
-        let client = options.connect(&broker.server).await.map_err(|error| match error.kind() {
+        let client = options.connect(&broker.url.server).await.map_err(|error| match error.kind() {
             ConnectErrorKind::AuthorizationViolation => anyhow!("the server refuses the credentials"),
             _ => anyhow!("{error}"),
         })?;
         let context = ContextBuilder::new()
-            .timeout(broker.timeout)
+            .timeout(*broker.timeout)
             .max_ack_inflight(2 * IN_FLIGHT)
             .build(client.clone());
         let wanted = Config { name: stream.clone(), subjects: vec![subject.wildcard()], ..Config::default() };
@@ -70,17 +111,18 @@ impl<'a> NatsSink<'a> {
     }
 }
 
-impl Outlet for NatsSink<'_> {
-    async fn prepare(&mut self) -> Result<Vec<u8>> {
+#[async_trait]
+impl SinkConnection for NatsSink<'_> {
+    async fn connect(&mut self) -> Result<()> {
         if !self.open.as_ref().is_some_and(|open| open.client.connection_state() == State::Connected) {
-            self.open = Some(self.nats.broker.connecting(self.connect()).await?);
+            self.open = Some(self.nats.broker.connecting(self.open()).await?);
         }
-        Ok(Vec::new())
+        Ok(())
     }
 
     /// A stream that turns new messages away when it is full could take a later one of a batch
     /// after it has refused an earlier one.
-    fn stride(&self) -> usize {
+    fn batch_size(&self) -> usize {
         if self.open.as_ref().is_some_and(|open| open.stream.discard == DiscardPolicy::New) {
             1
         } else {
@@ -88,7 +130,7 @@ impl Outlet for NatsSink<'_> {
         }
     }
 
-    async fn deliver(&mut self, items: &[Outgoing], verdicts: &mut Vec<Verdict>) -> Result<()> {
+    async fn deliver(&mut self, items: &[Outgoing], receipts: &mut Vec<Receipt>) -> Result<()> {
         let Open { context, stream, .. } = self.open.as_ref().context("it is not connected")?;
         let mut sent: Vec<(String, Result<PublishAckFuture, PublishError>)> = Vec::with_capacity(items.len());
         for item in items {
@@ -105,7 +147,7 @@ impl Outlet for NatsSink<'_> {
         }
         for (subject, ack) in sent {
             let Err(error) = async { ack?.await }.await else {
-                verdicts.push(Verdict::Delivered);
+                receipts.push(Receipt::Delivered);
                 continue;
             };
             let said =
@@ -113,7 +155,7 @@ impl Outlet for NatsSink<'_> {
             let why = match (error.kind(), said.map(jetstream::Error::error_code)) {
                 (PublishErrorKind::MaxPayloadExceeded, _)
                 | (_, Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)) => {
-                    verdicts.push(Verdict::Refused(error.to_string()));
+                    receipts.push(Receipt::Refused(error.to_string()));
                     continue;
                 }
                 (PublishErrorKind::StreamNotFound, _) | (_, Some(ErrorCode::STREAM_NOT_MATCH)) => anyhow!(
@@ -123,11 +165,11 @@ impl Outlet for NatsSink<'_> {
                 ),
                 (PublishErrorKind::BrokenPipe, _) => anyhow!("the connection is closed"),
                 (PublishErrorKind::TimedOut, _) => {
-                    anyhow!("the server did not confirm within {:?}", self.nats.broker.timeout)
+                    anyhow!("the server did not confirm within {:?}", *self.nats.broker.timeout)
                 }
                 _ => anyhow!("{error}"),
             };
-            return Err(why.context(format!("cannot publish to {}", self.nats.broker.server)));
+            return Err(why.context(format!("cannot publish to {}", self.nats.broker.url.server)));
         }
         Ok(())
     }

@@ -4,31 +4,30 @@ use std::slice;
 
 use anyhow::Result;
 
+use super::connector::{AmbiguousRefusal, Receipt};
 use super::delivery::Delivery;
-use super::outlet::{Doubtful, Outlet, Verdict};
-use crate::config::Format;
-use crate::journal::{Outgoing, ParkedOutgoing};
 use crate::model::Entry;
+use crate::publishing::{Format, Outgoing, ParkedOutgoing};
 
 /// New entries get their turn, however long the parked list is.
 const AT_ONCE: usize = 32;
 
 impl Delivery<'_> {
     /// Whether there was anything to retry.
-    pub async fn retry_parked(&mut self, outlet: &mut impl Outlet) -> Result<bool> {
+    pub async fn retry_parked(&mut self) -> Result<bool> {
         let retries = self.journal.retries(&self.monitor.stage, AT_ONCE).await?;
         for retry in &retries {
             let ParkedOutgoing { route, item } = serde_json::from_slice(&retry.item)?;
-            let fits = matches!(item, Outgoing::Commit(_)) == (self.reads.format == Format::FerroEhr);
-            let verdict = if route == self.reads.route && fits {
-                self.offer_late(outlet, &item).await?
+            let fits = matches!(item, Outgoing::Group(_)) == (self.reads.format == Format::FerroEhr);
+            let receipt = if route == self.reads.route && fits {
+                self.offer_late(&item).await?
             } else {
-                Some(Verdict::Refused("it was parked while the sink had another route or format".into()))
+                Some(Receipt::Refused("it was parked while the sink had another route or format".into()))
             };
-            match verdict {
-                Some(Verdict::Delivered) => self.retried.push((retry.id, None, false)),
-                Some(Verdict::Refused(why)) => self.retried.push((retry.id, Some(item.refusal(&why)), false)),
-                Some(Verdict::Later(why)) => self.retried.push((retry.id, Some(item.refusal(&why)), true)),
+            match receipt {
+                Some(Receipt::Delivered) => self.retried.push((retry.id, None, false)),
+                Some(Receipt::Refused(why)) => self.retried.push((retry.id, Some(item.refusal(&why)), false)),
+                Some(Receipt::Later(why)) => self.retried.push((retry.id, Some(item.refusal(&why)), true)),
                 None => break,
             }
         }
@@ -37,40 +36,40 @@ impl Delivery<'_> {
     }
 
     /// The resource's newest entry follows it, so that the destination still ends on the latest change.
-    async fn offer_late(&mut self, outlet: &mut impl Outlet, item: &Outgoing) -> Result<Option<Verdict>> {
-        let verdict = self.offer(outlet, item).await?;
-        if let (Some(Verdict::Delivered), Outgoing::Entry(late)) = (&verdict, item)
-            && outlet.minds_order(late)
+    async fn offer_late(&mut self, item: &Outgoing) -> Result<Option<Receipt>> {
+        let receipt = self.offer(item).await?;
+        if let (Some(Receipt::Delivered), Outgoing::Entry(late)) = (&receipt, item)
+            && self.connection.needs_newest_last(late)
             && let Some(newest) = self.newest_after(late).await?
-            && self.offer(outlet, &Outgoing::Entry(newest)).await?.is_none()
+            && self.offer(&Outgoing::Entry(newest)).await?.is_none()
         {
             return Ok(None);
         }
-        Ok(verdict)
+        Ok(receipt)
     }
 
     /// None if the sink is stopped meanwhile.
-    async fn offer(&mut self, outlet: &mut impl Outlet, item: &Outgoing) -> Result<Option<Verdict>> {
+    async fn offer(&mut self, item: &Outgoing) -> Result<Option<Receipt>> {
         let items = slice::from_ref(item);
         loop {
-            self.prepare(outlet).await?;
+            self.connect().await?;
             if self.stop.is_cancelled() {
                 return Ok(None);
-            } else if self.journal.withholds_any(&self.reads.route, items).await? {
-                return Ok(Some(Verdict::Refused("it is withheld by a mark".into())));
+            } else if self.reads.withholds_any(self.journal, items).await? {
+                return Ok(Some(Receipt::Refused("it is withheld by a mark".into())));
             }
-            let (mut verdicts, result) = self.attempt(outlet, items).await;
+            let (mut receipts, result) = self.attempt(items).await;
             match result.map_err(anyhow::Error::downcast) {
-                Ok(()) if verdicts.is_empty() => {}
-                Ok(()) => return Ok(verdicts.pop()),
-                Err(Ok(Doubtful(why))) => return Ok(Some(Verdict::Later(why))),
+                Ok(()) if receipts.is_empty() => {}
+                Ok(()) => return Ok(receipts.pop()),
+                Err(Ok(AmbiguousRefusal(why))) => return Ok(Some(Receipt::Later(why))),
                 Err(Err(error)) => return Err(error),
             }
         }
     }
 
-    async fn newest_after(&self, late: &Entry) -> Result<Option<Entry>> {
-        let (mut newest, passed) = (None::<Entry>, self.passed());
+    async fn newest_after(&mut self, late: &Entry) -> Result<Option<Entry>> {
+        let (mut newest, passed) = (None::<Entry>, self.cursor.seq);
         let consider = |entry: Entry| {
             let is_same = (&entry.body.uuid, &entry.body.kind) == (&late.body.uuid, &late.body.kind);
             if is_same && entry.seq <= passed && entry.seq > newest.as_ref().unwrap_or(late).seq {

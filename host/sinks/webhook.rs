@@ -3,40 +3,90 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use async_trait::async_trait;
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use bytes::Bytes;
-use hmac::{Hmac, Mac};
+use hmac::{Hmac, KeyInit, Mac};
 use reqwest::header;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_inline_default::serde_inline_default;
 use sha2::{Digest, Sha256};
 
-use super::outlet::{Outlet, Verdict};
-use crate::config::{Format, Reader, Webhook};
-use crate::journal::Outgoing;
+use super::Sink;
+use super::connector::{Receipt, SinkConnection, SinkContext, SinkType};
+use crate::client::session::{SMALL_REPLY, Session, refuses_one_request};
+use crate::config::{Count, Node, Period, Remote, Validation};
+use crate::model::Secret;
 use crate::model::text::causes;
-use crate::wire::remote::{SMALL_REPLY, Session, refuses_one_request};
+use crate::publishing::{Format, Outgoing, Reader};
 
 /// A reply that says yes is read only so that its connection can be used again.
 const READ_REPLY_FOR: Duration = Duration::from_millis(250);
 
-pub(super) struct WebhookSink<'a> {
+/// This POSTs to another server.
+#[serde_inline_default]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct Webhook {
+    #[serde(rename = "*remote")]
+    #[schemars(flatten)]
+    remote: Remote,
+    /// One request, with its reply, may take this long.
+    #[serde_inline_default(Period::seconds(30))]
+    timeout: Period,
+    /// Each request is signed with this `whsec_…`, or with each of a list during a rotation.
+    #[serde(default)]
+    secret: SigningKeys,
+    /// With it, each body is a list of up to this many entries.
+    batch: Option<Count<1000>>,
+}
+
+/// Each key is kept in base64.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "Node")]
+#[schemars(with = "String", extend("type" = ["string", "array"], "items" = {"type": "string"}))]
+struct SigningKeys(Vec<Secret>);
+
+impl TryFrom<Node> for SigningKeys {
+    type Error = String;
+
+    fn try_from(node: Node) -> Result<Self, String> {
+        let wrong = "must be whsec_ and then base64, as from `echo whsec_$(openssl rand -base64 32)`";
+        let read = |node: Node| {
+            let text = node.string()?;
+            let text = text.trim().strip_prefix("whsec_").unwrap_or(text.trim()).trim_end_matches('=');
+            let key = STANDARD_NO_PAD.decode(text).ok().filter(|key| !key.is_empty());
+            Ok(Secret::new(STANDARD.encode(key.ok_or(wrong)?)))
+        };
+        let is_list = node.has("1") && node.type_name == "array";
+        let nodes = if is_list { node.children().into_values().collect() } else { vec![node] };
+        nodes.into_iter().map(read).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl SinkType for Webhook {
+    fn validate(&self, _: &Sink, validation: &mut Validation<'_>) {
+        self.remote.validate(&validation.table);
+    }
+
+    fn connection<'a>(&'a self, context: SinkContext<'a>, _: &[u8]) -> Result<Box<dyn SinkConnection + 'a>> {
+        let (session, most) =
+            (Session::new(&self.remote, *self.timeout)?, self.batch.map_or(1, |batch| batch.0));
+        Ok(Box::new(WebhookSink { webhook: self, reads: context.reads, session, batch_size: most, most }))
+    }
+}
+
+struct WebhookSink<'a> {
+    most: usize,
     webhook: &'a Webhook,
     reads: &'a Reader,
     session: Session<'a>,
     /// Halved while batches are refused, until the entry at fault goes alone.
-    stride: usize,
+    batch_size: usize,
 }
 
-impl<'a> WebhookSink<'a> {
-    pub fn new(webhook: &'a Webhook, reads: &'a Reader) -> Result<Self> {
-        Ok(Self {
-            webhook,
-            reads,
-            session: Session::new(&webhook.remote)?,
-            stride: webhook.batch.unwrap_or(1),
-        })
-    }
-
+impl WebhookSink<'_> {
     /// Its id, its media type and its body.
     fn message(&self, items: &[Outgoing]) -> Result<(String, &'static str, Vec<u8>)> {
         let format = self.reads.format;
@@ -60,7 +110,7 @@ impl<'a> WebhookSink<'a> {
 
     fn signatures(&self, id: &str, time: i64, body: &[u8]) -> Result<String> {
         let mut signatures = Vec::new();
-        for secret in &self.webhook.secrets {
+        for secret in &self.webhook.secret.0 {
             let mac = Hmac::<Sha256>::new_from_slice(&STANDARD.decode(secret.expose())?)?;
             let mac = mac.chain_update(format!("{id}.{time}.")).chain_update(body);
             signatures.push(format!("v1,{}", STANDARD.encode(mac.finalize().into_bytes())));
@@ -69,37 +119,34 @@ impl<'a> WebhookSink<'a> {
     }
 }
 
-impl Outlet for WebhookSink<'_> {
-    async fn prepare(&mut self) -> Result<Vec<u8>> {
-        Ok(Vec::new())
+#[async_trait]
+impl SinkConnection for WebhookSink<'_> {
+    fn batch_size(&self) -> usize {
+        self.batch_size
     }
 
-    fn stride(&self) -> usize {
-        self.stride
-    }
-
-    async fn deliver(&mut self, items: &[Outgoing], verdicts: &mut Vec<Verdict>) -> Result<()> {
+    async fn deliver(&mut self, items: &[Outgoing], receipts: &mut Vec<Receipt>) -> Result<()> {
         let (id, media, body) = self.message(items)?;
         let time = jiff::Timestamp::now().as_second();
         let (signatures, body) = (self.signatures(&id, time, &body)?, Bytes::from(body));
         let post = |client: &reqwest::Client| {
-            let post = client.post(self.webhook.remote.url.clone()).header(header::CONTENT_TYPE, media);
+            let post = client.post(self.webhook.remote.url.0.clone()).header(header::CONTENT_TYPE, media);
             let post = post.header("webhook-id", &id).header("webhook-timestamp", time).body(body.clone());
             if signatures.is_empty() { post } else { post.header("webhook-signature", &signatures) }
         };
         let response = self.session.send(post).await?;
         let status = response.status();
         if status.is_success() {
-            verdicts.extend(items.iter().map(|_| Verdict::Delivered));
-            self.stride = self.webhook.batch.unwrap_or(1).min(self.stride + self.stride.div_ceil(4));
+            receipts.extend(items.iter().map(|_| Receipt::Delivered));
+            self.batch_size = self.most.min(self.batch_size + self.batch_size.div_ceil(4));
             let _ = tokio::time::timeout(READ_REPLY_FOR, self.session.body(response, SMALL_REPLY)).await;
             return Ok(());
         }
         let refusal = self.session.refusal(response).await;
         match items.len() {
             _ if !refuses_one_request(status) => return Err(refusal),
-            1 => verdicts.push(Verdict::Refused(causes(&refusal))),
-            count => self.stride = count / 2,
+            1 => receipts.push(Receipt::Refused(causes(&refusal))),
+            count => self.batch_size = count / 2,
         }
         Ok(())
     }

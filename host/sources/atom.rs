@@ -5,49 +5,113 @@ mod marker;
 mod pages;
 
 use anyhow::Result;
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_inline_default::serde_inline_default;
 use tokio_util::sync::CancellationToken;
 
 use super::Intake;
+use super::connector::{SourceConnection, SourceType};
 use super::feed_entry::FeedEntry;
-use crate::config::AtomSource;
+use crate::config::{Period, Remote, Validation};
 use crate::journal::Signal;
 use crate::model::text::causes;
-use crate::model::{ERASURE, State, Wait};
+use crate::model::{ERASURE, RetryAfter, State};
 use category::Category;
-pub(crate) use marker::rewind;
+
 use pages::Pages;
 
+/// This is a client of another Atom feed.
+#[serde_inline_default]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct AtomSource {
+    #[serde(rename = "*remote")]
+    #[schemars(flatten)]
+    remote: Remote,
+    /// One request, with its reply, may take this long.
+    #[serde_inline_default(Period::seconds(60))]
+    timeout: Period,
+    /// These categories are read below `url`. They are left out where `url` is one feed's, and ends in `/recent`.
+    #[serde(default, deserialize_with = "distinct")]
+    categories: Vec<String>,
+    /// feedweir waits this long between two polls.
+    #[serde_inline_default(Period::seconds(5))]
+    poll_interval: Period,
+    /// A category that has no marker begins at this end of its feed.
+    #[serde_inline_default(Start::Oldest)]
+    start: Start,
+    /// If true, redirects within the origin of `url` are followed.
+    #[serde_inline_default(true)]
+    follow_redirects: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Start {
+    Oldest,
+    Newest,
+}
+
+/// Servers ignore case, so a second spelling of a category would give each entry twice.
+fn distinct<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<String>, D::Error> {
+    let (written, mut seen) = (Vec::<String>::deserialize(list)?, std::collections::HashSet::new());
+    let names = written.iter().map(|name| name.trim()).filter(|name| seen.insert(name.to_lowercase()));
+    Ok(names.map(|name| if name.eq_ignore_ascii_case(ERASURE) { ERASURE } else { name }.into()).collect())
+}
+
+#[async_trait]
+impl SourceType for AtomSource {
+    fn validate(&self, Validation { table, .. }: &mut Validation<'_>) {
+        self.remote.validate(table);
+        match (self.remote.url.path().ends_with("/recent"), table.has("categories")) {
+            (true, true) => table.refuse("url", "must end before the category where `categories` is given"),
+            (false, false) => table.refuse("categories", "is missing"),
+            (false, true) => table.child("categories").require_items(),
+            (true, false) => {}
+        }
+    }
+
+    fn is_feed(&self) -> bool {
+        true
+    }
+
+    async fn connect<'a>(&'a self, intake: &'a Intake<'a>) -> Result<Box<dyn SourceConnection + 'a>> {
+        let erasures = Category::load(self, Some(ERASURE), intake).await?;
+        Ok(Box::new(Client { source: self, intake, pages: Pages::new(self)?, erasures }))
+    }
+}
+
 struct Client<'a> {
+    source: &'a AtomSource,
     intake: &'a Intake<'a>,
     pages: Pages<'a>,
     erasures: Category<'a>,
 }
 
-pub(super) async fn follow(source: &AtomSource, intake: &Intake<'_>, stop: &CancellationToken) -> Result<()> {
-    // Each commit stands on its own, so a stop need not wait for anything.
-    stop.run_until_cancelled(poll_for_good(source, intake)).await.unwrap_or(Ok(()))
+#[async_trait]
+impl SourceConnection for Client<'_> {
+    /// Each commit stands on its own, so a stop need not wait for anything.
+    async fn run(mut self: Box<Self>, stop: &CancellationToken) -> Result<()> {
+        stop.run_until_cancelled(poll_for_good(&mut self)).await.unwrap_or(Ok(()))
+    }
 }
 
-async fn poll_for_good(source: &AtomSource, intake: &Intake<'_>) -> Result<()> {
-    let erasures = Category::load(source, Some(ERASURE), intake).await?;
-    let mut client = Client { intake, pages: Pages::new(source)?, erasures };
-    let mut categories = Vec::new();
+async fn poll_for_good(client: &mut Client<'_>) -> Result<()> {
+    let (source, intake, mut categories) = (client.source, client.intake, Vec::new());
     for name in marker::categories(source).filter(|name| *name != Some(ERASURE)) {
         categories.push(Category::load(source, name, intake).await?);
     }
     let mut retries = intake.journal.watch(Signal::Retries);
     loop {
-        let read_again = |item: &[u8]| FeedEntry::read_parked(item, &intake.monitor.stage.name);
-        if retries.borrow_and_update().has_changed() && intake.retry(read_again).await? {
-            retries.mark_changed();
-        }
+        intake.retry_parked(&mut retries, FeedEntry::read_parked).await?;
         client.read_erasures().await?;
         // The categories take turns, and trouble in one holds up no other.
         let (mut has_more, mut failure) = (false, None);
         for category in &mut categories {
             match client.take_turn(category).await? {
                 Ok(more) => has_more |= more,
-                Err(error) if error.is::<Wait>() => return Err(error),
+                Err(error) if error.is::<RetryAfter>() => return Err(error),
                 Err(error) => _ = failure.get_or_insert(error),
             }
         }
@@ -58,7 +122,7 @@ async fn poll_for_good(source: &AtomSource, intake: &Intake<'_>) -> Result<()> {
         }
         if !has_more {
             tokio::select! {
-                () = tokio::time::sleep(source.poll_interval) => {}
+                () = tokio::time::sleep(*source.poll_interval) => {}
                 _ = retries.changed() => retries.mark_changed(),
             }
         }

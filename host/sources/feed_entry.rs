@@ -4,10 +4,10 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::intake::Arrival;
 use crate::model::limits::{EVENT_BYTES, MIB};
 use crate::model::text::brief;
 use crate::model::{About, ERASED, ERASURE, Event, FromFeed, Link, Original, Parking, Seq, Time};
-use crate::sources::intake::Arrival;
 
 pub(super) const ACTIONS: [&str; 7] =
     ["CREATED", "UPDATED", "DELETED", "VOIDED", "UNVOIDED", "RETIRED", "UNRETIRED"];

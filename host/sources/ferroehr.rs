@@ -6,14 +6,20 @@ mod feed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_inline_default::serde_inline_default;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::connector::{SourceConnection, SourceType};
 use super::intake::{Arrival, Intake};
-use crate::config::FerroEhrSource;
+use crate::config::{NAME_RULE, Period, Remote, Validation, is_name};
+use crate::formats::ferroehr::Domain;
 use crate::journal::{Cursor, CursorId, Signal};
-use crate::model::{Domain, Seq, Wait};
-use envelope::Served;
+use crate::model::{RetryAfter, Seq};
+use envelope::RawEnvelope;
 use feed::Feed;
 
 /// Each poll briefly blocks that server's commits and writes an audit record there, so even a busy
@@ -23,8 +29,54 @@ const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
 /// Conflicts in a row, on the same page, after which the feed is taken to be stuck.
 const MOST_CONFLICTS: u32 = 3;
 
+/// This reads FerroEHR's change feed. Its `url` is the extensions root, which ends in `/rest/extensions/v1`.
+#[serde_inline_default]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct FerroEhrSource {
+    #[serde(rename = "*remote")]
+    #[schemars(flatten)]
+    remote: Remote,
+    /// One request may take this long. The server may hold a read for 30 seconds.
+    #[serde_inline_default(Period::seconds(40))]
+    timeout: Period,
+    /// That server knows feedweir by this name.
+    reader: String,
+    /// feedweir waits at most this long between two polls.
+    #[serde_inline_default(Period::seconds(5))]
+    poll_interval: Period,
+}
+
+#[async_trait]
+impl SourceType for FerroEhrSource {
+    fn validate(&self, validation: &mut Validation<'_>) {
+        self.remote.validate(&validation.table);
+        if !is_name(&self.reader) {
+            validation.table.refuse("reader", NAME_RULE);
+        } else if let Some(other) = validation.claim(format!("reader {} {}", *self.remote.url, self.reader)) {
+            let why = "and each would get some of the events";
+            validation.table.refuse("reader", format!("is also that of source \"{other}\", {why}"));
+        }
+    }
+
+    async fn connect<'a>(&'a self, intake: &'a Intake<'a>) -> Result<Box<dyn SourceConnection + 'a>> {
+        Ok(Box::new(Follower { feed: Feed::new(self)?, intake }))
+    }
+}
+
+struct Follower<'a> {
+    feed: Feed<'a>,
+    intake: &'a Intake<'a>,
+}
+
+#[async_trait]
+impl SourceConnection for Follower<'_> {
+    async fn run(self: Box<Self>, stop: &CancellationToken) -> Result<()> {
+        follow(self.feed, self.intake, stop).await
+    }
+}
+
 /// One of the two outboxes.
-struct Lane {
+struct DomainPoller {
     domain: Domain,
     /// The last `seq` that the server is known to have taken an acknowledgement for.
     acknowledged: Seq,
@@ -34,52 +86,38 @@ struct Lane {
     next_poll: Instant,
 }
 
-pub(super) async fn follow(
-    source: &FerroEhrSource,
-    intake: &Intake<'_>,
-    stop: &CancellationToken,
-) -> Result<()> {
-    let mut feed = Feed::new(source)?;
-    let mut lanes = Vec::new();
+async fn follow(mut feed: Feed<'_>, intake: &Intake<'_>, stop: &CancellationToken) -> Result<()> {
+    let mut pollers = Vec::new();
     for domain in Domain::ALL {
-        let acknowledged =
-            intake.journal.cursor(CursorId::on_events(&intake.monitor.stage).in_domain(domain)).await?.seq;
-        lanes.push(Lane {
-            domain,
-            acknowledged,
-            conflict: None,
-            pause: Duration::ZERO,
-            next_poll: Instant::now(),
-        });
+        let acknowledged = intake.journal.cursor(cursor_id(intake, domain)).await?.seq;
+        let (pause, next_poll) = (Duration::ZERO, Instant::now());
+        pollers.push(DomainPoller { domain, acknowledged, conflict: None, pause, next_poll });
     }
     let mut retries = intake.journal.watch(Signal::Retries);
     while !stop.is_cancelled() {
-        let read_again = |item: &[u8]| envelope::read_parked(item, &intake.monitor.stage.name);
-        if retries.borrow_and_update().has_changed() && intake.retry(read_again).await? {
-            retries.mark_changed();
-        }
+        intake.retry_parked(&mut retries, envelope::read_parked).await?;
         let mut failure = None;
-        for lane in lanes.iter_mut().filter(|lane| lane.next_poll <= Instant::now()) {
-            let Err(error) = lane
+        for poller in pollers.iter_mut().filter(|poller| poller.next_poll <= Instant::now()) {
+            let Err(error) = poller
                 .poll(&mut feed, intake, stop)
                 .await
-                .with_context(|| format!("the {} feed", lane.domain.word()))
+                .with_context(|| format!("the {} feed", poller.domain.word()))
             else {
                 continue;
             };
             // One domain's trouble need not hold up the other, unless the server asks for peace.
-            if error.is::<Wait>() {
+            if error.is::<RetryAfter>() {
                 return Err(error);
             }
             failure.get_or_insert(error);
         }
         if let Some(error) = failure {
-            return Err(error.context(Wait(AFTER_A_FAILURE.min(source.poll_interval))));
+            return Err(error.context(RetryAfter(AFTER_A_FAILURE.min(*feed.source.poll_interval))));
         } else if !stop.is_cancelled() {
             intake.monitor.running();
         }
         tokio::select! {
-            () = tokio::time::sleep_until(lanes[0].next_poll.min(lanes[1].next_poll)) => {}
+            () = tokio::time::sleep_until(pollers[0].next_poll.min(pollers[1].next_poll)) => {}
             _ = retries.changed() => retries.mark_changed(),
             () = stop.cancelled() => {}
         }
@@ -87,7 +125,11 @@ pub(super) async fn follow(
     Ok(())
 }
 
-impl Lane {
+fn cursor_id<'a>(intake: &Intake<'a>, domain: Domain) -> CursorId<'a> {
+    CursorId::on_events(&intake.monitor.stage).in_partition(domain.word())
+}
+
+impl DomainPoller {
     async fn poll(
         &mut self,
         feed: &mut Feed<'_>,
@@ -99,7 +141,7 @@ impl Lane {
         else {
             return Ok(());
         };
-        let longest = feed.source.poll_interval;
+        let longest = *feed.source.poll_interval;
         self.pause = match (page.is_full, page.events.is_empty()) {
             (true, _) => Duration::ZERO,
             (false, false) => QUICKEST_POLL.min(longest),
@@ -127,15 +169,16 @@ impl Lane {
         Ok(())
     }
 
-    async fn journal(&self, page: &[Served], intake: &Intake<'_>) -> Result<()> {
+    async fn journal(&self, page: &[RawEnvelope], intake: &Intake<'_>) -> Result<()> {
         let name = &intake.monitor.stage.name;
         let hashes: Vec<i64> = page.iter().map(|served| served.hash).collect();
         let mut seen =
             if page.is_empty() { return Ok(()) } else { intake.journal.seen(name, &hashes).await? };
         // A tombstone has no id of its own. After a restore, the same one can stand for a new erasure.
-        let comes_again =
-            |served: &Served| served.is_tombstone && served.seq.is_some_and(|seq| seq <= self.acknowledged);
-        let new: Vec<&Served> =
+        let comes_again = |served: &RawEnvelope| {
+            served.is_tombstone && served.seq.is_some_and(|seq| seq <= self.acknowledged)
+        };
+        let new: Vec<&RawEnvelope> =
             page.iter().filter(|served| seen.insert(served.hash) || comes_again(served)).collect();
         if new.is_empty() {
             return Ok(());
@@ -146,11 +189,8 @@ impl Lane {
         let recorded = intake.record(&mut write, arrivals).await?;
         write.remember(name, &new.iter().map(|served| served.hash).collect::<Vec<_>>()).await?;
         let before_page = page.iter().filter_map(|served| served.seq).min().map(|first| Seq(first.0 - 1));
-        let cursor = Cursor {
-            seq: before_page.unwrap_or(self.acknowledged).min(self.acknowledged),
-            state: Vec::new(),
-        };
-        write.save_cursor(CursorId::on_events(&intake.monitor.stage).in_domain(self.domain), &cursor).await?;
+        let seq = before_page.unwrap_or(self.acknowledged).min(self.acknowledged);
+        write.save_cursor(cursor_id(intake, self.domain), &Cursor::at(seq)).await?;
         write.commit().await?;
         intake.report(recorded);
         Ok(())
@@ -158,8 +198,7 @@ impl Lane {
 
     async fn save(&mut self, last: Seq, intake: &Intake<'_>) -> Result<()> {
         (self.acknowledged, self.conflict) = (last, None);
-        let id = CursorId::on_events(&intake.monitor.stage).in_domain(self.domain);
-        intake.journal.save_cursor(id, &Cursor { seq: last, state: Vec::new() }).await
+        intake.journal.save_cursor(cursor_id(intake, self.domain), &Cursor::at(last)).await
     }
 
     fn refused(&mut self, last: Seq, intake: &Intake<'_>) -> Result<()> {

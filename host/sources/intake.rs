@@ -1,17 +1,22 @@
 //! What every source does with what it has read.
 
 use anyhow::Result;
+use tokio::sync::watch;
 
-use crate::journal::{Journal, Publication, Retry, Write};
+use crate::journal::{Journal, Retry, Write};
 use crate::model::limits::BATCH_ITEMS;
 use crate::model::{Event, Monitor, Parking, Seq, groups};
+use crate::publishing::Publication;
 
 /// A route that takes a source's events, and so its tombstones.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Audience {
+pub(crate) struct Subscriber {
     pub route: String,
     pub page_size: i64,
 }
+
+/// Reads a parked item of the named source. The inner error is why it stays parked.
+type ReadParked = fn(&[u8], &str) -> Result<Result<Vec<Event>, String>>;
 
 /// One row or envelope.
 pub(super) enum Arrival {
@@ -22,7 +27,7 @@ pub(super) enum Arrival {
 pub(crate) struct Intake<'a> {
     pub journal: &'a Journal,
     pub monitor: &'a Monitor,
-    pub audience: &'a [Audience],
+    pub subscribers: &'a [Subscriber],
 }
 
 /// To be reported once it is committed.
@@ -62,40 +67,45 @@ impl Intake<'_> {
             tombstones.add_tombstones(group)?;
         }
         for event in events.iter_mut().filter(|event| event.is_tombstone()) {
-            event.published_on = self.audience.iter().map(|audience| audience.route.clone()).collect();
+            event.published_on =
+                self.subscribers.iter().map(|subscribers| subscribers.route.clone()).collect();
         }
         let arrived = events.len();
         let unrecorded = write.append_events(&stage.name, numbers, events).await?;
-        for Audience { route, page_size } in self.audience {
+        for Subscriber { route, page_size } in self.subscribers {
             let mut own = tombstones.clone();
             own.entries.iter_mut().for_each(|entry| entry.id = uuid::Uuid::now_v7());
-            write.publish(route, *page_size, own).await?;
+            write.publish(route, *page_size, own.entries, own.groups).await?;
         }
         Ok(Recorded { errors, arrived, unrecorded })
     }
 
     pub(super) fn report(&self, Recorded { errors, arrived, unrecorded }: Recorded) {
         self.monitor.parked(&errors);
-        self.monitor.add("recorded", arrived - unrecorded);
-        self.monitor.add("unrecorded", unrecorded);
+        self.monitor.add(|activity| &mut activity.recorded, arrived - unrecorded);
+        self.monitor.add(|activity| &mut activity.unrecorded, unrecorded);
     }
 
-    /// Reads the next parked items that an admin wants retried. Gives whether there were any.
-    pub(super) async fn retry(
+    /// Reads the next parked items again, if `signal` says that an admin wants some retried.
+    pub(super) async fn retry_parked(
         &self,
-        read: impl Fn(&[u8]) -> Result<Result<Vec<Event>, String>>,
-    ) -> Result<bool> {
-        let retries = self.retries().await?;
+        signal: &mut watch::Receiver<()>,
+        read: ReadParked,
+    ) -> Result<()> {
+        let retries =
+            if signal.borrow_and_update().has_changed() { self.retries().await? } else { Vec::new() };
         if retries.is_empty() {
-            return Ok(false);
+            return Ok(());
         }
-        let groups = retries.iter().map(|retry| read(&retry.item)).collect::<Result<_>>()?;
+        signal.mark_changed();
+        let groups =
+            retries.iter().map(|retry| read(&retry.item, &self.monitor.stage.name)).collect::<Result<_>>()?;
         let mut write = self.journal.write().await?;
         let arrivals = Self::settle(&mut write, retries, groups).await?;
         let recorded = self.record(&mut write, arrivals).await?;
         write.commit().await?;
         self.report(recorded);
-        Ok(true)
+        Ok(())
     }
 
     pub(super) async fn retries(&self) -> Result<Vec<Retry>> {

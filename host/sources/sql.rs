@@ -1,19 +1,17 @@
-//! A transactional outbox, or Bahmni's `event_records`, in PostgreSQL, MySQL, MariaDB or SQLite.
+//! A transactional outbox in PostgreSQL, MySQL, MariaDB or SQLite.
 
-mod capture;
-mod connection;
-mod dialect;
-mod drain;
+pub(super) mod capture;
+mod config;
+pub(super) mod connection;
+pub(super) mod dialect;
+pub(super) mod drain;
 mod floor;
 pub(crate) mod install;
 mod layout;
 mod outbox;
 mod recorder;
-mod records;
-mod records_table;
-mod row;
+pub(super) mod row;
 mod undeleted;
 
 pub(crate) use capture::discover;
-pub(super) use drain::drain;
-pub(super) use records::follow;
+pub(crate) use config::{DatabaseAccess, Field, SqlSource};

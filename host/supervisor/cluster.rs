@@ -11,10 +11,11 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::Handle;
-use crate::config::{Config, Destination};
+use crate::root_config::Config;
+
 use crate::journal::{LEASE, Lease, Membership, Signal};
 use crate::model::text::causes;
-use crate::model::{StageId, StageKind, hash};
+use crate::model::{StageId, StageKind};
 pub(super) use report::{Report, describe_nodes};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -26,12 +27,10 @@ pub(super) struct Share {
     pub paused: BTreeSet<StageId>,
 }
 
-/// Two `fhir` sinks between the same servers take turns on a record, so they stay on one node.
+/// Each stage has a lease of its own, but for sinks that must stay together on one node.
 pub(super) fn lease_name(config: &Config, id: &StageId) -> String {
-    match config.sinks.get(&id.name).filter(|_| id.kind == StageKind::Sink).map(|sink| &sink.destination) {
-        Some(Destination::Fhir(fhir)) => format!("fhir:{:x}", hash(&[&fhir.pair()])),
-        _ => id.in_full(),
-    }
+    let sink = config.sinks.get(&id.name).filter(|_| id.kind == StageKind::Sink);
+    sink.and_then(|sink| sink.destination.connector().shared_lease()).unwrap_or_else(|| id.in_full())
 }
 
 struct Member {

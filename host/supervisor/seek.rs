@@ -6,11 +6,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::lease_name;
-use crate::config::{Config, Format, Source};
+use crate::formats::ferroehr::Domain;
+use crate::formats::problem::Problem;
 use crate::journal::{Cursor, CursorId, Journal};
-use crate::model::{Domain, Seq, StageId, StageKind};
-use crate::sources::atom;
-use crate::wire::problem::Problem;
+use crate::model::{Seq, StageId, StageKind};
+use crate::publishing::Format;
+use crate::root_config::Config;
+use crate::sources::Source;
 
 #[derive(Clone, Copy, Deserialize, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -22,10 +24,10 @@ pub(crate) enum Target {
     Time(Timestamp),
 }
 
-#[derive(Serialize, utoipa::ToSchema)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct Moved {
-    from: Seq,
-    cursor: Seq,
+    pub from: Seq,
+    pub cursor: Seq,
 }
 
 /// The stage must not be running here. On another node, it is fenced off.
@@ -58,9 +60,9 @@ pub(super) async fn seek(
         id.kind == StageKind::Reader && reader.is_some_and(|reader| reader.format == Format::FerroEhr);
     let (mut write, mut from) = (journal.write().await?, Seq(0));
     for domain in Domain::ALL.into_iter().filter(|domain| has_domains || *domain == Domain::default()) {
-        let was = write.cursor(cursor.in_domain(domain)).await?;
+        let was = write.cursor(cursor.in_partition(domain.word())).await?;
         from = from.max(was.seq);
-        write.save_cursor(cursor.in_domain(domain), &Cursor { seq, ..was }).await?;
+        write.save_cursor(cursor.in_partition(domain.word()), &Cursor { seq, ..was }).await?;
     }
     write.revoke(&lease_name(config, id)).await?;
     write.commit().await?;
@@ -80,7 +82,7 @@ async fn rewind(journal: &Journal, config: &Config, id: &StageId, target: Target
         Target::Time(time) => Some(time),
     };
     let mut write = journal.write().await?;
-    atom::rewind(source, id, &mut write, since).await?;
+    source.rewind(id, &mut write, since).await?;
     write.revoke(&lease_name(config, id)).await?;
     write.commit().await?;
     tracing::info!("an admin had {id} read its feed again");

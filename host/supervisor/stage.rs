@@ -10,13 +10,12 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::upkeep::Upkeep;
-use crate::config::{Sink, Source};
 use crate::journal::{Journal, Lease, LeaseLost};
 use crate::model::text::causes;
-use crate::model::{Monitor, State, Wait};
-use crate::routing::Plan;
-use crate::sources::{Audience, Intake};
-use crate::{routing, sinks, sources};
+use crate::model::{Monitor, RetryAfter, State};
+use crate::routing::{self, Plan};
+use crate::sinks::{self, Sink};
+use crate::sources::{self, Intake, Source, Subscriber};
 
 /// The jitter can double a delay, so an outage is over within five seconds of its end.
 const BACK_OFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -31,7 +30,7 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 /// again: everything else that it knows is in the journal.
 #[derive(Clone, PartialEq)]
 pub(super) enum Work {
-    Source(Source, Vec<Audience>),
+    Source(Source, Vec<Subscriber>),
     Route(Plan),
     Sink(Sink),
     Upkeep(Upkeep),
@@ -129,7 +128,7 @@ impl Attempt {
             if begun.elapsed() > HEALTHY_AFTER {
                 delays = BACK_OFF.build();
             }
-            let asked = error.downcast_ref().map(|Wait(wait)| *wait);
+            let asked = error.downcast_ref().map(|RetryAfter(wait)| *wait);
             self.stop
                 .run_until_cancelled(tokio::time::sleep(delays.next().max(asked).unwrap_or_default()))
                 .await;
@@ -142,8 +141,8 @@ impl Attempt {
             return Ok(());
         }
         match work {
-            Work::Source(source, audience) => {
-                sources::run(source, &Intake { journal, monitor, audience }, stop).await
+            Work::Source(source, subscribers) => {
+                sources::run(source, &Intake { journal, monitor, subscribers }, stop).await
             }
             Work::Upkeep(upkeep) => upkeep.run(journal, monitor, stop).await,
             Work::Route(plan) => routing::run(plan, journal, monitor, stop).await,

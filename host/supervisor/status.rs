@@ -5,16 +5,20 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+
 use tracing::{error, info, warn};
 
+use super::Handle;
 use super::cluster::{Report, describe_nodes, lease_name};
-use super::reloads::Reloads;
-use super::{Handle, PluginStatus};
-use crate::config::{Config, Problems};
-use crate::journal::{CursorId, Lease};
-use crate::model::{Monitor, StageId, StageKind};
+use super::reload::Reloads;
+use crate::config::Problems;
+use crate::journal::{CursorId, Lease, Node};
+use crate::model::status::{
+    Activity, ConfigStatus, JournalStatus, LoadState, PluginStatus, StageStatus, Status,
+};
+use crate::model::{Monitor, Seq, StageId, StageKind, State};
 use crate::plugins::Bundled;
+use crate::root_config::Config;
 use crate::routing::Plan;
 
 pub(crate) struct Snapshot {
@@ -54,11 +58,9 @@ impl Snapshot {
     /// With the bundled ones that nothing uses, and that are not loaded.
     pub fn all_plugins(&self) -> BTreeMap<String, PluginStatus> {
         let unused = |Bundled { name, role, .. }| {
-            let (module, origin, kinds) = (name.to_owned(), Some("bundled".into()), vec![role.word()]);
-            (
-                name.to_owned(),
-                PluginStatus { state: "unused", module, origin, kinds, ..PluginStatus::default() },
-            )
+            let (module, origin, kinds) = (name.to_owned(), Some("bundled".into()), vec![role]);
+            let state = LoadState::Unused;
+            (name.to_owned(), PluginStatus { state, module, origin, kinds, ..PluginStatus::default() })
         };
         Bundled::ALL.into_iter().map(unused).chain(self.plugins.clone()).collect()
     }
@@ -101,88 +103,98 @@ impl Snapshot {
 }
 
 impl Handle {
-    /// The body of `/admin/status`.
-    pub async fn status(&self) -> Result<Value> {
+    /// Joins what the stages say of themselves, on whichever node, with what the journal knows.
+    pub async fn status(&self) -> Result<Status> {
         let (snapshot, journal) = (self.snapshot(), &self.journal);
-        let parked = journal.parked_counts().await?;
-        let config_error = snapshot.config_error.as_ref().map(Problems::to_string);
-        let mut status = json!({
-            "version": env!("CARGO_PKG_VERSION"),
-            "config": {"state": if config_error.is_some() { "stale" } else { "loaded" }, "error": config_error},
-            "journal": {}, "sources": {}, "routes": {}, "plugins": snapshot.plugins, "readers": {}, "sinks": {},
-        });
-        let nodes = journal.nodes().await?;
+        let (config, parked, nodes) =
+            (&snapshot.config, journal.parked_counts().await?, journal.nodes().await?);
         let reports: Vec<Report> = nodes.iter().map(Report::read).collect();
-        if journal.is_shared() {
-            status["nodes"] =
-                describe_nodes(&nodes, &reports, &Report::of(&snapshot), journal.instance()).into();
-        }
-        // Each cursor is read before its head, so that a lag is never negative.
-        for (id, monitor) in &snapshot.monitors {
-            let mut own = monitor.status();
-            let lease = lease_name(&snapshot.config, id);
-            if let Some((node, report)) =
-                nodes.iter().zip(&reports).find(|(node, _)| node.leases.contains_key(&lease))
-            {
-                let theirs = report.stages.get(&id.in_full()).filter(|_| node.instance != journal.instance());
-                own = theirs.cloned().unwrap_or(own);
-                own["node"] = node.name.as_str().into();
-            } else if own["state"] == "standby" && id.kind == StageKind::Sink {
-                let named = snapshot.config.sinks.get(&id.name).and_then(|sink| sink.node.as_ref());
-                let absent = named.filter(|name| nodes.iter().all(|node| node.name != **name));
-                own["error"] = absent.map(|name| format!("it waits for the node \"{name}\"")).into();
-            }
-            if id.kind == StageKind::Upkeep {
-                status["journal"] = own;
-                continue;
-            }
+        let activity = |id: &StageId| self.activity(&snapshot, id, &nodes, &reports);
+        let stage = |id: &StageId| {
             let (all, retrying) = parked.get(id).copied().unwrap_or_default();
-            add(&mut own, json!({"parked": all, "retrying": retrying}));
-            if id.kind == StageKind::Route {
+            let (parked, retrying) = (Some(all.unsigned_abs()), Some(retrying.unsigned_abs()));
+            StageStatus { activity: activity(id), parked, retrying, ..StageStatus::default() }
+        };
+        let error = snapshot.config_error.as_ref().map(Problems::to_string);
+        let mut status = Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            config: ConfigStatus {
+                state: if error.is_some() { LoadState::Stale } else { LoadState::Loaded },
+                error,
+            },
+            plugins: snapshot.plugins.clone(),
+            nodes: journal
+                .is_shared()
+                .then(|| describe_nodes(&nodes, &reports, &Report::of(&snapshot), journal.instance())),
+            ..Status::default()
+        };
+        // Each cursor is read before its head, so that a lag is never negative.
+        for id in snapshot.monitors.keys() {
+            let (mut own, name) = (stage(id), id.name.clone());
+            if id.kind == StageKind::Source {
+                own.backfills = Some(journal.unfinished_backfills(&name).await?.unsigned_abs());
+                status.sources.insert(name, own);
+            } else if id.kind == StageKind::Route {
                 let cursor = journal.cursor(CursorId::on_events(id)).await?.seq;
-                let (lag, entries) =
-                    (journal.event_head().await?.0 - cursor.0, journal.entry_head(&id.name).await?);
-                add(
-                    &mut own,
-                    json!({"cursor": cursor, "lag": lag, "lag_seconds": age(journal.event_time_after(cursor).await?), "entries": entries}),
-                );
-                if let Some(faults) =
-                    snapshot.config.routes.get(&id.name).map(|route| snapshot.config.sync_warnings(route))
-                    && !faults.is_empty()
-                {
-                    own["warning"] = faults.join("\n").into();
-                }
-            } else if id.kind == StageKind::Source {
-                own["backfills"] = journal.unfinished_backfills(&id.name).await?.into();
+                own.set_lag(cursor, journal.event_head().await?, journal.event_time_after(cursor).await?);
+                own.entries = Some(journal.entry_head(&name).await?.0.unsigned_abs());
+                let faults = config.routes.get(&name).map(|route| config.sync_warnings(route).join("\n"));
+                own.activity.warning = faults.filter(|faults| !faults.is_empty()).or(own.activity.warning);
+                status.routes.insert(name, own);
+            } else if id.kind == StageKind::Sink {
+                status.sinks.insert(name, own);
             }
-            status[format!("{}s", id.kind.word())][&id.name] = own;
         }
-        for (id, reader) in snapshot.config.consumers() {
-            let own = &mut status[format!("{}s", id.kind.word())][&id.name];
-            if own.is_null() {
-                *own = json!({"state": if id.kind == StageKind::Reader { "active" } else { "starting" }, "error": null});
-            }
-            let cursor = journal.passed(&id, reader).await?;
-            let lag = journal.entry_head(&reader.route).await?.0 - cursor.0;
-            let seconds = age(journal.entry_time_after(&reader.route, cursor).await?);
-            add(own, json!({"route": reader.route, "cursor": cursor, "lag": lag, "lag_seconds": seconds}));
+        for (id, reader) in config.consumers() {
+            let (section, state) = match id.kind {
+                StageKind::Reader => (&mut status.readers, State::Active),
+                _ => (&mut status.sinks, State::Starting),
+            };
+            let activity = Activity { state, ..Activity::default() };
+            let own =
+                section.entry(id.name.clone()).or_insert(StageStatus { activity, ..StageStatus::default() });
+            let (route, cursor) = (&reader.route, reader.passed(journal, &id).await?);
+            own.route = Some(route.clone());
+            own.set_lag(
+                cursor,
+                journal.entry_head(route).await?,
+                journal.entry_time_after(route, cursor).await?,
+            );
         }
-        let all_parked: i64 = parked.values().map(|(all, _)| all).sum();
-        let (events, erasures) = (journal.event_head().await?, journal.pending_erasures().await?);
-        add(
-            &mut status["journal"],
-            json!({"events": events, "parked": all_parked, "pending_erasures": erasures, "bytes": journal.size().await?}),
-        );
+        status.journal = JournalStatus {
+            activity: activity(&StageKind::Upkeep.named("")),
+            events: journal.event_head().await?.0.unsigned_abs(),
+            parked: parked.values().map(|(all, _)| all.unsigned_abs()).sum(),
+            pending_erasures: journal.pending_erasures().await?.unsigned_abs(),
+            bytes: journal.size().await?.unsigned_abs(),
+        };
         Ok(status)
     }
-}
 
-fn add(object: &mut Value, more: Value) {
-    if let (Value::Object(object), Value::Object(more)) = (object, more) {
-        object.extend(more);
+    /// Gives what a stage says of itself on the node that holds its lease.
+    fn activity(&self, snapshot: &Snapshot, id: &StageId, nodes: &[Node], reports: &[Report]) -> Activity {
+        let mut own = snapshot.monitors.get(id).map(Monitor::activity).unwrap_or_default();
+        let lease = lease_name(&snapshot.config, id);
+        if let Some((node, report)) =
+            nodes.iter().zip(reports).find(|(node, _)| node.leases.contains_key(&lease))
+        {
+            let theirs =
+                report.stages.get(&id.in_full()).filter(|_| node.instance != self.journal.instance());
+            return Activity { node: Some(node.name.clone()), ..theirs.cloned().unwrap_or(own) };
+        } else if own.state == State::Standby && id.kind == StageKind::Sink {
+            let named = snapshot.config.sinks.get(&id.name).and_then(|sink| sink.node.as_ref());
+            let absent = named.filter(|name| nodes.iter().all(|node| node.name != **name));
+            own.error = absent.map(|name| format!("it waits for the node \"{name}\""));
+        }
+        own
     }
 }
 
-fn age(time: Option<Timestamp>) -> f64 {
-    time.map_or(0.0, |time| Timestamp::now().duration_since(time).as_millis().max(0) as f64 / 1000.0)
+impl StageStatus {
+    /// `oldest` is the time of the first item beyond the cursor.
+    fn set_lag(&mut self, cursor: Seq, head: Seq, oldest: Option<Timestamp>) {
+        let millis = oldest.map_or(0, |time| Timestamp::now().duration_since(time).as_millis().max(0));
+        (self.cursor, self.lag, self.lag_seconds) =
+            (Some(cursor), Some(head.0 - cursor.0), Some(millis as f64 / 1000.0));
+    }
 }

@@ -7,10 +7,11 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use crate::config::{self, Config, Reader};
-use crate::journal::{CursorId, Journal, Pruned, Signal};
+use crate::journal::{CursorId, Journal, JournalConfig, Pruned, Signal};
 use crate::model::text::count;
 use crate::model::{Monitor, Seq, StageId, StageKind};
+use crate::publishing::Reader;
+use crate::root_config::Config;
 
 /// Each pass reads the whole journal, so erasures that come close together share one.
 const GATHER_ERASURES: Duration = Duration::from_secs(1);
@@ -28,11 +29,12 @@ pub(super) struct Upkeep {
 }
 
 impl Upkeep {
-    pub fn new(config: &Config, journal: &config::Journal) -> Self {
+    pub fn new(config: &Config, journal: &JournalConfig) -> Self {
         let routes =
             config.routes.iter().map(|(name, route)| (StageKind::Route.named(name), route.sources.clone()));
         let consumers = config.consumers().map(|(id, reader)| (id, reader.clone()));
-        let config::Journal { event_retention, entry_retention, .. } = *journal;
+        let (event_retention, entry_retention) =
+            (*journal.event_retention, journal.entry_retention.as_deref().copied());
         Self { event_retention, entry_retention, routes: routes.collect(), consumers: consumers.collect() }
     }
 
@@ -56,8 +58,10 @@ impl Upkeep {
             if more {
                 continue;
             }
-            monitor.detail("events_held_by", Vec::from_iter(events_held_by));
-            monitor.detail("entries_held_by", Vec::from_iter(entries_held_by));
+            monitor.update(|activity| {
+                (activity.events_held_by, activity.entries_held_by) =
+                    (Some(events_held_by), Some(entries_held_by));
+            });
             if tokio::time::timeout((shortest / 4).clamp(QUICKEST_ROUND, SLOWEST_ROUND), erasures.changed())
                 .await
                 .is_ok()
@@ -92,7 +96,7 @@ impl Upkeep {
         for (route, category) in journal.paged_feeds().await? {
             let mut cursors = Vec::new();
             for (id, reader) in self.consumers.iter().filter(|(_, reader)| reader.route == route) {
-                cursors.push((id, journal.passed(id, reader).await?));
+                cursors.push((id, reader.passed(journal, id).await?));
             }
             more |= note(
                 journal.prune_entries(&route, &category, ago(retention), least(&cursors)).await?,

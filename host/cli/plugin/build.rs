@@ -13,15 +13,17 @@ use crate::cli::{print, report};
 use crate::config::{NAME_RULE, is_name, read_text};
 use crate::model::Role;
 use crate::plugins;
+use crate::supervisor::Notifier;
 
 const MANIFEST: &str = "plugin.toml";
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// An editor saves in several steps, which take no longer than this.
+const SETTLE: Duration = Duration::from_millis(200);
 /// A change to these is no reason to build again.
 const NOT_SOURCES: [&str; 6] =
     ["build", "target", "node_modules", "__pycache__", "README.md", super::cases::FILE];
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Arguments {
+pub(crate) struct Arguments {
     /// The plugin's folder
     #[arg(default_value = ".")]
     dir: PathBuf,
@@ -65,17 +67,18 @@ pub(super) fn run(Arguments { dir, out, watch }: &Arguments) -> Result<()> {
         return build();
     }
     Manifest::read(dir)?;
+    let mut notifier = Notifier::new();
     loop {
         let built_from = sources(dir);
         if let Err(error) = build() {
             report(&error);
         }
         print::line("Watching for changes; Ctrl-C stops.");
+        let paths = Vec::from_iter(built_from.iter().map(|(path, _)| path.clone()));
         while sources(dir) == built_from {
-            std::thread::sleep(LOOK_EVERY);
+            notifier.wait(&paths, || sources(dir) != built_from);
+            std::thread::sleep(SETTLE);
         }
-        // An editor saves in several steps.
-        std::thread::sleep(LOOK_EVERY);
     }
 }
 

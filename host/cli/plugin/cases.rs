@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use crate::config::read_text;
+use crate::config::{Document, Feeds, Route, read_text};
+use crate::formats::json::{JsonEntry, Links};
 use crate::model::{Entry, Event, Link, Role};
 use crate::routing::Outcome;
-use crate::wire::json::{JsonEntry, Links};
 
 pub(super) const FILE: &str = "cases.json";
 
@@ -27,7 +27,7 @@ pub(super) struct Case {
     #[serde(default)]
     pub expose: Vec<String>,
     event: CaseEvent,
-    pub expect: Verdict,
+    pub expect: CaseResult,
 }
 
 #[derive(Deserialize)]
@@ -54,7 +54,7 @@ struct CaseEvent {
 /// What a case expects, and what it got.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Verdict {
+pub(super) enum CaseResult {
     /// The filter's tags.
     Keep(Vec<String>),
     /// The reason; where it is expected, null stands for any.
@@ -78,6 +78,24 @@ pub(super) fn read(path: &Path) -> Result<Vec<Case>> {
 }
 
 impl Case {
+    /// Gives a route with only this plugin, and with the case's feed for every kind.
+    pub fn route(&self, plugin: &str, role: Role) -> Result<Route> {
+        let mut feed = self.feed.clone();
+        feed.retain(|key, _| !["openMrsClass", "feedBuilder", "feedWriter"].contains(&key.as_str()));
+        let named = |wanted| (role == wanted).then_some(plugin);
+        let plugins = [("feedBuilder", named(Role::FeedBuilder)), ("feedWriter", named(Role::FeedWriter))];
+        feed.extend(plugins.into_iter().filter_map(|(key, name)| Some((key.into(), name?.into()))));
+        feed.extend([("kind".into(), "*".into()), ("enabled".into(), true.into())]);
+        let file = json!({"feedConfigurations": [feed], "feedFilters": Vec::from_iter(named(Role::Filter))});
+        let document = Document::new(Path::new("feed"), Some(file.to_string()));
+        let mut feeds = Feeds::read(&document);
+        if let Some(problem) = document.finish().0.0.first() {
+            anyhow::bail!("its feed is not valid: {}", problem.message);
+        }
+        feeds.rules.values_mut().for_each(|rule| rule.feed.config = json!(self.feed).to_string());
+        Ok(Route { feeds, expose: self.expose.clone(), ..Route::default() })
+    }
+
     /// As a source would give it.
     pub fn event(&self) -> Event {
         let given = &self.event;
@@ -104,7 +122,7 @@ impl Case {
     }
 }
 
-impl Verdict {
+impl CaseResult {
     /// The role that this is a result of.
     pub fn role(&self) -> Option<Role> {
         match self {

@@ -5,13 +5,13 @@ use serde_json::json;
 
 use crate::cli::check;
 use crate::cli::print::{self, Format};
-use crate::config::Reading;
-use crate::model::text::did_you_mean;
+use crate::model::status::PluginStatus;
+use crate::model::text::{did_you_mean, listed};
 use crate::plugins;
-use crate::supervisor::PluginStatus;
+use crate::root_config::Reading;
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Arguments {
+pub(crate) struct Arguments {
     /// Only this one, with its whole digest
     name: Option<String>,
     #[command(flatten)]
@@ -43,14 +43,10 @@ pub(super) async fn run(file: &Path, Arguments { name, format }: Arguments) -> R
         let digest = format!("{:.digits$}", plugin.digest.unwrap_or_default());
         let origin = plugin.origin.unwrap_or_default();
         let origin = if plugin.module == name { origin } else { format!("{} ({origin})", plugin.module) };
-        let routes = Vec::from_iter(plugin.used_by).join(", ");
-        (
-            vec![name, plugin.state.into(), plugin.kinds.join(", "), digest, routes, origin],
-            Vec::from_iter(plugin.error),
-        )
+        let cells =
+            [name, plugin.state.to_string(), listed(plugin.kinds), digest, listed(plugin.used_by), origin];
+        (cells, Vec::from_iter(plugin.error))
     };
-    let head =
-        (["NAME", "STATE", "KINDS", "DIGEST", "ROUTES", "ORIGIN"].map(String::from).into(), Vec::new());
-    print::table(&std::iter::once(head).chain(all.into_iter().map(row)).collect::<Vec<_>>());
+    print::table(["NAME", "STATE", "KINDS", "DIGEST", "ROUTES", "ORIGIN"], all.into_iter().map(row));
     Ok(())
 }

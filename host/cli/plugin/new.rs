@@ -18,7 +18,7 @@ static RUST_SDK: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/plugin-sdk/rust");
 const ANY_LANGUAGE: &str = "any";
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Arguments {
+pub(crate) struct Arguments {
     /// The folder to make; its last part is the plugin's name
     name: PathBuf,
     #[arg(long, value_name = "L", value_parser = PossibleValuesParser::new(languages()))]

@@ -10,20 +10,21 @@ use serde_json::json;
 use tracing::instrument::WithSubscriber;
 
 use super::build::Manifest;
-use super::cases::{self, Case, Verdict};
+use super::cases::{self, Case, CaseResult};
 use crate::cli::Reported;
 use crate::cli::print::{self, Format};
-use crate::config::{Reading, Route, Sandbox, Settings};
+use crate::config::{Sandbox, Settings};
 use crate::model::text::printable;
 use crate::model::{Event, Role};
 use crate::plugins::{Module, Origin, Plugin, Runner, Runtime};
+use crate::root_config::Reading;
 use crate::routing::{Outcome, Plan, Router};
 
 /// Unless told otherwise, a case is repeated this long or this often to find the time per event.
 const TIMING: (Duration, u32) = (Duration::from_millis(100), 1000);
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Arguments {
+pub(crate) struct Arguments {
     /// The plugin's folder, which holds cases.json
     #[arg(default_value = ".")]
     dir: PathBuf,
@@ -54,9 +55,7 @@ pub(super) async fn run(config: &Path, Arguments { dir, wasm, repeat, format }: 
         None => Manifest::read(&dir)?.up_to_date(&dir)?,
     };
     let name = file.file_stem().unwrap_or_default().to_string_lossy();
-    let config = Reading::or_empty(config).config;
-    let sandbox =
-        config.map(|config| config.plugins.get(&*name).map_or(config.sandbox, |plugin| plugin.sandbox));
+    let sandbox = Reading::or_empty(config).config.map(|config| config.sandbox(&name)).unwrap_or_default();
     let runtime = Runtime::new(user_cache().as_deref(), &[])?;
     let module = runtime
         .clone()
@@ -66,7 +65,7 @@ pub(super) async fn run(config: &Path, Arguments { dir, wasm, repeat, format }: 
 
     let mut reports = Vec::new();
     for case in cases {
-        let report = try_case(&case, &name, &module, sandbox.unwrap_or_default(), repeat).await;
+        let report = try_case(&case, &name, &module, sandbox.clone(), repeat).await;
         let report = report.with_context(|| format!("case \"{}\"", case.name))?;
         if !format.json {
             report.print(repeat.is_some());
@@ -100,11 +99,11 @@ async fn try_case(
     let role = case.expect.role().filter(|role| module.roles.contains(role)).unwrap_or(module.roles[0]);
     let settings = Settings::new(case.settings.clone());
     let plugin = Plugin { name: name.to_owned(), role, module: module.clone(), settings, sandbox };
-    let route = Arc::new(Route::around(name, role, &case.feed, case.expose.clone())?);
+    let route = Arc::new(case.route(name, role)?);
     let mut report = Report { name: case.name.clone(), ..Report::default() };
 
     if let Err(why) = Runner::new(plugin.clone(), "a trial").verify().await {
-        report.diff = case.expect.diff(Verdict::Error(format!("{plugin} {why}")));
+        report.diff = case.expect.diff(CaseResult::Error(format!("{plugin} {why}")));
     } else {
         let router = Router::new(&Plan { route, plugins: vec![plugin] }, format!("case \"{}\"", case.name));
         let mut trial = Trial { router, role, event: case.event() };
@@ -127,9 +126,9 @@ struct Trial {
 }
 
 impl Trial {
-    async fn once(&mut self) -> (Verdict, Outcome) {
+    async fn once(&mut self) -> (CaseResult, Outcome) {
         let outcome = self.router.route(&self.event).await;
-        (Verdict::of(outcome.clone(), self.role, &self.event), outcome)
+        (CaseResult::of(outcome.clone(), self.role, &self.event), outcome)
     }
 
     async fn repeat(&mut self, case: &Case, times: Option<u32>, report: &mut Report) {
@@ -142,7 +141,8 @@ impl Trial {
             // The router would hide a trap by trying again; here it is what is being looked for.
             let diff = breakdown.map(|why| format!("{why}\n"));
             let diff = diff.or_else(|| {
-                (outcome != first).then(|| case.expect.diff(Verdict::of(outcome, self.role, &self.event)))?
+                (outcome != first)
+                    .then(|| case.expect.diff(CaseResult::of(outcome, self.role, &self.event)))?
             });
             if let Some(diff) = diff {
                 report.diff = Some(format!("on repeat {done}:\n{diff}"));

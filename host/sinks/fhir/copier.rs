@@ -5,11 +5,12 @@ use tokio::sync::Mutex;
 
 use super::record::Record;
 use super::resource::Resource;
-use super::server::{Refusal, Server, Written};
+use super::server::{RecordStore, Refusal, Written};
 use super::state::{State, hash_of};
-use crate::config::{Fhir, OnConflict};
+use super::{Fhir, OnConflict};
 use crate::journal::Journal;
-use crate::model::{Entry, hash};
+use crate::model::{Entry, Monitor, hash};
+use crate::sinks::connector::Receipt;
 
 /// After these, a server may go on serving the record.
 pub(super) const WITHDRAWALS: [&str; 2] = ["VOIDED", "RETIRED"];
@@ -28,26 +29,42 @@ pub(super) enum Outcome {
     /// The source does not have the record, and the entry is no deletion.
     Missing,
     Refused(String),
+    /// A server refused it, and it is tried again unasked.
+    Later(String),
 }
 
-pub(super) struct Copier<'a> {
+impl Outcome {
+    /// Also counts the outcome for `status`.
+    pub fn receipt(self, monitor: &Monitor) -> Receipt {
+        match self {
+            Self::Written => monitor.add(|activity| &mut activity.copied, 1),
+            Self::Unchanged => monitor.add(|activity| &mut activity.unchanged, 1),
+            Self::Skipped => monitor.add(|activity| &mut activity.skipped, 1),
+            Self::Missing => monitor.add(|activity| &mut activity.missing, 1),
+            Self::Refused(why) => return Receipt::Refused(why),
+            Self::Later(why) => return Receipt::Later(why),
+        }
+        Receipt::Delivered
+    }
+}
+
+pub(super) struct Copier<'a, S> {
     fhir: &'a Fhir,
     journal: &'a Journal,
     pair: String,
-    from: Server<'a>,
-    to: Server<'a>,
+    from: S,
+    to: S,
 }
 
-impl<'a> Copier<'a> {
-    pub fn new(fhir: &'a Fhir, journal: &'a Journal) -> Result<Self> {
-        let (from, to) = (Server::new(&fhir.from, "from")?, Server::new(&fhir.to, "to")?);
-        Ok(Self { fhir, journal, pair: fhir.pair(), from, to })
+impl<'a, S: RecordStore> Copier<'a, S> {
+    pub fn new(fhir: &'a Fhir, journal: &'a Journal, from: S, to: S) -> Self {
+        Self { fhir, journal, pair: fhir.pair(), from, to }
     }
 
     pub async fn copy(&mut self, entry: &Entry, record: &Record) -> Result<Outcome> {
         let name = record.to_string();
         let _turn = TURNS[hash(&[&self.pair, &name]).unsigned_abs() as usize % TURNS.len()].lock().await;
-        let saved = self.journal.copy_state(&self.pair, &name).await?;
+        let saved = self.journal.fhir_state(&self.pair, &name).await?;
         let mut state: State = saved.map(|json| serde_json::from_str(&json)).transpose()?.unwrap_or_default();
         for _ in 0..MOST_ROUNDS {
             if let Some(outcome) = self.round(entry, record, &mut state).await? {
@@ -161,7 +178,11 @@ impl<'a> Copier<'a> {
 
     async fn save(&self, entry: &Entry, record: &Record, state: &State) -> Result<()> {
         self.journal
-            .save_copy_state(&self.pair, &record.to_string(), entry, &serde_json::to_string(state)?)
+            .save_fhir_state(&self.pair, &record.to_string(), entry, &serde_json::to_string(state)?)
             .await
     }
 }
+
+#[cfg(test)]
+#[path = "../../../tests/unit/fhir_copier.rs"]
+mod tests;

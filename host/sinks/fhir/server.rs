@@ -6,12 +6,13 @@ use reqwest::{Method, Response, StatusCode, header};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::FhirServer;
 use super::record::Record;
 use super::resource::Resource;
+use crate::client::session::{Session, TooLarge, refuses_one_request};
 use crate::config::Remote;
 use crate::model::limits::PAGE_BYTES;
 use crate::model::text::causes;
-use crate::wire::remote::{Session, TooLarge, refuses_one_request};
 
 const MEDIA: &str = "application/fhir+json";
 
@@ -38,42 +39,28 @@ pub(super) struct Server<'a> {
     key: &'static str,
 }
 
-impl<'a> Server<'a> {
-    pub fn new(remote: &'a Remote, key: &'static str) -> Result<Self> {
-        Ok(Self { remote, session: Session::new(remote)?, key })
-    }
+/// The copier needs this much of a FHIR server.
+pub(super) trait RecordStore {
+    /// Gives none if the server does not have the record.
+    async fn read(&mut self, record: &Record) -> Result<Option<Resource>>;
+    /// Gives the record's latest versions, oldest first, or none if the server keeps none.
+    async fn history(&mut self, record: &Record) -> Result<Vec<Resource>>;
+    /// Puts `new` in the place of `old`. With no `new` it deletes.
+    async fn write(
+        &mut self,
+        record: &Record,
+        old: Option<&Resource>,
+        new: Option<&Resource>,
+    ) -> Result<Written>;
+}
 
-    /// None if the server does not have it.
-    pub async fn read(&mut self, record: &Record) -> Result<Option<Resource>> {
+impl RecordStore for Server<'_> {
+    async fn read(&mut self, record: &Record) -> Result<Option<Resource>> {
         let key = self.key;
         self.try_read(record).await.with_context(|| format!("cannot read {record} at `{key}`"))
     }
 
-    async fn try_read(&mut self, record: &Record) -> Result<Option<Resource>> {
-        let response = self.get(record, &[]).await?;
-        match response.status() {
-            StatusCode::OK => Ok(Some(
-                self.resource(record, response).await?.context("the reply is not that resource in JSON")?,
-            )),
-            StatusCode::NOT_FOUND | StatusCode::GONE => {
-                // With a wrong URL, every record would be passed over as missing.
-                let media = response.headers().get(header::CONTENT_TYPE);
-                let is_page = media.is_some_and(|media| media.as_bytes().starts_with(b"text/html"));
-                ensure!(
-                    !is_page,
-                    Refusal::Unclear(format!(
-                        "it answered {} with a web page: check `url`",
-                        response.status()
-                    ))
-                );
-                Ok(None)
-            }
-            _ => Err(self.refusal(response).await),
-        }
-    }
-
-    /// Its latest versions, oldest first. Empty if the server keeps none.
-    pub async fn history(&mut self, record: &Record) -> Result<Vec<Resource>> {
+    async fn history(&mut self, record: &Record) -> Result<Vec<Resource>> {
         #[derive(Default, Deserialize)]
         struct Bundle {
             entry: Vec<Item>,
@@ -102,8 +89,7 @@ impl<'a> Server<'a> {
         Ok(versions)
     }
 
-    /// Puts `new` in the place of `old`. With no `new` it deletes.
-    pub async fn write(
+    async fn write(
         &mut self,
         record: &Record,
         old: Option<&Resource>,
@@ -111,6 +97,35 @@ impl<'a> Server<'a> {
     ) -> Result<Written> {
         let (key, verb) = (self.key, if new.is_some() { "write" } else { "delete" });
         self.try_write(record, old, new).await.with_context(|| format!("cannot {verb} {record} at `{key}`"))
+    }
+}
+
+impl<'a> Server<'a> {
+    pub fn new(FhirServer { remote, timeout }: &'a FhirServer, key: &'static str) -> Result<Self> {
+        Ok(Self { remote, session: Session::new(remote, **timeout)?, key })
+    }
+
+    async fn try_read(&mut self, record: &Record) -> Result<Option<Resource>> {
+        let response = self.get(record, &[]).await?;
+        match response.status() {
+            StatusCode::OK => Ok(Some(
+                self.resource(record, response).await?.context("the reply is not that resource in JSON")?,
+            )),
+            StatusCode::NOT_FOUND | StatusCode::GONE => {
+                // With a wrong URL, every record would be passed over as missing.
+                let media = response.headers().get(header::CONTENT_TYPE);
+                let is_page = media.is_some_and(|media| media.as_bytes().starts_with(b"text/html"));
+                ensure!(
+                    !is_page,
+                    Refusal::Unclear(format!(
+                        "it answered {} with a web page: check `url`",
+                        response.status()
+                    ))
+                );
+                Ok(None)
+            }
+            _ => Err(self.refusal(response).await),
+        }
     }
 
     async fn try_write(

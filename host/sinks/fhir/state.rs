@@ -11,7 +11,7 @@ use super::resource::Resource;
 /// A write whose reply was lost can still land after the next one was sent.
 const MOST_UNCONFIRMED: usize = 4;
 
-/// Sides are numbered as in [`crate::config::Fhir::sides`].
+/// Sides are numbered as in [`super::Fhir::sides`].
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct State {
     /// Each side's hash after the last copy in either direction, or none where it had no record.

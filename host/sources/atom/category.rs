@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 
 use super::marker::{self, Marker};
-use super::pages::{Page, Pages};
-use crate::config::{AtomSource, Start};
+use super::pages::{FetchedPage, Pages};
+use super::{AtomSource, Start};
+use crate::formats::atom::FEED_FILTER;
+use crate::formats::atom_parser::PageEntry;
 use crate::journal::{Cursor, CursorId};
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
 use crate::model::text::brief;
@@ -15,8 +17,6 @@ use crate::model::{ERASURE, Seq};
 use crate::sources::Intake;
 use crate::sources::feed_entry::{ACTIONS, FeedEntry};
 use crate::sources::intake::Arrival;
-use crate::wire::atom::FEED_FILTER;
-use crate::wire::atom_page::PageEntry;
 
 /// Over a slow link, what has been read is committed this often.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
@@ -87,7 +87,7 @@ impl<'a> Category<'a> {
                 page.entries.iter().rposition(|entry| entry.id == *id).ok_or_else(|| self.lost(marker))?;
             page.entries.drain(..=last);
         }
-        let Page { entries, next, bytes, .. } = page;
+        let FetchedPage { entries, next, bytes, .. } = page;
         (marker.goes_back, read.bytes) = (false, read.bytes + bytes);
         for entry in entries {
             marker.entry = Some(entry.id.clone());
@@ -113,7 +113,7 @@ impl<'a> Category<'a> {
             marker.has_begun = true;
             return Ok(false);
         }
-        // Page 1 is the oldest unless it has been pruned, and that spares reading every page twice.
+        // FetchedPage 1 is the oldest unless it has been pruned, and that spares reading every page twice.
         let has_first = !from_newest && newest.number > 1 && pages.get(self.name, Some(1)).await?.is_some();
         marker.page = Some(if has_first { 1 } else { newest.number });
         marker.entry = newest.entries.last().filter(|_| from_newest).map(|entry| entry.id.clone());

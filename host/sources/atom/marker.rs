@@ -2,7 +2,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::AtomSource;
+use super::AtomSource;
 use crate::journal::{Cursor, CursorId, Write};
 use crate::model::{Seq, StageId};
 
@@ -34,16 +34,18 @@ pub(super) fn part(category: Option<&str>) -> String {
     format!("atom:{}", category.unwrap_or_default().to_lowercase())
 }
 
-/// Has every category read again, from its oldest entry or from a time. The source must not be running.
-pub(crate) async fn rewind(
-    source: &AtomSource,
-    stage: &StageId,
-    write: &mut Write<'_>,
-    since: Option<Timestamp>,
-) -> Result<()> {
-    let marker = Cursor::with(Seq::default(), &Marker { has_begun: true, since, ..Marker::default() })?;
-    for category in categories(source).chain([Some(crate::model::ERASURE)]) {
-        write.save_cursor(CursorId::on_part(stage, &part(category)), &marker).await?;
+impl AtomSource {
+    /// Has every category read again, from its oldest entry or from a time. The source must not be running.
+    pub async fn rewind(
+        &self,
+        stage: &StageId,
+        write: &mut Write<'_>,
+        since: Option<Timestamp>,
+    ) -> Result<()> {
+        let marker = Cursor::with(Seq::default(), &Marker { has_begun: true, since, ..Marker::default() })?;
+        for category in categories(self).chain([Some(crate::model::ERASURE)]) {
+            write.save_cursor(CursorId::on_part(stage, &part(category)), &marker).await?;
+        }
+        Ok(())
     }
-    Ok(())
 }

@@ -4,17 +4,17 @@ use anyhow::{Context, Result, bail, ensure};
 use reqwest::{StatusCode, header};
 use url::Url;
 
-use crate::config::AtomSource;
+use super::AtomSource;
+use crate::client::session::{SMALL_REPLY, Session};
+use crate::formats::atom_parser::{self, PageEntry};
 use crate::model::limits::PAGE_BYTES;
-use crate::wire::atom_page::{self, PageEntry};
-use crate::wire::remote::{SMALL_REPLY, Session};
 
 pub(super) struct Pages<'a> {
     source: &'a AtomSource,
     session: Session<'a>,
 }
 
-pub(super) struct Page {
+pub(super) struct FetchedPage {
     /// ICT4H's server gives an empty feed the number 0.
     pub number: u64,
     pub previous: Option<u64>,
@@ -25,16 +25,14 @@ pub(super) struct Page {
 
 impl<'a> Pages<'a> {
     pub fn new(source: &'a AtomSource) -> Result<Self> {
-        let remote = &source.remote;
-        let session =
-            if source.follow_redirects { Session::following_redirects(remote) } else { Session::new(remote) };
-        Ok(Self { source, session: session? })
+        let open = if source.follow_redirects { Session::following_redirects } else { Session::new };
+        Ok(Self { source, session: open(&source.remote, *source.timeout)? })
     }
 
     /// A page by its number, or the newest. None if the server says that it has no such page.
-    pub async fn get(&mut self, category: Option<&str>, number: Option<u64>) -> Result<Option<Page>> {
+    pub async fn get(&mut self, category: Option<&str>, number: Option<u64>) -> Result<Option<FetchedPage>> {
         let name = number.map_or("recent".into(), |number| number.to_string());
-        let mut url = self.source.remote.url.clone();
+        let mut url = self.source.remote.url.0.clone();
         if let Ok(mut path) = url.path_segments_mut() {
             match category {
                 Some(category) => path.pop_if_empty().extend([category, &name]),
@@ -44,7 +42,7 @@ impl<'a> Pages<'a> {
         self.fetch(&url, number).await.with_context(|| format!("page \"{name}\""))
     }
 
-    async fn fetch(&mut self, url: &Url, asked: Option<u64>) -> Result<Option<Page>> {
+    async fn fetch(&mut self, url: &Url, asked: Option<u64>) -> Result<Option<FetchedPage>> {
         let get =
             |client: &reqwest::Client| client.get(url.clone()).header(header::ACCEPT, "application/atom+xml");
         let response = self.session.send(get).await?;
@@ -70,7 +68,7 @@ impl<'a> Pages<'a> {
             _ => return Err(self.session.refusal(response).await),
         }
         let body = self.session.body(response, PAGE_BYTES).await?;
-        let atom_page::Page { via, previous, next, entries } = atom_page::Page::parse(&body)?;
+        let atom_parser::ParsedPage { via, previous, next, entries } = atom_parser::ParsedPage::parse(&body)?;
         let number_in = |link: Option<String>| link.map(|link| page_number(url, &link)).transpose();
         let (previous, next) = (number_in(previous)?, number_in(next)?);
         let number =
@@ -83,7 +81,7 @@ impl<'a> Pages<'a> {
             (_, Some(to)) if to <= number => {
                 bail!("its archive links run in a loop: next-archive leads to page {to}")
             }
-            _ => Ok(Some(Page { number, previous, next, entries, bytes: body.len() })),
+            _ => Ok(Some(FetchedPage { number, previous, next, entries, bytes: body.len() })),
         }
     }
 }

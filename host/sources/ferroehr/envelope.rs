@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
+use crate::formats::ferroehr::Domain;
 use crate::model::limits::{EVENT_BYTES, MIB, PAGE_BYTES};
 use crate::model::text::brief;
-use crate::model::{About, Domain, ERASED, Envelope, Event, Link, Parking, Seq, Time, hash};
+use crate::model::{About, ERASED, Envelope, Event, Link, Parking, Seq, Time, hash};
 use crate::sources::intake::Arrival;
 
 /// One item of a page, readable or not.
-pub(super) struct Served {
+pub(super) struct RawEnvelope {
     json: String,
     pub seq: Option<Seq>,
     pub is_tombstone: bool,
@@ -28,7 +29,7 @@ struct Parked {
     envelope: String,
 }
 
-impl Served {
+impl RawEnvelope {
     pub fn new(json: &str, domain: Domain) -> Self {
         #[derive(Deserialize)]
         struct Numbered {
@@ -135,7 +136,9 @@ impl Served {
                 attributes: if self.is_tombstone { Vec::new() } else { attributes.into_iter().collect() },
                 links,
                 continued: group.len() + 1 < versions.len(),
-                envelope: group.is_empty().then(|| Envelope { domain, json: self.json.clone() }),
+                envelope: group
+                    .is_empty()
+                    .then(|| Envelope { partition: domain.word().into(), json: self.json.clone() }),
                 ..Event::default()
             });
         }
@@ -145,7 +148,7 @@ impl Served {
 
 pub(super) fn read_parked(item: &[u8], source: &str) -> Result<Result<Vec<Event>, String>> {
     let Parked { domain, envelope } = serde_json::from_slice(item)?;
-    Ok(Served::new(&envelope, domain).events(domain, source))
+    Ok(RawEnvelope::new(&envelope, domain).events(domain, source))
 }
 
 /// None if it is null or absent.

@@ -7,12 +7,13 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use url::Url;
 
-use super::envelope::Served;
-use crate::config::FerroEhrSource;
+use super::FerroEhrSource;
+use super::envelope::RawEnvelope;
+use crate::client::session::{Session, TooLarge};
+use crate::formats::ferroehr::Domain;
 use crate::model::limits::{MIB, PAGE_BYTES, PAGE_DEPTH};
 use crate::model::text::brief;
-use crate::model::{Domain, Monitor, Seq};
-use crate::wire::remote::{Session, TooLarge};
+use crate::model::{Monitor, Seq};
 
 /// The most that the server allows.
 const FULL_PAGE: usize = 1000;
@@ -23,17 +24,17 @@ pub(super) struct Feed<'a> {
     limit: usize,
 }
 
-pub(super) struct Page {
-    pub events: Vec<Served>,
+pub(super) struct ChangePage {
+    pub events: Vec<RawEnvelope>,
     pub is_full: bool,
 }
 
 impl<'a> Feed<'a> {
     pub fn new(source: &'a FerroEhrSource) -> Result<Self> {
-        Ok(Self { source, session: Session::new(&source.remote)?, limit: FULL_PAGE })
+        Ok(Self { source, session: Session::new(&source.remote, *source.timeout)?, limit: FULL_PAGE })
     }
 
-    pub async fn read(&mut self, domain: Domain, monitor: &Monitor) -> Result<Page> {
+    pub async fn read(&mut self, domain: Domain, monitor: &Monitor) -> Result<ChangePage> {
         #[derive(Deserialize)]
         struct Reply<'a> {
             reader: String,
@@ -76,8 +77,8 @@ impl<'a> Feed<'a> {
         // Another feedweir ends a page early if its events are large.
         let is_full = reply.events.len() >= self.limit || body.len() >= MIB;
         self.limit = FULL_PAGE.min(self.limit * 2);
-        Ok(Page {
-            events: reply.events.into_iter().map(|raw| Served::new(raw.get(), domain)).collect(),
+        Ok(ChangePage {
+            events: reply.events.into_iter().map(|raw| RawEnvelope::new(raw.get(), domain)).collect(),
             is_full,
         })
     }
@@ -94,7 +95,7 @@ impl<'a> Feed<'a> {
     }
 
     fn url(&self, more: &[&str], domain: Domain) -> Url {
-        let mut url = self.source.remote.url.clone();
+        let mut url = self.source.remote.url.0.clone();
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(["admin", "outbox", &self.source.reader]).extend(more);
         }

@@ -3,11 +3,12 @@
 //! A trigger copies columns of the changed row and reads nothing else: a sub-select in a trigger
 //! takes locks, and deadlocks the application. The rest is looked up after the commit.
 
-pub(super) mod backfill;
+pub(crate) mod backfill;
 mod discover;
-pub(super) mod lookups;
-pub(super) mod schema;
-pub(super) mod triggers;
-pub(super) mod walk;
+pub(crate) mod lookups;
+pub(crate) mod rules;
+pub(crate) mod schema;
+pub(crate) mod triggers;
+pub(crate) mod walk;
 
 pub(crate) use discover::discover;

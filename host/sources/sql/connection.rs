@@ -12,7 +12,8 @@ use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow};
 use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row, SqlSafeStr, Statement};
 
-use crate::config::{Database, Engine, SqlSource};
+use super::DatabaseAccess;
+use crate::config::{Database, Engine};
 use crate::model::FileStamp;
 
 enum Driver {
@@ -31,7 +32,7 @@ macro_rules! with_driver {
     };
 }
 
-pub(super) struct Connection {
+pub(crate) struct Connection {
     driver: Driver,
     pub engine: Engine,
     timeout: Duration,
@@ -40,7 +41,7 @@ pub(super) struct Connection {
 
 /// A row, read as it is on the wire. The drivers' own decoding refuses JSON columns, binary
 /// collations and zero dates, and one such value would stop a whole batch.
-pub(super) trait Cells {
+pub(crate) trait Cells {
     fn integer(&self, column: usize) -> Result<i64>;
     fn bytes(&self, column: usize) -> Result<Option<&[u8]>>;
 
@@ -65,11 +66,11 @@ macro_rules! cells {
 cells!(PgRow, MySqlRow, SqliteRow);
 
 impl Connection {
-    pub async fn open(source: &SqlSource) -> Result<Self> {
-        let timeout = source.timeout;
+    pub async fn open(access: &DatabaseAccess) -> Result<Self> {
+        let timeout = *access.timeout;
         let mut file = None;
         let connect = async {
-            anyhow::Ok(match &source.database {
+            anyhow::Ok(match &access.url {
                 Database::Postgres(url) => {
                     let mut options: PgConnectOptions = url.expose().parse()?;
                     if options.get_application_name().is_none() {
@@ -92,7 +93,7 @@ impl Connection {
             })
         };
         let driver = within(timeout, connect).await.context("cannot connect to the database")?;
-        let mut connection = Self { driver, engine: source.database.engine(), timeout, file };
+        let mut connection = Self { driver, engine: access.url.engine(), timeout, file };
         for statement in super::dialect::session(connection.engine, timeout) {
             connection.execute(&statement).await.context("cannot set up the session")?;
         }
@@ -116,13 +117,13 @@ impl Connection {
     }
 
     /// Hands over each row as it arrives. The deadline is for each row, not for all of them, and
-    /// `patience` adds to it, so that a slow link still gets through a large batch.
+    /// `extra_time` adds to it, so that a slow link still gets through a large batch.
     pub async fn fetch(
         &mut self,
         query: Query<'_>,
         mut each: impl FnMut(&dyn Cells) -> Result<()> + Send,
     ) -> Result<()> {
-        let timeout = self.timeout + query.patience;
+        let timeout = self.timeout + query.extra_time;
         with_driver!(self, db => {
             let statement = sqlx::query(AssertSqlSafe(query.sql)).persistent(query.repeated);
             let mut rows = query.parameters.iter().fold(statement, |statement, text| statement.bind(*text)).fetch(db);
@@ -179,10 +180,10 @@ impl Connection {
 }
 
 #[derive(Default)]
-pub(super) struct Query<'a> {
+pub(crate) struct Query<'a> {
     pub sql: &'a str,
     pub parameters: &'a [&'a str],
-    pub patience: Duration,
+    pub extra_time: Duration,
     /// Whether the same text will be sent again, and is worth keeping prepared.
     pub repeated: bool,
 }
@@ -194,7 +195,7 @@ impl<'a> Query<'a> {
 }
 
 /// The database's own answer, if that is what an error is.
-pub(super) fn refusal(error: &anyhow::Error) -> Option<&dyn sqlx::error::DatabaseError> {
+pub(crate) fn refusal(error: &anyhow::Error) -> Option<&dyn sqlx::error::DatabaseError> {
     error.downcast_ref::<sqlx::Error>()?.as_database_error()
 }
 

@@ -2,17 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use tokio_util::sync::CancellationToken;
 
+use super::SqlSource;
 use super::capture::schema::Schema;
-use super::capture::triggers::Difference;
+use super::capture::triggers::TriggerDifference;
 use super::outbox::{Batch, Outbox};
 use super::recorder::{Prepared, Recorder};
+use super::row::Row;
 use super::undeleted::Undeleted;
-use crate::config::SqlSource;
 use crate::journal::{Cursor, CursorId, Signal};
 use crate::model::State;
+use crate::sources::connector::SourceConnection;
 use crate::sources::intake::Intake;
 
 /// Polls come quickly after an event and ever more slowly while none comes. At the slow end they
@@ -32,68 +34,95 @@ const GRACE: Duration = Duration::from_secs(2);
 const CHECK_TRIGGERS: Duration = Duration::from_secs(60);
 const CHECK_WRONG_TRIGGERS: Duration = Duration::from_secs(2);
 
+/// The outbox is there, and the rules and lookups fit the database.
+pub(crate) struct OpenOutbox<'a> {
+    source: &'a SqlSource,
+    intake: &'a Intake<'a>,
+    outbox: Outbox,
+    schema: Schema<'a>,
+}
+
+/// The drain is in one of these states between two batches.
+enum Phase {
+    /// No delete is owed for the rows that were read.
+    Polling,
+    /// A few rows are journalled, and have waited since this time for more to be deleted with.
+    Lingering { since: Instant },
+    /// The rows of the last commit are deleted during the next, whose batch has been read already.
+    Backlog { journalled: Vec<i64>, next: Batch },
+}
+
+/// One batch leaves the drain like this.
+#[derive(PartialEq)]
+enum Progress {
+    CaughtUp,
+    Behind,
+    /// A stop cut a call short, so the connection is of no further use.
+    Interrupted,
+}
+
 struct Drain<'a> {
     recorder: Recorder<'a>,
     outbox: Outbox,
     undeleted: Undeleted,
-    /// In a backlog: the rows of the last commit, which are deleted during the next.
-    journalled: Vec<i64>,
-    /// And the batch that was read meanwhile.
-    ahead: Option<Batch>,
-    /// Since when the rows of the last read have waited for their delete.
-    lingering: Option<Instant>,
+    phase: Phase,
     last_row: Instant,
     saved: Cursor,
     trigger_warning: Option<String>,
     next_trigger_check: Instant,
 }
 
-pub(super) fn pause(last_row: Instant) -> tokio::time::Sleep {
+pub(crate) fn pause(last_row: Instant) -> tokio::time::Sleep {
     tokio::time::sleep((last_row.elapsed() / 8).clamp(QUICKEST_POLL, SLOWEST_POLL))
 }
 
-pub(crate) async fn drain(source: &SqlSource, intake: &Intake<'_>, stop: &CancellationToken) -> Result<()> {
-    let Intake { journal, monitor, .. } = *intake;
-    let open = async {
-        let mut outbox = Outbox::open(&monitor.stage.name, source).await?;
+impl<'a> OpenOutbox<'a> {
+    pub async fn new(source: &'a SqlSource, intake: &'a Intake<'a>) -> Result<Self> {
+        let mut outbox = Outbox::open(&intake.monitor.stage.name, source).await?;
         let schema = Schema::check(&mut outbox.db, &source.capture).await?;
-        anyhow::Ok((outbox, schema))
-    };
-    let Some((mut outbox, schema)) = stop.run_until_cancelled(open).await.transpose()? else {
-        return Ok(());
-    };
-    schema.notes.iter().for_each(|note| tracing::debug!("{}: {note}", monitor.stage));
-    let recorder = Recorder { source, intake, schema: &schema };
-    // Until the memory is full, a change could not be told from a record that is new.
-    while stop.run_until_cancelled(recorder.fill_memory(&mut outbox)).await.transpose()? == Some(true) {
-        monitor
-            .set(State::Starting, Some("it reads the existing records for the lookups that remember".into()));
+        schema.notes.iter().for_each(|note| tracing::debug!("{}: {note}", intake.monitor.stage));
+        Ok(Self { source, intake, outbox, schema })
     }
-    let saved = journal.cursor(CursorId::on_events(&monitor.stage)).await?;
-    let (undeleted, next_trigger_check) = (Undeleted::decode(&saved.state), Instant::now());
-    Drain {
-        recorder,
-        outbox,
-        undeleted,
-        journalled: Vec::new(),
-        ahead: None,
-        lingering: None,
-        last_row: Instant::now(),
-        saved,
-        trigger_warning: None,
-        next_trigger_check,
+}
+
+#[async_trait::async_trait]
+impl SourceConnection for OpenOutbox<'_> {
+    async fn run(self: Box<Self>, stop: &CancellationToken) -> Result<()> {
+        let Self { source, intake, mut outbox, schema } = *self;
+        let (recorder, Intake { journal, monitor, .. }) =
+            (Recorder { source, intake, schema: &schema }, intake);
+        // Until the memory is full, a change could not be told from a record that is new.
+        while stop.run_until_cancelled(recorder.fill_memory(&mut outbox)).await.transpose()? == Some(true) {
+            let why = "it reads the existing records for the lookups that remember";
+            monitor.set(State::Starting, Some(why.into()));
+        }
+        let saved = journal.cursor(CursorId::on_events(&monitor.stage)).await?;
+        let (undeleted, phase) = (Undeleted::decode(&saved.state), Phase::Polling);
+        let (last_row, next_trigger_check, trigger_warning) = (Instant::now(), Instant::now(), None);
+        let drain = Drain {
+            recorder,
+            outbox,
+            undeleted,
+            phase,
+            last_row,
+            saved,
+            trigger_warning,
+            next_trigger_check,
+        };
+        drain.run(stop).await
     }
-    .run(stop)
-    .await
 }
 
 impl Drain<'_> {
     async fn run(mut self, stop: &CancellationToken) -> Result<()> {
         let Intake { journal, monitor, .. } = *self.recorder.intake;
         let (mut retries, mut backfills) = (journal.watch(Signal::Retries), journal.watch(Signal::Backfills));
-        while !stop.is_cancelled() || self.lingering.is_some() {
+        while !stop.is_cancelled() || matches!(self.phase, Phase::Lingering { .. }) {
             let begun = Instant::now();
-            let Some(is_all) = self.take_batch(stop).await? else { return Ok(()) };
+            let is_all = match self.take_batch(stop).await? {
+                Progress::Interrupted => return Ok(()),
+                progress => progress == Progress::CaughtUp,
+            };
             let grace = self.grace();
             let between_batches = async {
                 if retries.borrow_and_update().has_changed()
@@ -128,72 +157,86 @@ impl Drain<'_> {
         Ok(())
     }
 
-    /// Gives whether the outbox had no more, or none if it is stopped with a call under way.
-    async fn take_batch(&mut self, stop: &CancellationToken) -> Result<Option<bool>> {
-        let (grace, lingering, last_row) = (self.grace(), self.lingering.take(), self.last_row);
-        let batch = match self.ahead.take() {
+    async fn take_batch(&mut self, stop: &CancellationToken) -> Result<Progress> {
+        let (grace, last_row) = (self.grace(), self.last_row);
+        let (mut owed, lingering, read_ahead) = match std::mem::replace(&mut self.phase, Phase::Polling) {
+            Phase::Polling => (Vec::new(), None, None),
+            Phase::Lingering { since } => (Vec::new(), Some(since), None),
+            Phase::Backlog { journalled, next } => (journalled, None, Some(next)),
+        };
+        let batch = match read_ahead {
             Some(batch) => Some(batch),
             None => within(grace, stop, self.outbox.read(&[])).await.transpose()?,
         };
-        let Some(batch) = batch else { return self.save().await.map(|()| None) };
-        let (new, orders) = (self.undeleted.admit(&batch, &self.journalled), batch.orders());
-        if !new.is_empty() {
-            let prepared = within(grace, stop, self.recorder.prepare(&mut self.outbox, &new)).await;
-            let Some(Prepared { events, changes }) = prepared.transpose()? else { return Ok(None) };
-            let arrivals = Recorder::arrivals(&self.outbox, new.iter().copied().zip(events))?;
-            let (cursor, Self { recorder, outbox, undeleted, journalled, .. }) = (self.cursor(), &mut *self);
-            let Intake { journal, monitor, .. } = *recorder.intake;
-            let commit = async {
-                if !batch.is_all {
-                    journal.wait_for_routes().await;
-                }
-                let mut write = journal.write().await?;
-                write.save_cursor(CursorId::on_events(&monitor.stage), &cursor).await?;
-                recorder.commit(write, arrivals, changes).await
-            };
-            if batch.is_all {
-                commit.await?;
-            } else {
-                // The database and the journal work at the same time.
-                let read_on = async {
-                    delete(outbox, undeleted, &std::mem::replace(journalled, orders.clone())).await?;
-                    outbox.read(&orders).await
-                };
-                let (ahead, committed) = tokio::join!(within(GRACE, stop, read_on), commit);
-                committed?;
-                self.ahead = ahead.transpose()?;
-            }
-            (self.saved, self.last_row) = (cursor, Instant::now());
-            if !batch.is_all {
-                return Ok(self.ahead.as_ref().map(|_| false));
-            }
-        }
-        let since = lingering.unwrap_or(last_row);
-        if batch.is_all
-            && (lingering.is_some() || !new.is_empty())
-            && self.journalled.is_empty()
-            && since.elapsed() < LINGER
-            && batch.bytes() <= LINGERING_BYTES
-            && !stop.is_cancelled()
+        let Some(batch) = batch else { return self.save().await.map(|()| Progress::Interrupted) };
+        let new = self.undeleted.admit(&batch, &owed);
+        if !new.is_empty()
+            && let Some(progress) = self.journal_rows(&batch, &new, &owed, grace, stop).await?
         {
-            self.lingering = Some(since);
-            return Ok(Some(true));
+            return Ok(progress);
         }
-        let mut all = std::mem::take(&mut self.journalled);
-        all.extend(orders);
-        all.sort_unstable();
-        let all_deleted =
-            within(GRACE, stop, delete(&mut self.outbox, &mut self.undeleted, &all)).await.transpose()?;
-        ensure!(
-            all_deleted != Some(false) || !new.is_empty() || lingering.is_some() || batch.rows.is_empty(),
-            "rows stay in the outbox when they are deleted: is there a trigger or a policy?"
-        );
-        Ok(all_deleted.map(|_| batch.is_all))
+
+        let (is_active, since) = (lingering.is_some() || !new.is_empty(), lingering.unwrap_or(last_row));
+        let is_small = batch.is_all && owed.is_empty() && batch.bytes() <= LINGERING_BYTES;
+        if is_active && is_small && since.elapsed() < LINGER && !stop.is_cancelled() {
+            self.phase = Phase::Lingering { since };
+            return Ok(Progress::CaughtUp);
+        }
+        owed.extend(batch.orders());
+        owed.sort_unstable();
+        match within(GRACE, stop, delete(&mut self.outbox, &mut self.undeleted, &owed)).await.transpose()? {
+            None => Ok(Progress::Interrupted),
+            Some(false) if !is_active && !batch.rows.is_empty() => {
+                bail!("rows stay in the outbox when they are deleted: is there a trigger or a policy?")
+            }
+            Some(_) => Ok(if batch.is_all { Progress::CaughtUp } else { Progress::Behind }),
+        }
+    }
+
+    /// Commits a batch's `new` rows. In a backlog it meanwhile deletes the `owed` ones and reads on.
+    /// It gives no progress where the caller still has to see to the delete.
+    async fn journal_rows(
+        &mut self,
+        batch: &Batch,
+        new: &[&Row],
+        owed: &[i64],
+        grace: Duration,
+        stop: &CancellationToken,
+    ) -> Result<Option<Progress>> {
+        let prepared = within(grace, stop, self.recorder.prepare(&mut self.outbox, new)).await.transpose()?;
+        let Some(Prepared { events, changes }) = prepared else { return Ok(Some(Progress::Interrupted)) };
+        let arrivals = Recorder::arrivals(&self.outbox, new.iter().copied().zip(events))?;
+        let (cursor, Self { recorder, outbox, undeleted, .. }) = (self.cursor(), &mut *self);
+        let Intake { journal, monitor, .. } = *recorder.intake;
+        let commit = async {
+            if !batch.is_all {
+                journal.wait_for_routes().await;
+            }
+            let mut write = journal.write().await?;
+            write.save_cursor(CursorId::on_events(&monitor.stage), &cursor).await?;
+            recorder.commit(write, arrivals, changes).await
+        };
+        let progress = if batch.is_all {
+            commit.await.map(|()| None)?
+        } else {
+            let read_on = async {
+                delete(outbox, undeleted, owed).await?;
+                let journalled = batch.orders();
+                anyhow::Ok(Phase::Backlog { next: outbox.read(&journalled).await?, journalled })
+            };
+            let (backlog, committed) = tokio::join!(within(GRACE, stop, read_on), commit);
+            let backlog = committed.and(backlog.transpose())?;
+            let progress = if backlog.is_some() { Progress::Behind } else { Progress::Interrupted };
+            self.phase = backlog.unwrap_or(Phase::Polling);
+            Some(progress)
+        };
+        (self.saved, self.last_row) = (cursor, Instant::now());
+        Ok(progress)
     }
 
     /// A stop waits for one more batch if that rids the outbox of rows that linger.
     fn grace(&self) -> Duration {
-        if self.lingering.is_some() { GRACE } else { Duration::ZERO }
+        if matches!(self.phase, Phase::Lingering { .. }) { GRACE } else { Duration::ZERO }
     }
 
     async fn save(&mut self) -> Result<()> {
@@ -212,7 +255,7 @@ impl Drain<'_> {
     async fn check_triggers(&mut self) -> Result<()> {
         if self.next_trigger_check <= Instant::now() {
             let Recorder { source, schema, .. } = self.recorder;
-            self.trigger_warning = Difference::find(&mut self.outbox.db, &source.table, schema)
+            self.trigger_warning = TriggerDifference::find(&mut self.outbox.db, &source.table, schema)
                 .await?
                 .warning(self.recorder.name());
             self.next_trigger_check = Instant::now()

@@ -20,11 +20,12 @@ const QUICKEST_LOOK: Duration = Duration::from_secs(1);
 const SLOWEST_LOOK: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub(super) struct Floor {
+pub(crate) struct Floor {
     /// Rows are read above this.
     at: Option<i64>,
     /// How many were deleted since the last question, and the last of them.
-    deleted: (usize, i64),
+    deleted: usize,
+    last_deleted: i64,
     /// An id, and the first transaction that is too young to have drawn one below it.
     candidate: Option<(i64, i64)>,
     /// An id below which the next read sees all that there will be.
@@ -47,7 +48,7 @@ impl Floor {
             self.next_look =
                 Some(Instant::now() + (begun.elapsed() * 500).clamp(QUICKEST_LOOK, SLOWEST_LOOK));
         }
-        if self.deleted.0 >= STEP {
+        if self.deleted >= STEP {
             let (mut oldest_open, mut next) = (0, 0);
             let sql =
                 "select txid_snapshot_xmin(now), txid_snapshot_xmax(now) from txid_current_snapshot() now";
@@ -56,13 +57,22 @@ impl Floor {
                 Ok(())
             })
             .await?;
-            let newest = (std::mem::take(&mut self.deleted).1, next);
-            let has_settled = |(_, next): &(i64, i64)| oldest_open >= *next;
-            self.settled = Some(newest).into_iter().chain(self.candidate).find(has_settled).map(|(id, _)| id);
-            self.candidate =
-                self.candidate.into_iter().chain([newest]).find(|candidate| !has_settled(candidate));
+            self.after_snapshot(oldest_open, next);
         }
-        Ok(self.at.map_or(i64::MIN, |at| at.saturating_add(1)))
+        Ok(self.lowest())
+    }
+
+    fn lowest(&self) -> i64 {
+        self.at.map_or(i64::MIN, |at| at.saturating_add(1))
+    }
+
+    /// Every transaction before `oldest_open` has ended, and none from `next` on has.
+    fn after_snapshot(&mut self, oldest_open: i64, next: i64) {
+        let newest = (self.last_deleted, next);
+        let has_settled = |(_, next): &(i64, i64)| oldest_open >= *next;
+        self.deleted = 0;
+        self.settled = Some(newest).into_iter().chain(self.candidate).find(has_settled).map(|(id, _)| id);
+        self.candidate = self.candidate.into_iter().chain([newest]).find(|candidate| !has_settled(candidate));
     }
 
     pub fn after_read(&mut self, first: Option<i64>) {
@@ -74,7 +84,11 @@ impl Floor {
 
     pub fn after_delete(&mut self, orders: &[i64]) {
         if let Some(last) = orders.last() {
-            self.deleted = (self.deleted.0 + orders.len(), *last);
+            (self.deleted, self.last_deleted) = (self.deleted + orders.len(), *last);
         }
     }
 }
+
+#[cfg(test)]
+#[path = "../../../tests/unit/floor.rs"]
+mod tests;

@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, ensure};
 
 use super::capture::schema::Schema;
-use super::capture::triggers::{self, Difference};
+use super::capture::triggers::{self, TriggerDifference};
 use super::connection::Connection;
-use super::dialect;
 use super::layout::{self, Layout};
-use crate::config::{Database, Engine, SqlSource};
+use super::{SqlSource, dialect};
+use crate::config::{Database, Engine};
 use crate::model::text::{causes, count, printable};
 
 /// What `install` would run on a database that has nothing of feedweir's.
@@ -15,13 +15,13 @@ pub(crate) async fn sql(source: &SqlSource) -> Result<String> {
     if !source.columns.is_empty() {
         return Ok("-- `columns` maps a table that exists, so there is nothing to create.".into());
     }
-    let (engine, mut rules) = (source.database.engine(), source.capture.rules.clone());
+    let (engine, mut rules) = (source.db.url.engine(), source.capture.rules.clone());
     let mut lines = vec![format!("{};", dialect::create_outbox(engine, &source.table))];
     if rules.is_empty() {
         return Ok(lines.join("\n"));
     }
     // Whoever prepares a migration may have no way into the database.
-    let notes = match Connection::open(source).await {
+    let notes = match Connection::open(&source.db).await {
         Ok(mut db) => {
             let Schema { tables, notes, .. } = Schema::check(&mut db, &source.capture).await?;
             rules.retain(|name, _| tables.iter().any(|table| table.name == name));
@@ -47,14 +47,14 @@ pub(crate) async fn sql(source: &SqlSource) -> Result<String> {
 
 pub(crate) async fn install(source: &SqlSource) -> Result<String> {
     let table = &source.table;
-    if let Database::Sqlite(file) = &source.database
+    if let Database::Sqlite(file) = &source.db.url
         && source.columns.is_empty()
         && source.capture.rules.is_empty()
         && !file.exists()
     {
         std::fs::File::create_new(file).with_context(|| format!("cannot create {}", file.display()))?;
     }
-    let mut db = Connection::open(source).await?;
+    let mut db = Connection::open(&source.db).await?;
     let schema = Schema::check(&mut db, &source.capture).await.context("nothing was changed")?;
     let columns = layout::columns(&mut db, table).await?;
     let is_new = columns.is_empty();
@@ -68,12 +68,12 @@ pub(crate) async fn install(source: &SqlSource) -> Result<String> {
         Layout::new(source, columns)?;
         vec![format!("The table \"{table}\" is there already, and feedweir can read it.")]
     };
-    let difference = Difference::find(&mut db, table, &schema).await?;
+    let difference = TriggerDifference::find(&mut db, table, &schema).await?;
     let mut undo = Vec::new();
     if let Err(error) = apply(&mut db, table, is_new, &difference, &mut undo).await {
         // MySQL commits each statement. The others roll back as the connection closes.
         if db.engine == Engine::MySql {
-            let mut db = Connection::open(source).await?;
+            let mut db = Connection::open(&source.db).await?;
             for statement in undo.iter().rev() {
                 db.execute(statement)
                     .await
@@ -101,7 +101,7 @@ async fn apply(
     db: &mut Connection,
     table: &str,
     is_new: bool,
-    difference: &Difference,
+    difference: &TriggerDifference,
     undo: &mut Vec<String>,
 ) -> Result<()> {
     let (engine, outbox) = (db.engine, dialect::quote_table(db.engine, table));
@@ -151,7 +151,7 @@ pub(crate) async fn remove(source: &SqlSource) -> Result<String> {
             "Kept the table \"{name}\": it is mapped by `columns`, so feedweir did not create it."
         ));
     }
-    let mut db = Connection::open(source).await?;
+    let mut db = Connection::open(&source.db).await?;
     let own: Vec<String> =
         triggers::installed(&mut db, name).await?.into_iter().map(|(name, _)| name).collect();
     if own.is_empty() {

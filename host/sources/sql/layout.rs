@@ -1,13 +1,14 @@
 //! Which column of the table holds what.
 
 use anyhow::{Result, bail, ensure};
+use strum::VariantArray;
 
 use super::connection::{Connection, Query};
-use super::dialect;
-use crate::config::{Engine, Field, SqlSource};
+use super::{Field, SqlSource, dialect};
+use crate::config::Engine;
 use crate::model::text::did_you_mean;
 
-pub(super) struct Column {
+pub(crate) struct Column {
     pub name: String,
     /// In lower case.
     pub sql_type: String,
@@ -15,15 +16,15 @@ pub(super) struct Column {
     pub unique: Option<String>,
 }
 
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub columns: Vec<Column>,
-    /// For each of [`Field::ALL`], an index into `columns`.
-    fields: [Option<usize>; Field::ALL.len()],
+    /// For each of [`Field::VARIANTS`], an index into `columns`.
+    fields: [Option<usize>; Field::VARIANTS.len()],
     order: usize,
 }
 
 /// None if there is no such table.
-pub(super) async fn columns(db: &mut Connection, table: &str) -> Result<Vec<Column>> {
+pub(crate) async fn columns(db: &mut Connection, table: &str) -> Result<Vec<Column>> {
     let parameters = dialect::describe_parameters(db.engine, table);
     let parameters: Vec<&str> = parameters.iter().map(String::as_str).collect();
     let mut columns = Vec::new();
@@ -39,15 +40,15 @@ pub(super) async fn columns(db: &mut Connection, table: &str) -> Result<Vec<Colu
 impl Layout {
     /// Refuses a table that cannot be drained safely, and says how to mend it.
     pub fn new(source: &SqlSource, columns: Vec<Column>) -> Result<Self> {
-        let (table, engine) = (&source.table, source.database.engine());
+        let (table, engine) = (&source.table, source.db.url.engine());
         let find = |name: &str| {
             let exact = columns.iter().position(|column| column.name == name);
             exact.or_else(|| columns.iter().position(|column| column.name.eq_ignore_ascii_case(name)))
         };
-        let mut fields = [None; Field::ALL.len()];
+        let mut fields = [None; Field::VARIANTS.len()];
         let mut missing = Vec::new();
-        for field in Field::ALL {
-            let named = source.columns.get(&field).map(String::as_str);
+        for &field in Field::VARIANTS {
+            let named = source.columns.get(field);
             let name = named.unwrap_or(field.key());
             fields[field as usize] = if field == Field::Order { named.and_then(find) } else { find(name) };
             let needed = named.is_some() || matches!(field, Field::Kind | Field::Action | Field::Uuid);
@@ -93,7 +94,7 @@ impl Layout {
     }
 }
 
-pub(super) fn is_integer(engine: Engine, sql_type: &str) -> bool {
+pub(crate) fn is_integer(engine: Engine, sql_type: &str) -> bool {
     let word = sql_type.split(['(', ' ']).next().unwrap_or_default();
     match engine {
         Engine::Sqlite => sql_type.contains("int"),

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
+use super::SqlSource;
 use super::connection::{Cells, Connection, Query};
 use super::dialect::{self, as_integer, list};
 use super::floor::Floor;
 use super::layout::{self, Layout};
 use super::row::Row;
-use crate::config::{Engine, SqlSource};
+use crate::config::Engine;
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS, MIB, ROW_BYTES};
 
 /// The first query brings the rows up to this size and only the size of the others, so its reply
@@ -26,7 +27,7 @@ const RECHECK: Duration = Duration::from_secs(5);
 /// The slowest link over which a large row still arrives in time.
 const SLOWEST_BYTES_PER_SECOND: u64 = 32 * 1024;
 
-pub(super) struct Outbox {
+pub(crate) struct Outbox {
     pub db: Connection,
     pub layout: Layout,
     table: String,
@@ -44,7 +45,7 @@ pub(super) struct Outbox {
     rechecked: Option<Instant>,
 }
 
-pub(super) struct Batch {
+pub(crate) struct Batch {
     pub rows: Vec<Row>,
     /// Whether the table had no more than these.
     pub is_all: bool,
@@ -62,7 +63,7 @@ impl Batch {
 
 impl Outbox {
     pub async fn open(name: &str, source: &SqlSource) -> Result<Self> {
-        let mut db = Connection::open(source).await?;
+        let mut db = Connection::open(&source.db).await?;
         let columns = layout::columns(&mut db, &source.table).await.context("cannot look at the outbox")?;
         let advice = format!("run `feedweir outbox install {name}`");
         let advice = if source.columns.is_empty() { &advice } else { "check `table`" };
@@ -202,10 +203,10 @@ impl Outbox {
 
     async fn read_whole(&mut self, orders: &[i64], bytes: usize) -> Result<HashMap<i64, Row>> {
         let sql = format!("{} where {} in ({})", self.select_whole, self.order, list(orders, ","));
-        let patience = Duration::from_secs(bytes as u64 / SLOWEST_BYTES_PER_SECOND);
+        let extra_time = Duration::from_secs(bytes as u64 / SLOWEST_BYTES_PER_SECOND);
         let (mut rows, width) = (HashMap::new(), self.layout.columns.len());
         let keep = |cells: &dyn Cells| read_row(cells, width).map(|row| drop(rows.insert(row.order, row)));
-        self.db.fetch(Query { patience, ..Query::new(&sql) }, keep).await?;
+        self.db.fetch(Query { extra_time, ..Query::new(&sql) }, keep).await?;
         Ok(rows)
     }
 

@@ -2,30 +2,30 @@
 
 use anyhow::Result;
 
+use super::SqlSource;
 use super::capture::lookups::{self, Learned, Lookups};
 use super::capture::schema::Schema;
 use super::capture::walk::own_records;
 use super::outbox::Outbox;
 use super::row::{ParkedRow, Row};
-use crate::config::SqlSource;
 use crate::journal::{Remembered, Write};
 use crate::model::Event;
 use crate::sources::intake::{Arrival, Intake};
 
-pub(super) struct Recorder<'a> {
+pub(crate) struct Recorder<'a> {
     pub source: &'a SqlSource,
     pub intake: &'a Intake<'a>,
     pub schema: &'a Schema<'a>,
 }
 
-pub(super) struct Prepared<'a> {
+pub(crate) struct Prepared<'a> {
     /// One for each row.
     pub events: Vec<Result<Event, String>>,
     pub changes: Changes<'a>,
 }
 
 /// What follows from the lookups' answers.
-pub(super) struct Changes<'a> {
+pub(crate) struct Changes<'a> {
     answers: Vec<(&'a str, String, Remembered)>,
     /// For each subject that is to be resent: the UPDATED of its own record.
     moved: Vec<Event>,
@@ -44,7 +44,7 @@ impl<'a> Recorder<'a> {
     ) -> Result<(Vec<Result<Event, String>>, Learned<'a>)> {
         let (layout, source) = (&outbox.layout, self.name());
         let mut events: Vec<_> =
-            rows.iter().map(|row| row.event(layout, source, &self.source.time_zone)).collect();
+            rows.iter().map(|row| row.event(layout, source, &self.source.db.time_zone)).collect();
         let lookups = Lookups { all: &self.schema.lookups, journal: self.intake.journal, source, is_filling };
         let learned = lookups.apply(&mut outbox.db, &mut events).await?;
         Ok((rows.iter().zip(events).map(|(row, event)| row.complete(layout, event)).collect(), learned))

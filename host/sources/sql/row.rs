@@ -12,13 +12,13 @@ use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
+use super::Field;
 use super::layout::Layout;
-use crate::config::Field;
 use crate::model::limits::{EVENT_BYTES, MIB};
 use crate::model::text::brief;
 use crate::model::{About, ERASED, Event, Parking, Seq, Time};
 
-pub(super) struct Row {
+pub(crate) struct Row {
     pub order: i64,
     /// For each column of the [`Layout`], a length and then the bytes. The fingerprint is made of
     /// this, so it is part of the journal's format.
@@ -30,7 +30,7 @@ const NULL: u32 = u32::MAX;
 
 /// A parked row. Its serialised form is part of the journal's format.
 #[derive(Serialize, Deserialize)]
-pub(super) struct ParkedRow<'a> {
+pub(crate) struct ParkedRow<'a> {
     order: i64,
     row: IndexMap<Cow<'a, str>, Option<Cell<'a>>>,
 }
@@ -222,7 +222,7 @@ fn too_large(size: usize) -> String {
 }
 
 /// None for MySQL's zero date, which stands for no time at all.
-pub(super) fn time<T: From<Timestamp>>(text: &str, zone: &TimeZone) -> Result<Option<T>, String> {
+pub(crate) fn time<T: From<Timestamp>>(text: &str, zone: &TimeZone) -> Result<Option<T>, String> {
     if text.starts_with("0000-00-00") {
         return Ok(None);
     }

@@ -6,7 +6,7 @@ use super::row::Row;
 
 /// Each row's order and fingerprint, sorted.
 #[derive(Default)]
-pub(super) struct Undeleted(Vec<(i64, u64)>);
+pub(crate) struct Undeleted(Vec<(i64, u64)>);
 
 impl Undeleted {
     /// Sixteen bytes for a row: this is part of the journal's format.

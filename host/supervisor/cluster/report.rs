@@ -5,29 +5,29 @@ use std::fmt::Debug;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
 
-use crate::config::Config;
 use crate::journal::Node;
-use crate::model::hash;
+use crate::model::status::{Activity, NodeStatus};
+use crate::model::{State, hash};
+use crate::root_config::Config;
 use crate::supervisor::Snapshot;
 
 /// Nodes of different versions read each other's during an upgrade.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(in crate::supervisor) struct Report {
+pub(crate) struct Report {
     /// The names of the leases that it has a use for.
     pub can_run: BTreeSet<String>,
     /// By `kind:name`.
-    pub stages: BTreeMap<String, Value>,
+    pub stages: BTreeMap<String, Activity>,
     /// Of its version, each table of its configuration, and each plugin in use.
     digests: BTreeMap<String, String>,
 }
 
 impl Report {
     pub fn of(snapshot: &Snapshot) -> Self {
-        let stages = snapshot.monitors.iter().map(|(id, monitor)| (id.in_full(), monitor.status()));
-        let stages = stages.filter(|(_, status)| status["state"] != "standby").collect();
+        let stages = snapshot.monitors.iter().map(|(id, monitor)| (id.in_full(), monitor.activity()));
+        let stages = stages.filter(|(_, status)| status.state != State::Standby).collect();
         let mut digests = snapshot.digests.get_or_init(|| digests(&snapshot.config)).clone();
         for (name, plugin) in snapshot.plugins.iter().filter(|(_, plugin)| !plugin.used_by.is_empty()) {
             digests.extend(plugin.digest.clone().map(|digest| (format!("plugin \"{name}\""), digest)));
@@ -47,7 +47,7 @@ fn digests(config: &Config) -> BTreeMap<String, String> {
     }
     let Config { dir, sources, routes, plugins, readers, sinks, clients, sandbox, journal, .. } = config;
     let (version, retention) =
-        (env!("CARGO_PKG_VERSION"), (journal.event_retention, journal.entry_retention));
+        (env!("CARGO_PKG_VERSION"), (&journal.event_retention, &journal.entry_retention));
     let all = [
         vec![
             ("the version".into(), &version as _),
@@ -67,28 +67,28 @@ fn digests(config: &Config) -> BTreeMap<String, String> {
 }
 
 /// The member `nodes` of the status. Each is compared with the node that is asked.
-pub(in crate::supervisor) fn describe_nodes(
+pub(crate) fn describe_nodes(
     nodes: &[Node],
     reports: &[Report],
     own: &Report,
     instance: &str,
-) -> Map<String, Value> {
-    let mut described = Map::new();
+) -> IndexMap<String, NodeStatus> {
+    let mut described = IndexMap::new();
     for (node, report) in nodes.iter().zip(reports) {
         let is_own = node.instance == instance;
         let keys: BTreeSet<&String> = own.digests.keys().chain(report.digests.keys()).collect();
-        let differs: Vec<&str> = keys
+        let differs: Vec<String> = keys
             .into_iter()
             .filter(|key| !is_own && own.digests.get(*key) != report.digests.get(*key))
-            .map(String::as_str)
+            .cloned()
             .collect();
         let error = (!differs.is_empty())
             .then(|| format!("it differs from the node that answers in {}", differs.join(", ")));
-        let holds: Vec<&str> = node.leases.keys().map(|name| name.trim_end_matches(':')).collect();
+        let holds = node.leases.keys().map(|name| name.trim_end_matches(':').into()).collect();
         let is_taken = described.contains_key(&node.name);
         described.insert(
             if is_taken { format!("{} ({:.8})", node.name, node.instance) } else { node.name.clone() },
-            json!({"state": "running", "error": error, "answers": is_own, "holds": holds, "differs": differs}),
+            NodeStatus { state: State::Running, error, answers: is_own, holds, differs },
         );
     }
     described

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::schema::{Captured, Checked};
+use super::schema::{CapturedTable, CheckedLookup};
 use super::walk::{Walk, own_records};
 use crate::journal::{Cursor, CursorId};
 use crate::model::text::brief;
@@ -14,7 +14,7 @@ use crate::sources::sql::recorder::{Prepared, Recorder};
 
 /// Kept in a cursor; part of the journal's format.
 #[derive(Default, Serialize, Deserialize)]
-struct Filling {
+struct MemoryFill {
     /// A hash of the lookups that remember. With others, it starts again.
     lookups: String,
     position: Position,
@@ -28,8 +28,8 @@ impl Recorder<'_> {
             return Ok(false);
         };
         let (db, layout, all) = (&mut outbox.db, &outbox.layout, &self.schema.tables);
-        let is_wanted = |table: &&Captured<'_>| {
-            let can_become_another = |one: &Checked<'_>| {
+        let is_wanted = |table: &&CapturedTable<'_>| {
+            let can_become_another = |one: &CheckedLookup<'_>| {
                 one.lookup.applies_to(&table.rule.kind) && one.columns.iter().any(|column| column == "kind")
             };
             let is_of = |kind: &String| {
@@ -77,19 +77,19 @@ impl Recorder<'_> {
             .fold(Sha256::new(), |hash, one| hash.chain_update(one.name).chain_update(&one.lookup.key));
         let (lookups, id) =
             (hex::encode(named.finalize()), CursorId::on_part(&self.intake.monitor.stage, "memory"));
-        let mut filling: Filling = self.intake.journal.cursor(id).await?.read()?;
+        let mut filling: MemoryFill = self.intake.journal.cursor(id).await?.read()?;
         if filling.lookups != lookups {
-            filling = Filling { lookups, ..Filling::default() };
+            filling = MemoryFill { lookups, ..MemoryFill::default() };
         }
         if filling.is_done || remembering.is_empty() {
             return Ok(false);
         }
         // The table that a key numbers has each one, which spares a walk through every observation.
-        let numbers = |table: &Captured<'_>, key: &str| {
+        let numbers = |table: &CapturedTable<'_>, key: &str| {
             table.rule.uuid.is_some() && table.rule.attributes.get(key) == table.key.as_ref()
         };
         let all = &self.schema.tables;
-        let is_needed = |table: &&Captured<'_>| {
+        let is_needed = |table: &&CapturedTable<'_>| {
             remembering.iter().any(|one| {
                 numbers(table, &one.lookup.key) || !all.iter().any(|other| numbers(other, &one.lookup.key))
             })

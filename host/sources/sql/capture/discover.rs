@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 
-use crate::config::{Engine, Flag, SqlSource};
+use super::rules::Flag;
+use crate::config::{Engine, toml_key};
 use crate::sources::sql::connection::Connection;
-use crate::sources::sql::layout;
+use crate::sources::sql::{SqlSource, layout};
 
 /// Gives TOML to add to the configuration.
 pub(crate) async fn discover(name: &str, source: &SqlSource) -> Result<String> {
-    let mut db = Connection::open(source).await?;
+    let mut db = Connection::open(&source.db).await?;
     let sql = match db.engine {
         Engine::Sqlite => "select t.name from sqlite_schema t, pragma_table_info(t.name) c where t.type = 'table' and c.name = 'uuid' order by 1".into(),
         engine => format!(
@@ -27,9 +28,9 @@ pub(crate) async fn discover(name: &str, source: &SqlSource) -> Result<String> {
         let has = |name: &&str| columns.iter().any(|column| column.name == *name);
         let mut rule = format!(
             "[sources.{}.capture.{}]\nkind = {}\n",
-            key(name),
-            key(&table),
-            text(&camel_case(&table))
+            toml_key(name),
+            toml_key(&table),
+            toml::Value::from(camel_case(&table))
         );
         if let Some(column) = ["patient_id", "person_id"].into_iter().find(has) {
             rule += &format!("attributes = {{ person-id = \"{column}\" }}\nowner = \"{column}\"\n");
@@ -59,17 +60,4 @@ fn camel_case(name: &str) -> String {
         word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).collect::<String>()
     };
     name.split('_').map(capital).collect()
-}
-
-/// A JSON string is a TOML string.
-fn text(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}
-
-fn key(name: &str) -> String {
-    if name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
-        name.to_owned()
-    } else {
-        text(name)
-    }
 }

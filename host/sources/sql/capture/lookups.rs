@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use anyhow::{Context, Result};
 use indexmap::{IndexMap, IndexSet};
 
-use super::schema::Checked;
-use crate::config::KEYS;
+use super::rules::KEYS;
+use super::schema::CheckedLookup;
 use crate::journal::{Journal, Remembered};
 use crate::model::Event;
 use crate::model::text::{brief, causes};
@@ -17,15 +17,15 @@ type Answer = Vec<(String, String)>;
 
 /// What is to be committed with the events.
 #[derive(Default)]
-pub(in crate::sources::sql) struct Learned<'a> {
+pub(crate) struct Learned<'a> {
     /// Each has its lookup and its key.
     pub answers: Vec<(&'a str, String, Remembered)>,
     /// The subjects with a changed answer that is to be resent, each with its `previous-` attributes.
     pub moved: IndexMap<String, Answer>,
 }
 
-pub(in crate::sources::sql) struct Lookups<'a> {
-    pub all: &'a [Checked<'a>],
+pub(crate) struct Lookups<'a> {
+    pub all: &'a [CheckedLookup<'a>],
     pub journal: &'a Journal,
     pub source: &'a str,
     /// Only to fill the memory: kinds do not count, and nothing that is remembered changes.
@@ -33,8 +33,8 @@ pub(in crate::sources::sql) struct Lookups<'a> {
 }
 
 /// An answer that differs from the one in the memory.
-struct News<'a> {
-    of: &'a Checked<'a>,
+struct ChangedAnswer<'a> {
+    of: &'a CheckedLookup<'a>,
     key: String,
     answer: Answer,
     before: Option<Answer>,
@@ -56,7 +56,7 @@ impl<'a> Lookups<'a> {
                 .with_context(|| format!("lookup \"{}\" failed", lookup.name))?;
         }
         let mut learned = Learned::default();
-        for News { of, key, answer, before, event } in news {
+        for ChangedAnswer { of, key, answer, before, event } in news {
             let Ok(Event { subject, .. }) = &events[event] else { continue };
             if let (Some(subject), Some(before), true) = (subject, before, of.lookup.resend) {
                 let previous = before.into_iter().map(|(name, value)| (format!("previous-{name}"), value));
@@ -70,11 +70,11 @@ impl<'a> Lookups<'a> {
     async fn apply_one(
         &self,
         db: &mut Connection,
-        checked: &'a Checked<'a>,
+        checked: &'a CheckedLookup<'a>,
         events: &mut [Result<Event, String>],
-        news: &mut Vec<News<'a>>,
+        news: &mut Vec<ChangedAnswer<'a>>,
     ) -> Result<()> {
-        let Checked { name, lookup, columns } = checked;
+        let CheckedLookup { name, lookup, columns } = checked;
         let (mut keys, mut users) = (IndexSet::<String>::new(), Vec::new());
         for (index, event) in events.iter().enumerate() {
             if let Ok(event) = event
@@ -113,7 +113,7 @@ impl<'a> Lookups<'a> {
                 if lookup.remember
                     && before.as_ref().is_none_or(|before| *before != answer && !self.is_filling)
                 {
-                    news.push(News {
+                    news.push(ChangedAnswer {
                         of: checked,
                         key: key.to_owned(),
                         answer: answer.clone(),
@@ -140,7 +140,7 @@ impl<'a> Lookups<'a> {
 /// By key: the first row's columns that are not null, or why the database cannot take that key.
 async fn ask(
     db: &mut Connection,
-    checked: &Checked<'_>,
+    checked: &CheckedLookup<'_>,
     keys: &[&str],
 ) -> Result<HashMap<String, Result<Answer, String>>> {
     /// SQL's class for such things as a word where a number must be.
@@ -172,7 +172,7 @@ async fn ask(
     Ok(found)
 }
 
-pub(in crate::sources::sql) fn set(event: &mut Event, name: &str, value: &str) {
+pub(crate) fn set(event: &mut Event, name: &str, value: &str) {
     match name {
         "subject" => event.subject = Some(value.to_owned()),
         "uuid" => value.clone_into(&mut event.uuid),

@@ -2,20 +2,21 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::config::{Capture, Engine, KEYS, Lookup, Rule};
+use super::rules::{Capture, KEYS, Lookup, Rule};
+use crate::config::Engine;
 use crate::model::text::{causes, did_you_mean};
 use crate::sources::sql::connection::{Connection, refusal};
 use crate::sources::sql::dialect::{quote, quote_table};
 use crate::sources::sql::layout::{self, Column, is_integer};
 
-pub(in crate::sources::sql) struct Schema<'a> {
-    pub tables: Vec<Captured<'a>>,
-    pub lookups: Vec<Checked<'a>>,
+pub(crate) struct Schema<'a> {
+    pub tables: Vec<CapturedTable<'a>>,
+    pub lookups: Vec<CheckedLookup<'a>>,
     /// What was left out.
     pub notes: Vec<String>,
 }
 
-pub(in crate::sources::sql) struct Captured<'a> {
+pub(crate) struct CapturedTable<'a> {
     pub name: &'a str,
     pub rule: &'a Rule,
     /// A unique column, to read its rows in the order of.
@@ -23,7 +24,7 @@ pub(in crate::sources::sql) struct Captured<'a> {
     pub key_is_integer: bool,
 }
 
-pub(in crate::sources::sql) struct Checked<'a> {
+pub(crate) struct CheckedLookup<'a> {
     pub name: &'a str,
     pub lookup: &'a Lookup,
     /// Those after the key.
@@ -92,7 +93,7 @@ impl<'a> Schema<'a> {
         let unique = || columns.iter().filter(|column| column.unique.is_some());
         let integer = unique().find(|column| is_integer(engine, &column.sql_type));
         let key = integer.or_else(|| unique().next()).map(|column| column.name.clone()).or(rule.uuid.clone());
-        self.tables.push(Captured { name, rule, key, key_is_integer: integer.is_some() });
+        self.tables.push(CapturedTable { name, rule, key, key_is_integer: integer.is_some() });
         Ok(())
     }
 
@@ -112,7 +113,7 @@ impl<'a> Schema<'a> {
         );
         // Preparing it does not show whether it is permitted.
         db.texts(&sql).await?;
-        self.lookups.push(Checked { name, lookup, columns: columns[1..].to_vec() });
+        self.lookups.push(CheckedLookup { name, lookup, columns: columns[1..].to_vec() });
         Ok(())
     }
 }
@@ -123,10 +124,7 @@ struct Fault(String);
 
 /// None if there is no such table. MySQL lists none that the user may not read, and such a table
 /// must not pass for one that this installation lacks.
-pub(in crate::sources::sql) async fn columns(
-    db: &mut Connection,
-    table: &str,
-) -> Result<Option<Vec<Column>>> {
+pub(crate) async fn columns(db: &mut Connection, table: &str) -> Result<Option<Vec<Column>>> {
     const NO_SUCH_TABLE: &str = "42S02";
     let columns = layout::columns(db, table).await?;
     if columns.is_empty() && db.engine == Engine::MySql {

@@ -6,27 +6,28 @@
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
+use super::rules::{Flag, Rule};
 use super::schema::Schema;
-use crate::config::{Engine, Flag, Rule};
+use crate::config::Engine;
+use crate::formats::word::word;
 use crate::sources::sql::connection::Connection;
 use crate::sources::sql::dialect::{literal, quote, quote_table};
-use crate::wire::word::word;
 
-pub(in crate::sources::sql) struct Trigger {
+pub(crate) struct Trigger {
     pub name: String,
     pub table: String,
     pub statements: Vec<String>,
 }
 
 /// What differs between the database and the configuration.
-pub(in crate::sources::sql) struct Difference {
+pub(crate) struct TriggerDifference {
     pub missing: Vec<Trigger>,
     /// Their names.
     pub outdated: Vec<String>,
 }
 
 /// The expressions for an event's uuid, subject and attributes.
-pub(super) fn copied(engine: Engine, rule: &Rule, row: &str) -> [String; 3] {
+pub(crate) fn copied(engine: Engine, rule: &Rule, row: &str) -> [String; 3] {
     let text = |column: &String| match engine {
         // With columns of different collations, json_object would fail.
         Engine::MySql => format!("convert({row}.{} using utf8mb4)", quote(engine, column)),
@@ -46,7 +47,7 @@ pub(super) fn copied(engine: Engine, rule: &Rule, row: &str) -> [String; 3] {
 }
 
 /// Never null.
-pub(super) fn is_set(engine: Engine, flag: Flag, row: &str) -> String {
+pub(crate) fn is_set(engine: Engine, flag: Flag, row: &str) -> String {
     match engine {
         Engine::Postgres => format!("coalesce({row}.{}::text not in ('false', '0'), false)", flag.column()),
         _ => format!("coalesce({row}.{} <> 0, 0)", flag.column()),
@@ -92,12 +93,7 @@ fn prefix(outbox: &str) -> String {
     format!("feedweir_{:.4}_", hex::encode(Sha256::digest(outbox)))
 }
 
-pub(in crate::sources::sql) fn of_rule(
-    engine: Engine,
-    outbox: &str,
-    table: &str,
-    rule: &Rule,
-) -> Vec<Trigger> {
+pub(crate) fn of_rule(engine: Engine, outbox: &str, table: &str, rule: &Rule) -> Vec<Trigger> {
     let trigger = |operation: &str| {
         let body = Some(body(engine, outbox, rule, operation)).filter(|body| !body.is_empty())?;
         let hash = hex::encode(Sha256::new().chain_update(table).chain_update(&body).finalize());
@@ -127,7 +123,7 @@ pub(in crate::sources::sql) fn of_rule(
     ["insert", "update", "delete"].into_iter().filter_map(trigger).collect()
 }
 
-pub(in crate::sources::sql) fn drop_statement(engine: Engine, name: &str) -> String {
+pub(crate) fn drop_statement(engine: Engine, name: &str) -> String {
     match engine {
         Engine::Postgres => format!("drop function if exists {}() cascade", quote(engine, name)),
         _ => format!("drop trigger if exists {}", quote(engine, name)),
@@ -135,10 +131,7 @@ pub(in crate::sources::sql) fn drop_statement(engine: Engine, name: &str) -> Str
 }
 
 /// The names of this outbox's triggers, each with whether it is in force.
-pub(in crate::sources::sql) async fn installed(
-    db: &mut Connection,
-    outbox: &str,
-) -> Result<Vec<(String, bool)>> {
+pub(crate) async fn installed(db: &mut Connection, outbox: &str) -> Result<Vec<(String, bool)>> {
     let sql = match db.engine {
         Engine::Postgres => {
             "select proname, (select max(1) from pg_trigger where tgfoid = p.oid and tgenabled in ('O', 'A'))
@@ -156,7 +149,7 @@ pub(in crate::sources::sql) async fn installed(
     Ok(db.texts(sql).await?.into_iter().filter_map(own).collect())
 }
 
-impl Difference {
+impl TriggerDifference {
     pub async fn find(db: &mut Connection, outbox: &str, schema: &Schema<'_>) -> Result<Self> {
         let (engine, installed) = (db.engine, installed(db, outbox).await?);
         let mut wanted: Vec<Trigger> =

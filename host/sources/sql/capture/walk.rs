@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 
-use super::schema::Captured;
+use super::schema::CapturedTable;
 use super::triggers::{copied, is_set};
-use crate::config::Field;
 use crate::model::Position;
+use crate::sources::sql::Field;
 use crate::sources::sql::connection::Connection;
 use crate::sources::sql::dialect::{literal, quote, quote_table};
 use crate::sources::sql::layout::Layout;
@@ -16,8 +16,8 @@ use crate::sources::sql::row::Row;
 /// Live changes wait for one chunk at most.
 const CHUNK: usize = 1000;
 
-pub(in crate::sources::sql) struct Walk<'a> {
-    pub tables: Vec<&'a Captured<'a>>,
+pub(crate) struct Walk<'a> {
+    pub tables: Vec<&'a CapturedTable<'a>>,
     /// Only the rows that have this in their `owner` column.
     pub owner: Option<String>,
     pub with_flagged: bool,
@@ -98,10 +98,10 @@ impl Walk<'_> {
 
 /// By subject: what its rows have in their `owner` column, and its own record as UPDATED. That is
 /// the first record whose uuid is the subject.
-pub(in crate::sources::sql) async fn own_records(
+pub(crate) async fn own_records(
     db: &mut Connection,
     layout: &Layout,
-    tables: &[Captured<'_>],
+    tables: &[CapturedTable<'_>],
     subjects: &[&str],
 ) -> Result<HashMap<String, (String, Row)>> {
     let (engine, mut found) = (db.engine, HashMap::new());
@@ -128,7 +128,7 @@ pub(in crate::sources::sql) async fn own_records(
 async fn select(
     db: &mut Connection,
     layout: &Layout,
-    table: &Captured<'_>,
+    table: &CapturedTable<'_>,
     action: &str,
     also: &str,
     rest: &str,

@@ -1,0 +1,4 @@
+//! The HTTP clients: one for other people's servers, and one for the router on this machine.
+
+pub(crate) mod local;
+pub(crate) mod session;

@@ -1,0 +1,188 @@
+//! Requests to another HTTP server: credentials, deadlines, limits, and errors in plain words.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use reqwest::redirect::Policy;
+use reqwest::{Certificate, RequestBuilder, Response, StatusCode, header};
+use serde::Deserialize;
+use url::Url;
+use url::form_urlencoded::byte_serialize;
+
+use crate::config::{Auth, OAuth2, Remote};
+use crate::model::text::brief;
+use crate::model::{RetryAfter, Secret};
+
+/// Of a reply that is only read for its message or its token.
+pub(crate) const SMALL_REPLY: usize = 64 * 1024;
+/// A server cannot stop a stage for longer than this with one header.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
+
+/// Where servers put the reason for a refusal. The last two are FHIR's.
+const MESSAGES: [&str; 5] =
+    ["/detail", "/message", "/error_description", "/issue/0/diagnostics", "/issue/0/details/text"];
+
+/// The reply went on past the limit.
+#[derive(Debug, thiserror::Error)]
+#[error("the reply is larger than the limit of {} KiB", .0 / 1024)]
+pub(crate) struct TooLarge(usize);
+
+pub(crate) struct Session<'a> {
+    remote: &'a Remote,
+    timeout: Duration,
+    client: reqwest::Client,
+    /// OAuth2's, with the time at which to get another.
+    token: Option<(Secret, Instant)>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(remote: &'a Remote, timeout: Duration) -> Result<Self> {
+        // A redirect could take the credentials, or an entry, to another server.
+        Self::with_redirects(remote, timeout, Policy::none())
+    }
+
+    /// Follows redirects that stay on the server.
+    pub fn following_redirects(remote: &'a Remote, timeout: Duration) -> Result<Self> {
+        let origin = remote.url.origin();
+        let policy = Policy::custom(move |attempt| match attempt.url().origin() {
+            other if other != origin => {
+                attempt.error(format!("it redirects to another server, {}", other.ascii_serialization()))
+            }
+            _ => Policy::limited(5).redirect(attempt),
+        });
+        Self::with_redirects(remote, timeout, policy)
+    }
+
+    fn with_redirects(remote: &'a Remote, timeout: Duration, policy: Policy) -> Result<Self> {
+        let mut client = reqwest::Client::builder().redirect(policy).referer(false);
+        client = client.connect_timeout(*remote.connect_timeout.as_deref().unwrap_or(&timeout));
+        client = client.timeout(timeout).user_agent(concat!("feedweir/", env!("CARGO_PKG_VERSION")));
+        if let Some(path) = remote.tls_ca.as_deref() {
+            let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
+            client = client
+                .tls_certs_only(roots.with_context(|| format!("{} holds no certificate", path.display()))?);
+        }
+        Ok(Self { remote, timeout, client: client.build().context("cannot set up TLS")?, token: None })
+    }
+
+    /// A 401 shows that the request did nothing, so it is sent once more if the token was an old one.
+    pub async fn send(&mut self, request: impl Fn(&reqwest::Client) -> RequestBuilder) -> Result<Response> {
+        loop {
+            self.token.take_if(|(_, renew_at)| *renew_at <= Instant::now());
+            let had_token = self.token.is_some();
+            let headers = self.remote.headers.iter();
+            let request = headers
+                .fold(request(&self.client), |request, (name, value)| request.header(name, value.expose()));
+            let request = self.authorize(request).await?;
+            let response = request.send().await.map_err(|error| self.unreachable(&self.remote.url, error))?;
+            if response.status() != StatusCode::UNAUTHORIZED || self.token.take().is_none() || !had_token {
+                return Ok(response);
+            }
+        }
+    }
+
+    pub async fn body(&self, mut response: Response, limit: usize) -> Result<Vec<u8>> {
+        ensure!(response.content_length().is_none_or(|length| length <= limit as u64), TooLarge(limit));
+        let mut body = Vec::new();
+        while let Some(chunk) =
+            response.chunk().await.map_err(|error| self.unreachable(&self.remote.url, error))?
+        {
+            ensure!(body.len() + chunk.len() <= limit, TooLarge(limit));
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+
+    /// A reply that was not the one wanted, with its `Retry-After` as a [`RetryAfter`].
+    pub async fn refusal(&self, response: Response) -> anyhow::Error {
+        let (status, wait) = (response.status(), retry_after(&response));
+        let body = self.body(response, SMALL_REPLY).await.unwrap_or_default();
+        let body: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        let said = MESSAGES.into_iter().find_map(|place| body.pointer(place)?.as_str());
+        let said = said.map(|said| format!(": {}", brief(&self.redact(said.to_owned())))).unwrap_or_default();
+        let note = if status.is_redirection() { "; redirects are not followed" } else { "" };
+        let error = anyhow!("it answered {status}{said}{note}");
+        match wait {
+            Some(wait) => error.context(RetryAfter(wait)),
+            None => error,
+        }
+    }
+
+    async fn authorize(&mut self, request: RequestBuilder) -> Result<RequestBuilder> {
+        Ok(match &self.remote.auth {
+            Auth { bearer: Some(token), .. } => request.bearer_auth(token.expose().trim()),
+            Auth { cookie: Some(cookie), .. } => request.header(header::COOKIE, cookie.expose().trim()),
+            Auth { basic: Some(basic), .. } => {
+                request.basic_auth(&basic.username, Some(basic.password.expose()))
+            }
+            Auth { oauth2: Some(client), .. } => {
+                let token = match self.token.take() {
+                    Some(token) => token,
+                    None => self.new_token(client).await.context("cannot get a token")?,
+                };
+                request.bearer_auth(self.token.insert(token).0.expose())
+            }
+            _ => request,
+        })
+    }
+
+    async fn new_token(&self, client: &OAuth2) -> Result<(Secret, Instant)> {
+        #[derive(Deserialize)]
+        struct Granted {
+            access_token: String,
+            #[serde(default)]
+            expires_in: serde_json::Value,
+        }
+        let OAuth2 { token_endpoint: endpoint, client_id, client_secret, scope, audience, resource } = client;
+        let [id, secret] = [client_id, client_secret.expose()]
+            .map(|text| String::from_iter(byte_serialize(text.as_bytes())));
+        let grant = &Some("client_credentials".into());
+        let form = [("grant_type", grant), ("scope", scope), ("audience", audience), ("resource", resource)];
+        let request = self.client.post(endpoint.as_str()).basic_auth(id, Some(secret)).form(&form);
+        let asked = Instant::now();
+        let response = request.send().await.map_err(|error| self.unreachable(endpoint, error))?;
+        if !response.status().is_success() {
+            return Err(self.refusal(response).await);
+        }
+        let granted = serde_json::from_slice(&self.body(response, SMALL_REPLY).await?).ok();
+        let Granted { access_token, expires_in } = granted.context("the reply has no `access_token`")?;
+        let lifetime = Duration::from_secs(expires_in.as_u64().unwrap_or(300).min(86_400));
+        Ok((Secret::new(access_token), asked + lifetime.mul_f32(0.8)))
+    }
+
+    /// Names the server alone: a URL's path or query may hold a secret.
+    fn unreachable(&self, url: &Url, error: reqwest::Error) -> anyhow::Error {
+        let server = url.origin().ascii_serialization();
+        if error.is_timeout() {
+            let connecting = self.remote.connect_timeout.as_deref().filter(|_| error.is_connect());
+            anyhow!("{server} did not answer within {:?}", connecting.unwrap_or(&self.timeout))
+        } else {
+            anyhow!("cannot reach {server}: {}", anyhow::Error::from(error.without_url()).root_cause())
+        }
+    }
+
+    /// Some servers quote the credential that they refuse.
+    fn redact(&self, text: String) -> String {
+        let Auth { bearer, basic, cookie, oauth2 } = &self.remote.auth;
+        (bearer.iter().chain(cookie).chain(self.remote.headers.values()))
+            .chain(basic.iter().map(|basic| &basic.password))
+            .chain(oauth2.iter().map(|client| &client.client_secret))
+            .chain(self.token.iter().map(|(token, _)| token))
+            .fold(text, |text, secret| text.replace(secret.expose().trim(), "[hidden]"))
+    }
+}
+
+/// Whether the fault lies in what was sent. The other statuses would be given to any request.
+pub(crate) fn refuses_one_request(status: StatusCode) -> bool {
+    status.is_client_error() && !matches!(status.as_u16(), 401..=408 | 410 | 415 | 421 | 423..=429 | 431)
+}
+
+fn retry_after(response: &Response) -> Option<Duration> {
+    let text = response.headers().get(header::RETRY_AFTER)?.to_str().ok()?.trim();
+    let until_date = || {
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
+        u64::try_from(date.as_second() + 1 - jiff::Timestamp::now().as_second()).ok()
+    };
+    Some(Duration::from_secs(text.parse().ok().or_else(until_date)?).min(LONGEST_RETRY_AFTER))
+}

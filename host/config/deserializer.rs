@@ -1,0 +1,211 @@
+//! Lets serde's derived code read a [`Node`].
+//!
+//! serde stops at the first error, and `check` must list them all. So a key that fails is noted and
+//! then passed over, and its table is read again. Errors quote no value, which could be a secret.
+//!
+//! `#[serde(flatten)]` would lose the lines. A field that takes its keys from the table around it is
+//! written `#[serde(rename = "*NAME")]` and `#[schemars(flatten)]` instead.
+
+use std::cell::Cell;
+
+use serde::de::value::{MapAccessDeserializer, MapDeserializer, StringDeserializer};
+use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, IntoDeserializer, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value as Json;
+
+use super::Node;
+use crate::model::text::{brief, did_you_mean};
+
+/// An enum that is renamed to this takes its variant from this key, and its content from the same table.
+const TYPE_KEY: &str = "type";
+
+thread_local! {
+    /// serde can hand a `Deserialize` only plain data, so a whole node is handed over through this.
+    static HANDED_OVER: Cell<Option<Node>> = const { Cell::new(None) };
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("is missing")]
+    Missing(&'static str),
+    #[error("a key was refused, so its table must be read again")]
+    ReadAgain,
+}
+
+impl de::Error for Error {
+    fn custom<T: std::fmt::Display>(message: T) -> Self {
+        Self::Invalid(message.to_string())
+    }
+
+    fn missing_field(key: &'static str) -> Self {
+        Self::Missing(key)
+    }
+}
+
+impl Node {
+    /// Notes every problem. It gives the value without the keys that were refused, unless it needs one of them.
+    pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
+        loop {
+            match T::deserialize(self.clone()) {
+                Err(Error::ReadAgain) if !self.document.is_full() => {}
+                result => return result.map_err(|error| self.report(error)).ok(),
+            }
+        }
+    }
+
+    /// Notes an error, unless it only follows from a key that was refused before.
+    fn report(&self, error: Error) {
+        let mut refused = self.refused_keys.borrow_mut();
+        match error {
+            Error::Missing(key) if refused.insert(key.into()) => self.refuse(key, error),
+            Error::Invalid(message) if refused.is_empty() => self.note(message),
+            _ => {}
+        }
+    }
+
+    fn keys(self, keys: impl Iterator<Item = String>) -> Keys {
+        let left: Vec<String> = keys.filter(|key| !self.refused_keys.borrow().contains(key)).collect();
+        Keys { node: self, left: left.into_iter(), current: String::new() }
+    }
+
+    fn word(&self, known: &[&str]) -> Result<String, Error> {
+        let word = self.text("a string").map_err(Error::Invalid)?;
+        let hint = || did_you_mean(self.written(), known.iter().copied());
+        let unknown = || Error::Invalid(format!("cannot be \"{}\"{}", brief(self.written()), hint()));
+        if known.contains(&word.as_str()) { Ok(word) } else { Err(unknown()) }
+    }
+
+    fn require(&self, type_name: &str, what: &str) -> Result<&Json, Error> {
+        self.expect(type_name, what).map_err(Error::Invalid)
+    }
+}
+
+/// A type that needs its line, its file's folder or its text as written has `#[serde(try_from = "Node")]`.
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_unit_struct("Node", IgnoredAny)?;
+        HANDED_OVER.take().ok_or_else(|| de::Error::custom("can only be read from a configuration file"))
+    }
+}
+
+impl IntoDeserializer<'_, Error> for Node {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
+impl<'de> Deserializer<'de> for Node {
+    type Error = Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_string(self.string().map_err(Error::Invalid)?)
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_bool(*self.require("boolean", "true or false")? == true)
+    }
+
+    fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_i64(self.require("integer", "a whole number")?.as_i64().unwrap_or_default())
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_some(self)
+    }
+
+    fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Error> {
+        HANDED_OVER.set(Some(self));
+        visitor.visit_unit()
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.require("array", "a list in [brackets]")?;
+        visitor.visit_seq(self.clone().keys(self.children().into_keys()))
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.require("table", "a table")?;
+        visitor.visit_map(self.clone().keys(self.children().into_keys()))
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        keys: &[&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        self.require("table", "a table")?;
+        self.known_keys.borrow_mut().extend(keys.iter().filter(|key| !key.starts_with('*')));
+        let present = keys.iter().filter(|key| key.starts_with('*') || self.has(key));
+        visitor.visit_map(self.clone().keys(present.map(ToString::to_string)))
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        name: &str,
+        words: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        if name != TYPE_KEY {
+            return visitor.visit_enum(StringDeserializer::new(self.word(words)?));
+        }
+        self.require("table", "a table")?;
+        self.known_keys.borrow_mut().insert(TYPE_KEY);
+        let word = self.has(TYPE_KEY).then(|| self.child(TYPE_KEY).word(words));
+        self.allows_any_key.set(!matches!(word, Some(Ok(_))));
+        let word = word.unwrap_or(Err(Error::Missing(TYPE_KEY))).map_err(|error| {
+            self.refuse(TYPE_KEY, error);
+            self.refused_keys.borrow_mut().insert(TYPE_KEY.into());
+            Error::Missing(TYPE_KEY)
+        })?;
+        visitor.visit_enum(MapAccessDeserializer::new(MapDeserializer::new([(word, self)].into_iter())))
+    }
+
+    serde::forward_to_deserialize_any! {
+        i8 i16 i32 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf unit newtype_struct tuple
+        tuple_struct identifier ignored_any
+    }
+}
+
+/// Hands serde the keys of a table, or the items of a list.
+struct Keys {
+    node: Node,
+    left: std::vec::IntoIter<String>,
+    current: String,
+}
+
+impl<'de> de::MapAccess<'de> for Keys {
+    type Error = Error;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Error> {
+        let Some(key) = self.left.next() else { return Ok(None) };
+        self.current.clone_from(&key);
+        seed.deserialize(StringDeserializer::new(key)).map(Some)
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
+        let Self { node, current, .. } = self;
+        let value = if node.has(current) { node.child(current) } else { node.clone() };
+        seed.deserialize(value.clone()).map_err(|error| {
+            if !matches!(error, Error::ReadAgain) {
+                value.report(error);
+                node.refused_keys.borrow_mut().insert(current.clone());
+            }
+            Error::ReadAgain
+        })
+    }
+}
+
+impl<'de> de::SeqAccess<'de> for Keys {
+    type Error = Error;
+
+    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Error> {
+        let Some(number) = self.left.next() else { return Ok(None) };
+        self.current = number;
+        de::MapAccess::next_value_seed(self, seed).map(Some)
+    }
+}

@@ -1,4 +1,0 @@
-//! The ways out on which the client asks.
-
-pub(crate) mod atom;
-pub(crate) mod cursor;

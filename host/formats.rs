@@ -1,0 +1,10 @@
+//! The formats on the wire.
+
+pub(crate) mod atom;
+pub(crate) mod atom_parser;
+pub(crate) mod cloudevents;
+pub(crate) mod ferroehr;
+pub(crate) mod json;
+pub(crate) mod problem;
+pub(crate) mod word;
+pub(crate) mod xml;

@@ -1,0 +1,111 @@
+//! The HTTP server: the feeds, the admin's API, the console and the metrics.
+
+mod auth;
+mod console;
+mod errors;
+mod listener;
+mod metrics;
+mod openapi;
+mod proxy;
+
+/// These are the paths under `/admin`, which the CLI calls too.
+pub(crate) mod admin {
+    pub mod backfills;
+    pub mod inspect;
+    pub mod marks;
+    pub mod parked;
+    pub mod stages;
+}
+/// These are the ways out on which the client asks.
+mod feeds {
+    pub mod atom;
+    pub mod cursor;
+    pub mod readers;
+}
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::StatusCode;
+use axum::{Extension, Json, Router, middleware};
+
+use tokio_util::sync::CancellationToken;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+pub(crate) use console::ticket;
+pub(crate) use listener::Listener;
+
+use crate::config::Server;
+use crate::formats::problem::Problem;
+use crate::model::limits::REQUEST_BODY_BYTES;
+use crate::supervisor::Handle;
+use admin::{backfills, inspect, marks, parked, stages};
+use auth::Caller;
+use feeds::{atom, readers};
+
+#[derive(Clone)]
+pub(crate) struct App {
+    supervisor: Handle,
+    /// As it was at start-up.
+    server: Arc<Server>,
+    /// Ends long polls.
+    stop: CancellationToken,
+}
+
+fn router(app: App) -> Router {
+    let for_admins = OpenApiRouter::new()
+        .merge(stages::router())
+        .merge(parked::router())
+        .merge(marks::router())
+        .merge(backfills::router())
+        .merge(inspect::router());
+    let (router, api) = OpenApiRouter::new()
+        .routes(routes!(health))
+        .routes(routes!(ready))
+        .routes(routes!(openapi::show))
+        .routes(routes!(metrics::metrics))
+        .routes(routes!(atom::page))
+        .routes(routes!(readers::read))
+        .routes(routes!(readers::acknowledge))
+        .merge(for_admins.route_layer(middleware::from_fn_with_state(app.clone(), auth::admins_only)))
+        .split_for_parts();
+    router
+        .merge(console::router())
+        .layer(Extension(Arc::new(openapi::complete(api))))
+        .fallback(not_found)
+        .layer(middleware::from_fn(errors::as_problems))
+        .layer(DefaultBodyLimit::max(REQUEST_BODY_BYTES))
+        .with_state(app)
+}
+
+#[derive(serde::Serialize, utoipa::ToSchema)]
+struct Health {
+    /// It is `ok` or `ready`.
+    status: &'static str,
+}
+
+/// Whether the process runs.
+#[utoipa::path(get, path = "/health", security(()),
+    responses((status = OK, description = "It does", body = Health)))]
+async fn health() -> Json<Health> {
+    Json(Health { status: "ok" })
+}
+
+/// Whether the plugins are loaded and the journal can be read.
+///
+/// A source that is down does not count: what is in the journal can still be served.
+#[utoipa::path(get, path = "/ready", security(()),
+    responses((status = OK, description = "They are", body = Health)))]
+async fn ready(State(app): State<App>) -> Result<Json<Health>, Problem> {
+    let unready = |why| Problem::new(StatusCode::SERVICE_UNAVAILABLE, why);
+    if !app.supervisor.snapshot().ready {
+        return Err(unready("feedweir is starting"));
+    }
+    app.supervisor.journal.event_head().await.map_err(|_| unready("the journal cannot be read"))?;
+    Ok(Json(Health { status: "ready" }))
+}
+
+async fn not_found(caller: Caller) -> Problem {
+    caller.identified().err().unwrap_or_else(|| Problem::not_found("there is nothing at this path"))
+}

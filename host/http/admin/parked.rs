@@ -1,0 +1,166 @@
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::formats::problem::Problem;
+use crate::http::App;
+use crate::journal::{Parked, Selection};
+use crate::model::StageKind;
+
+const LARGEST_PAGE: u32 = 1000;
+
+pub(crate) fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list, discard_many))
+        .routes(routes!(retry_many))
+        .routes(routes!(show, discard))
+        .routes(routes!(retry))
+}
+
+pub(crate) fn page_limit(limit: Option<u32>) -> Result<u32, Problem> {
+    let limit = Some(limit.unwrap_or(100)).filter(|limit| (1..=LARGEST_PAGE).contains(limit));
+    limit.ok_or_else(|| Problem::bad_request(format!("`limit` must be from 1 to {LARGEST_PAGE}")))
+}
+
+// Unknown parameters are refused: with one mistyped, a discard would take everything.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct Listing {
+    #[param(pattern = "^(source|route|sink)$")]
+    stage: Option<String>,
+    name: Option<String>,
+    /// The `next` of an earlier reply.
+    after: Option<i64>,
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    limit: Option<u32>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct Many {
+    #[param(pattern = "^(source|route|sink)$")]
+    stage: Option<String>,
+    name: Option<String>,
+    /// Must be true, so that a missing id cannot mean every item.
+    #[serde(default)]
+    #[param(required = true)]
+    all: bool,
+}
+
+fn selection(stage: Option<String>, name: Option<String>) -> Result<Selection, Problem> {
+    let read = |word: String| {
+        StageKind::from_word(&word)
+            .ok_or_else(|| Problem::bad_request("`stage` must be source, route or sink"))
+    };
+    Ok(Selection { stage: stage.map(read).transpose()?, name, ..Selection::default() })
+}
+
+impl Many {
+    fn selection(self) -> Result<Selection, Problem> {
+        if !self.all {
+            return Err(Problem::bad_request("give an item's id, or `all=true`"));
+        }
+        selection(self.stage, self.name)
+    }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct ParkedPage {
+    pub parked: Vec<Parked>,
+    /// Null on the last page.
+    pub next: Option<i64>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct WholeItem {
+    #[serde(flatten)]
+    parked: Parked,
+    /// What was set aside.
+    #[schema(value_type = Value)]
+    item: Box<RawValue>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct Count {
+    pub count: u64,
+}
+
+/// The parked items, oldest first.
+#[utoipa::path(get, path = "/admin/parked", operation_id = "list_parked", params(Listing),
+    responses((status = OK, description = "A page", body = ParkedPage)))]
+async fn list(
+    State(app): State<App>,
+    Query(Listing { stage, name, after, limit }): Query<Listing>,
+) -> Result<Json<ParkedPage>, Problem> {
+    let limit = page_limit(limit)?;
+    let mut parked =
+        app.supervisor.journal.parked(&selection(stage, name)?, after.unwrap_or(0), limit + 1).await?;
+    let has_more = parked.len() > limit as usize;
+    parked.truncate(limit as usize);
+    let next = parked.last().filter(|_| has_more).map(|last| last.id);
+    Ok(Json(ParkedPage { parked, next }))
+}
+
+/// One item, whole.
+#[utoipa::path(get, path = "/admin/parked/{id}", operation_id = "show_parked", params(("id" = i64, Path)),
+    responses((status = OK, description = "The item", body = WholeItem)))]
+async fn show(State(app): State<App>, Path(id): Path<i64>) -> Result<Json<WholeItem>, Problem> {
+    let journal = &app.supervisor.journal;
+    let found = journal.parked(&Selection::one(id), 0, 1).await?.pop().zip(journal.parked_item(id).await?);
+    let (parked, item) = found.ok_or_else(|| no_item(id))?;
+    Ok(Json(WholeItem { parked, item: serde_json::from_slice(&item).map_err(anyhow::Error::from)? }))
+}
+
+/// Has an item tried again. It leaves the list, or stays with a new error.
+#[utoipa::path(post, path = "/admin/parked/{id}/retry", params(("id" = i64, Path)),
+    responses((status = ACCEPTED, description = "Its stage will try it")))]
+async fn retry(State(app): State<App>, Path(id): Path<i64>) -> Result<StatusCode, Problem> {
+    let found = app.supervisor.journal.request_retry(&Selection::one(id)).await?;
+    if found == 0 { Err(no_item(id)) } else { Ok(StatusCode::ACCEPTED) }
+}
+
+/// Deletes an item for good.
+#[utoipa::path(delete, path = "/admin/parked/{id}", params(("id" = i64, Path)),
+    responses((status = NO_CONTENT, description = "Deleted")))]
+async fn discard(State(app): State<App>, Path(id): Path<i64>) -> Result<StatusCode, Problem> {
+    discard_one(&app, id).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+pub(crate) async fn discard_one(app: &App, id: i64) -> Result<(), Problem> {
+    if app.supervisor.journal.discard(&Selection::one(id)).await? == 0 {
+        return Err(no_item(id));
+    }
+    tracing::info!("an admin discarded parked item {id}");
+    Ok(())
+}
+
+/// Has every item tried again, or those of one stage.
+#[utoipa::path(post, path = "/admin/parked/retry", params(Many),
+    responses((status = ACCEPTED, description = "Their stages will try them", body = Count)))]
+async fn retry_many(
+    State(app): State<App>,
+    Query(many): Query<Many>,
+) -> Result<(StatusCode, Json<Count>), Problem> {
+    let count = app.supervisor.journal.request_retry(&many.selection()?).await?;
+    Ok((StatusCode::ACCEPTED, Json(Count { count })))
+}
+
+/// Deletes every item for good, or those of one stage.
+#[utoipa::path(delete, path = "/admin/parked", params(Many),
+    responses((status = OK, description = "Deleted", body = Count)))]
+async fn discard_many(State(app): State<App>, Query(many): Query<Many>) -> Result<Json<Count>, Problem> {
+    let count = app.supervisor.journal.discard(&many.selection()?).await?;
+    tracing::info!("an admin discarded {count} parked items");
+    Ok(Json(Count { count }))
+}
+
+fn no_item(id: i64) -> Problem {
+    Problem::not_found(format!("there is no parked item {id}"))
+}

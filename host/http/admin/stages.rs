@@ -1,0 +1,89 @@
+//! The status, and steering a source, a route, a reader or a sink.
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::formats::problem::Problem;
+use crate::http::App;
+use crate::model::status::Status;
+use crate::model::text::{brief, did_you_mean};
+use crate::model::{StageId, StageKind};
+use crate::supervisor::{Moved, Target};
+
+macro_rules! pausing {
+    ($($handler:ident: $path:literal, $kind:ident, $paused:literal;)*) => {$(
+        /// A pause survives a restart. When it returns, the stage has stopped.
+        #[utoipa::path(post, path = $path, params(("name" = String, Path)),
+            responses((status = NO_CONTENT, description = "Done")))]
+        async fn $handler(State(app): State<App>, Path(name): Path<String>) -> Result<StatusCode, Problem> {
+            app.supervisor.set_paused(find(&app, StageKind::$kind, &name)?, $paused).await?;
+            Ok(StatusCode::NO_CONTENT)
+        }
+    )*};
+}
+
+macro_rules! seeking {
+    ($($handler:ident: $path:literal, $kind:ident;)*) => {$(
+        /// Moves the cursor.
+        #[utoipa::path(post, path = $path, params(("name" = String, Path)), request_body = Target,
+            responses((status = OK, description = "Moved", body = Moved)))]
+        async fn $handler(State(app): State<App>, Path(name): Path<String>, Json(target): Json<Target>) -> Result<Json<Moved>, Problem> {
+            app.supervisor.seek(find(&app, StageKind::$kind, &name)?, target).await.map(Json)
+        }
+    )*};
+}
+
+pausing! {
+    pause_source: "/admin/sources/{name}/pause", Source, true;
+    resume_source: "/admin/sources/{name}/resume", Source, false;
+    pause_route: "/admin/routes/{name}/pause", Route, true;
+    resume_route: "/admin/routes/{name}/resume", Route, false;
+    pause_sink: "/admin/sinks/{name}/pause", Sink, true;
+    resume_sink: "/admin/sinks/{name}/resume", Sink, false;
+}
+
+seeking! {
+    seek_source: "/admin/sources/{name}/seek", Source;
+    seek_route: "/admin/routes/{name}/seek", Route;
+    seek_reader: "/admin/readers/{name}/seek", Reader;
+    seek_sink: "/admin/sinks/{name}/seek", Sink;
+}
+
+pub(crate) fn router() -> OpenApiRouter<App> {
+    let all = [
+        routes!(status),
+        routes!(pause_source),
+        routes!(resume_source),
+        routes!(pause_route),
+        routes!(resume_route),
+        routes!(pause_sink),
+        routes!(resume_sink),
+        routes!(seek_source),
+        routes!(seek_route),
+        routes!(seek_reader),
+        routes!(seek_sink),
+    ];
+    all.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::routes)
+}
+
+/// How each part is doing.
+#[utoipa::path(get, path = "/admin/status",
+    responses((status = OK, description = "The status", body = Status)))]
+async fn status(State(app): State<App>) -> Result<Json<Status>, Problem> {
+    Ok(Json(app.supervisor.status().await?))
+}
+
+pub(crate) fn find(app: &App, kind: StageKind, name: &str) -> Result<StageId, Problem> {
+    let snapshot = app.supervisor.snapshot();
+    let readers = snapshot.config.readers.keys().map(|name| StageKind::Reader.named(name));
+    let known: Vec<StageId> =
+        snapshot.monitors.keys().cloned().chain(readers).filter(|known| known.kind == kind).collect();
+    known.iter().find(|known| known.name == name).cloned().ok_or_else(|| {
+        let hint = did_you_mean(name, known.iter().map(|known| known.name.as_str()));
+        Problem::not_found(format!("there is no {} \"{}\"{hint}", kind.word(), brief(name)))
+    })
+}

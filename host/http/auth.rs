@@ -1,0 +1,134 @@
+//! Finds out which clients a request is from.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Request};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::{App, proxy};
+use crate::config::{AddressRange, Client, Scope};
+use crate::formats::problem::Problem;
+use crate::supervisor::Snapshot;
+
+pub(crate) struct Caller {
+    tokens: Vec<String>,
+    address: Option<IpAddr>,
+    snapshot: Arc<Snapshot>,
+}
+
+impl Caller {
+    /// A browser sends cookies unasked, so they count only where nothing can be changed.
+    pub fn with_cookie(app: &App, request: &Parts) -> Self {
+        Self::identify(app, request, cookies(request, "feedweir_token").next())
+    }
+
+    /// For the console, whose session stands for a token.
+    pub fn with_token(app: &App, request: &Parts, token: &str) -> Self {
+        Self { tokens: vec![token.to_owned()], ..Self::identify(app, request, None) }
+    }
+
+    fn identify(app: &App, request: &Parts, cookie: Option<&str>) -> Self {
+        let tokens = authorization(request).into_iter().chain(cookie.map(String::from)).collect();
+        Self {
+            tokens,
+            address: proxy::client_address(&app.server, request),
+            snapshot: app.supervisor.snapshot(),
+        }
+    }
+
+    /// The same request, under the configuration of now.
+    pub fn again(&self, app: &App) -> Self {
+        Self { tokens: self.tokens.clone(), address: self.address, snapshot: app.supervisor.snapshot() }
+    }
+
+    /// Each client that the request fits.
+    fn clients(&self) -> impl Iterator<Item = (&String, &Client)> {
+        self.snapshot.config.clients.iter().filter(|(_, client)| {
+            let has_token =
+                client.token.as_ref().is_none_or(|token| self.tokens.iter().any(|given| token.is(given)));
+            let is_within = |ranges: &Vec<AddressRange>| {
+                self.address.is_some_and(|at| ranges.iter().any(|range| range.contains(&at)))
+            };
+            has_token && client.allow_from.as_ref().is_none_or(is_within)
+        })
+    }
+
+    /// Of the clients whose token it has, for the access log.
+    pub fn names(&self) -> String {
+        let named = self.clients().filter(|(_, client)| client.token.is_some());
+        named.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn identified(&self) -> Result<(), Problem> {
+        let unknown =
+            || Problem::new(StatusCode::UNAUTHORIZED, "this needs a client's token, or a client's address");
+        self.clients().next().map(drop).ok_or_else(unknown)
+    }
+
+    /// Any client's token will do, but an address alone will not.
+    pub fn require_token(&self) -> Result<(), Problem> {
+        if self.clients().any(|(_, client)| client.token.is_some()) {
+            Ok(())
+        } else {
+            self.require(&Scope::Admin)
+        }
+    }
+
+    pub fn require(&self, needed: &Scope) -> Result<(), Problem> {
+        self.identified()?;
+        let mut scopes = self.clients().flat_map(|(_, client)| &client.scopes);
+        let lacking = || Problem::new(StatusCode::FORBIDDEN, format!("this needs the scope \"{needed}\""));
+        scopes.find(|scope| [needed, &Scope::Admin].contains(scope)).map(drop).ok_or_else(lacking)
+    }
+}
+
+impl FromRequestParts<App> for Caller {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(request: &mut Parts, app: &App) -> Result<Self, Infallible> {
+        Ok(Self::identify(app, request, None))
+    }
+}
+
+pub(super) fn cookies<'a>(request: &'a Parts, name: &'a str) -> impl Iterator<Item = &'a str> {
+    let headers = request.headers.get_all(header::COOKIE).iter().filter_map(|header| header.to_str().ok());
+    let value =
+        move |cookie: &'a str| Some(cookie.trim().strip_prefix(name)?.strip_prefix('=')?.trim_matches('"'));
+    headers.flat_map(|header| header.split(';')).filter_map(value)
+}
+
+/// A Bearer token, or the password of Basic.
+pub(super) fn authorization(request: &Parts) -> Option<String> {
+    let (scheme, value) = request.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    match scheme.to_ascii_lowercase().as_str() {
+        "bearer" => Some(value.trim().to_owned()),
+        "basic" => {
+            let pair = String::from_utf8(STANDARD.decode(value.trim()).ok()?).ok()?;
+            pair.split_once(':').map(|(_, password)| password.to_owned())
+        }
+        _ => None,
+    }
+}
+
+pub(super) async fn admins_only(caller: Caller, request: Request, next: Next) -> Result<Response, Problem> {
+    caller.require(&Scope::Admin)?;
+    if !request.method().is_safe() {
+        refuse_other_sites(request.headers())?;
+    }
+    Ok(next.run(request).await)
+}
+
+/// A browser that was once given the token as a password adds it to other sites' forms too.
+pub(super) fn refuse_other_sites(headers: &HeaderMap) -> Result<(), Problem> {
+    if headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin") {
+        return Err(Problem::new(StatusCode::FORBIDDEN, "another site's page may not change anything here"));
+    }
+    Ok(())
+}

@@ -1,0 +1,175 @@
+//! What is stuck, and then the flow from the sources through the routes to their outputs.
+
+use axum::extract::State;
+use axum::response::Redirect;
+use indexmap::IndexMap;
+use maud::{Markup, html};
+
+use super::page::{self, Failure, badge, lines, link, number, text};
+use super::session::{Admin, Posted};
+use crate::config::Route;
+use crate::formats::problem::Problem;
+use crate::http::App;
+use crate::http::admin::stages::find;
+use crate::model::status::{Activity, StageStatus, Status};
+use crate::model::text::{count, listed};
+use crate::model::{StageKind, State as StageState};
+use crate::root_config::Config;
+
+/// A stage that is this far behind needs a look, even if it runs.
+const LATE_SECONDS: f64 = 60.0;
+
+struct Overview<'a> {
+    admin: &'a Admin,
+    config: &'a Config,
+    status: &'a Status,
+}
+
+pub(super) async fn show(State(app): State<App>, admin: Admin) -> Result<Markup, Failure> {
+    let (snapshot, status) = (app.supervisor.snapshot(), app.supervisor.status().await?);
+    let overview = Overview { admin: &admin, config: &snapshot.config, status: &status };
+    let body = html! {
+        p #offline .note.bad role="alert" hidden {}
+        div #live { (overview.stuck()) (overview.flow()) (overview.journal()) }
+    };
+    Ok(page::render("Overview", Some(&admin), body))
+}
+
+pub(super) async fn pause(State(app): State<App>, posted: Posted) -> Result<Redirect, Failure> {
+    let kind = StageKind::from_word(posted.get("stage"))
+        .ok_or_else(|| Problem::bad_request("that cannot be paused"))?;
+    app.supervisor.set_paused(find(&app, kind, posted.get("name"))?, posted.get("do") == "Pause").await?;
+    Ok(Redirect::to("./"))
+}
+
+fn age(stage: &StageStatus) -> String {
+    format!("{:#}", jiff::SignedDuration::from_secs(stage.lag_seconds.unwrap_or_default() as i64))
+}
+
+impl Overview<'_> {
+    fn stuck(&self) -> Markup {
+        let Status { config, journal, plugins, nodes, .. } = self.status;
+        let journal = StageStatus { activity: journal.activity.clone(), ..StageStatus::default() };
+        let stages =
+            self.status.all_stages().map(|(kind, name, stage)| stage_trouble(kind.word(), name, stage));
+        let plugins =
+            plugins.iter().map(|(name, plugin)| error_of("plugin", name, plugin.state, &plugin.error));
+        let nodes =
+            nodes.iter().flatten().map(|(name, node)| error_of("node", name, node.state, &node.error));
+        let wholes =
+            [error_of("config", "", config.state, &config.error), stage_trouble("journal", "", &journal)];
+        let mut troubles =
+            Vec::from_iter(wholes.into_iter().chain(stages).chain(plugins).chain(nodes).flatten());
+        troubles.sort_by_key(|(has_stopped, _)| !has_stopped);
+        html! {
+            @if troubles.is_empty() { p.note.good { "Nothing is stuck." } } @else {
+                h2 { "Needs attention" }
+                ul.troubles { @for (has_stopped, trouble) in troubles { li.note.bad[has_stopped].warn[!has_stopped] { (trouble) } } }
+            }
+        }
+    }
+
+    fn flow(&self) -> Markup {
+        let mut groups: IndexMap<Vec<&String>, Vec<(&String, &Route)>> = IndexMap::new();
+        for (name, route) in &self.config.routes {
+            groups.entry(route.sources.iter().collect()).or_default().push((name, route));
+        }
+        let is_unread =
+            |source: &&String| self.config.routes.values().all(|route| !route.sources.contains(source));
+        groups.extend(self.config.sources.keys().filter(is_unread).map(|source| (vec![source], Vec::new())));
+        html! {
+            div.columns aria-hidden="true" { h2 { "Sources" } h2 { "Routes" } h2 { "Outputs" } }
+            @for (sources, routes) in groups {
+                section.flow {
+                    div.stack { @for name in sources { (self.card(StageKind::Source, name, html! {})) } }
+                    ul.branches { @for (name, route) in routes { li.route { (self.route(name, route)) } } }
+                }
+            }
+        }
+    }
+
+    fn route(&self, name: &str, route: &Route) -> Markup {
+        let filters: Vec<&str> = route.filters().map(|filter| filter.name.as_str()).collect();
+        let more = html! {
+            p.quiet { @if filters.is_empty() { "No filter" } @else { "Filters: " (text(filters.join(", "))) } }
+            p { a href=(link("entries.html", &[("route", name)])) { "Entries" } " · " a href=(link("preview.html", &[("route", name)])) { "Preview a change" } }
+        };
+        html! {
+            div.stack { (self.card(StageKind::Route, name, more)) }
+            ul.branches {
+                li { div.card { h3 { "Atom feeds" } p.quiet { code { "/" (name) "/ws/atomfeed/…" } @if route.atom.public { " " (badge("public")) } } } }
+                @for (id, _) in self.config.consumers().filter(|(_, reader)| reader.route == name) {
+                    li { (self.card(id.kind, &id.name, html! {})) }
+                }
+            }
+        }
+    }
+
+    /// The script works the rate out from two readings of `data-count`.
+    fn card(&self, kind: StageKind, name: &str, more: Markup) -> Markup {
+        let own = &self.status.stage(kind, name).cloned().unwrap_or_default();
+        let Activity { state, node, recorded, dropped, delivered, unrouted, .. } = &own.activity;
+        let verb = if *state == StageState::Paused { "Resume" } else { "Pause" };
+        let progress = own.entries.or(own.cursor.map(|cursor| cursor.0.unsigned_abs())).unwrap_or(*recorded);
+        let lag = own.lag.map(|lag| lag.max(0).unsigned_abs());
+        let counts = [("recorded", Some(*recorded)), ("entries", own.entries), ("dropped", *dropped)];
+        let counts =
+            counts.into_iter().chain([("delivered", Some(*delivered)), ("lag", lag), ("parked", own.parked)]);
+        html! {
+            div.card {
+                div.head {
+                    h3 { span.quiet { (kind) " " } (name) } (badge(state))
+                    @if kind != StageKind::Reader {
+                        form method="post" action="./" {
+                            (self.admin.proof())
+                            input type="hidden" name="stage" value=(kind);
+                            input type="hidden" name="name" value=(name);
+                            button.small name="do" value=(verb) aria-label={ (verb) " " (kind) " " (name) } { (verb) }
+                        }
+                    }
+                }
+                dl.figures {
+                    div { dt { "per second" } dd data-counter={ (kind) ":" (name) } data-count=(progress) { "…" } }
+                    @for (what, count) in counts {
+                        @if let Some(count) = count.filter(|count| *count > 0 || what == "lag") { div { dt { (what) } dd { (number(count)) } } }
+                    }
+                    @if lag > Some(0) { div { dt { "behind" } dd { (age(own)) } } }
+                    @if let Some(node) = node { div { dt { "node" } dd { (text(node)) } } }
+                }
+                @for (kind, count) in unrouted.iter().flatten().take(3) { p.quiet { "No feed for " (text(kind)) ": " (number(*count)) } }
+                (more)
+            }
+        }
+    }
+
+    fn journal(&self) -> Markup {
+        let journal = &self.status.journal;
+        html! {
+            p.quiet {
+                "Recorded, dropped and delivered count from the start of the process. The journal has had " (number(journal.events)) " events, and takes up " (indicatif::HumanBytes(journal.bytes)) ". "
+                @for (name, node) in self.status.nodes.iter().flatten() { "Node " (text(name)) " holds " (text(listed(&node.holds))) ". " }
+                "This is feedweir " (self.status.version) "."
+            }
+        }
+    }
+}
+
+fn error_of(kind: &str, name: &str, state: impl ToString, error: &Option<String>) -> Option<(bool, Markup)> {
+    let said = lines(error.as_ref()?);
+    Some((false, html! { strong { (kind) " " (text(name)) } " " (badge(state)) " " span.said { (said) } }))
+}
+
+/// Also gives whether the stage has stopped moving.
+fn stage_trouble(kind: &str, name: &str, own: &StageStatus) -> Option<(bool, Markup)> {
+    let Activity { state, error, warning, .. } = &own.activity;
+    let (parked, is_late) = (own.parked.unwrap_or_default(), own.lag_seconds > Some(LATE_SECONDS));
+    let has_stopped = matches!(state, StageState::Paused | StageState::Retrying);
+    let markup = html! {
+        strong { (kind) " " (text(name)) } " " (badge(state)) " "
+        @for said in error.iter().chain(warning) { span.said { (lines(said)) } }
+        @if is_late { "It is " (age(own)) " behind. " }
+        @if parked > 0 { a href=(link("parked.html", &[("name", name)])) { (count(parked, "parked item", "parked items")) } }
+    };
+    (has_stopped || is_late || parked > 0 || error.is_some() || warning.is_some())
+        .then_some((has_stopped, markup))
+}

@@ -1,0 +1,190 @@
+//! Signing in. A session is a time, signed with an admin's token: every node of a cluster knows it,
+//! the cookie does not give the token away, and a new token ends it.
+
+use axum::Form;
+use axum::extract::{FromRequest, FromRequestParts, Query, Request, State};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Redirect, Response};
+use hmac::{Hmac, KeyInit, Mac};
+use jiff::Timestamp;
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::page::{self, Failure};
+use crate::config::{Client, Scope};
+use crate::formats::problem::Problem;
+use crate::http::auth::{Caller, cookies, refuse_other_sites};
+use crate::http::{App, proxy};
+use crate::model::Secret;
+use crate::root_config::Config;
+
+const COOKIE: &str = "feedweir_session";
+const LIFETIME_SECONDS: i64 = 12 * 3600;
+
+fn sign(token: &Secret, purpose: &str, text: &str) -> String {
+    let mac = Hmac::<sha2::Sha256>::new_from_slice(token.expose().as_bytes())
+        .expect("HMAC takes a key of any length");
+    hex::encode(mac.chain_update(purpose).chain_update(text).finalize().into_bytes())
+}
+
+fn begin(token: &Secret) -> String {
+    let end = (Timestamp::now().as_second() + LIFETIME_SECONDS).to_string();
+    format!("{end}.{}", sign(token, "session", &end))
+}
+
+fn admin_tokens(config: &Config) -> impl Iterator<Item = &Secret> {
+    config.clients.values().filter_map(Client::admin_token)
+}
+
+/// A path that opens the console with no token asked for, for as long as a session lasts.
+pub(crate) fn ticket(config: &Config) -> Option<String> {
+    admin_tokens(config).next().map(|token| format!("/admin/sign-in.html?ticket={}", begin(token)))
+}
+
+fn token_of(app: &App, session: &str) -> Option<Secret> {
+    let (end, signature) = session.split_once('.')?;
+    let is_live = end.parse::<i64>().ok()? > Timestamp::now().as_second();
+    let snapshot = app.supervisor.snapshot();
+    admin_tokens(&snapshot.config)
+        .find(|token| is_live && Secret::new(sign(token, "session", end)).is(signature))
+        .cloned()
+}
+
+pub(super) struct Admin {
+    /// What each form must send back. No other site can know it.
+    proof: Secret,
+}
+
+impl Admin {
+    pub fn proof(&self) -> Markup {
+        html! { input type="hidden" name="csrf" value=(self.proof.expose()); }
+    }
+}
+
+impl FromRequestParts<App> for Admin {
+    type Rejection = Response;
+
+    async fn from_request_parts(request: &mut Parts, app: &App) -> Result<Self, Response> {
+        let by_cookie = cookies(request, COOKIE).find_map(|session| Some((token_of(app, session)?, session)));
+        let by_header = || Some((Secret::new(crate::http::auth::authorization(request)?), ""));
+        let here = request
+            .uri
+            .path_and_query()
+            .and_then(|path| path.as_str().strip_prefix("/admin/"))
+            .unwrap_or_default();
+        let (token, session) =
+            by_cookie.or_else(by_header).ok_or_else(|| form(StatusCode::UNAUTHORIZED, here, None))?;
+        admit(app, request, &token, here).map_err(|refusal| *refusal)?;
+        Ok(Self { proof: Secret::new(sign(&token, "csrf", session)) })
+    }
+}
+
+fn admit(app: &App, request: &Parts, token: &Secret, next: &str) -> Result<(), Box<Response>> {
+    Caller::with_token(app, request, token.expose()).require(&Scope::Admin).map_err(
+        |Problem { status, .. }| {
+            let why = match status {
+                StatusCode::FORBIDDEN => "That token lacks the scope \"admin\".",
+                _ => "No client has that token, or it may not be used from this address.",
+            };
+            form(status, next, Some(why)).into()
+        },
+    )
+}
+
+/// A form that an admin has sent from one of these pages.
+pub(super) struct Posted {
+    pub admin: Admin,
+    fields: Vec<(String, String)>,
+}
+
+impl Posted {
+    pub fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> {
+        self.fields.iter().filter(move |(own, _)| own == name).map(|(_, value)| value.trim())
+    }
+
+    /// Empty if it is absent.
+    pub fn get(&self, name: &str) -> &str {
+        self.all(name).next().unwrap_or_default()
+    }
+}
+
+impl FromRequest<App> for Posted {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, app: &App) -> Result<Self, Response> {
+        let (mut parts, body) = request.into_parts();
+        let admin = Admin::from_request_parts(&mut parts, app).await?;
+        let Form(fields) = Form::from_request(Request::from_parts(parts, body), app)
+            .await
+            .map_err(IntoResponse::into_response)?;
+        let posted = Self { admin, fields };
+        if !posted.admin.proof.is(posted.get("csrf")) {
+            let why = "Nothing was changed: the form is from another site, or from an earlier session. Open the page again.";
+            return Err(Failure::from(Problem::new(StatusCode::FORBIDDEN, why)).into_response());
+        }
+        Ok(posted)
+    }
+}
+
+fn form(status: StatusCode, next: &str, why: Option<&str>) -> Response {
+    let body = html! {
+        @if let Some(why) = why { (page::alert(why)) }
+        form.fields method="post" action="sign-in.html" {
+            input type="hidden" name="next" value=(next);
+            label { "Admin token" input type="password" name="token" autocomplete="current-password" required autofocus; }
+            button.primary { "Sign in" }
+        }
+        p.quiet { "It is the token of a client with the scope " code { "admin" } " in feedweir.toml." }
+    };
+    (status, [(header::WWW_AUTHENTICATE, "Bearer realm=\"feedweir\"")], page::render("Sign in", None, body))
+        .into_response()
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Credentials {
+    token: String,
+    ticket: String,
+    next: String,
+}
+
+pub(super) async fn with_token(
+    State(app): State<App>,
+    request: Parts,
+    Form(given): Form<Credentials>,
+) -> Result<Response, Failure> {
+    refuse_other_sites(&request.headers)?;
+    let token = Secret::new(given.token.trim());
+    Ok(admit(&app, &request, &token, &given.next)
+        .map_or_else(|refusal| *refusal, |()| enter(&app, &request, &begin(&token), &given.next)))
+}
+
+pub(super) async fn with_ticket(
+    State(app): State<App>,
+    request: Parts,
+    Query(Credentials { ticket, .. }): Query<Credentials>,
+) -> Response {
+    match token_of(&app, &ticket) {
+        Some(_) => enter(&app, &request, &ticket, ""),
+        None => form(
+            StatusCode::UNAUTHORIZED,
+            "",
+            (!ticket.is_empty()).then_some("That link is no longer valid."),
+        ),
+    }
+}
+
+/// With no `Path`, the cookie goes to this folder alone.
+fn enter(app: &App, request: &Parts, session: &str, next: &str) -> Response {
+    let is_secure = proxy::origin(&app.server, request).is_some_and(|origin| origin.starts_with("https:"));
+    let cookie =
+        format!("{COOKIE}={session}; HttpOnly; SameSite=Lax{}", if is_secure { "; Secure" } else { "" });
+    let is_page = page::PAGES.iter().any(|(_, file)| next.split('?').next() == Some(file));
+    let next = if is_page && next.bytes().all(|byte| byte.is_ascii_graphic()) { next } else { "./" };
+    ([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response()
+}
+
+pub(super) async fn sign_out(_: Posted) -> impl IntoResponse {
+    ([(header::SET_COOKIE, format!("{COOKIE}=; HttpOnly; Max-Age=0"))], Redirect::to("./"))
+}

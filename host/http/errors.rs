@@ -1,0 +1,40 @@
+//! Gives every error the same form, and every response the same headers.
+
+use axum::extract::Request;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use crate::formats::problem::Problem;
+use crate::model::limits::{MIB, REQUEST_BODY_BYTES};
+
+pub(super) async fn as_problems(request: Request, next: Next) -> Response {
+    let length =
+        request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    let mut response = if length.is_some_and(|length: u64| length > REQUEST_BODY_BYTES as u64) {
+        let detail = format!("a request's body may have {} MiB", REQUEST_BODY_BYTES / MIB);
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail).into_response()
+    } else {
+        next.run(request).await
+    };
+
+    // The framework's own refusals are plain text.
+    let is_own = response
+        .headers()
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|media| media == "application/problem+json" || media == "text/html; charset=utf-8");
+    if response.status().is_client_error() && !is_own {
+        let (parts, body) = response.into_parts();
+        let text = axum::body::to_bytes(body, REQUEST_BODY_BYTES).await.unwrap_or_default();
+        let detail =
+            if text.is_empty() { parts.status.to_string() } else { String::from_utf8_lossy(&text).into() };
+        response = Problem::new(parts.status, detail).into_response();
+        response
+            .headers_mut()
+            .extend(parts.headers.get(header::ALLOW).map(|allow| (header::ALLOW, allow.clone())));
+    }
+    // A cache would serve one client's page to another, or answer 304, which the ICT4H client throws on.
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}

@@ -1,0 +1,104 @@
+//! Serves a page of an Atom feed.
+
+use axum::extract::{Path, State};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+
+use crate::config::{Dialect, Route, Scope};
+use crate::formats::atom::Document;
+use crate::formats::problem::Problem;
+use crate::formats::xml::illegal_char;
+use crate::http::auth::Caller;
+use crate::http::{App, proxy};
+use crate::journal::FeedPage;
+use crate::model::template::{encode, fill};
+use crate::model::text::brief;
+use crate::model::{Draft, Link};
+
+/// A page of an Atom feed. Needs the scope `feed:ROUTE`, unless the feed is public.
+#[utoipa::path(
+    get,
+    path = "/{route}/ws/atomfeed/{category}/{page}",
+    operation_id = "atom_page",
+    params(
+        ("route" = String, Path),
+        ("category" = String, Path),
+        ("page" = String, Path, description = "`recent`, or a number from 1"),
+    ),
+    responses((status = OK, description = "The page", body = String, content_type = "application/atom+xml"))
+)]
+pub(crate) async fn page(
+    State(app): State<App>,
+    Path((name, category, asked)): Path<(String, String, String)>,
+    request: Parts,
+) -> Result<Response, Problem> {
+    let config = app.supervisor.snapshot().config.clone();
+    if !config.routes.get(&name).is_some_and(|route| route.atom.public) {
+        Caller::with_cookie(&app, &request).require(&Scope::Feed(name.clone()))?;
+    }
+    // Only an admin gets this far with a route that does not exist.
+    let route = config.route(&name).map_err(Problem::not_found)?;
+    let origin = proxy::origin(&app.server, &request)
+        .ok_or_else(|| Problem::bad_request("the Host header is missing or wrong"))?;
+    let no_page = || Problem::not_found(format!("this feed has no page \"{}\"", brief(&asked)));
+    let number = if asked == "recent" { None } else { Some(asked.parse::<i64>().map_err(|_| no_page())?) };
+    if illegal_char(&category).is_some() {
+        return Err(Problem::not_found("no category holds control characters"));
+    }
+    let Some(FeedPage { number, has_previous, has_next, mut entries }) =
+        app.supervisor.journal.page(&name, &category, number).await?
+    else {
+        return Err(match route.atom.dialect {
+            Dialect::Sync => no_page(),
+            Dialect::Bahmni => out_of_range_for_commcare(number.unwrap_or_default()),
+        });
+    };
+    entries
+        .iter_mut()
+        .filter(|(entry, _)| entry.is_blank())
+        .for_each(|(entry, _)| fill_blank(&mut entry.body, route));
+    let document = Document {
+        dialect: route.atom.dialect,
+        title: &format!("{name}: {category}"),
+        // Links keep the request's spelling of the category: a client's marker is keyed by it.
+        base: &format!("{origin}/{name}/ws/atomfeed/{}", encode(&category)),
+        asked: &asked,
+        number,
+        has_previous,
+        has_next,
+        with_subjects: !route.atom.public,
+        entries: &entries,
+    };
+
+    // A browser would download a page of Atom's own type, and not show it.
+    let accept =
+        request.headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok()).unwrap_or_default();
+    let is_browser = accept.contains("text/html") && accept.contains("application/xhtml+xml");
+    let media =
+        if is_browser { "application/xml; charset=utf-8" } else { "application/atom+xml; charset=utf-8" };
+    Ok(([(header::CONTENT_TYPE, media)], document.to_string()).into_response())
+}
+
+/// A client is stuck for good if the entry that it last read disappears, so an erased or withheld
+/// entry stays, with links of the usual shape that lead nowhere.
+fn fill_blank(blank: &mut Draft, route: &Route) {
+    const NIL: &str = "00000000-0000-0000-0000-000000000000";
+    let feeds = &route.feeds.rules;
+    let of_category = || feeds.values().find(|rule| rule.feed.category.as_ref() == Some(&blank.category));
+    let feed = feeds.get(&blank.kind).or_else(of_category).or_else(|| feeds.get("*")).map(|rule| &rule.feed);
+    let templates = feed.into_iter().flat_map(|feed| &feed.link_templates);
+    blank.links = templates
+        .map(|link| Link { name: link.name.clone(), href: fill(&link.href, |_| Some(NIL)) })
+        .collect();
+    // The entry's own title may be a writer's, and say more. The category is known to be legal XML.
+    let title = feed.and_then(|feed| feed.title.as_ref()).filter(|title| illegal_char(title).is_none());
+    blank.title = title.unwrap_or(&blank.category).clone();
+}
+
+/// CommCare starts again from the first page only on this status with one of these texts.
+fn out_of_range_for_commcare(number: i64) -> Problem {
+    let why =
+        if number > 0 { "feed does not exist" } else { "feedId must not be null and must be greater than 0" };
+    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, format!("AtomFeedRuntimeException: {why}"))
+}

@@ -1,0 +1,64 @@
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum_server::accept::NoDelayAcceptor;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+use hyper_util::rt::TokioTimer;
+use tokio_util::sync::CancellationToken;
+
+use super::{App, router};
+use crate::config::Server;
+use crate::supervisor::Handle;
+
+/// How long a client may take to send its headers, or stay idle.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a stop waits for requests that are under way.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Listener {
+    socket: TcpListener,
+    tls: Option<RustlsConfig>,
+    server: Server,
+}
+
+impl Listener {
+    pub async fn bind(server: &Server) -> Result<Self> {
+        let tls = Self::load_tls(server).await?;
+        let socket = TcpListener::bind(*server.listen)
+            .with_context(|| format!("cannot listen on {}", *server.listen))?;
+        socket.set_nonblocking(true)?;
+        Ok(Self { socket, tls, server: server.clone() })
+    }
+
+    pub async fn load_tls(server: &Server) -> Result<Option<RustlsConfig>> {
+        let (Some(cert), Some(key)) = (server.tls_cert.as_deref(), server.tls_key.as_deref()) else {
+            return Ok(None);
+        };
+        let loaded = RustlsConfig::from_pem_file(cert, key).await;
+        let what = || format!("cannot use the certificate {} with the key {}", cert.display(), key.display());
+        loaded.map(Some).with_context(what)
+    }
+
+    pub fn local_url(&self) -> Result<String> {
+        Ok(self.server.local_url(self.socket.local_addr()?))
+    }
+
+    pub async fn serve(self, supervisor: Handle, stop: CancellationToken) -> Result<()> {
+        let handle = axum_server::Handle::new();
+        let mut server = axum_server::from_tcp(self.socket)?.handle(handle.clone()).acceptor(NoDelayAcceptor);
+        server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+        let app = router(App { supervisor, server: Arc::new(self.server), stop: stop.clone() });
+        tokio::spawn(async move {
+            stop.cancelled().await;
+            handle.graceful_shutdown(Some(GRACE));
+        });
+        let service = app.into_make_service_with_connect_info::<SocketAddr>();
+        let served = match self.tls {
+            Some(tls) => server.map(|plain| RustlsAcceptor::new(tls).acceptor(plain)).serve(service).await,
+            None => server.serve(service).await,
+        };
+        served.context("the HTTP server failed")
+    }
+}

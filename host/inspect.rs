@@ -1,0 +1,30 @@
+//! Answers an admin who asks what the plugins did, or would do. Nothing here writes to the journal.
+
+mod candidate;
+mod explain;
+mod preview;
+mod route_history;
+
+use anyhow::Context;
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
+
+pub(crate) use candidate::Candidate;
+pub(crate) use explain::{Explained, Explanation, Fate, Question, explain};
+pub(crate) use preview::{Preview, PreviewScope, preview};
+
+use crate::formats::problem::Problem;
+use crate::supervisor::Handle;
+
+/// Only so many questions are answered at once, since each has plugin instances of its own and
+/// takes a core from the routes.
+static TURNS: Semaphore = Semaphore::const_new(2);
+
+/// Plugins run on the routes' threads, so that none can keep a request waiting. The work ends with its request.
+async fn on_routing_threads<T: Send + 'static>(
+    router: &Handle,
+    work: impl Future<Output = Result<T, Problem>> + Send + 'static,
+) -> Result<T, Problem> {
+    let _turn = TURNS.acquire().await;
+    AbortOnDropHandle::new(router.routing.spawn(work)).await.context("the plugins could not be tried")?
+}

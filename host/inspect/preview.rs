@@ -1,0 +1,228 @@
+//! What a change to a route would do to the kept events.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use similar::{Algorithm, utils::diff_slices};
+use utoipa::{IntoParams, ToSchema};
+
+use super::Candidate;
+use crate::config::Route;
+use crate::formats::problem::Problem;
+use crate::model::text::{brief, cut};
+use crate::model::{About, Event, Seq};
+use crate::plugins::Origin;
+use crate::root_config::Config;
+use crate::routing::{Outcome, Plan, Router};
+use crate::supervisor::{Catalog, Handle, Readiness, find_plugins};
+
+/// After this long, the caller is told where to go on.
+const LONGEST_RUN: Duration = Duration::from_secs(10);
+const EXAMPLES: usize = 5;
+const LINES_IN_EXAMPLE: usize = 50;
+
+/// Which of the kept events to try.
+#[derive(Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PreviewScope {
+    /// The `next` of an earlier reply.
+    pub after: Option<u64>,
+    /// Only the events of this subject or resource.
+    pub id: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Preview {
+    /// How many were tried.
+    pub events: u64,
+    pub unchanged: u64,
+    /// Under a mark, and not tried.
+    pub withheld: u64,
+    /// They would newly go out.
+    pub started: Changes,
+    /// They would no longer go out.
+    pub stopped: Changes,
+    /// They would go out as other entries.
+    pub changed: Changes,
+    /// They would newly be parked.
+    pub failing: Changes,
+    /// What to put in the configuration.
+    pub configuration: String,
+    /// Set if time ran out before the newest event.
+    pub next: Option<Seq>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Changes {
+    pub count: u64,
+    /// The first few, with no kind twice while there are others.
+    pub examples: Vec<Example>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct Example {
+    #[serde(flatten)]
+    pub about: About,
+    /// Each line starts with `-` (now), `+` (then) or a space (both).
+    pub diff: Vec<String>,
+}
+
+impl Preview {
+    /// Each with the end of a sentence about its events.
+    pub fn groups(&self) -> [(&'static str, &Changes); 4] {
+        [
+            ("would newly go out", &self.started),
+            ("would stop going out", &self.stopped),
+            ("would go out changed", &self.changed),
+            ("would be parked", &self.failing),
+        ]
+    }
+
+    /// Takes in the preview of the events that follow.
+    pub fn extend(&mut self, more: Self) {
+        (self.events, self.unchanged, self.withheld) =
+            (self.events + more.events, self.unchanged + more.unchanged, self.withheld + more.withheld);
+        let own = [&mut self.started, &mut self.stopped, &mut self.changed, &mut self.failing];
+        for (own, more) in own.into_iter().zip([more.started, more.stopped, more.changed, more.failing]) {
+            own.count += more.count;
+            own.examples.extend(more.examples);
+            own.examples.truncate(EXAMPLES);
+        }
+        (self.configuration, self.next) = (more.configuration, more.next);
+    }
+
+    fn add(&mut self, event: &Event, now: &Outcome, then: &Outcome) {
+        self.events += 1;
+        let changes = match (now.goes_out(), then.goes_out()) {
+            _ if then.is_failure() && !now.is_failure() => &mut self.failing,
+            (false, true) => &mut self.started,
+            (true, false) => &mut self.stopped,
+            (true, true) if now != then => &mut self.changed,
+            _ => return self.unchanged += 1,
+        };
+        changes.count += 1;
+        changes.consider(event, now, then);
+    }
+}
+
+impl Changes {
+    fn consider(&mut self, event: &Event, now: &Outcome, then: &Outcome) {
+        if self.examples.len() == EXAMPLES {
+            let kinds = || self.examples.iter().map(|example| example.about.kind.as_deref());
+            if kinds().any(|kind| kind == Some(&brief(&event.kind))) {
+                return;
+            }
+            let Some(repeat) = kinds().rposition(|kind| kinds().filter(|other| *other == kind).count() > 1)
+            else {
+                return;
+            };
+            self.examples.remove(repeat);
+        }
+        let [now, then] = [now, then].map(|outcome| {
+            let lines = outcome.lines().into_iter().take(LINES_IN_EXAMPLE);
+            lines.map(|line| cut(&line, 1000).into_owned()).collect::<Vec<_>>()
+        });
+        let runs = diff_slices(Algorithm::Myers, &now, &then).into_iter();
+        let diff = runs.flat_map(|(sign, lines)| lines.iter().map(move |line| format!("{sign} {line}")));
+        self.examples.push(Example { about: About::of(event), diff: diff.collect() });
+    }
+}
+
+pub(crate) async fn preview(
+    handle: &Handle,
+    route: String,
+    candidate: Candidate,
+    scope: PreviewScope,
+) -> Result<Preview, Problem> {
+    let own = handle.clone();
+    super::on_routing_threads(handle, async move { compare(&own, &route, &candidate, &scope).await }).await
+}
+
+async fn compare(
+    handle: &Handle,
+    name: &str,
+    candidate: &Candidate,
+    scope: &PreviewScope,
+) -> Result<Preview, Problem> {
+    let snapshot = handle.snapshot();
+    let route = snapshot.config.route(name).map_err(Problem::not_found)?;
+    let changed = candidate.apply(route).map_err(|problems| invalid(problems.lines().join("; ")))?;
+    let mut preview =
+        Preview { configuration: candidate.lines(name, &changed).map_err(invalid)?, ..Preview::default() };
+    let mut then = Router::for_trial(&plan(handle, &snapshot.config, name, changed, candidate).await?);
+    let mut now = snapshot.plans.get(name).map(Router::for_trial);
+
+    let (begun, mut after) = (Instant::now(), Seq(scope.after.unwrap_or(0).try_into().unwrap_or(i64::MAX)));
+    let head = handle.journal.event_head().await?;
+    while after < head {
+        let slice = handle.journal.events_after(after, &route.sources).await?;
+        for group in slice
+            .groups()
+            .into_iter()
+            .filter(|group| !group[0].is_tombstone() && !handle.journal.is_erased(group))
+        {
+            let is_wanted =
+                |event: &&Event| scope.id.as_ref().is_none_or(|id| event.ids().any(|own| own == id));
+            for event in group.iter().filter(is_wanted) {
+                if handle.journal.is_marked(group) {
+                    preview.withheld += 1;
+                    continue;
+                }
+                let before = match &mut now {
+                    Some(now) => now.route(event).await,
+                    None => Outcome::Failed("the route's plugins are not loaded".into()),
+                };
+                preview.add(event, &before, &then.route(event).await);
+            }
+            if begun.elapsed() > LONGEST_RUN {
+                return Ok(Preview { next: Some(group[group.len() - 1].seq), ..preview });
+            }
+            tokio::task::consume_budget().await;
+        }
+        after = if slice.end == after { head } else { slice.end };
+    }
+    Ok(preview)
+}
+
+/// With no last good version to fall back on: it is the candidate that is in question.
+async fn plan(
+    handle: &Handle,
+    config: &Config,
+    name: &str,
+    route: Route,
+    candidate: &Candidate,
+) -> Result<Plan, Problem> {
+    let mut found = find_plugins(&config.plugin_dirs).map_err(invalid)?;
+    let mut files = Vec::new();
+    for file in &candidate.plugins {
+        let stem = file.file_name().and_then(|name| name.to_str()?.strip_suffix(".wasm"));
+        let stem = stem.ok_or_else(|| invalid(format!("{} is not named NAME.wasm", file.display())))?;
+        files.push(stem);
+        found.insert(stem.to_owned(), Origin::file(file));
+    }
+    let config = Config { routes: [(name.to_owned(), route.into())].into(), ..config.clone() };
+    let mut catalog = Catalog::new(handle.runtime.clone(), handle.routing.clone());
+    let resolution = catalog.resolve_fully(&config, &Ok(found), &[]).await;
+    let Some(Readiness::Ready(plan)) = resolution.routes.get(name) else {
+        let problems = resolution.blocking_problems().into_iter().map(|problem| problem.message);
+        return Err(invalid(problems.collect::<Vec<_>>().join("; ")));
+    };
+    // "Nothing would change" would be true, and misleading.
+    let is_used = |name: &str| resolution.plugins.get(name).is_some_and(|plugin| !plugin.used_by.is_empty());
+    let is_named = |name: &str| plan.plugins.iter().any(|plugin| plugin.name == name);
+    let unused = candidate.settings.keys().map(String::as_str).find(|name| !is_named(name));
+    match unused.or(files.into_iter().find(|name| !is_used(name))) {
+        Some(unused) => Err(invalid(format!(
+            "the route would not use the plugin \"{}\": name it as a filter",
+            brief(unused)
+        ))),
+        None => Ok(plan.clone()),
+    }
+}
+
+fn invalid(why: String) -> Problem {
+    Problem::new(StatusCode::UNPROCESSABLE_ENTITY, why)
+}

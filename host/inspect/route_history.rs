@@ -1,0 +1,133 @@
+//! What one route made of some events. Entries and parked items are read from the journal. A drop
+//! leaves nothing there, so the plugins are run again to find it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::explain::{Fate, Published};
+use crate::journal::{CursorId, FoundEntry, FoundEvent, Parked, Selection};
+use crate::model::status::Status;
+use crate::model::text::count;
+use crate::model::{Entry, Seq, StageKind};
+use crate::publishing::Format;
+use crate::routing::{Outcome, RouteState, Router};
+use crate::supervisor::{Handle, Snapshot};
+
+pub(super) struct RouteHistory<'a> {
+    handle: &'a Handle,
+    snapshot: &'a Snapshot,
+    status: &'a Status,
+    route: &'a str,
+    cursor: Seq,
+    /// The events after this one were routed with the plugins of now.
+    same_since: Seq,
+    entries: Vec<FoundEntry>,
+    deadline: Instant,
+}
+
+impl<'a> RouteHistory<'a> {
+    pub async fn new(
+        handle: &'a Handle,
+        snapshot: &'a Snapshot,
+        status: &'a Status,
+        route: &'a str,
+        events: Vec<Seq>,
+        deadline: Instant,
+    ) -> Result<Self> {
+        // The cursor first: what it has passed is then among the entries or the parked items.
+        let cursor = handle.journal.cursor(CursorId::on_events(&StageKind::Route.named(route))).await?;
+        let (plan, memory) = (snapshot.plans.get(route), cursor.read::<RouteState>()?);
+        let same_since = plan.and_then(|plan| memory.in_force_since(plan)).unwrap_or(cursor.seq);
+        let entries = handle.journal.entries_of(route, &events).await?;
+        Ok(Self { handle, snapshot, status, route, cursor: cursor.seq, same_since, entries, deadline })
+    }
+
+    pub async fn fate(&self, hit: &FoundEvent, router: Option<&mut Router>) -> Result<Fate> {
+        let (event, journal) = (&hit.event, &self.handle.journal);
+        let mut parked = Vec::new();
+        for place in BTreeSet::from([hit.group, event.place()]) {
+            let selection = Selection { event: Some(place), ..Selection::default() };
+            parked.extend(journal.parked(&selection, 0, u32::MAX).await?);
+        }
+        let may_rerun = !event.is_tombstone() && !hit.is_withheld && Instant::now() < self.deadline;
+        let (rerun, steps) = match router.filter(|_| may_rerun) {
+            Some(router) => (Some(router.route(event).await), router.take_steps()),
+            None => (None, Vec::new()),
+        };
+        let found: Vec<&FoundEntry> =
+            self.entries.iter().filter(|found| found.entry.event == event.place()).collect();
+        let own = parked.iter().find(|item| item.stage == "route" && item.name == self.route);
+        let (outcome, why) = match (own, &rerun) {
+            (Some(item), _) => ("parked", item.error.clone()),
+            _ if found.iter().any(|found| found.is_withheld) => {
+                ("withheld", "it is published, and a mark withholds it".into())
+            }
+            _ if !found.is_empty() => ("published", format!("as {}", count(found.len(), "entry", "entries"))),
+            _ if event.seq > self.cursor => ("waiting", self.why_waiting()),
+            (_, Some(outcome @ Outcome::Dropped { .. })) => ("dropped", outcome.lines().concat()),
+            (_, Some(outcome @ Outcome::NoFeed)) => ("no_feed", outcome.lines().concat()),
+            (_, Some(outcome)) => ("not_published", self.why_absent(outcome, event.seq)),
+            (_, None) if hit.is_withheld => {
+                ("not_published", "it has no entry, and under a mark the plugins are not run again".into())
+            }
+            (_, None) => {
+                ("not_published", "it has no entry, and the plugins could not be run again in time".into())
+            }
+        };
+        let mut entries = Vec::new();
+        for found in found {
+            entries.push(self.published(found, &parked).await?);
+        }
+        let changed_since = rerun.is_some() && event.seq <= self.same_since;
+        let (route, outcome, parked) = (self.route.into(), outcome.into(), own.map(|item| item.id));
+        Ok(Fate { route, outcome, why, parked, entries, steps, changed_since })
+    }
+
+    fn why_waiting(&self) -> String {
+        let route =
+            self.status.routes.get(self.route).map(|route| route.activity.clone()).unwrap_or_default();
+        let error = route.error.map(|error| format!(": {error}")).unwrap_or_default();
+        format!("the route has not come to it yet, and is {}{error}", route.state)
+    }
+
+    fn why_absent(&self, now: &Outcome, event: Seq) -> String {
+        let then = if event <= self.same_since { "dropped by the plugins of then, " } else { "" };
+        match now {
+            _ if now.goes_out() => format!(
+                "it would go out now, but has no entry: it was {then}discarded, skipped by `seek` or pruned. `backfill` or `seek` sends it again"
+            ),
+            _ if now.is_failure() => {
+                format!("it has no entry and is not parked, and now {}", now.lines().concat())
+            }
+            _ => now.lines().concat(),
+        }
+    }
+
+    async fn published(
+        &self,
+        FoundEntry { entry, page, is_withheld }: &FoundEntry,
+        parked: &[Parked],
+    ) -> Result<Published> {
+        let mut deliveries = BTreeMap::new();
+        for (id, reader) in self.snapshot.config.consumers().filter(|(_, reader)| reader.route == self.route)
+        {
+            let is_its = |item: &Parked| {
+                let is_this = reader.format == Format::FerroEhr || item.error.contains(&entry.id.to_string());
+                item.stage == id.kind.word() && item.name == id.name && is_this
+            };
+            let state = match (reader.passed(&self.handle.journal, &id).await? >= entry.seq, is_withheld) {
+                _ if parked.iter().any(is_its) => "parked",
+                (false, false) => "waiting",
+                (false, true) => "withheld",
+                (true, true) => "passed",
+                (true, false) if id.kind == StageKind::Reader => "acknowledged",
+                (true, false) => "delivered",
+            };
+            deliveries.insert(id.in_full(), state.to_owned());
+        }
+        let Entry { seq, id, body, .. } = entry;
+        Ok(Published { seq: *seq, id: *id, category: body.category.clone(), page: *page, deliveries })
+    }
+}

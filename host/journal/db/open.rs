@@ -1,0 +1,176 @@
+//! Opens a journal: the lock, the check of its version, and the migrations.
+
+use std::fs::{File, OpenOptions, TryLockError};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use sqlx::migrate::{Migration, MigrationType, Migrator};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
+use sqlx::{ConnectOptions, SqlStr};
+
+use super::connection::{Connection, Options};
+use super::pool::Pool;
+use super::write::WRITE_LOCK;
+use crate::config::Database;
+use crate::journal::{Journal, Shared, sql};
+
+/// Each format has a name, and a migration for SQLite and one for PostgreSQL. Its number is its place here.
+const FORMATS: [(&str, &str, &str); 1] = [(
+    "logs",
+    include_str!("../migrations/sqlite/0001_logs.sql"),
+    include_str!("../migrations/postgres/0001_logs.sql"),
+)];
+
+/// A row may hold megabytes, so few are read ahead of the one in use.
+const ROWS_AHEAD: usize = 8;
+/// 256 KiB. Every commit empties it anyway.
+const READERS_CACHE: &str = "-256";
+/// Each page of a batch takes four system calls, and each small commit writes several pages whole.
+const PAGE_BYTES: u32 = 8192;
+
+impl Journal {
+    pub async fn open(database: &Database) -> Result<Self> {
+        open(database).await.with_context(|| format!("cannot open the journal {database}"))
+    }
+}
+
+async fn open(database: &Database) -> Result<Journal> {
+    let instance = uuid::Uuid::new_v4().simple().to_string();
+    let (options, lock) = match database {
+        Database::Sqlite(file) => {
+            let lock = lock(file).await?;
+            let options = SqliteConnectOptions::new()
+                .filename(file)
+                .disable_statement_logging()
+                .journal_mode(SqliteJournalMode::Wal)
+                // In WAL mode, anything less can lose a commit to a power cut after its rows were deleted.
+                .synchronous(SqliteSynchronous::Full)
+                .page_size(PAGE_BYTES)
+                .pragma("fullfsync", "on")
+                // What is deleted must not linger in a free page.
+                .pragma("secure_delete", "on")
+                .pragma("wal_autocheckpoint", ((16 << 20) / PAGE_BYTES).to_string())
+                .pragma("journal_size_limit", (24 << 20).to_string());
+            (Options::Sqlite(options), Some(lock))
+        }
+        _ => (for_reading(database, &instance)?, None),
+    };
+    let mut writer = options.connect().await?;
+    migrate(&mut writer).await?;
+    let [for_stages, for_requests] = [(); 2].map(|()| for_reading(database, &instance).map(Pool::new));
+    let shared = Shared {
+        options,
+        instance,
+        for_stages: for_stages?,
+        for_requests: for_requests?,
+        writer: Some(writer).into(),
+        signals: Default::default(),
+        event_cache: Default::default(),
+        entry_cache: Default::default(),
+        head_cache: Default::default(),
+        suppressions: Default::default(),
+        _lock: lock,
+    };
+    let journal = Journal { shared: Arc::new(shared), lease: None };
+    journal.load_suppressions(journal.readers().borrow().await?.db()).await?;
+    Ok(journal)
+}
+
+/// Other nodes find this one's sessions by `instance`.
+pub(crate) fn for_reading(database: &Database, instance: &str) -> Result<Options> {
+    Ok(match database {
+        Database::Sqlite(file) => {
+            let options = SqliteConnectOptions::new().filename(file).disable_statement_logging();
+            Options::Sqlite(
+                options
+                    .pragma("query_only", "on")
+                    .pragma("cache_size", READERS_CACHE)
+                    .row_buffer_size(ROWS_AHEAD),
+            )
+        }
+        Database::Postgres(url) => {
+            let options = url.expose().parse::<PgConnectOptions>()?.disable_statement_logging();
+            Options::Postgres(options.application_name(&format!("feedweir {instance}")).into())
+        }
+        Database::MySql(_) => bail!("a journal is on SQLite or PostgreSQL"),
+    })
+}
+
+pub(crate) async fn migrate(db: &mut Connection) -> Result<()> {
+    if !db.is_sqlite() {
+        let encoding: String = sql("select current_setting('server_encoding')").fetch_one(&mut *db).await?;
+        ensure!(encoding == "UTF8", "its database has the encoding {encoding}, and needs UTF8");
+        // Even `create schema if not exists` needs the privilege.
+        let create =
+            "if to_regnamespace('feedweir_journal') is null then create schema feedweir_journal; end if";
+        db.script(&format!("do $$ begin perform {WRITE_LOCK}; {create}; end $$")).await?;
+        check_version(db).await?;
+    }
+    let migration = |((name, sqlite, postgres), number): ((&'static str, _, _), _)| {
+        let text = SqlStr::from_static(if db.is_sqlite() { sqlite } else { postgres });
+        Migration::new(number, name.into(), MigrationType::Simple, text, false)
+    };
+    let migrator = Migrator::with_migrations(FORMATS.into_iter().zip(1..).map(migration).collect());
+    Ok(match db {
+        Connection::Sqlite(db, _) => migrator.run_direct(None, db, false).await,
+        Connection::Postgres(db, _) => migrator.run_direct(None, db, false).await,
+    }?)
+}
+
+/// Refuses what this version cannot own. Gives whether its format is this version's own.
+pub(crate) async fn check_version(db: &mut Connection) -> Result<bool> {
+    let list = match db.is_sqlite() {
+        true => "select name from sqlite_schema where type = 'table'",
+        false => "select tablename::text from pg_tables where schemaname = 'feedweir_journal'",
+    };
+    let tables: Vec<String> = sql(list).fetch_all(&mut *db).await?;
+    let has = |name: &str| tables.iter().any(|table| table == name);
+    let (mut found, known) = (0, FORMATS.len() as i64);
+    if has("_sqlx_migrations") {
+        found = sql("select coalesce(max(version), 0) from _sqlx_migrations").fetch_one(db).await?;
+        ensure!(
+            found <= known,
+            "a newer feedweir wrote it (format {found}; this one reads up to {known}): upgrade feedweir"
+        );
+    }
+    let is_new = tables.iter().all(|table| table == "_sqlx_migrations");
+    ensure!(is_new || has("heads"), "it is another program's database: give [journal] one of its own");
+    Ok(found == known)
+}
+
+/// It changes no byte of a file that it refuses.
+async fn lock(file: &Path) -> Result<File> {
+    if let Some(folder) = file.parent() {
+        std::fs::create_dir_all(folder)?;
+    }
+    // It holds patients' ids. SQLite gives its other files the mode of this one.
+    drop(private_file(file)?);
+    let file = &file.canonicalize()?;
+    // Even a read-only connection would create the write-ahead log if there were none.
+    let at_rest = !beside(file, "-wal").exists();
+    let mut db =
+        Options::Sqlite(SqliteConnectOptions::new().filename(file).read_only(true).immutable(at_rest))
+            .connect()
+            .await?;
+    check_version(&mut db).await?;
+    db.close().await?;
+
+    let lock = private_file(&beside(file, ".lock"))?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => bail!("another feedweir is running on it"),
+        other => Ok(other.map(|()| lock)?),
+    }
+}
+
+fn private_file(path: &Path) -> std::io::Result<File> {
+    OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+fn beside(file: &Path, suffix: &str) -> PathBuf {
+    let mut name = file.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}

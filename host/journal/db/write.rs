@@ -1,0 +1,166 @@
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use tokio::sync::MutexGuard;
+
+use crate::journal::cache::heads::HeadCache;
+use crate::journal::cache::tail::Run;
+use crate::journal::privacy::suppressions::SUPPRESSIONS_VERSION;
+use crate::journal::{Connection, Journal, JournalContext, Lease, LeaseLost, Signal, sql};
+use crate::model::{Entry, Event, Seq};
+
+/// Gives PostgreSQL one writer at a time, as SQLite has. So numbers become visible in their order,
+/// and no write can race with an erasure, a mark or a change of leases.
+pub(crate) const WRITE_LOCK: &str = "pg_advisory_xact_lock(7378697629483820402)";
+
+/// One transaction: all of it is synced by `commit`, or none of it happens.
+///
+/// It owns the connection and hands it back only after a commit. After an error or a cancellation
+/// the connection is closed instead, so no transaction can be left open for the next writer.
+pub(crate) struct Write<'a> {
+    pub(in crate::journal) db: Connection,
+    pub(in crate::journal) signals: Vec<Signal>,
+    /// These events are cached for the routes after the commit.
+    pub(in crate::journal) events_to_cache: Vec<Run<Event>>,
+    /// These entries are cached for the sinks after the commit.
+    pub(in crate::journal) entries_to_cache: Vec<Run<Entry>>,
+    /// Those that this write has moved.
+    pub(in crate::journal) head_cache: HeadCache,
+    /// In microseconds.
+    pub(in crate::journal) now: i64,
+    slot: MutexGuard<'a, Option<Connection>>,
+    pub(in crate::journal) journal: &'a Journal,
+}
+
+impl Journal {
+    pub async fn write(&self) -> Result<Write<'_>> {
+        let mut slot = self.shared.writer.lock().await;
+        let mut kept = slot.take();
+        if kept.is_none() {
+            // The last write did not end well, and may have been committed all the same.
+            *self.shared.head_cache.lock() = HeadCache::default();
+        }
+        let (mut db, begun) = loop {
+            let was_idle = kept.is_some();
+            let mut db = match kept.take() {
+                Some(db) => db,
+                None => self.shared.options.connect().await.writing()?,
+            };
+            match begin(&mut db, self.lease).await {
+                Err(_) if was_idle && self.is_shared() => {}
+                begun => break (db, begun.writing()?),
+            }
+        };
+        ensure!(begun.has_lease, LeaseLost);
+        if begun.suppressions > self.shared.suppressions.read().version {
+            self.load_suppressions(&mut db).await?;
+        }
+        Ok(Write {
+            db,
+            signals: Vec::new(),
+            events_to_cache: Vec::new(),
+            entries_to_cache: Vec::new(),
+            head_cache: HeadCache::default(),
+            now: begun.now,
+            slot,
+            journal: self,
+        })
+    }
+}
+
+struct Begun {
+    now: i64,
+    suppressions: i64,
+    has_lease: bool,
+}
+
+async fn begin(db: &mut Connection, lease: Option<Lease>) -> sqlx::Result<Begun> {
+    if db.is_sqlite() {
+        sql("begin immediate").defer(db).await?;
+        return Ok(Begun { now: Timestamp::now().as_microsecond(), suppressions: 0, has_lease: true });
+    }
+    let Lease(token) = lease.unwrap_or_default();
+    let script = format!(
+        "begin; select {WRITE_LOCK};
+         select (extract(epoch from clock_timestamp()) * 1000000)::bigint, ({SUPPRESSIONS_VERSION}), count(*) from leases where token = {token}"
+    );
+    let row = db.script(&script).await?.ok_or(sqlx::Error::RowNotFound)?;
+    Ok(Begun {
+        now: row.get(0)?,
+        suppressions: row.get(1)?,
+        has_lease: lease.is_none() || row.get::<i64>(2)? == 1,
+    })
+}
+
+/// A commit that is cancelled, or whose reply is lost, may land all the same. Its signals are then
+/// raised once that is settled, or what it wrote would wait for the next commit's.
+struct SignalOnDrop<'a> {
+    journal: &'a Journal,
+    signals: Vec<Signal>,
+}
+
+impl Drop for SignalOnDrop<'_> {
+    fn drop(&mut self) {
+        if !self.signals.is_empty() {
+            let (journal, signals) = (self.journal.clone(), std::mem::take(&mut self.signals));
+            tokio::spawn(async move {
+                let _ = journal.wait_for_earlier_writes().await;
+                signals.iter().for_each(|signal| journal.shared.signals.raise(signal));
+            });
+        }
+    }
+}
+
+impl Write<'_> {
+    pub async fn commit(self) -> Result<()> {
+        self.commit_then(|| {}).await
+    }
+
+    /// `then` runs before any other writer can.
+    pub(in crate::journal) async fn commit_then(mut self, then: impl FnOnce()) -> Result<()> {
+        self.db.allow_long_calls(false);
+        let mut on_drop = SignalOnDrop { journal: self.journal, signals: self.signals };
+        if self.db.is_sqlite() {
+            sql("commit").defer(&mut self.db).await.writing()?;
+            self.db.run_deferred().await.writing()?;
+        } else {
+            let notices: String = on_drop.signals.iter().map(|signal| self.journal.notice(signal)).collect();
+            self.db.script(&(notices + "commit")).await.writing()?;
+        }
+        then();
+        self.events_to_cache.into_iter().for_each(|run| self.journal.shared.event_cache.add(run));
+        self.entries_to_cache.into_iter().for_each(|run| self.journal.shared.entry_cache.add(run));
+        self.journal.cache_heads(self.head_cache);
+        *self.slot = Some(self.db);
+        on_drop.signals.drain(..).for_each(|signal| self.journal.shared.signals.raise(&signal));
+        Ok(())
+    }
+
+    /// Gives out the next `count` numbers of a log: the first of them, and a time that never goes
+    /// back, even when the clock does.
+    pub(in crate::journal) async fn advance(&mut self, log: &str, count: usize) -> Result<(Seq, i64)> {
+        let count = i64::try_from(count)?;
+        let upsert = sql("insert into heads (log, last_seq, written_at) values ($1, $2, $3)
+             on conflict (log) do update set last_seq = heads.last_seq + $2,
+                 written_at = case when heads.written_at > $3 then heads.written_at else $3 end");
+        let upsert = upsert.bind(log).bind(count).bind(self.now);
+        let known = self
+            .head_cache
+            .heads
+            .get(log)
+            .copied()
+            .or_else(|| self.journal.shared.head_cache.lock().heads.get(log).copied());
+        let (last, time) = match known {
+            Some((last, time)) => {
+                upsert.defer(&mut self.db).await.map(|()| (last.0 + count, time.max(self.now)))
+            }
+            None => upsert.then(" returning last_seq, written_at").fetch_one(&mut self.db).await,
+        }
+        .writing()?;
+        self.head_cache.heads.insert(log.to_owned(), (Seq(last), time));
+        Ok((Seq(last - count + 1), time))
+    }
+}
+
+#[cfg(test)]
+#[path = "../../../tests/unit/journal_write.rs"]
+mod tests;

@@ -1,0 +1,125 @@
+//! The entry log, as Atom clients read it: by category and page.
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::entries::decode;
+use crate::journal::{Journal, JournalContext, Write, sql};
+use crate::model::Entry;
+use crate::model::limits::BATCH_BYTES;
+
+/// Categories that differ only in case are one Atom feed: Bahmni stores `Encounter`, and its
+/// clients ask for `encounter`.
+pub(crate) fn fold_category(category: &str) -> String {
+    category.to_lowercase()
+}
+
+pub(crate) struct FeedPage {
+    pub number: i64,
+    pub has_previous: bool,
+    pub has_next: bool,
+    /// Oldest first, each with the time at which it was journalled. Those that are erased or
+    /// withheld are blank.
+    pub entries: Vec<(Entry, Timestamp)>,
+}
+
+/// A page's room is fixed when it is begun, so a new page size changes no page that exists.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct LastPage {
+    number: i64,
+    entries_left: i64,
+    bytes_left: i64,
+    original_page: i64,
+}
+
+impl LastPage {
+    pub async fn read(write: &mut Write<'_>, route: &str, category: &str) -> Result<Self> {
+        let feed = (route.to_owned(), category.to_owned());
+        let own = write.head_cache.pages.get(&feed).copied();
+        if let Some(known) = own.or_else(|| write.journal.shared.head_cache.lock().pages.get(&feed).copied())
+        {
+            return Ok(known);
+        }
+        let query = "select page, entries_left, bytes_left, original_page from last_pages where route = $1 and category = $2";
+        let row = sql(query).bind(route).bind(category).fetch_optional(&mut write.db).await.reading()?;
+        Ok(row.map_or_else(Self::default, |(number, entries_left, bytes_left, original_page)| Self {
+            number,
+            entries_left,
+            bytes_left,
+            original_page,
+        }))
+    }
+
+    /// Makes room for one more entry, and gives its page. A feed that is taken over keeps its breaks.
+    pub fn add(&mut self, entry: &Entry, bytes: usize, page_size: i64) -> i64 {
+        let original = entry.original.as_ref().map(|original| original.page);
+        if self.bytes_left <= 0 || original.map_or(self.entries_left <= 0, |page| page != self.original_page)
+        {
+            (self.number, self.entries_left, self.bytes_left) =
+                (self.number + 1, page_size, BATCH_BYTES as i64);
+            self.original_page = original.unwrap_or(self.original_page);
+        }
+        self.entries_left -= 1;
+        self.bytes_left -= bytes as i64;
+        self.number
+    }
+
+    pub async fn save(self, write: &mut Write<'_>, route: &str, category: &str) -> Result<()> {
+        sql(
+            "insert into last_pages (route, category, page, entries_left, bytes_left, original_page) values ($1, $2, $3, $4, $5, $6)
+             on conflict (route, category) do update set page = $3, entries_left = $4, bytes_left = $5, original_page = $6",
+        )
+        .bind(route)
+        .bind(category)
+        .bind(self.number)
+        .bind(self.entries_left)
+        .bind(self.bytes_left).bind(self.original_page).defer(&mut write.db)
+        .await
+        .writing()?;
+        write.head_cache.pages.insert((route.to_owned(), category.to_owned()), self);
+        Ok(())
+    }
+}
+
+impl Journal {
+    /// A page by its number, or the last one. A feed with no entries is an empty page 1.
+    pub async fn page(&self, route: &str, category: &str, number: Option<i64>) -> Result<Option<FeedPage>> {
+        let category = fold_category(category);
+        // The range is read before the entries. The other way round, a page could link to the next
+        // one while it lacks its own last entries, and a client would never come back for them.
+        let (first, last): (Option<i64>, Option<i64>) =
+            sql("select (select min(page) from entry_chunks where route = $1 and category = $2),
+                    (select page from last_pages where route = $1 and category = $2)")
+            .bind(route)
+            .bind(&category)
+            .fetch_one(self.readers())
+            .await
+            .reading()?;
+        let (first, last) = (first.unwrap_or(1), last.unwrap_or(1));
+        let number = number.unwrap_or(last);
+        if !(first..=last).contains(&number) {
+            return Ok(None);
+        }
+        let chunks: Vec<(i64, Vec<u8>)> = sql(
+            "select published_at, entries from entry_chunks where route = $1 and category = $2 and page = $3
+             order by first_seq",
+        )
+        .bind(route)
+        .bind(&category)
+        .bind(number)
+        .fetch_all(self.readers())
+        .await
+        .reading()?;
+        let mut entries = Vec::new();
+        for (published_at, json) in chunks {
+            let published = Timestamp::from_microsecond(published_at)?;
+            entries.extend(decode(&json)?.into_iter().map(|entry| (entry, published)));
+        }
+        // A page is never empty, so this one was pruned between the two reads.
+        if entries.is_empty() && last > 1 {
+            return Ok(None);
+        }
+        self.blank_hidden(route, entries.iter_mut().map(|(entry, _)| entry).collect()).await?;
+        Ok(Some(FeedPage { number, has_previous: number > first, has_next: number < last, entries }))
+    }
+}

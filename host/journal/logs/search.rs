@@ -1,0 +1,120 @@
+//! Finds what the journal holds of one id. No index by id slows the writes, so this reads the log.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::entries::decode;
+use crate::journal::{Journal, JournalContext, sql};
+use crate::model::{Entry, Event, Seq, groups};
+
+/// Batches to a statement, so that no reader stays open for long.
+const STEP: usize = 128;
+/// After this long, the caller is told where to go on.
+const LONGEST_SEARCH: Duration = Duration::from_secs(10);
+
+pub(crate) struct FoundEvent {
+    pub event: Event,
+    /// The place of its group's first event, under which the group is parked.
+    pub group: Seq,
+    pub is_withheld: bool,
+}
+
+pub(crate) struct FoundEntry {
+    pub entry: Entry,
+    pub page: i64,
+    pub is_withheld: bool,
+}
+
+impl Journal {
+    /// The newest events before a `seq` with this subject or uuid, and the `seq` to go on from.
+    pub async fn events_of(
+        &self,
+        id: &str,
+        mut before: Seq,
+        limit: usize,
+    ) -> Result<(Vec<FoundEvent>, Option<Seq>)> {
+        let holds =
+            if self.is_shared() { "cast(position($2 in events) as bigint)" } else { "instr(events, $2)" };
+        let text = format!(
+            "select first_seq, last_seq, {holds} from event_batches
+             where last_seq <= coalesce((select min(last_seq) from event_batches where last_seq >= $1), $1)
+             order by last_seq desc limit {STEP}"
+        );
+        let (spelled, begun, mut hits) = (serde_json::to_vec(id)?, Instant::now(), Vec::<FoundEvent>::new());
+        self.refresh_suppressions().await?;
+        while begun.elapsed() < LONGEST_SEARCH {
+            let query = sql(text.clone()).bind(before.0 - 1).bind(&spelled);
+            let batches: Vec<(i64, i64, i64)> = query.fetch_all(self.readers()).await.reading()?;
+            for (first, last, at) in &batches {
+                let events = if *at > 0 { self.read_batch(*last).await? } else { Vec::new() };
+                for group in
+                    groups(&events).filter(|group| !self.is_erased(group)).collect::<Vec<_>>().iter().rev()
+                {
+                    let is_wanted = |event: &&Event| event.seq < before && event.ids().any(|own| own == id);
+                    for event in group.iter().rev().filter(is_wanted) {
+                        if hits.len() == limit {
+                            return Ok((hits, Some(event.seq.next())));
+                        }
+                        hits.push(FoundEvent {
+                            event: event.clone(),
+                            group: group[0].place(),
+                            is_withheld: self.is_marked(group),
+                        });
+                    }
+                }
+                before = before.min(Seq(*first));
+            }
+            if batches.len() < STEP {
+                return Ok((hits, None));
+            }
+        }
+        Ok((hits, Some(before)))
+    }
+
+    /// What a route has published for the events at these places, oldest first.
+    pub async fn entries_of(&self, route: &str, events: &[Seq]) -> Result<Vec<FoundEntry>> {
+        let Some(oldest) = events.iter().min() else { return Ok(Vec::new()) };
+        let query =
+            sql("select page, entries from entry_chunks where route = ? and newest_event >= ? and (false");
+        let query = events.iter().fold(query.bind(route).bind(oldest.0), |query, event| {
+            query.then(" or ? between oldest_event and newest_event").bind(event.0)
+        });
+        let (mut found, mut result) = (Vec::new(), Ok(()));
+        let keep = |(page, json): (i64, Vec<u8>)| {
+            result = decode(&json).map(|entries| {
+                let own =
+                    entries.into_iter().filter(|entry| events.contains(&entry.event) && !entry.is_blank());
+                found.extend(own.map(|entry| FoundEntry { entry, page, is_withheld: false }));
+            });
+            if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
+        query.then(")").each(self.readers(), keep).await.reading().and(result)?;
+        let hidden = self.hidden(route, &found.iter().map(|found| &found.entry).collect::<Vec<_>>()).await?;
+        found.iter_mut().zip(hidden).for_each(|(found, hidden)| found.is_withheld = hidden);
+        found.sort_by_key(|found| found.entry.seq);
+        Ok(found)
+    }
+
+    /// When the first kept event after a `seq` was journalled.
+    pub async fn event_time_after(&self, after: Seq) -> Result<Option<Timestamp>> {
+        let query =
+            sql("select recorded_at from event_batches where last_seq > $1 order by last_seq limit 1");
+        time(query.bind(after.0).fetch_optional(self.readers()).await.reading()?)
+    }
+
+    /// The same for a route's entries.
+    pub async fn entry_time_after(&self, route: &str, after: Seq) -> Result<Option<Timestamp>> {
+        let query =
+            "select published_at from entry_chunks where route = $1 and first_seq > $2 and last_seq > $3
+                     order by first_seq limit 1";
+        let query = sql(query).bind(route).bind(after.0 - super::entries::CHUNK_SPAN).bind(after.0);
+        time(query.fetch_optional(self.readers()).await.reading()?)
+    }
+}
+
+fn time(microseconds: Option<i64>) -> Result<Option<Timestamp>> {
+    Ok(microseconds.map(Timestamp::from_microsecond).transpose()?)
+}

@@ -1,0 +1,130 @@
+//! Where each stage stands, and which stages an admin has paused.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::journal::db::sql::On;
+use crate::journal::{EVENT_LOG, Journal, JournalContext, Signal, Write, sql};
+use crate::model::{Seq, StageId, StageKind};
+
+/// A cursor is in this partition unless it is given another. The name is part of the journal's format.
+const DEFAULT_PARTITION: &str = "clinical";
+
+#[derive(Clone, Copy)]
+pub(crate) struct CursorId<'a> {
+    kind: &'static str,
+    name: &'a str,
+    log: &'a str,
+    partition: &'a str,
+}
+
+impl<'a> CursorId<'a> {
+    /// Of a source or a route.
+    pub fn on_events(stage: &'a StageId) -> Self {
+        Self::on_entries(stage, EVENT_LOG)
+    }
+
+    /// Of a reader or a sink. Given another route, the same name has another cursor.
+    pub fn on_entries(stage: &'a StageId, route: &'a str) -> Self {
+        Self { kind: stage.kind.word(), name: &stage.name, log: route, partition: DEFAULT_PARTITION }
+    }
+
+    /// Of a source that has more than one thing to keep its place in.
+    pub fn on_part(stage: &'a StageId, part: &'a str) -> Self {
+        Self::on_entries(stage, part)
+    }
+
+    /// A stage that reads by partitions has a cursor in each.
+    pub fn in_partition(self, partition: &'a str) -> Self {
+        Self { partition, ..self }
+    }
+
+    async fn read(self, db: impl Into<On<'_>>) -> Result<Cursor> {
+        let query =
+            sql("select seq, state from cursors where kind = $1 and name = $2 and log = $3 and domain = $4");
+        let query = query.bind(self.kind).bind(self.name).bind(self.log).bind(self.partition);
+        let row = query.fetch_optional(db).await.reading()?;
+        Ok(row.map_or_else(Cursor::default, |(seq, state)| Cursor { seq: Seq(seq), state }))
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Cursor {
+    /// The last one that is dealt with.
+    pub seq: Seq,
+    /// Whatever else the stage has to remember, in a form of its own.
+    pub state: Vec<u8>,
+}
+
+impl Cursor {
+    pub fn at(seq: Seq) -> Self {
+        Self { seq, state: Vec::new() }
+    }
+
+    pub fn with(seq: Seq, state: &impl Serialize) -> Result<Self> {
+        Ok(Self { seq, state: serde_json::to_vec(state)? })
+    }
+
+    /// What [`Self::with`] was given.
+    pub fn read<T: DeserializeOwned + Default>(&self) -> Result<T> {
+        if self.state.is_empty() { Ok(T::default()) } else { serde_json::from_slice(&self.state).reading() }
+    }
+}
+
+impl Journal {
+    pub async fn cursor(&self, id: CursorId<'_>) -> Result<Cursor> {
+        id.read(self.readers()).await
+    }
+
+    /// In a transaction of its own.
+    pub async fn save_cursor(&self, id: CursorId<'_>, cursor: &Cursor) -> Result<()> {
+        let mut write = self.write().await?;
+        write.save_cursor(id, cursor).await?;
+        write.commit().await
+    }
+
+    pub async fn paused(&self) -> Result<BTreeSet<StageId>> {
+        paused(self.readers()).await
+    }
+
+    pub async fn set_paused(&self, stage: &StageId, paused: bool) -> Result<()> {
+        let statement = if paused {
+            "insert into paused (kind, name) values ($1, $2) on conflict do nothing"
+        } else {
+            "delete from paused where kind = $1 and name = $2"
+        };
+        let mut write = self.write().await?;
+        sql(statement).bind(stage.kind.word()).bind(&stage.name).execute(&mut write.db).await.writing()?;
+        write.signals.push(Signal::Cluster);
+        write.commit().await
+    }
+}
+
+pub(crate) async fn paused(on: impl Into<On<'_>>) -> Result<BTreeSet<StageId>> {
+    let rows: Vec<(String, String)> = sql("select kind, name from paused").fetch_all(on).await.reading()?;
+    Ok(rows.iter().filter_map(|(kind, name)| Some(StageKind::from_word(kind)?.named(name))).collect())
+}
+
+impl Write<'_> {
+    pub async fn cursor(&mut self, id: CursorId<'_>) -> Result<Cursor> {
+        id.read(&mut self.db).await
+    }
+
+    pub async fn save_cursor(&mut self, id: CursorId<'_>, cursor: &Cursor) -> Result<()> {
+        sql("insert into cursors (kind, name, log, seq, state, domain) values ($1, $2, $3, $4, $5, $6)
+             on conflict (kind, name, log, domain) do update set seq = $4, state = $5")
+        .bind(id.kind)
+        .bind(id.name)
+        .bind(id.log)
+        .bind(cursor.seq.0)
+        .bind(&cursor.state)
+        .bind(id.partition)
+        .defer(&mut self.db)
+        .await
+        .writing()?;
+        Ok(())
+    }
+}

@@ -1,0 +1,34 @@
+//! What `fhir` sinks know of the records that they have copied.
+
+use anyhow::Result;
+
+use crate::journal::{Journal, JournalContext, sql};
+use crate::model::Entry;
+
+impl Journal {
+    pub async fn fhir_state(&self, pair: &str, record: &str) -> Result<Option<String>> {
+        let query = sql("select state from copies where pair = $1 and record = $2");
+        query.bind(pair).bind(record).fetch_optional(self.readers()).await.reading()
+    }
+
+    /// `entry` says whose record it is.
+    pub async fn save_fhir_state(&self, pair: &str, record: &str, entry: &Entry, state: &str) -> Result<()> {
+        let mut write = self.write().await?;
+        if !self.shared.suppressions.read().erased_entry(entry) {
+            // One direction's entries may name no subject.
+            sql(
+                "insert into copies (pair, record, subject, state) values ($1, $2, coalesce($3, $4), $5)
+                 on conflict (pair, record) do update set subject = coalesce($3, copies.subject), state = $5",
+            )
+            .bind(pair)
+            .bind(record)
+            .bind(entry.subject.as_deref())
+            .bind(&entry.body.uuid)
+            .bind(state)
+            .execute(&mut write.db)
+            .await
+            .writing()?;
+        }
+        write.commit().await
+    }
+}

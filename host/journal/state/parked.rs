@@ -1,0 +1,251 @@
+//! What was set aside, until an admin has it retried or discarded.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::journal::db::row::{FromRow, Row, Value};
+use crate::journal::db::sql::Sql;
+use crate::journal::{Journal, JournalContext, Signal, Write, sql};
+use crate::model::limits::BATCH_BYTES;
+use crate::model::text::cut;
+use crate::model::{About, Parking, Seq, StageId, StageKind, Time};
+
+/// A plugin decides how long its error is.
+const ERROR_BYTES: usize = 2000;
+/// In microseconds. The waits between timed retries grow with the item's age, from the first to the longest.
+const FIRST_WAIT: i64 = 1_000_000;
+const LONGEST_WAIT: i64 = 15 * 60 * FIRST_WAIT;
+
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+pub(crate) struct Parked {
+    pub id: i64,
+    /// `source`, `route` or `sink`.
+    pub stage: String,
+    pub name: String,
+    pub error: String,
+    pub parked_at: Time,
+    pub attempts: i64,
+    /// Whether it waits for its stage to try it again.
+    pub retrying: bool,
+    /// When it is tried again unasked.
+    pub retry_at: Option<Time>,
+    #[serde(flatten)]
+    pub about: About,
+}
+
+/// An item that is to be tried again.
+pub(crate) struct Retry {
+    pub id: i64,
+    pub event: Seq,
+    pub item: Vec<u8>,
+}
+
+/// Some parked items: those that pass each test that is given.
+#[derive(Default)]
+pub(crate) struct Selection {
+    pub id: Option<i64>,
+    pub stage: Option<StageKind>,
+    pub name: Option<String>,
+    pub event: Option<Seq>,
+    /// Its uuid or its subject.
+    pub about: Option<String>,
+}
+
+impl Selection {
+    pub fn one(id: i64) -> Self {
+        Self { id: Some(id), ..Self::default() }
+    }
+
+    fn query(&self, start: &'static str) -> Sql<'_> {
+        let tests = [
+            ("id = ?", self.id.map(Value::from)),
+            ("stage_kind = ?", self.stage.map(|stage| stage.word().into())),
+            ("stage_name = ?", self.name.as_ref().map(Value::from)),
+            ("event = ?", self.event.map(|event| event.0.into())),
+            ("? in (uuid, subject)", self.about.as_ref().map(Value::from)),
+        ];
+        let given = tests.into_iter().filter_map(|(test, value)| Some((test, value?)));
+        given.fold(sql(start).then(" where true"), |query, (test, value)| {
+            query.then(" and ").then(test).bind(value)
+        })
+    }
+}
+
+impl Write<'_> {
+    pub async fn park(&mut self, stage: &StageId, parking: Parking) -> Result<()> {
+        self.park_for(stage, parking, false).await
+    }
+
+    /// With `is_timed`, it is tried again unasked.
+    pub async fn park_for(&mut self, stage: &StageId, parking: Parking, is_timed: bool) -> Result<()> {
+        let Parking { event, error, about, item } = parking;
+        // An erasure may have been recorded since it was read.
+        if self
+            .journal
+            .shared
+            .suppressions
+            .read()
+            .erased(about.subject.iter().chain(&about.uuid).map(String::as_str), event)
+        {
+            return Ok(());
+        }
+        sql(
+            "insert into parked (stage_kind, stage_name, parked_at, error, kind, action, uuid, subject, item, event, retry_at)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
+        )
+        .bind(stage.kind.word())
+        .bind(&stage.name)
+        .bind(self.now)
+        .bind(cut(&error, ERROR_BYTES).into_owned())
+        .bind(about.kind)
+        .bind(about.action)
+        .bind(about.uuid)
+        .bind(about.subject)
+        .bind(item)
+        .bind(event.0).bind(is_timed.then_some(self.now + FIRST_WAIT))
+        .execute(&mut self.db)
+        .await
+        .writing()?;
+        Ok(())
+    }
+
+    /// Ends a retry: the item is gone if it worked, and stays with its new error if not.
+    pub async fn settle_retry(&mut self, id: i64, error: Option<&str>) -> Result<()> {
+        let query = match error {
+            None => sql("delete from parked where id = $1").bind(id),
+            Some(error) => {
+                sql("update parked set retry = 0, retry_at = null, attempts = attempts + 1, error = $2 where id = $1")
+                    .bind(id)
+                    .bind(cut(error, ERROR_BYTES).into_owned())
+            }
+        };
+        let found = query.execute(&mut self.db).await.writing()?;
+        // What an admin has discarded must not go out after all.
+        ensure!(found == 1, "parked item {id} was discarded or erased while it was being retried");
+        Ok(())
+    }
+
+    /// Has an item that is still parked tried again unasked.
+    pub async fn retry_later(&mut self, id: i64) -> Result<()> {
+        let query = "update parked set retry_at = $2 + case when $2 - parked_at > $4 then $4 when $2 - parked_at < $3 then $3
+            else $2 - parked_at end where id = $1";
+        let query = sql(query).bind(id).bind(self.now).bind(FIRST_WAIT).bind(LONGEST_WAIT);
+        query.execute(&mut self.db).await.writing().map(drop)
+    }
+}
+
+impl Journal {
+    /// Requests a stage's timed retries that are due. Gives the wait until the next one is.
+    pub async fn request_due_retries(&self, stage: &StageId) -> Result<Option<Duration>> {
+        let query = "select min(retry_at) from parked where stage_kind = $1 and stage_name = $2 and retry_at is not null";
+        let query = sql(query).bind(stage.kind.word()).bind(&stage.name);
+        let Some::<i64>(next) = query.fetch_one(self.readers()).await.reading()? else { return Ok(None) };
+        let wait = u64::try_from(next - Timestamp::now().as_microsecond()).unwrap_or_default();
+        if wait == 0 {
+            let mut write = self.write().await?;
+            let query = "update parked set retry = 1, retry_at = null where stage_kind = $1 and stage_name = $2 and retry_at <= $3";
+            let query = sql(query).bind(stage.kind.word()).bind(&stage.name).bind(write.now.max(next));
+            query.execute(&mut write.db).await.writing()?;
+            write.signals.push(Signal::Retries);
+            write.commit().await?;
+        }
+        Ok(Some(Duration::from_micros(wait)))
+    }
+
+    /// Oldest first.
+    pub async fn parked(&self, selection: &Selection, after_id: i64, limit: u32) -> Result<Vec<Parked>> {
+        let query = selection.query(
+            "select id, stage_kind, stage_name, error, parked_at, attempts, retry, retry_at, kind, action, uuid, subject
+             from parked",
+        );
+        query
+            .then(" and id > ? order by id limit ?")
+            .bind(after_id)
+            .bind(limit)
+            .fetch_all(self.readers())
+            .await
+            .reading()
+    }
+
+    /// The JSON that was set aside.
+    pub async fn parked_item(&self, id: i64) -> Result<Option<Vec<u8>>> {
+        let query = sql("select item from parked where id = $1").bind(id);
+        query.fetch_optional(self.readers()).await.reading()
+    }
+
+    /// For each stage that has any: how many items, and how many of them wait for a retry.
+    pub async fn parked_counts(&self) -> Result<BTreeMap<StageId, (i64, i64)>> {
+        let query = "select stage_kind, stage_name, count(*), cast(sum(retry) as bigint) from parked group by stage_kind, stage_name";
+        let rows: Vec<(String, String, i64, i64)> = sql(query).fetch_all(self.readers()).await.reading()?;
+        let counts = rows.iter().filter_map(|(kind, name, all, retrying)| {
+            Some((StageKind::from_word(kind)?.named(name), (*all, *retrying)))
+        });
+        Ok(counts.collect())
+    }
+
+    /// Gives the number of items. Their stages do the work.
+    pub async fn request_retry(&self, selection: &Selection) -> Result<u64> {
+        self.change_parked(selection.query("update parked set retry = 1")).await
+    }
+
+    pub async fn discard(&self, selection: &Selection) -> Result<u64> {
+        self.change_parked(selection.query("delete from parked")).await
+    }
+
+    async fn change_parked(&self, statement: Sql<'_>) -> Result<u64> {
+        let mut write = self.write().await?;
+        write.db.allow_long_calls(true);
+        let changed = statement.execute(&mut write.db).await.writing()?;
+        write.signals.push(Signal::Retries);
+        write.commit().await.map(|()| changed)
+    }
+
+    /// The next batch that a stage is to try again, oldest first.
+    pub async fn retries(&self, stage: &StageId, limit: usize) -> Result<Vec<Retry>> {
+        let sizes: Vec<(i64, i64, i64)> = sql(
+            "select id, event, cast(length(item) as bigint) from parked where stage_kind = $1 and stage_name = $2 and retry = 1
+             order by id limit $3",
+        )
+        .bind(stage.kind.word())
+        .bind(&stage.name)
+        .bind(i64::try_from(limit)?)
+        .fetch_all(self.readers())
+        .await
+        .reading()?;
+        let (mut retries, mut bytes) = (Vec::new(), 0);
+        for (id, event, size) in sizes {
+            retries.extend(self.parked_item(id).await?.map(|item| Retry { id, event: Seq(event), item }));
+            bytes += size as usize;
+            if bytes >= BATCH_BYTES {
+                break;
+            }
+        }
+        Ok(retries)
+    }
+}
+
+impl FromRow for Parked {
+    fn from_row(row: &Row) -> sqlx::Result<Self> {
+        let time = |micros| Time::from(Timestamp::from_microsecond(micros).unwrap_or_default());
+        Ok(Self {
+            id: row.get(0)?,
+            stage: row.get(1)?,
+            name: row.get(2)?,
+            error: row.get(3)?,
+            parked_at: time(row.get(4)?),
+            attempts: row.get(5)?,
+            retrying: row.get::<i64>(6)? == 1,
+            retry_at: row.get::<Option<i64>>(7)?.map(time),
+            about: About {
+                kind: row.get(8)?,
+                action: row.get(9)?,
+                uuid: row.get(10)?,
+                subject: row.get(11)?,
+            },
+        })
+    }
+}

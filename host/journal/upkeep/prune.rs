@@ -1,0 +1,119 @@
+//! Deletes what is old and has been passed, a little at a time. SQLite uses the freed pages again.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use crate::journal::logs::entries::decode;
+use crate::journal::{Journal, JournalContext, sql};
+use crate::model::Seq;
+use crate::model::limits::BATCH_BYTES;
+
+/// Rows to a step, which also ends once it has [`BATCH_BYTES`]: every other writer waits for it.
+const STEP: i64 = 256;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Pruned {
+    /// There may be more to prune.
+    Some,
+    /// What is left is too young.
+    All,
+    /// The oldest is old enough, and stays until every cursor has reached this number.
+    HeldAt(Seq),
+}
+
+impl Journal {
+    /// Every source that has events, whether or not the configuration still names it.
+    pub async fn sources(&self) -> Result<Vec<String>> {
+        let query = sql("select distinct name from cursors where kind = 'source'");
+        query.fetch_all(self.readers()).await.reading()
+    }
+
+    /// Every Atom feed that has more than one page: its route and its category.
+    pub async fn paged_feeds(&self) -> Result<Vec<(String, String)>> {
+        sql("select route, category from last_pages where page > 1").fetch_all(self.readers()).await.reading()
+    }
+
+    pub async fn prune_events(&self, source: &str, before: Timestamp, passed: Seq) -> Result<Pruned> {
+        let query = "select last_seq, recorded_at, cast(length(events) as bigint) from event_batches where source = $1 order by last_seq limit $2";
+        let oldest: Vec<(i64, i64, i64)> =
+            sql(query).bind(source).bind(STEP).fetch_all(self.readers()).await.reading()?;
+        let (through, pruned) =
+            step(oldest.into_iter().map(|(last, at, bytes)| (last, Seq(last), at, bytes)), before, passed);
+        if let Some(through) = through {
+            let mut write = self.write().await?;
+            let delete = sql("delete from event_batches where source = $1 and last_seq <= $2")
+                .bind(source)
+                .bind(through);
+            delete.execute(&mut write.db).await.writing()?;
+            self.shared.event_cache.drop_through(Seq(through));
+            write.commit().await?;
+        }
+        Ok(pruned)
+    }
+
+    /// By whole pages. A page's age counts from the next one's first entry, since until then a
+    /// client may be resting on it; so the last page always stays.
+    pub async fn prune_entries(
+        &self,
+        route: &str,
+        category: &str,
+        before: Timestamp,
+        passed: Seq,
+    ) -> Result<Pruned> {
+        let query = sql(
+            "select page, max(last_seq), min(published_at), cast(sum(length(entries)) as bigint) from entry_chunks
+             where route = $1 and category = $2 group by page order by page limit 17",
+        );
+        let pages: Vec<(i64, i64, i64, i64)> =
+            query.bind(route).bind(category).fetch_all(self.readers()).await.reading()?;
+        let oldest =
+            pages.iter().zip(pages.iter().skip(1)).map(|(page, next)| (page.0, Seq(page.1), next.2, page.3));
+        let (through, pruned) = step(oldest, before, passed);
+        let Some(through) = through else {
+            return Ok(pruned);
+        };
+        let mut write = self.write().await?;
+        let delete =
+            "delete from entry_chunks where route = $1 and category = $2 and page <= $3 returning entries";
+        let delete = sql(delete).bind(route).bind(category).bind(through);
+        let mut groups: BTreeMap<Seq, i64> = BTreeMap::new();
+        for json in delete.fetch_all::<Vec<u8>>(&mut write.db).await.writing()? {
+            for group in decode(&json)?.into_iter().filter_map(|entry| entry.group) {
+                *groups.entry(group.last).or_default() += 1;
+            }
+        }
+        self.shared.entry_cache.clear();
+        for (last, count) in groups {
+            for statement in [
+                "delete from commits where route = $1 and last_seq = $2 and unpruned <= $3",
+                "update commits set unpruned = unpruned - $3 where route = $1 and last_seq = $2",
+            ] {
+                sql(statement).bind(route).bind(last.0).bind(count).execute(&mut write.db).await.writing()?;
+            }
+        }
+        write.commit().await.map(|()| pruned)
+    }
+}
+
+/// Each candidate has its key, its last `seq`, its time and its bytes. Gives the last key to delete.
+fn step(
+    oldest: impl Iterator<Item = (i64, Seq, i64, i64)>,
+    before: Timestamp,
+    passed: Seq,
+) -> (Option<i64>, Pruned) {
+    let (mut through, mut total) = (None, 0);
+    for (key, last, at, bytes) in oldest {
+        if at >= before.as_microsecond() {
+            return (through, Pruned::All);
+        } else if last > passed {
+            return (through, Pruned::HeldAt(last));
+        }
+        (through, total) = (Some(key), total + bytes as usize);
+        if total >= BATCH_BYTES {
+            break;
+        }
+    }
+    (through, if through.is_some() { Pruned::Some } else { Pruned::All })
+}

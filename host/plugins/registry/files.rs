@@ -1,0 +1,73 @@
+//! Finds out which plugins there are, without reading them.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::model::FileStamp;
+use crate::model::limits::{MIB, PLUGIN_FILE_BYTES};
+use crate::plugins::Bundled;
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Origin {
+    Bundled(Bundled),
+    /// With no stamp if it cannot be reached, like a link to nowhere.
+    File(PathBuf, Option<FileStamp>),
+}
+
+/// By name. A file shadows a bundled plugin, and an earlier folder a later one.
+///
+/// A folder that cannot be read is an error, since it may hold a filter that shadows a bundled one.
+pub(crate) fn find(dirs: &[PathBuf]) -> Result<BTreeMap<String, Origin>> {
+    let mut found: BTreeMap<_, _> =
+        Bundled::ALL.map(|one| (one.name.to_owned(), Origin::Bundled(one))).into();
+    for dir in dirs.iter().rev() {
+        let files = match std::fs::read_dir(dir) {
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            listing => listing.and_then(Iterator::collect::<Result<Vec<_>, _>>),
+        };
+        for file in files.with_context(|| format!("cannot read the plugin folder {}", dir.display()))? {
+            let name = file.file_name();
+            // Copying tools and editors hide their unfinished files behind a dot.
+            if let Some(name) = name.to_str().and_then(|name| name.strip_suffix(".wasm"))
+                && !file.file_name().as_encoded_bytes().starts_with(b".")
+            {
+                found.insert(name.to_owned(), Origin::file(&file.path()));
+            }
+        }
+    }
+    Ok(found)
+}
+
+impl Origin {
+    pub fn file(path: &Path) -> Self {
+        Self::File(path.to_owned(), FileStamp::of(path).ok())
+    }
+
+    pub(in crate::plugins) fn read(&self) -> Result<Cow<'static, [u8]>> {
+        let path = match self {
+            Self::Bundled(bundled) => return Ok(bundled.wasm.into()),
+            Self::File(path, _) => path,
+        };
+        let limit = PLUGIN_FILE_BYTES as u64;
+        let about = path.metadata().context("it cannot be read")?;
+        ensure!(about.is_file(), "it is not a file");
+        ensure!(about.len() <= limit, "it is larger than the limit of {} MiB", PLUGIN_FILE_BYTES / MIB);
+        let mut wasm = Vec::with_capacity(usize::try_from(about.len())?);
+        let read = std::fs::File::open(path).and_then(|file| file.take(limit).read_to_end(&mut wasm));
+        read.context("it cannot be read")?;
+        Ok(wasm.into())
+    }
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Bundled(_) => f.write_str("bundled"),
+            Self::File(path, _) => path.display().fmt(f),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! One sandboxed instance of a plugin.
+
+use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lift, Lower, ResourceTable};
+use wasmtime::error::Context;
+use wasmtime::{Result, Store};
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
+use super::abi::{self, EventIn, FeedIn, Function};
+use super::limiter::Limiter;
+use super::output::Output;
+use crate::model::Role;
+use crate::model::limits::MIB;
+use crate::plugins::Plugin;
+
+/// What a plugin may have the host copy in one go. wasmtime's default is 128 MiB.
+pub(crate) const RESULT_BYTES: usize = 16 * MIB;
+/// WASI's streams and timers live in the host's memory, outside the instance's own limit.
+const WASI_RESOURCES: usize = 1000;
+
+pub(crate) struct Host {
+    wasi: WasiCtx,
+    resources: ResourceTable,
+    limiter: Limiter,
+    pub output: Output,
+}
+
+impl WasiView for Host {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.resources }
+    }
+}
+
+/// The function of a role, with its types checked once.
+pub(crate) enum Work {
+    Evaluate(Function<(EventIn<'static>,), abi::FilterVerdict>),
+    Links(Function<(EventIn<'static>, FeedIn<'static>), Vec<abi::Link>>),
+    Write(Function<(EventIn<'static>, FeedIn<'static>, abi::Entry), Vec<abi::Entry>>),
+}
+
+pub(crate) struct Instance {
+    store: Store<Host>,
+    pub configure: Function<(&'static str,), ()>,
+    pub work: Work,
+}
+
+impl Instance {
+    pub async fn new(plugin: &Plugin, output: &Output) -> Result<Self> {
+        let mut wasi = WasiCtx::builder();
+        wasi.stdout(output.clone()).stderr(output.clone()).max_random_size(MIB as u64);
+        wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
+        let mut resources = ResourceTable::new();
+        resources.set_max_capacity(WASI_RESOURCES);
+        let limiter = Limiter::new(plugin.sandbox.memory.0);
+        let host = Host { wasi: wasi.build(), resources, limiter, output: output.clone() };
+
+        let linked = &plugin.module.linked;
+        let mut store = Store::new(linked.engine(), host);
+        store.limiter(|host| &mut host.limiter);
+        store.set_hostcall_fuel(RESULT_BYTES);
+        store.epoch_deadline_async_yield_and_update(1);
+        store.set_epoch_deadline(1);
+        let instance = linked.instantiate_async(&mut store).await?;
+
+        let interface = instance.get_export_index(&mut store, None, &abi::interface(plugin.role));
+        let mut exports = Exports { instance, interface, store: &mut store };
+        let configure = exports.function("configure")?;
+        let work = match plugin.role {
+            Role::Filter => Work::Evaluate(exports.function("evaluate")?),
+            Role::FeedBuilder => Work::Links(exports.function("links")?),
+            Role::FeedWriter => Work::Write(exports.function("write")?),
+        };
+        Ok(Self { store, configure, work })
+    }
+
+    pub fn memory(&self) -> usize {
+        self.store.data().limiter.used
+    }
+
+    pub async fn call<P, V>(&mut self, function: Function<P, V>, parameters: P) -> Result<Result<V, String>>
+    where
+        P: ComponentNamedList + Lower,
+        V: Lift + 'static,
+    {
+        // The next tick may be a microsecond away; only a call that outlasts a whole slice yields.
+        self.store.set_epoch_deadline(2);
+        Ok(function.call_async(&mut self.store, parameters).await?.0)
+    }
+}
+
+struct Exports<'a> {
+    instance: wasmtime::component::Instance,
+    interface: Option<ComponentExportIndex>,
+    store: &'a mut Store<Host>,
+}
+
+impl Exports<'_> {
+    fn function<P: ComponentNamedList + Lower, V: Lift>(&mut self, name: &str) -> Result<Function<P, V>> {
+        let index = self.instance.get_export_index(&mut *self.store, self.interface.as_ref(), name);
+        let index = index.with_context(|| format!("it has no function `{name}`"))?;
+        let function = self.instance.get_typed_func(&mut *self.store, index);
+        function.with_context(|| format!("its `{name}` is not that of feedweir:plugin@1.0.0"))
+    }
+}

@@ -1,0 +1,245 @@
+//! Calls a plugin: within its deadline, and once more on a fresh instance if it breaks.
+
+use std::fmt::Display;
+use std::time::Instant;
+
+use tokio::time::timeout;
+use tracing::warn;
+use uuid::Uuid;
+use wasmtime::Trap;
+use wasmtime::component::{ComponentNamedList, Lift, Lower};
+
+use super::abi::FilterVerdict;
+use super::abi::{EventIn, FeedIn, Function};
+use super::instance::{Instance, RESULT_BYTES, Work};
+use super::limiter::OutOfMemory;
+use super::output::{Flood, Output};
+use crate::model::limits::MIB;
+use crate::model::text::{causes, count, cut};
+use crate::model::{Draft, Event, Feed, Link, Usage};
+use crate::plugins::Plugin;
+
+/// Of an error that a plugin wrote.
+const MESSAGE_BYTES: usize = 1000;
+
+enum Failure {
+    /// The plugin answered with an error.
+    Refused(String),
+    /// It gave no answer, and its instance is of no further use.
+    Broke(String),
+}
+
+/// What one plugin said of one event.
+#[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+pub(crate) struct Step {
+    pub plugin: String,
+    pub role: String,
+    pub verdict: String,
+    pub log: Vec<String>,
+}
+
+/// Errors are sentences for an admin.
+pub(crate) struct Runner {
+    guard: CallGuard,
+    /// Made on the first call. It is taken out for each call, so a cancelled call drops it.
+    instance: Option<Box<Instance>>,
+    last_breakdown: Option<String>,
+    usage: Usage,
+    is_trial: bool,
+    /// Of the last call, in a trial.
+    verdict: Option<String>,
+}
+
+impl Runner {
+    /// `user` says in the log whom the plugin works for.
+    pub fn new(plugin: Plugin, user: impl Display) -> Self {
+        let output = Output::new(format!("{user}, {plugin}"), plugin.settings.clone());
+        Self {
+            guard: CallGuard { plugin, output },
+            instance: None,
+            last_breakdown: None,
+            usage: Usage::default(),
+            is_trial: false,
+            verdict: None,
+        }
+    }
+
+    /// It writes nothing to the log, and keeps its last [`Step`].
+    pub fn for_trial(plugin: Plugin) -> Self {
+        let runner = Self { is_trial: true, ..Self::new(plugin, "a trial") };
+        runner.guard.output.keep_lines();
+        runner
+    }
+
+    pub fn take_step(&mut self) -> Option<Step> {
+        let (verdict, Plugin { name, role, .. }) = (self.verdict.take()?, self.plugin());
+        Some(Step {
+            plugin: name.clone(),
+            role: role.to_string(),
+            verdict,
+            log: self.guard.output.kept_lines(),
+        })
+    }
+
+    pub fn take_usage(&mut self) -> Usage {
+        std::mem::take(&mut self.usage)
+    }
+
+    pub fn plugin(&self) -> &Plugin {
+        &self.guard.plugin
+    }
+
+    /// The bytes that its instance holds, and why an instance last had to be replaced.
+    pub fn health(&self) -> (usize, Option<&str>) {
+        (self.instance.as_ref().map_or(0, |instance| instance.memory()), self.last_breakdown.as_deref())
+    }
+
+    /// Whether the plugin has its role, starts and accepts its settings. An error has no subject.
+    pub async fn verify(self) -> Result<(), String> {
+        let Plugin { role, module, .. } = self.plugin();
+        if !module.roles.contains(role) {
+            let roles: Vec<&str> = module.roles.iter().map(|role| role.word()).collect();
+            return Err(format!("is a {}, not a {role}", roles.join(" and a ")));
+        }
+        let started = match self.guard.start().await {
+            Err(Failure::Broke(_)) => self.guard.start().await,
+            other => other,
+        };
+        started.map(drop).map_err(|failure| match failure {
+            Failure::Refused(why) => format!("refuses its settings: {why}"),
+            Failure::Broke(why) => format!("cannot start: {why}"),
+        })
+    }
+
+    pub async fn evaluate(&mut self, event: &Event) -> Result<FilterVerdict, String> {
+        let id = &mut Uuid::encode_buffer();
+        let id = &*event.id.hyphenated().encode_lower(id);
+        let word = |verdict: &FilterVerdict| match verdict {
+            FilterVerdict::Keep(tags) if tags.is_empty() => "keep".into(),
+            FilterVerdict::Keep(tags) => format!("keep, with the tags {}", tags.join(", ")),
+            FilterVerdict::Drop(reason) => {
+                format!("drop ({})", reason.as_deref().unwrap_or("no reason given"))
+            }
+        };
+        self.call(event, word, |work| match *work {
+            Work::Evaluate(function) => Some((function, (EventIn::new(event, id),))),
+            _ => None,
+        })
+        .await
+    }
+
+    pub async fn links(&mut self, event: &Event, feed: &Feed) -> Result<Vec<Link>, String> {
+        let id = event.id.to_string();
+        let word = |links: &Vec<_>| count(links.len(), "link", "links");
+        let links = self.call(event, word, |work| match *work {
+            Work::Links(function) => Some((function, (EventIn::new(event, &id), FeedIn::new(feed, event)))),
+            _ => None,
+        });
+        Ok(links.await?.into_iter().map(Into::into).collect())
+    }
+
+    pub async fn write(&mut self, event: &Event, feed: &Feed, draft: &Draft) -> Result<Vec<Draft>, String> {
+        let id = event.id.to_string();
+        let word = |entries: &Vec<_>| count(entries.len(), "entry", "entries");
+        let entries = self.call(event, word, |work| match *work {
+            Work::Write(function) => {
+                Some((function, (EventIn::new(event, &id), FeedIn::new(feed, event), draft.clone().into())))
+            }
+            _ => None,
+        });
+        Ok(entries.await?.into_iter().map(Into::into).collect())
+    }
+
+    /// `prepare` gives the function to call and its parameters, and `word` puts its answer in words.
+    async fn call<P, V>(
+        &mut self,
+        event: &Event,
+        word: impl Fn(&V) -> String,
+        prepare: impl Fn(&Work) -> Option<(Function<P, V>, P)>,
+    ) -> Result<V, String>
+    where
+        P: ComponentNamedList + Lower,
+        V: Lift + 'static,
+    {
+        let mut is_retry = false;
+        loop {
+            let attempt = async {
+                let mut instance = match self.instance.take() {
+                    Some(instance) => instance,
+                    None => Box::pin(self.guard.start()).await?,
+                };
+                let (function, parameters) =
+                    prepare(&instance.work).ok_or_else(|| self.guard.refused("it has another role"))?;
+                let begun = Instant::now();
+                let answer = self.guard.watch_call(Some(event.id), instance.call(function, parameters)).await;
+                self.usage += Usage { calls: 1, seconds: begun.elapsed().as_secs_f64() };
+                let answer = answer?;
+                self.instance = Some(instance);
+                answer.map_err(|why| self.guard.refused(&why))
+            };
+            match attempt.await {
+                Ok(value) => {
+                    if let Some(why) = self.last_breakdown.as_ref().filter(|_| is_retry && !self.is_trial) {
+                        warn!("{} needed a fresh instance for {event}: {why}", self.plugin());
+                    }
+                    self.verdict = self.is_trial.then(|| {
+                        cut(&self.plugin().settings.redact(&word(&value)), MESSAGE_BYTES).into_owned()
+                    });
+                    return Ok(value);
+                }
+                Err(Failure::Broke(why)) if !is_retry => (is_retry, self.last_breakdown) = (true, Some(why)),
+                Err(Failure::Refused(why) | Failure::Broke(why)) => {
+                    self.verdict = self.is_trial.then(|| format!("failed: {why}"));
+                    return Err(format!("{} failed on {event}: {why}", self.plugin()));
+                }
+            }
+        }
+    }
+}
+
+/// Starts a plugin's instances, and watches over their calls.
+struct CallGuard {
+    plugin: Plugin,
+    output: Output,
+}
+
+impl CallGuard {
+    async fn start(&self) -> Result<Box<Instance>, Failure> {
+        let mut instance = self.watch_call(None, Instance::new(&self.plugin, &self.output)).await?;
+        let settings = self.plugin.settings.json();
+        let answer = self.watch_call(None, instance.call(instance.configure, (settings.as_str(),))).await?;
+        answer.map(|()| Box::new(instance)).map_err(|why| self.refused(&why))
+    }
+
+    async fn watch_call<T>(
+        &self,
+        event: Option<Uuid>,
+        call: impl Future<Output = wasmtime::Result<T>>,
+    ) -> Result<T, Failure> {
+        self.output.begin_call(event);
+        let deadline = self.plugin.sandbox.timeout.0;
+        let result = timeout(deadline, call).await;
+        let last_line = self.output.end_call();
+        match result {
+            Ok(result) => result.map_err(|error| Failure::Broke(explain(error, last_line))),
+            Err(_) => Err(Failure::Broke(format!("it timed out after {deadline:?}"))),
+        }
+    }
+
+    fn refused(&self, why: &str) -> Failure {
+        Failure::Refused(cut(&self.plugin.settings.redact(why), MESSAGE_BYTES).into_owned())
+    }
+}
+
+fn explain(error: wasmtime::Error, last_line: Option<String>) -> String {
+    let said = last_line.map(|line| format!("; it last logged: {line}")).unwrap_or_default();
+    match error.downcast_ref() {
+        Some(Trap::StackOverflow) => "it overflowed its stack: the recursion is too deep".into(),
+        Some(trap) => format!("it trapped ({}){said}", trap.to_string().trim_start_matches("wasm trap: ")),
+        None if error.is::<OutOfMemory>() || error.is::<Flood>() => error.root_cause().to_string(),
+        None if error.root_cause().to_string().contains("fuel") => {
+            format!("its result is larger than the limit of {} MiB", RESULT_BYTES / MIB)
+        }
+        None => format!("{}{said}", cut(&causes(&error.into()), MESSAGE_BYTES)),
+    }
+}

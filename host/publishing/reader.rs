@@ -1,0 +1,99 @@
+//! Reads a route's entries in a reader's or a sink's format.
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::Outgoing;
+use crate::config::Node;
+use crate::formats::ferroehr::Domain;
+use crate::journal::{CursorId, Journal, LogSlice};
+use crate::model::limits::BATCH_ITEMS;
+use crate::model::{Seq, StageId, StageKind};
+
+/// A reader is a cursor on a route's entries, which its client moves.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct Reader {
+    /// The entries of the route with this name are taken.
+    #[serde(deserialize_with = "defined_route")]
+    pub route: String,
+    /// The entries go out in this format.
+    #[serde(default)]
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Format {
+    #[default]
+    Json,
+    CloudEvents,
+    FerroEhr,
+}
+
+impl Format {
+    pub fn media_type(self) -> &'static str {
+        if self == Self::CloudEvents { "application/cloudevents+json" } else { "application/json" }
+    }
+}
+
+fn defined_route<'de, D: Deserializer<'de>>(name: D) -> Result<String, D::Error> {
+    let node = Node::deserialize(name)?;
+    node.string().map(|name| node.defined("route", &name)).map_err(serde::de::Error::custom)
+}
+
+impl Reader {
+    /// Gives the next items, less those that are erased or withheld at this moment. `domain` narrows only groups.
+    pub async fn read(
+        &self,
+        journal: &Journal,
+        domain: Option<Domain>,
+        after: Seq,
+        limit: usize,
+    ) -> Result<LogSlice<Outgoing>> {
+        let (route, partition) = (&self.route, domain.map(Domain::word));
+        Ok(match self.format {
+            Format::FerroEhr => {
+                wrap(journal.groups_after(route, partition, after, limit).await?, Outgoing::Group)
+            }
+            _ => wrap(journal.entries_after(route, after, limit).await?, Outgoing::Entry),
+        })
+    }
+
+    /// Gives a sink about one batch, from memory where that has it.
+    pub async fn next_delivery(&self, journal: &Journal, after: Seq) -> Result<LogSlice<Outgoing>> {
+        match self.format {
+            Format::FerroEhr => self.read(journal, None, after, BATCH_ITEMS).await,
+            _ => Ok(wrap(journal.entries_for_sink(&self.route, after).await?, Outgoing::Entry)),
+        }
+    }
+
+    /// Says whether a mark or an erasure has come since these items were read.
+    pub async fn withholds_any(&self, journal: &Journal, items: &[Outgoing]) -> Result<bool> {
+        let entries = items
+            .iter()
+            .filter_map(|item| if let Outgoing::Entry(entry) = item { Some(entry) } else { None });
+        Ok(journal.hidden(&self.route, &Vec::from_iter(entries)).await?.contains(&true)
+            || items.iter().any(|item| matches!(item, Outgoing::Group(group) if journal.hides_group(group))))
+    }
+
+    /// Gives the `seq` up to which the reader or sink `id` has passed every entry. A domain with
+    /// nothing to read holds nothing back, wherever its cursor is.
+    pub async fn passed(&self, journal: &Journal, id: &StageId) -> Result<Seq> {
+        let cursor = CursorId::on_entries(id, &self.route);
+        if self.format != Format::FerroEhr || id.kind != StageKind::Reader {
+            return Ok(journal.cursor(cursor).await?.seq);
+        }
+        let mut passed = journal.entry_head(&self.route).await?;
+        for partition in Domain::ALL.map(Domain::word) {
+            let at = journal.cursor(cursor.in_partition(partition)).await?.seq;
+            passed =
+                passed.min(journal.before_next_group(&self.route, partition, at).await?.unwrap_or(passed));
+        }
+        Ok(passed)
+    }
+}
+
+fn wrap<T>(LogSlice { items, end }: LogSlice<T>, wrap: fn(T) -> Outgoing) -> LogSlice<Outgoing> {
+    LogSlice { items: items.into_iter().map(wrap).collect(), end }
+}

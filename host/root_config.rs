@@ -1,0 +1,209 @@
+//! The whole of `feedweir.toml`. It names every source and sink, so it stands above them.
+
+mod schema;
+mod sync_check;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub(crate) use schema::schema;
+
+use crate::config::{
+    Client, Database, Document, Node, PluginDefinition, Problems, Route, Sandbox, Server, Settings,
+    Validation, by_name,
+};
+use crate::journal::JournalConfig;
+use crate::model::text::{brief, did_you_mean};
+use crate::model::{Secret, StageId, StageKind};
+use crate::publishing::{Format, Reader};
+use crate::sinks::Sink;
+use crate::sources::Source;
+
+pub(crate) const DEFAULT_FILE: &str = "feedweir.toml";
+
+/// Paths are relative to the file, and `${NAME}` in a string reads the environment.
+#[serde_inline_default::serde_inline_default]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[schemars(title = "feedweir.toml")]
+pub(crate) struct Config {
+    /// The file lies in this folder.
+    #[serde(skip)]
+    pub dir: PathBuf,
+    /// These folders hold the `NAME.wasm` files. They need not exist yet, and an earlier one wins.
+    #[serde_inline_default(vec!["plugins".into()])]
+    pub plugin_dirs: Vec<PathBuf>,
+    #[serde(default)]
+    pub server: Server,
+    #[serde(default)]
+    pub journal: JournalConfig,
+    #[serde(default)]
+    pub sandbox: Sandbox,
+    #[serde(default, deserialize_with = "by_name")]
+    pub plugins: IndexMap<String, PluginDefinition>,
+    #[serde(default, deserialize_with = "by_name")]
+    pub sources: IndexMap<String, Source>,
+    #[serde(default, deserialize_with = "by_name")]
+    pub routes: IndexMap<String, Arc<Route>>,
+    #[serde(default, deserialize_with = "by_name")]
+    pub readers: IndexMap<String, Reader>,
+    #[serde(default, deserialize_with = "by_name")]
+    pub sinks: IndexMap<String, Sink>,
+    #[serde(default, deserialize_with = "by_name")]
+    pub clients: IndexMap<String, Client>,
+}
+
+/// This is as much as could be read. With problems, the configuration is only good for finding more of them.
+pub(crate) struct Reading<T = Config> {
+    pub config: Option<T>,
+    pub problems: Problems,
+    /// These files were read, or should have been.
+    pub files: Vec<PathBuf>,
+}
+
+impl Reading {
+    pub fn of(path: &Path) -> Self {
+        Self::with(&Document::open(path), Config::read)
+    }
+
+    /// Takes a missing default file for an empty one, for commands that have their uses with no configuration.
+    pub fn or_empty(path: &Path) -> Self {
+        let is_absent = path == Path::new(DEFAULT_FILE) && !path.exists();
+        if is_absent {
+            Self::with(&Document::new(path, Some(String::new())), Config::read)
+        } else {
+            Self::of(path)
+        }
+    }
+}
+
+impl<T> Reading<T> {
+    fn with(document: &Rc<Document>, read: impl FnOnce(&Node) -> Option<T>) -> Self {
+        let root = Node::parse(document);
+        let config = root.as_ref().and_then(read);
+        root.inspect(Node::report_unknown_keys);
+        let (problems, files) = document.finish();
+        Self { config, problems, files }
+    }
+
+    pub fn valid(self) -> Result<T, Problems> {
+        self.config.filter(|_| self.problems.is_empty()).ok_or(self.problems)
+    }
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self, Problems> {
+        Reading::of(path).valid()
+    }
+
+    /// Gives a plugin's own settings, with the route's laid over them.
+    pub fn settings(&self, route: &Route, plugin: &str) -> Settings {
+        let mut settings = self.plugins.get(plugin).map(|plugin| plugin.settings.clone()).unwrap_or_default();
+        route.settings.get(plugin).inspect(|more| settings.merge(more));
+        settings
+    }
+
+    pub fn sandbox(&self, plugin: &str) -> Sandbox {
+        self.plugins
+            .get(plugin)
+            .into_iter()
+            .fold(self.sandbox.clone(), |shared, plugin| plugin.sandbox(shared))
+    }
+
+    /// The error is a sentence for the admin who asked for that route.
+    pub fn route(&self, name: &str) -> Result<&Arc<Route>, String> {
+        let hint = || did_you_mean(name, self.routes.keys().map(String::as_str));
+        self.routes.get(name).ok_or_else(|| format!("there is no route \"{}\"{}", brief(name), hint()))
+    }
+
+    /// Gives the readers and the sinks.
+    pub fn consumers(&self) -> impl Iterator<Item = (StageId, &Reader)> {
+        let readers = self.readers.iter().map(|(name, reader)| (StageKind::Reader.named(name), reader));
+        readers.chain(self.sinks.iter().map(|(name, sink)| (StageKind::Sink.named(name), &sink.reads)))
+    }
+
+    /// Reads the tables, and then has each check what the types of its keys cannot.
+    fn read(root: &Node) -> Option<Self> {
+        let (mut config, claims) = (root.read::<Self>()?, &mut HashMap::new());
+        let table = |section: &str, name: &str| root.child(section).child(name);
+        config.dir = root.document.resolve(".");
+        config.plugin_dirs.iter_mut().for_each(|dir| *dir = root.document.resolve(&dir));
+        config.server.validate(&root.child("server"));
+        config.journal.validate(&root.child("journal"));
+        for (name, plugin) in &mut config.plugins {
+            plugin.place = table("plugins", name).child("module").place();
+        }
+        for (name, route) in &mut config.routes {
+            Arc::make_mut(route).validate(&table("routes", name));
+        }
+        let journal = &config.journal.database;
+        for (name, source) in &config.sources {
+            source.connector().validate(&mut Validation {
+                name,
+                table: table("sources", name),
+                journal,
+                claims,
+            });
+        }
+        for (name, sink) in &config.sinks {
+            sink.destination
+                .connector()
+                .validate(sink, &mut Validation { name, table: table("sinks", name), journal, claims });
+        }
+        for (id, reader) in config.consumers() {
+            config.check_format(&id, reader, &table(&format!("{}s", id.kind), &id.name));
+        }
+        config.clients.iter().for_each(|(name, client)| client.validate(&table("clients", name)));
+        Some(config)
+    }
+
+    fn check_format(&self, id: &StageId, Reader { route, format }: &Reader, table: &Node) {
+        let is_other = |name: &&String| {
+            self.sources.get(*name).is_some_and(|source| !matches!(source, Source::Ferroehr(_)))
+        };
+        match (format, self.routes.get(route).and_then(|route| route.sources.iter().find(is_other))) {
+            (Format::FerroEhr, Some(source)) => {
+                let why = format!("route \"{route}\" has the source \"{source}\"");
+                table.refuse("format", format!("is for routes fed by FerroEHR alone, and {why}"));
+            }
+            (Format::CloudEvents, _) if id.kind == StageKind::Reader => {
+                table.refuse("format", "cannot be \"cloudevents\" (known: json, ferroehr)");
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Reads `[journal]` alone, for the same reasons as in [`admin_access`].
+pub(crate) fn journal_of(path: &Path) -> Result<Database, Problems> {
+    let read = |root: &Node| {
+        let table = root.child("journal");
+        let mut journal: JournalConfig = table.read()?;
+        journal.validate(&table);
+        Some(journal.database)
+    };
+    Reading::with(&Document::open(path), read).valid()
+}
+
+/// Reads only where the router listens, and the admin tokens. An admin's shell seldom holds the
+/// secrets of the sources, and the file may have been broken since the router read it.
+pub(crate) fn admin_access(path: &Path) -> anyhow::Result<(Server, Vec<Secret>)> {
+    let Reading { config, problems, .. } = Reading::with(&Document::open(path), |root| {
+        let table = root.child("server");
+        let mut server: Server = table.read()?;
+        server.validate(&table);
+        table.report_unknown_keys();
+        let server_is_known = !root.document.has_problems();
+        let clients: IndexMap<String, Client> = by_name(root.child("clients")).ok()?;
+        let tokens: Vec<Secret> = clients.values().filter_map(Client::admin_token).cloned().collect();
+        (server_is_known && !tokens.is_empty()).then_some((server, tokens))
+    });
+    anyhow::ensure!(config.is_some() || problems.is_empty(), problems);
+    let advice = "add [clients.admin] with a token and scopes = [\"admin\"]";
+    config.ok_or_else(|| anyhow::anyhow!("{} has no admin token: {advice}", path.display()))
+}

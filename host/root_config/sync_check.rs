@@ -1,0 +1,58 @@
+//! Holds the routes against Sync 2.0's configuration. Sync silently takes a category with no feed for an empty one.
+
+use indexmap::IndexSet;
+
+use super::Config;
+use crate::config::{Route, SyncClass, SyncClasses};
+use crate::model::text::brief;
+
+/// Sync rejects every category but these.
+const ACCEPTED: &str = "allergy audit_message cohort drug_order encounter form location observation patient \
+    patient_identifier patient_program person person_address person_attribute \
+    person_name privilege program provider relationship test_order user visit visittype";
+
+impl Config {
+    /// What Sync could not get from any of these routes.
+    pub fn sync_faults(&self, sync: &SyncClasses, routes: &[&Route]) -> Vec<String> {
+        let mut faults = IndexSet::new();
+        for (_, class) in &sync.0 {
+            let SyncClass { category, open_mrs_class, .. } = class;
+            let is_same =
+                |other: &SyncClass| (&other.category, &other.open_mrs_class) == (category, open_mrs_class);
+            let ways: IndexSet<&str> =
+                sync.0.iter().filter(|(_, other)| is_same(other)).map(|(way, _)| way.as_str()).collect();
+            let what = format!(
+                "{} is enabled for {} in Sync",
+                brief(open_mrs_class),
+                Vec::from_iter(ways).join(" and ")
+            );
+            if !routes.iter().any(|route| self.publishes(route, class)) {
+                faults.insert(format!(
+                    "{what}, but no enabled feed publishes it in the category \"{}\"",
+                    brief(category)
+                ));
+            }
+            if !ACCEPTED.split(' ').any(|known| known == category)
+                && !category.eq_ignore_ascii_case("allergy")
+            {
+                faults.insert(format!("{what}, but Sync would reject its category \"{}\"", brief(category)));
+            }
+        }
+        faults.into_iter().collect()
+    }
+
+    /// For a route with `sync_config`.
+    pub fn sync_warnings(&self, route: &Route) -> Vec<String> {
+        self.sync_faults(&route.sync_config, &[route])
+    }
+
+    fn publishes(&self, route: &Route, SyncClass { category, open_mrs_class, .. }: &SyncClass) -> bool {
+        let follows_feed = route
+            .sources
+            .iter()
+            .any(|name| self.sources.get(name).is_some_and(|source| source.connector().is_feed()));
+        let by_class =
+            route.feeds.of(open_mrs_class).and_then(|rule| rule.feed.category.as_ref()) == Some(category);
+        by_class || follows_feed && route.feeds.of_category(category).is_some()
+    }
+}

@@ -1,0 +1,85 @@
+//! What a route has decided and not yet committed.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::Outcome;
+use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
+use crate::model::{Draft, Event, Parking, RouteCounts, count_unrouted};
+use crate::publishing::Publication;
+
+/// With slow plugins, entries go out this often, however few there are.
+const LONGEST_WAIT: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub(super) struct PendingCommit {
+    pub publication: Publication,
+    /// Indexes into its entries.
+    pub late: Vec<usize>,
+    pub parkings: Vec<Parking>,
+    /// Parked items that were tried again, each with its new error if it has one.
+    pub retried: Vec<(i64, Option<String>)>,
+    pub counts: RouteCounts,
+    pub bytes: usize,
+    pub begun: Option<Instant>,
+}
+
+impl PendingCommit {
+    /// `outcomes` are those of the group's events, up to the first that failed. `parked_as` is the
+    /// id of a group that comes from the parked list.
+    pub fn add(&mut self, group: &[Event], outcomes: Vec<Outcome>, parked_as: Option<i64>) -> Result<()> {
+        self.begin();
+        if let Some(Outcome::Failed(error) | Outcome::Unpublishable(error)) = outcomes.last() {
+            match parked_as {
+                Some(id) => self.retried.push((id, Some(error.clone()))),
+                None => self.parkings.push(Parking::group(group, error.clone())?),
+            }
+            return Ok(());
+        }
+        let drafts = group.iter().zip(outcomes).map(|(event, outcome)| self.count(event, outcome)).collect();
+        let start = self.publication.entries.len();
+        self.bytes += self.publication.add(group, drafts)?;
+        // FerroEHR's versions are numbered, so its consumers can tell the newest for themselves.
+        if (parked_as.is_some() || group[0].late_from.is_some()) && group[0].envelope.is_none() {
+            self.late.extend(start..self.publication.entries.len());
+        }
+        self.retried.extend(parked_as.map(|id| (id, None)));
+        Ok(())
+    }
+
+    fn count(&mut self, event: &Event, outcome: Outcome) -> Vec<Draft> {
+        match outcome {
+            Outcome::Publish(drafts) => return drafts,
+            Outcome::Dropped { filter, reason } => {
+                tracing::debug!(
+                    "filter \"{filter}\" dropped {event}: {}",
+                    reason.as_deref().unwrap_or("no reason given")
+                );
+                self.counts.dropped += 1;
+            }
+            _ => count_unrouted(&mut self.counts.unrouted, &event.kind, 1),
+        }
+        Vec::new()
+    }
+
+    pub fn begin(&mut self) {
+        self.begun.get_or_insert_with(Instant::now);
+    }
+
+    /// Whether it holds more than progress, which can be worked out again after a crash.
+    pub fn has_results(&self) -> bool {
+        !(self.publication.entries.is_empty() && self.parkings.is_empty() && self.retried.is_empty())
+    }
+
+    /// When it must be committed at the latest; none if it is empty.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.begun.map(|begun| begun + LONGEST_WAIT)
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.publication.entries.len() >= BATCH_ITEMS
+            || self.bytes >= BATCH_BYTES
+            || self.deadline().is_some_and(|at| at <= Instant::now())
+    }
+}

@@ -1,0 +1,76 @@
+//! The last look at what is about to be published. An entry never changes, and one that a client
+//! cannot read would stop that client for good.
+
+use std::collections::BTreeSet;
+
+use crate::formats::xml::illegal_char;
+use crate::model::limits::{CATEGORY_BYTES, ENTRIES_PER_EVENT, EVENT_BYTES, MIB};
+use crate::model::text::brief;
+use crate::model::{Draft, ERASED, ERASURE, template};
+
+pub(crate) fn publishable(drafts: &[Draft]) -> Result<(), String> {
+    if drafts.len() > ENTRIES_PER_EVENT {
+        return Err(format!("it has {} entries, and an event may have {ENTRIES_PER_EVENT}", drafts.len()));
+    }
+    drafts.iter().try_for_each(check)
+}
+
+fn check(draft: &Draft) -> Result<(), String> {
+    let size = draft.size();
+    if size > EVENT_BYTES {
+        return Err(format!("its entry has {size} bytes, and an entry may have {} MiB", EVENT_BYTES / MIB));
+    }
+    let tags = || draft.tags.iter().map(|tag| ("tag", &tag.value));
+    let terms = || [("category", &draft.category), ("action", &draft.action)].into_iter().chain(tags());
+    let names = [("kind", &draft.kind), ("uuid", &draft.uuid), ("title", &draft.title)];
+    if let Some((what, _)) = terms().chain(names).find(|(_, text)| text.chars().all(char::is_whitespace)) {
+        return Err(format!("its {what} is empty"));
+    }
+    let content = draft.content.iter().map(|content| ("content", content));
+    let links = draft.links.iter().map(|link| ("link", &link.href));
+    for (what, text) in terms().chain([("title", &draft.title)]).chain(content.clone()).chain(links.clone()) {
+        if let Some(c) = illegal_char(text) {
+            return Err(format!("its {what} holds U+{:04X}, which XML cannot carry", u32::from(c)));
+        }
+    }
+    if let Some((what, _)) =
+        content.chain(links).find(|(_, text)| text.starts_with("<![CDATA[") || text.ends_with("]]>"))
+    {
+        return Err(format!(
+            "its {what} starts or ends like a CDATA section, and the ICT4H client would cut that off"
+        ));
+    }
+    if draft.action == ERASED || draft.category.eq_ignore_ascii_case(ERASURE) {
+        return Err(format!("the action {ERASED} and the category \"{ERASURE}\" are for tombstones alone"));
+    }
+    if draft.category.len() > CATEGORY_BYTES || matches!(draft.category.as_str(), "." | "..") {
+        return Err(format!("its category \"{}\" cannot be part of a URL", brief(&draft.category)));
+    }
+    for link in &draft.links {
+        if link.name.is_empty() || link.href.chars().all(char::is_whitespace) {
+            return Err("it has a link with no name or no href".into());
+        }
+        if (link.href.contains('{') || link.href.contains('%'))
+            && let Some((place, _)) = template::placeholder(&link.href)
+        {
+            let (name, placeholder) = (brief(&link.name), brief(&link.href[place]));
+            return Err(format!(
+                "link \"{name}\" has the unfilled placeholder {placeholder}: the event has no usable value for it"
+            ));
+        }
+    }
+    once_each("link", draft.links.iter().map(|link| link.name.as_str()))?;
+    once_each("attribute", draft.attributes.iter().map(|(name, _)| name.as_str()))
+}
+
+/// They become the members of a JSON object.
+fn once_each<'a>(what: &str, mut names: impl Iterator<Item = &'a str>) -> Result<(), String> {
+    let mut seen = BTreeSet::new();
+    names
+        .find(|name| !seen.insert(*name))
+        .map_or(Ok(()), |name| Err(format!("it has the {what} \"{}\" twice", brief(name))))
+}
+
+#[cfg(test)]
+#[path = "../../tests/unit/properties.rs"]
+mod tests;

@@ -1,0 +1,36 @@
+use serde::{Deserialize, Serialize};
+
+use super::Plan;
+use crate::model::{Seq, hash};
+
+/// Kept with a route's cursor; part of the journal's format.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct RouteState {
+    pub(super) last_success: Seq,
+    /// The cursor lies before this after a seek.
+    pub(super) furthest: Seq,
+    /// The digest of the plan that has routed every event after `since`.
+    plan: i64,
+    since: Seq,
+}
+
+impl RouteState {
+    pub(super) fn begin(&mut self, plan: &Plan, cursor: Seq) {
+        self.since = self.in_force_since(plan).unwrap_or(cursor).min(cursor);
+        self.plan = digest(plan);
+    }
+
+    pub fn in_force_since(&self, plan: &Plan) -> Option<Seq> {
+        (self.plan == digest(plan)).then_some(self.since)
+    }
+}
+
+/// Of all that decides an event's outcome.
+fn digest(Plan { route, plugins }: &Plan) -> i64 {
+    let plugins =
+        plugins.iter().map(|plugin| format!("{plugin} {} {}", plugin.module.digest, plugin.settings.json()));
+    let feeds = route.feeds.rules.values().map(|rule| rule.feed.config.split_whitespace().collect());
+    let texts: Vec<String> = plugins.chain(feeds).chain(route.expose.iter().cloned()).collect();
+    hash(&texts.iter().map(String::as_str).collect::<Vec<_>>())
+}

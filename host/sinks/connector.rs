@@ -1,0 +1,75 @@
+//! All that one type of sink has to provide.
+
+use anyhow::Result;
+
+use super::Sink;
+use crate::config::Validation;
+use crate::journal::Journal;
+use crate::model::{Entry, Monitor};
+use crate::publishing::{Outgoing, Reader};
+
+/// A sink's configuration implements this.
+pub(crate) trait SinkType: Sync {
+    /// Notes what is wrong beyond the types of the keys. It does no I/O.
+    fn validate(&self, _sink: &Sink, _validation: &mut Validation<'_>) {}
+
+    /// Sinks that give the same name here run on the same node of a cluster.
+    fn shared_lease(&self) -> Option<String> {
+        None
+    }
+
+    /// Makes the connection, which is not opened yet. `state` is what it last kept with the cursor.
+    fn connection<'a>(
+        &'a self,
+        context: SinkContext<'a>,
+        state: &[u8],
+    ) -> Result<Box<dyn SinkConnection + 'a>>;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct SinkContext<'a> {
+    pub reads: &'a Reader,
+    pub journal: &'a Journal,
+    pub monitor: &'a Monitor,
+}
+
+#[async_trait::async_trait]
+pub(crate) trait SinkConnection: Send {
+    /// Checks the connection, and opens it if need be. It is called at the start, so that a wrong
+    /// password shows in `status` at once, and again before each attempt.
+    async fn connect(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The next attempt takes at most this many items.
+    fn batch_size(&self) -> usize;
+
+    /// Makes one attempt. It adds a receipt for each item that is settled, from the first on, and the
+    /// others are offered again. The receipts count even if it then fails or is cancelled.
+    async fn deliver(&mut self, items: &[Outgoing], receipts: &mut Vec<Receipt>) -> Result<()>;
+
+    /// Says whether an entry that arrives late could undo a newer one of its resource.
+    fn needs_newest_last(&self, _late: &Entry) -> bool {
+        true
+    }
+
+    /// Gives what is to be saved with the cursor, after `connect` and after each attempt.
+    fn state(&self) -> Vec<u8> {
+        Vec::new()
+    }
+}
+
+pub(crate) enum Receipt {
+    /// The destination has confirmed it.
+    Delivered,
+    /// For its own sake, so it is parked and the others go on.
+    Refused(String),
+    /// The same, but time may mend it, so it is tried again unasked.
+    Later(String),
+}
+
+/// An error that may be about one item or about all. Only another item can show which, so an item
+/// that is parked already stays parked and holds nothing up.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct AmbiguousRefusal(pub String);

@@ -1,0 +1,37 @@
+//! All that one type of source has to provide.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use tokio_util::sync::CancellationToken;
+
+use super::{Intake, Source};
+use crate::config::Validation;
+
+/// A source's configuration implements this.
+#[async_trait]
+pub(crate) trait SourceType: Sync {
+    /// Notes what is wrong beyond the types of the keys. It does no I/O.
+    fn validate(&self, _validation: &mut Validation<'_>) {}
+
+    /// Says whether its events are a feed's entries, with a category for a kind.
+    fn is_feed(&self) -> bool {
+        false
+    }
+
+    /// Checks the connection as far as it can without taking an event. Its error shows in `status`.
+    async fn connect<'a>(&'a self, intake: &'a Intake<'a>) -> Result<Box<dyn SourceConnection + 'a>>;
+}
+
+#[async_trait]
+pub(crate) trait SourceConnection: Send {
+    /// Hands events to the intake until it is stopped or something fails.
+    async fn run(self: Box<Self>, stop: &CancellationToken) -> Result<()>;
+}
+
+/// A source keeps all that it knows in the journal, so it can always be run again.
+pub(crate) async fn run(source: &Source, intake: &Intake<'_>, stop: &CancellationToken) -> Result<()> {
+    match stop.run_until_cancelled(source.connector().connect(intake)).await {
+        Some(connection) => connection?.run(stop).await,
+        None => Ok(()),
+    }
+}

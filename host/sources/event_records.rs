@@ -1,0 +1,208 @@
+//! Follows `event_records`, and works out the id, page and time that each row has in its feed.
+
+mod table;
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+use tokio_util::sync::CancellationToken;
+
+use super::connector::{SourceConnection, SourceType};
+use super::feed_entry::FeedEntry;
+use super::intake::Intake;
+use super::sql::DatabaseAccess;
+use super::sql::drain::pause;
+use crate::formats::xml::illegal_char;
+use crate::journal::{Cursor, CursorId, Signal};
+use crate::model::{Original, Seq, hash};
+use table::{Chunking, ROWS, Record, Table};
+
+/// Where the application writes to the table directly, a transaction can commit after a later one.
+/// So the newest holes in the ids are looked at again, for as long as they are among so many.
+const WATCHED_HOLES: usize = 200;
+const LOOK_AT_HOLES: Duration = Duration::from_secs(1);
+
+/// This follows Bahmni's or OpenMRS's `event_records`, and changes nothing there.
+#[serde_inline_default]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct EventRecords {
+    #[serde(rename = "*db")]
+    #[schemars(flatten)]
+    db: DatabaseAccess,
+    /// This table, or `"schema.table"`, is read.
+    #[serde_inline_default("event_records".into())]
+    table: String,
+}
+
+/// Kept with the cursor; part of the journal's format.
+#[derive(Default, Serialize, Deserialize)]
+struct FollowState {
+    /// The last row that was read: its id and its hash.
+    last: Option<(i64, i64)>,
+    /// Rows up to this id were there at the start.
+    history_ends: Option<i64>,
+    /// By category in lower case: how many rows it has.
+    ranks: BTreeMap<String, i64>,
+    /// Each one's first and last id.
+    holes: Vec<(i64, i64)>,
+}
+
+struct Follower<'a> {
+    intake: &'a Intake<'a>,
+    table: Table<'a>,
+    chunking: Chunking,
+    state: FollowState,
+    looked_at_holes: Instant,
+}
+
+#[async_trait]
+impl SourceType for EventRecords {
+    fn is_feed(&self) -> bool {
+        true
+    }
+
+    async fn connect<'a>(&'a self, intake: &'a Intake<'a>) -> Result<Box<dyn SourceConnection + 'a>> {
+        let mut table = Table::open(self).await?;
+        let mut state: FollowState =
+            intake.journal.cursor(CursorId::on_events(&intake.monitor.stage)).await?.read()?;
+        if state.history_ends.is_none() {
+            state.history_ends =
+                Some(table.read("id is not null", true).await?.first().map_or(0, |newest| newest.id));
+        }
+        let chunking = table.chunking().await?;
+        Ok(Box::new(Follower { intake, table, chunking, state, looked_at_holes: Instant::now() }))
+    }
+}
+
+#[async_trait]
+impl SourceConnection for Follower<'_> {
+    /// Each commit stands on its own, so a stop need not wait for anything.
+    async fn run(mut self: Box<Self>, stop: &CancellationToken) -> Result<()> {
+        stop.run_until_cancelled(self.follow()).await.unwrap_or(Ok(()))
+    }
+}
+
+impl Follower<'_> {
+    async fn follow(&mut self) -> Result<()> {
+        let (intake, mut last_row) = (self.intake, Instant::now());
+        let mut retries = intake.journal.watch(Signal::Retries);
+        loop {
+            intake.retry_parked(&mut retries, FeedEntry::read_parked).await?;
+            if self.step().await? {
+                last_row = Instant::now();
+            }
+            intake.monitor.running();
+            pause(last_row).await;
+        }
+    }
+
+    /// Whether there were new rows.
+    async fn step(&mut self) -> Result<bool> {
+        let mut records = match self.state.last {
+            None => self.table.read("id is not null", false).await?,
+            Some((id, known)) => {
+                let mut records = self.table.read(&format!("id >= {id}"), false).await?;
+                if records.first().is_none_or(|first| first.hash() != known) {
+                    return self.go_back(id).await.map(|()| true);
+                }
+                records.split_off(1)
+            }
+        };
+        if !self.state.holes.is_empty() && self.looked_at_holes.elapsed() > LOOK_AT_HOLES {
+            let tests: Vec<String> = self
+                .state
+                .holes
+                .iter()
+                .map(|(first, last)| format!("id between {first} and {last}"))
+                .collect();
+            records.splice(..0, self.table.read(&tests.join(" or "), false).await?);
+            self.looked_at_holes = Instant::now();
+        }
+        if records.is_empty() {
+            return Ok(false);
+        }
+        self.record(records).await.map(|()| true)
+    }
+
+    async fn record(&mut self, records: Vec<Record>) -> Result<()> {
+        let (journal, stage) = (self.intake.journal, &self.intake.monitor.stage);
+        let (mut hashes, mut placed) = (Vec::new(), Vec::new());
+        let known = journal.seen(&stage.name, &records.iter().map(Record::hash).collect::<Vec<_>>()).await?;
+        for record in records {
+            self.state.pass(&record);
+            if !known.contains(&record.hash()) {
+                let category = record.entry.category.to_lowercase();
+                let rank = self.state.ranks.entry(category.clone()).or_default();
+                *rank += 1;
+                let page = self.chunking.page(*rank);
+                hashes.push(record.hash());
+                placed.push((hash(&[&category, &page.to_string(), &record.entry.id]), page, record));
+            }
+        }
+        let on_pages: Vec<i64> = placed.iter().map(|(on_page, ..)| *on_page).collect();
+        let mut taken: HashSet<i64> = journal.seen(&stage.name, &on_pages).await?;
+        let mut arrivals = Vec::new();
+        for (on_page, page, Record { id, published, entry }) in placed {
+            // With an id twice on a page, a client would replay what lies between at every poll.
+            let is_usable =
+                taken.insert(on_page) && !entry.id.is_empty() && illegal_char(&entry.id).is_none();
+            let own = if is_usable { entry.id.clone() } else { uuid::Uuid::now_v7().to_string() };
+            let published = published.filter(|_| Some(id) <= self.state.history_ends);
+            arrivals.push(entry.arrival(&stage.name, Some(Original { id: own, page, published }))?);
+        }
+        let mut write = journal.write().await?;
+        let recorded = self.intake.record(&mut write, arrivals).await?;
+        write.remember(&stage.name, &[hashes, on_pages].concat()).await?;
+        write.save_cursor(CursorId::on_events(stage), &Cursor::with(Seq::default(), &self.state)?).await?;
+        write.commit().await?;
+        self.intake.report(recorded);
+        Ok(())
+    }
+
+    /// Finds the newest row that the journal has, and goes on from there.
+    async fn go_back(&mut self, from: i64) -> Result<()> {
+        let (journal, monitor) = (self.intake.journal, self.intake.monitor);
+        let mut before = from;
+        self.state.last = loop {
+            let records = self.table.read(&format!("id < {before}"), true).await?;
+            let known = journal
+                .seen(&monitor.stage.name, &records.iter().map(Record::hash).collect::<Vec<_>>())
+                .await?;
+            match (records.iter().find(|record| known.contains(&record.hash())), records.last()) {
+                (None, Some(oldest)) if records.len() == ROWS => before = oldest.id,
+                (found, _) => break found.map(|record| (record.id, record.hash())),
+            }
+        };
+        let last = self.state.last.map_or(0, |(id, _)| id);
+        self.state.holes.retain(|(_, end)| *end < last);
+        self.state.history_ends = self.state.history_ends.min(Some(last));
+        monitor.warn(&format!(
+            "row {from} is gone or has changed: the database was restored, or rows were deleted. The rows after {last} are taken as new"
+        ));
+        Ok(())
+    }
+}
+
+impl FollowState {
+    fn pass(&mut self, record: &Record) {
+        let (id, last) = (record.id, self.last.map_or(0, |(id, _)| id));
+        if id > last || self.last.is_none() {
+            self.holes.extend((id > last + 1).then_some((last + 1, id - 1)));
+            self.last = Some((id, record.hash()));
+        } else if let Some(index) = self.holes.iter().position(|(first, last)| (*first..=*last).contains(&id))
+        {
+            let (first, last) = self.holes[index];
+            self.holes.splice(
+                index..=index,
+                [(first, id - 1), (id + 1, last)].into_iter().filter(|(first, last)| first <= last),
+            );
+        }
+        self.holes.drain(..self.holes.len().saturating_sub(WATCHED_HOLES));
+    }
+}

@@ -1,0 +1,185 @@
+//! The keys of capture rules and lookups.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_inline_default::serde_inline_default;
+
+use crate::config::{Document, Node, OrFalse};
+use crate::model::text::{brief, did_you_mean};
+
+/// In a lookup's query, this stands for the list of keys.
+pub(crate) const KEYS: &str = ":keys";
+/// PostgreSQL's functions take a hundred arguments.
+const MOST_ATTRIBUTES: usize = 50;
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct Capture {
+    /// The source starts from this preset's rules and lookups, and its own are laid over them key by key.
+    preset: Option<Preset>,
+    #[serde(default, rename = "capture", deserialize_with = "enabled_tables")]
+    pub rules: IndexMap<String, Rule>,
+    #[serde(default, deserialize_with = "enabled_tables")]
+    pub lookups: IndexMap<String, Lookup>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Preset {
+    Openmrs,
+}
+
+/// A rule captures the changes to the table of its name. `false` removes a value that the preset gives.
+#[serde_inline_default]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct Rule {
+    /// The events have this kind. It is needed unless the preset gives it.
+    #[schemars(default)]
+    pub kind: String,
+    /// This column has the uuid. It is `false` for a table whose rows are a part of another's records.
+    #[serde_inline_default(Some("uuid".into()))]
+    #[serde(with = "OrFalse::<String>")]
+    pub uuid: Option<String>,
+    /// This column has the subject.
+    #[serde(default, with = "OrFalse::<String>")]
+    pub subject: Option<String>,
+    /// Each `attribute = "column"` copies a column into the event.
+    #[serde(default, deserialize_with = "without_false")]
+    #[schemars(with = "IndexMap<String, OrFalse<String>>")]
+    pub attributes: IndexMap<String, String>,
+    /// One subject's rows are found by this column.
+    #[serde(default, with = "OrFalse::<String>")]
+    pub owner: Option<String>,
+    /// This column marks a record as gone.
+    #[serde(default, with = "OrFalse::<Flag>")]
+    pub flag: Option<Flag>,
+    /// This action is raised for every change, in place of the usual ones.
+    #[serde(default, with = "OrFalse::<String>")]
+    pub action: Option<String>,
+    /// `false` leaves out a preset's rule.
+    #[serde_inline_default(true)]
+    enabled: bool,
+    /// The table of a preset's rule need not exist.
+    #[serde(skip)]
+    pub is_optional: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Flag {
+    Voided,
+    Retired,
+}
+
+/// A lookup is a query that runs after the commit. Lookups run in the order in which they are written.
+#[serde_inline_default]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct Lookup {
+    /// This attribute, or `uuid` or `subject`, is looked up. It is needed unless the preset gives it.
+    #[schemars(default)]
+    pub key: String,
+    /// `:keys` stands for the list of keys, and the first column is the key. It is needed unless the preset gives it.
+    #[schemars(default)]
+    pub query: String,
+    /// The lookup is only for events of these kinds.
+    #[serde(default, with = "OrFalse::<Vec<String>>")]
+    pub kinds: Option<Vec<String>>,
+    /// If true, each key's last answer is kept.
+    #[serde(default)]
+    pub remember: bool,
+    /// If true, the subject's record is sent again when a remembered answer changes.
+    #[serde(default)]
+    pub resend: bool,
+    /// The lookup is left out where this table does not exist.
+    #[serde(default, with = "OrFalse::<String>")]
+    pub table: Option<String>,
+    /// `false` leaves out a preset's lookup.
+    #[serde_inline_default(true)]
+    enabled: bool,
+}
+
+fn enabled_tables<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    section: D,
+) -> Result<IndexMap<String, T>, D::Error> {
+    let tables = IndexMap::<String, Node>::deserialize(section)?.into_iter();
+    let enabled = tables.filter(|(_, table)| !table.child("enabled").is_false());
+    Ok(enabled.filter_map(|(name, table)| Some((name, table.read()?))).collect())
+}
+
+fn without_false<'de, D: Deserializer<'de>>(table: D) -> Result<IndexMap<String, String>, D::Error> {
+    let columns =
+        IndexMap::<String, Node>::deserialize(table)?.into_iter().filter(|(_, node)| !node.is_false());
+    Ok(columns.filter_map(|(name, column)| Some((name, column.read()?))).collect())
+}
+
+impl Capture {
+    /// Lays the source's table over its preset's, and then reads it.
+    pub fn over_preset<'de, D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let source = Node::deserialize(source)?;
+        let preset = Preset::deserialize(source.child("preset")).ok().and_then(|preset| {
+            let text = match preset {
+                Preset::Openmrs => include_str!("../../../../config/openmrs.capture.toml"),
+            };
+            Node::parse(&Document::new("the preset".as_ref(), Some(text.into())))
+        });
+        preset.iter().for_each(|preset| source.inherit(preset));
+        let mut capture: Self = source.read().ok_or_else(|| D::Error::custom("cannot be read"))?;
+        for (table, rule) in &mut capture.rules {
+            rule.is_optional = preset.as_ref().is_some_and(|preset| preset.child("capture").has(table));
+        }
+        Ok(capture)
+    }
+
+    pub fn validate(&self, source: &Node) {
+        for (name, _) in self.rules.iter().filter(|(_, rule)| rule.attributes.len() > MOST_ATTRIBUTES) {
+            source
+                .child("capture")
+                .child(name)
+                .refuse("attributes", format!("may have {MOST_ATTRIBUTES} members"));
+        }
+        for (name, lookup) in &self.lookups {
+            let table = source.child("lookups").child(name);
+            if !lookup.query.contains(KEYS) {
+                table.refuse("query", format!("must use the keys, as in `where id in ({KEYS})`"));
+            } else if lookup.resend && !lookup.remember {
+                table.refuse("resend", "needs `remember = true`");
+            }
+        }
+    }
+
+    /// The kind that an admin means, who may leave out its package.
+    pub fn kind(&self, word: &str) -> Result<&str, String> {
+        let kinds = || self.rules.values().map(|rule| rule.kind.as_str());
+        let found = kinds()
+            .find(|kind| *kind == word)
+            .or_else(|| kinds().find(|kind| kind.rsplit('.').next() == Some(word)));
+        found.ok_or_else(|| {
+            format!("no capture rule has the kind \"{}\"{}", brief(word), did_you_mean(word, kinds()))
+        })
+    }
+}
+
+impl Flag {
+    pub fn column(self) -> &'static str {
+        match self {
+            Self::Voided => "voided",
+            Self::Retired => "retired",
+        }
+    }
+}
+
+impl Rule {
+    /// Every column that it names.
+    pub fn columns(&self) -> impl Iterator<Item = &str> {
+        let named =
+            [&self.uuid, &self.subject, &self.owner].into_iter().flatten().chain(self.attributes.values());
+        named.map(String::as_str).chain(self.flag.map(Flag::column))
+    }
+}
+
+impl Lookup {
+    pub fn applies_to(&self, kind: &str) -> bool {
+        self.kinds.as_ref().is_none_or(|kinds| kinds.iter().any(|own| own == kind))
+    }
+}

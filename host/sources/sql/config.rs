@@ -1,0 +1,116 @@
+//! The keys of an outbox source, and their validation.
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_inline_default::serde_inline_default;
+
+use super::capture::rules::Capture;
+use super::drain::OpenOutbox;
+use crate::config::{Database, Period, Validation, Zone};
+use crate::sources::Intake;
+use crate::sources::connector::{SourceConnection, SourceType};
+
+/// This reads an outbox table, and deletes the rows that it has read.
+#[serde_inline_default]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct SqlSource {
+    #[serde(rename = "*db")]
+    #[schemars(flatten)]
+    pub db: DatabaseAccess,
+    /// This table, or `"schema.table"`, is the outbox. It is quoted, so case matters.
+    #[serde_inline_default("feedweir_outbox".into())]
+    pub table: String,
+    #[serde(default)]
+    pub columns: Columns,
+    #[serde(rename = "*capture", deserialize_with = "Capture::over_preset")]
+    #[schemars(flatten)]
+    pub capture: Capture,
+}
+
+#[serde_inline_default]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct DatabaseAccess {
+    /// It starts with `postgres://`, `mysql://` or `sqlite://`. Percent-encode the password.
+    pub url: Database,
+    /// A time that has no zone of its own is in this one, such as `"Africa/Nairobi"` or `"+03:00"`.
+    #[serde_inline_default(Zone(jiff::tz::TimeZone::UTC))]
+    pub time_zone: Zone,
+    /// The database may be silent for this long before feedweir connects again.
+    #[serde_inline_default(Period::seconds(10))]
+    pub timeout: Period,
+}
+
+/// This maps an existing table. Each key names the column that holds that part of an event, and
+/// `order` a unique integer column to read the rows by.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct Columns {
+    id: Option<String>,
+    kind: Option<String>,
+    action: Option<String>,
+    uuid: Option<String>,
+    subject: Option<String>,
+    attributes: Option<String>,
+    occurred_at: Option<String>,
+    order: Option<String>,
+}
+
+/// A column of an outbox holds one of these.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub(crate) enum Field {
+    Id,
+    Kind,
+    Action,
+    Uuid,
+    Subject,
+    Attributes,
+    OccurredAt,
+    Order,
+}
+
+impl Field {
+    /// Gives its key in `columns`, which is also its column in feedweir's own table.
+    pub fn key(self) -> &'static str {
+        self.into()
+    }
+}
+
+impl Columns {
+    pub fn get(&self, field: Field) -> Option<&str> {
+        let Self { id, kind, action, uuid, subject, attributes, occurred_at, order } = self;
+        [id, kind, action, uuid, subject, attributes, occurred_at, order][field as usize].as_deref()
+    }
+
+    /// With no column named, the table is feedweir's own.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[async_trait::async_trait]
+impl SourceType for SqlSource {
+    fn validate(&self, validation: &mut Validation<'_>) {
+        let other = validation.claim(match &self.db.url {
+            Database::Sqlite(file) => format!("table {:?} {}", Vec::from_iter(file.components()), self.table),
+            Database::Postgres(url) | Database::MySql(url) => {
+                format!("table {} {}", url.expose(), self.table)
+            }
+        });
+        let Validation { table, journal, .. } = validation;
+        self.capture.validate(table);
+        if !self.columns.is_empty() && !self.capture.rules.is_empty() {
+            table.refuse("columns", "cannot go with capture rules: triggers write to feedweir's own table");
+        }
+        if self.db.url == **journal && journal.file().is_some() {
+            table.refuse("url", "is the journal's own file");
+        } else if let Some(other) = other {
+            let why = "each would get some of the rows; name that source in both routes";
+            table.refuse("url", format!("leads to the same table as source \"{other}\", and {why}"));
+        }
+    }
+
+    async fn connect<'a>(&'a self, intake: &'a Intake<'a>) -> Result<Box<dyn SourceConnection + 'a>> {
+        Ok(Box::new(OpenOutbox::new(self, intake).await?))
+    }
+}

@@ -1,0 +1,136 @@
+//! Finds, for each name that a route uses, a plugin that is known to work.
+
+mod resolver;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+
+use tokio::sync::Notify;
+
+use super::jobs::Jobs;
+use super::watcher::PluginFiles;
+use crate::config::{Problem, Problems};
+use crate::model::status::PluginStatus;
+use crate::plugins::{Module, Origin, Plugin, Runtime};
+use crate::root_config::Config;
+use crate::routing::Plan;
+use resolver::Resolver;
+
+/// A plugin may have failed to start only because the machine was busy.
+const TRY_AGAIN_AFTER: Duration = Duration::from_secs(30);
+
+pub(crate) enum Readiness {
+    Ready(Plan),
+    /// One of its plugins is being compiled or tried.
+    Waiting,
+    Blocked(Problems),
+}
+
+#[derive(Default)]
+pub(crate) struct Resolution {
+    pub routes: IndexMap<String, Readiness>,
+    pub plugins: BTreeMap<String, PluginStatus>,
+    /// Whether anything is still being compiled or tried.
+    pub pending: bool,
+    /// By module name: what the routes use.
+    versions: HashMap<String, Vec<Version>>,
+}
+
+#[derive(Clone)]
+struct Version {
+    module: Arc<Module>,
+    origin: Origin,
+}
+
+pub(crate) struct Catalog {
+    runtime: Arc<Runtime>,
+    loads: Jobs<Origin, Arc<Module>>,
+    trials: Jobs<Plugin, ()>,
+    progress: Arc<Notify>,
+    /// By module name, newest first.
+    last_good: HashMap<String, Vec<Version>>,
+    /// The routes that have had all their plugins at some time.
+    have_run: BTreeSet<String>,
+}
+
+impl Catalog {
+    pub fn new(runtime: Arc<Runtime>, threads: tokio::runtime::Handle) -> Self {
+        let progress = Arc::new(Notify::new());
+        let (loads, trials) =
+            (Jobs::new(threads.clone(), progress.clone()), Jobs::new(threads, progress.clone()));
+        Self { runtime, loads, trials, progress, last_good: HashMap::new(), have_run: BTreeSet::new() }
+    }
+
+    /// Returns when something that was pending has finished.
+    pub async fn progress(&self) {
+        self.progress.notified().await;
+    }
+
+    pub fn forget_old_failures(&mut self) -> bool {
+        self.trials.forget_failures(TRY_AGAIN_AFTER)
+    }
+
+    /// For a command that has no use for an unfinished answer.
+    pub async fn resolve_fully(&mut self, config: &Config, found: &PluginFiles, also: &[&str]) -> Resolution {
+        loop {
+            let mut resolver = Resolver::new(self, config, found);
+            also.iter().for_each(|name| drop(resolver.newest(name)));
+            match resolver.run() {
+                resolution if resolution.pending => self.progress().await,
+                resolution => return resolution,
+            }
+        }
+    }
+
+    /// Never waits: slow work is started, and [`Self::progress`] says when to ask again.
+    pub fn resolve(&mut self, config: &Config, found: &PluginFiles) -> Resolution {
+        Resolver::new(self, config, found).run()
+    }
+
+    /// Makes a resolution the one to fall back on, and lets go of what it does not need.
+    pub fn adopt(&mut self, resolution: &Resolution) {
+        let is_among = |version: &Version, all: Option<&Vec<Version>>| {
+            all.into_iter().flatten().any(|one| one.module == version.module)
+        };
+        for (name, used) in &resolution.versions {
+            let known = self.last_good.entry(name.clone()).or_default();
+            for version in used {
+                if !is_among(version, Some(known)) {
+                    known.insert(0, version.clone());
+                }
+            }
+        }
+        self.last_good.retain(|name, known| {
+            let is_there = resolution.plugins.get(name).is_some_and(|plugin| plugin.origin.is_some());
+            known.retain(|version| {
+                resolution.pending && is_there || is_among(version, resolution.versions.get(name))
+            });
+            !known.is_empty()
+        });
+        let ready =
+            resolution.routes.iter().filter(|(_, readiness)| matches!(readiness, Readiness::Ready(_)));
+        self.have_run.extend(ready.map(|(name, _)| name.clone()));
+        self.loads.sweep();
+        // While a new version is tried, the trial of the one that runs may still be needed.
+        if !resolution.is_waiting() {
+            self.trials.sweep();
+        }
+    }
+}
+
+impl Resolution {
+    pub fn blocking_problems(&self) -> Vec<Problem> {
+        let blocked = self.routes.values().filter_map(|readiness| match readiness {
+            Readiness::Blocked(problems) => Some(problems.0.iter().cloned()),
+            _ => None,
+        });
+        blocked.flatten().collect()
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.routes.values().any(|readiness| matches!(readiness, Readiness::Waiting))
+    }
+}

@@ -1,0 +1,230 @@
+//! One look at a configuration and the plugin folders, with what has been compiled and tried so far.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Catalog, PluginStatus, Readiness, Resolution, Version};
+use crate::config::{Problems, Route, Settings};
+use crate::model::StageKind;
+use crate::model::status::LoadState;
+use crate::model::text::{causes, did_you_mean};
+use crate::plugins::{Module, Origin, Plugin, Runner};
+use crate::root_config::Config;
+use crate::routing::{self, Plan, Use};
+use crate::supervisor::reload::watcher::PluginFiles;
+
+/// What is known of a plugin so far: none while that is being found out.
+type Answer<T> = Option<Result<T, String>>;
+
+pub(super) struct Resolver<'a> {
+    catalog: &'a mut Catalog,
+    config: &'a Config,
+    found: &'a PluginFiles,
+    result: Resolution,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(catalog: &'a mut Catalog, config: &'a Config, found: &'a PluginFiles) -> Self {
+        Self { catalog, config, found, result: Resolution::default() }
+    }
+
+    pub fn run(mut self) -> Resolution {
+        let files = self.found.iter().flatten().filter(|(_, origin)| matches!(origin, Origin::File(..)));
+        for name in files.map(|(name, _)| name).chain(self.config.plugins.keys()) {
+            self.newest(name);
+        }
+        for (name, route) in &self.config.routes {
+            let readiness = self.route(name, route);
+            self.result.routes.insert(name.clone(), readiness);
+        }
+        self.result
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.found.iter().flat_map(BTreeMap::keys).chain(self.config.plugins.keys()).map(String::as_str)
+    }
+
+    fn route(&mut self, name: &str, route: &'a Arc<Route>) -> Readiness {
+        let id = StageKind::Route.named(name);
+        let (mut plugins, mut problems, mut waiting) = (Vec::new(), Vec::new(), false);
+        let uses = routing::uses(route, self.names());
+        for used in &uses {
+            match self.plugin(name, route, used) {
+                Some(Ok(plugin)) => plugins.push(plugin),
+                // A builder that has only just appeared: the last good state is the one without it.
+                Some(Err(_))
+                    if used.automatic && self.catalog.have_run.contains(name) && self.found.is_ok() => {}
+                Some(Err(why)) => {
+                    problems.push(used.place.problem(format!("{id}: {} \"{}\" {why}", used.role, used.name)))
+                }
+                None => waiting = true,
+            }
+        }
+        // A slip here would leave the plugin that was meant with no rules.
+        let feeds = route.feeds.rules.values().flat_map(|rule| [&rule.builder, &rule.writer]).flatten();
+        let named: Vec<&str> =
+            feeds.chain(route.filters()).map(|plugin| plugin.name.as_str()).chain(self.names()).collect();
+        for (plugin, Settings { place, .. }) in
+            route.settings.iter().filter(|(plugin, _)| !named.contains(&plugin.as_str()))
+        {
+            if routing::automatic_builder_kind(plugin).is_none() {
+                let hint = did_you_mean(plugin, named.iter().copied());
+                problems.push(
+                    place.problem(format!(
+                        "{id}: there are settings for \"{plugin}\", but no such plugin{hint}"
+                    )),
+                );
+            }
+        }
+        match (problems.is_empty(), waiting) {
+            (false, _) => Readiness::Blocked(Problems(problems)),
+            (true, true) => Readiness::Waiting,
+            (true, false) => Readiness::Ready(Plan { route: route.clone(), plugins }),
+        }
+    }
+
+    /// The newest version that works for this use. An error is a sentence with no subject.
+    fn plugin(&mut self, route_name: &str, route: &Route, used: &Use<'_>) -> Answer<Plugin> {
+        let module_name = self.module_name(used.name).to_owned();
+        let newest = self.newest(used.name);
+        for name in [used.name, &module_name] {
+            self.status(name).used_by.insert(route_name.to_owned());
+        }
+        let why = match newest? {
+            Ok(version) => match self.try_version(&module_name, version, route, used)? {
+                Ok(plugin) => return Some(Ok(plugin)),
+                Err(why) => why,
+            },
+            Err(why) => why,
+        };
+        if self.status(used.name).origin.is_none() {
+            return Some(Err(why));
+        }
+        let mut fallback = None;
+        for version in self.catalog.last_good.get(&module_name).cloned().unwrap_or_default() {
+            if let Ok(plugin) = self.try_version(&module_name, version, route, used)? {
+                fallback = Some(plugin);
+                break;
+            }
+        }
+        for name in [used.name, &module_name] {
+            let status = self.status(name);
+            (status.state, status.error) = (LoadState::Failed, Some(format!("it {why}")));
+            if let Some(plugin) = &fallback {
+                status.describe(&plugin.module);
+                (status.state, status.error) = (
+                    LoadState::Stale,
+                    Some(format!("the last good version is running, as the new one {why}")),
+                );
+            }
+        }
+        Some(fallback.ok_or(why))
+    }
+
+    fn try_version(
+        &mut self,
+        module_name: &str,
+        version: Version,
+        route: &Route,
+        used: &Use<'_>,
+    ) -> Answer<Plugin> {
+        let mut settings = match &version.origin {
+            Origin::Bundled(bundled) => bundled.defaults(),
+            Origin::File(..) => Settings::default(),
+        };
+        settings.merge(&self.config.settings(route, used.name));
+        let (name, role, sandbox) = (used.name.to_owned(), used.role, self.config.sandbox(used.name));
+        let plugin = Plugin { name, role, module: version.module.clone(), settings, sandbox };
+
+        let trial = self.catalog.trials.get(&plugin, || Runner::new(plugin.clone(), "a trial").verify());
+        if trial.is_none() {
+            self.result.pending = true;
+            // A digest in the status means that this version is the one that runs.
+            for name in [used.name, module_name] {
+                let status = self.status(name);
+                (status.state, status.digest) = (LoadState::Loading, None);
+            }
+        }
+        Some(trial?.map(|()| {
+            self.result.versions.entry(module_name.to_owned()).or_default().push(version);
+            plugin
+        }))
+    }
+
+    fn module_name<'n>(&self, name: &'n str) -> &'n str
+    where
+        'a: 'n,
+    {
+        self.config.plugins.get(name).and_then(|definition| definition.module.as_deref()).unwrap_or(name)
+    }
+
+    /// The version on disk. It also begins the name's status.
+    pub fn newest(&mut self, name: &str) -> Answer<Version> {
+        let module_name = self.module_name(name);
+        let origin = self.found.as_ref().ok().and_then(|found| found.get(module_name));
+        let answer = match origin {
+            None => Some(Err(self.not_found(name, module_name))),
+            Some(origin) => {
+                let loaded = self.catalog.loads.get(origin, || {
+                    let load = self.catalog.runtime.clone().load(origin.clone());
+                    async move { load.await.map_err(|error| causes(&error)) }
+                });
+                let version = |module| Version { module, origin: origin.clone() };
+                loaded.map(|loaded| {
+                    loaded.map(version).map_err(|why| format!("cannot be loaded from {origin}: {why}"))
+                })
+            }
+        };
+        self.result.pending |= answer.is_none();
+
+        let mut status = PluginStatus {
+            module: module_name.to_owned(),
+            origin: origin.map(Origin::to_string),
+            ..PluginStatus::default()
+        };
+        status.is_file = name == module_name && matches!(origin, Some(Origin::File(..)));
+        (status.state, status.error) = match (&answer, origin) {
+            (None, _) => (LoadState::Loading, None),
+            (Some(Err(why)), None) => (LoadState::Missing, Some(why.clone())),
+            (Some(Err(why)), Some(_)) => (LoadState::Failed, Some(format!("it {why}"))),
+            (Some(Ok(version)), _) => {
+                status.describe(&version.module);
+                (LoadState::Loaded, None)
+            }
+        };
+        if module_name != name {
+            self.result.plugins.entry(module_name.to_owned()).or_insert_with(|| status.clone());
+        }
+        self.result.plugins.entry(name.to_owned()).or_insert(status);
+        answer
+    }
+
+    fn not_found(&self, name: &str, module_name: &str) -> String {
+        if let Err(why) = self.found {
+            return format!("cannot be looked for: {why}");
+        }
+        let dirs: Vec<String> =
+            self.config.plugin_dirs.iter().map(|dir| format!("{}/", dir.display())).collect();
+        let hint = did_you_mean(module_name, self.names().filter(|known| *known != name));
+        let module = if name == module_name {
+            String::new()
+        } else {
+            format!("has the module \"{module_name}\", which is ")
+        };
+        format!(
+            "{module}not found in {}{hint}",
+            if dirs.is_empty() { "the bundled plugins".into() } else { dirs.join(" or ") }
+        )
+    }
+
+    fn status(&mut self, name: &str) -> &mut PluginStatus {
+        self.result.plugins.entry(name.to_owned()).or_default()
+    }
+}
+
+impl PluginStatus {
+    fn describe(&mut self, module: &Module) {
+        self.kinds = module.roles.clone();
+        self.digest = Some(module.digest.clone());
+    }
+}

@@ -1,0 +1,59 @@
+//! Waits for the system to say that something in some folders has changed.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::time::Duration;
+
+use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+
+/// Some mounts give no notifications, and a system may have no watches left, so a wait ends after this anyway.
+const SLOW_POLL: Duration = Duration::from_secs(1);
+
+pub(crate) struct Notifier {
+    watcher: Option<RecommendedWatcher>,
+    /// The sender is kept so that the channel stays open with no watcher.
+    channel: (SyncSender<()>, Receiver<()>),
+}
+
+impl Notifier {
+    pub fn new() -> Self {
+        let channel = sync_channel(1);
+        let (wake, changes) = (channel.0.clone(), Config::default().with_event_kinds(EventKindMask::CORE));
+        let watcher = RecommendedWatcher::new(move |_| _ = wake.try_send(()), changes);
+        let unavailable = |error| tracing::warn!("files are only looked at every {SLOW_POLL:?}: {error}");
+        Self { watcher: watcher.map_err(unavailable).ok(), channel }
+    }
+
+    /// Returns when one of `paths` may have changed. `has_changed` is asked once the watches are set,
+    /// so that no change falls between the two.
+    ///
+    /// The watches end with the wait. A folder may be replaced by another, and the journal's file
+    /// often lies beside the configuration, where each commit would be one more notification.
+    pub fn wait(&mut self, paths: &[PathBuf], has_changed: impl FnOnce() -> bool) {
+        let folders: BTreeSet<PathBuf> = paths.iter().flat_map(|path| folders_around(path)).collect();
+        self.channel.1.try_iter().for_each(drop);
+        for folder in &folders {
+            _ = self.watcher.as_mut().map(|watcher| watcher.watch(folder, RecursiveMode::NonRecursive));
+        }
+        if !has_changed() {
+            _ = self.channel.1.recv_timeout(SLOW_POLL);
+        }
+        folders.iter().for_each(|folder| _ = self.watcher.as_mut().map(|watcher| watcher.unwatch(folder)));
+    }
+}
+
+/// A path changes in the nearest folder above it that exists, in the folder of any link on its way,
+/// in the folder of the file that it leads to and, if it is a folder, within itself.
+fn folders_around(path: &Path) -> Vec<PathBuf> {
+    let path = std::path::absolute(path).unwrap_or_default();
+    let links = path.ancestors().filter(|part| part.is_symlink()).filter_map(Path::parent);
+    let nearest = path.ancestors().skip(1).find(|folder| folder.is_dir());
+    let real = links.chain(nearest).chain([&*path]).filter_map(|part| part.canonicalize().ok());
+    real.filter_map(|real| if real.is_dir() { Some(real) } else { real.parent().map(Path::to_owned) })
+        .collect()
+}
+
+#[cfg(test)]
+#[path = "../../../tests/unit/notifier.rs"]
+mod tests;
