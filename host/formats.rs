@@ -1,4 +1,4 @@
-//! The formats on the wire.
+//! Writes and reads the formats that go over the wire.
 
 pub(crate) mod atom;
 pub(crate) mod atom_parser;

@@ -1,4 +1,4 @@
-//! Where events come from. A source journals what it reads, and only then acknowledges it.
+//! Events come from sources. A source journals what it reads, and only then acknowledges it.
 
 mod atom;
 mod connector;

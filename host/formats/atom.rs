@@ -1,5 +1,5 @@
-//! An Atom page, laid out line for line as ICT4H's server does: operators' scripts match it as
-//! text, which is why no XML writer is used.
+//! Writes an Atom page, laid out line for line as ICT4H's server does. Operators' scripts match the
+//! page as text, which is why no XML writer is used.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -23,9 +23,9 @@ const BAHMNI_LEAD: SignedDuration = SignedDuration::from_secs(10);
 pub(crate) struct Document<'a> {
     pub dialect: Dialect,
     pub title: &'a str,
-    /// The feed's URL, up to the slash before the page.
+    /// Links start with this URL of the feed, which ends before the slash that precedes the page.
     pub base: &'a str,
-    /// The last segment of the URL that was asked for.
+    /// The `self` link ends in this segment, the last one of the URL that was requested.
     pub asked: &'a str,
     pub number: i64,
     pub has_previous: bool,
@@ -66,14 +66,14 @@ impl fmt::Display for Document<'_> {
         line!(f, "  <generator>feedweir</generator>");
         let updated = entries.iter().map(|(entry, published)| self.time(entry, *published)).max();
         line!(f, "  <updated>{:.0}</updated>", updated.unwrap_or_else(Timestamp::now));
-        let timed = entries.iter().map(|(entry, published)| (entry, self.time(entry, *published)));
-        let mut last = (None, String::new());
-        for (entry, time) in timed {
-            if last.0 != Some(time) {
-                // In whole seconds: the ICT4H client misreads longer fractions by minutes or days.
-                last = (Some(time), format!("{time:.0}"));
+        let (mut last_time, mut time_text) = (None, String::new());
+        for (entry, published) in entries {
+            let time = self.time(entry, *published);
+            if last_time != Some(time) {
+                // Times have whole seconds: the ICT4H client misreads longer fractions by minutes or days.
+                (last_time, time_text) = (Some(time), format!("{time:.0}"));
             }
-            self.entry(f, entry, &last.1)?;
+            self.entry(f, entry, &time_text)?;
         }
         line!(f, "</feed>");
         Ok(())
@@ -93,22 +93,16 @@ impl Document<'_> {
         }
         line!(f, "    <updated>{time}</updated>");
         line!(f, "    <published>{time}</published>");
-        match self.content(&entry.body)? {
-            content if fits_cdata(&content) => {
-                line!(
-                    f,
-                    r#"    <content type="application/vnd.atomfeed+xml"><![CDATA[{content}]]></content>"#
-                );
-            }
-            content => line!(f, r#"    <content type="text">{}</content>"#, Escaped(&content)),
+        let content = self.content(&entry.body)?;
+        if fits_cdata(&content) {
+            line!(f, r#"    <content type="application/vnd.atomfeed+xml"><![CDATA[{content}]]></content>"#);
+        } else {
+            line!(f, r#"    <content type="text">{}</content>"#, Escaped(&content));
         }
         match entry.subject.as_deref().filter(|_| self.with_subjects) {
             Some(subject) if illegal_char(subject).is_some() => {
-                line!(
-                    f,
-                    r#"    <subject xmlns="{NAMESPACE}" encoding="percent">{}</subject>"#,
-                    template::encode(subject)
-                );
+                let encoded = template::encode(subject);
+                line!(f, r#"    <subject xmlns="{NAMESPACE}" encoding="percent">{encoded}</subject>"#);
             }
             Some(subject) => line!(f, r#"    <subject xmlns="{NAMESPACE}">{}</subject>"#, Escaped(subject)),
             None => {}
@@ -117,7 +111,7 @@ impl Document<'_> {
         Ok(())
     }
 
-    /// Sync takes the first term that is no action and no filter's for the category, so that leads.
+    /// The category comes first, since Sync takes it from the first term that is no action and no filter.
     fn terms<'d>(&self, draft: &'d Draft) -> IndexSet<Cow<'d, str>> {
         match self.dialect {
             Dialect::Bahmni => IndexSet::from([draft.category.as_str().into()]),
@@ -130,7 +124,7 @@ impl Document<'_> {
 
     fn content<'d>(&self, draft: &'d Draft) -> Result<Cow<'d, str>, fmt::Error> {
         Ok(match (&draft.content, self.dialect) {
-            // Only a tombstone's can be like this: its id is the source's, and it is never parked.
+            // Only a tombstone can hold such a character: its id comes from the source and is never parked.
             (Some(content), _) if illegal_char(content).is_some() => template::encode(content).into(),
             (Some(content), _) => content.into(),
             (None, Dialect::Bahmni) => draft.links.first().map_or("", |link| &link.href).into(),
@@ -154,14 +148,11 @@ fn tag_term(tag: &Tag) -> Cow<'_, str> {
         }
         None => plain_term(&tag.value),
         Some(filter) => {
-            // As OpenMRS writes it: only what would be markup is escaped.
+            // Like OpenMRS, this escapes only what would be markup.
             let value = tag.value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
             let value = value.replace('\n', "&#10;").replace('\r', "&#13;");
-            format!(
-                "{FEED_FILTER}<beanName>{}</beanName><filter>{value}</filter></feedFilter>",
-                Escaped(filter)
-            )
-            .into()
+            let name = Escaped(filter);
+            format!("{FEED_FILTER}<beanName>{name}</beanName><filter>{value}</filter></feedFilter>").into()
         }
     }
 }

@@ -31,7 +31,7 @@ pub(crate) struct PageEntry {
     pub subject: Option<String>,
 }
 
-/// The elements that are read, by what they mean where they stand.
+/// An element is classified by its name and its parent.
 #[derive(Clone, Copy, PartialEq)]
 enum Element {
     Feed,
@@ -54,11 +54,9 @@ impl ParsedPage {
             let context = if open.is_empty() { NO_FEED } else { "it is cut off, or not well-formed XML" };
             match reader.read_resolved_event().context(context)? {
                 (namespace, Event::Start(start)) => {
-                    ensure!(
-                        open.len() < PAGE_DEPTH,
-                        "it is nested deeper than the limit of {PAGE_DEPTH} levels"
-                    );
-                    if open.len() < 3 {
+                    let depth = open.len();
+                    ensure!(depth < PAGE_DEPTH, "it is nested deeper than the limit of {PAGE_DEPTH} levels");
+                    if depth < 3 {
                         text.clear();
                     }
                     open.push(page.begin(open.last().copied(), &namespace, &start)?);
@@ -111,12 +109,9 @@ impl ParsedPage {
                 Element::Other
             }
             (Some(Element::Entry), ATOM, "category") => {
-                let term = attribute("term")?;
-                self.entries
-                    .last_mut()
-                    .into_iter()
-                    .zip(term)
-                    .for_each(|(entry, term)| entry.terms.push(term));
+                if let (Some(term), Some(entry)) = (attribute("term")?, self.entries.last_mut()) {
+                    entry.terms.push(term);
+                }
                 Element::Other
             }
             (Some(Element::Entry), ATOM, "id") => Element::Id,

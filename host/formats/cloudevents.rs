@@ -1,4 +1,4 @@
-//! Format `cloudevents`: CloudEvents 1.0 in structured mode.
+//! Writes the format `cloudevents`, which is CloudEvents 1.0 in structured mode.
 
 use std::borrow::Cow;
 
@@ -17,7 +17,7 @@ pub(crate) struct CloudEvent<'a> {
     r#type: String,
     subject: Cow<'a, str>,
     time: &'a Time,
-    /// The sequence extension compares these as text.
+    /// The number is padded with zeros, because the sequence extension compares it as text.
     sequence: String,
     datacontenttype: &'static str,
     data: JsonEntry<'a>,
@@ -29,16 +29,13 @@ impl<'a> CloudEvent<'a> {
         let is_forbidden = |c: char| {
             c.is_control() || ('\u{fdd0}'..='\u{fdef}').contains(&c) || u32::from(c) & 0xfffe == 0xfffe
         };
+        let needs_encoding = body.uuid.contains(is_forbidden);
         Self {
             specversion: "1.0",
             id: entry.id,
             source: format!("/feedweir/{route}"),
             r#type: format!("feedweir.{}.{}", word(Some(&body.category)), word(Some(&body.action))),
-            subject: if body.uuid.contains(is_forbidden) {
-                template::encode(&body.uuid).into()
-            } else {
-                (&body.uuid).into()
-            },
+            subject: if needs_encoding { template::encode(&body.uuid).into() } else { (&body.uuid).into() },
             time: &entry.time,
             sequence: format!("{:019}", entry.seq.0),
             datacontenttype: "application/json",

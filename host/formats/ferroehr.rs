@@ -1,4 +1,4 @@
-//! Format `ferroehr`.
+//! Writes the format `ferroehr`, which passes on the envelopes of FerroEHR's change feed.
 
 use std::collections::HashMap;
 
@@ -29,7 +29,7 @@ impl Domain {
     }
 }
 
-/// An envelope with only the versions that passed, each with its links, and with no `seq`.
+/// Returns the envelope without its `seq`, and with only the versions that passed, each with its links.
 pub(crate) fn pass_on<'a>(
     envelope: &str,
     passed: impl Iterator<Item = Option<&'a [Link]>>,
@@ -46,12 +46,12 @@ pub(crate) fn pass_on<'a>(
     Ok(serde_json::to_string(&envelope)?)
 }
 
-/// What [`pass_on`] gave, under feedweir's own `seq`.
+/// Puts feedweir's own `seq` into an envelope that [`pass_on`] returned.
 pub(crate) fn numbered(seq: Seq, envelope: &[u8]) -> Vec<u8> {
     [format!("{{\"seq\":{},", seq.0).as_bytes(), envelope.get(1..).unwrap_or_default()].concat()
 }
 
-/// For each version of an envelope: its members that are text or numbers.
+/// Returns, for each version of an envelope, the members that are text or numbers.
 pub(crate) fn versions(envelope: &str) -> Result<Vec<HashMap<String, String>>> {
     #[derive(Deserialize)]
     struct Envelope {
@@ -66,8 +66,8 @@ pub(crate) fn versions(envelope: &str) -> Result<Vec<HashMap<String, String>>> {
     Ok(versions.into_iter().map(|version| version.into_iter().filter_map(plain).collect()).collect())
 }
 
-/// What FerroBRIDGE sends for one version: the whole envelope, and which of its versions is meant.
+/// Returns what FerroBRIDGE sends for one version: the whole envelope, with the index of that version.
 pub(crate) fn with_version_index(envelope: &[u8], index: usize) -> Vec<u8> {
-    [envelope.strip_suffix(b"}").unwrap_or(envelope), format!(",\"version_index\":{index}}}").as_bytes()]
-        .concat()
+    let unclosed = envelope.strip_suffix(b"}").unwrap_or(envelope);
+    [unclosed, format!(",\"version_index\":{index}}}").as_bytes()].concat()
 }

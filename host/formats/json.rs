@@ -1,11 +1,11 @@
-//! Format `json`.
+//! Writes the format `json`.
 
 use serde::{Serialize, Serializer};
 use uuid::Uuid;
 
 use crate::model::{Draft, Entry, Link, Seq, Tag, Time};
 
-/// This is an entry in format `json`.
+/// An entry has these members in the format `json`.
 #[derive(Serialize, utoipa::ToSchema)]
 #[schema(as = Entry)]
 pub(crate) struct JsonEntry<'a> {
@@ -30,7 +30,7 @@ pub(crate) struct JsonEntry<'a> {
     content: Option<&'a str>,
 }
 
-/// An object whose members keep the order of the links.
+/// Links are serialised as an object whose members keep their order.
 pub(crate) struct Links<'a>(pub &'a [Link]);
 
 impl<'a> From<&'a Entry> for JsonEntry<'a> {

@@ -1,6 +1,6 @@
-//! An HTTP error, in the form of RFC 9457.
+//! Writes an HTTP error in the form of RFC 9457.
 
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +33,7 @@ impl Problem {
     }
 }
 
-/// What goes wrong inside a handler is the journal, and that is worth another try.
+/// An unexpected error in a handler comes from the journal, so the request is worth another try.
 impl From<anyhow::Error> for Problem {
     fn from(error: anyhow::Error) -> Self {
         let detail = causes(&error);
@@ -52,9 +52,7 @@ impl IntoResponse for Problem {
         if status == StatusCode::UNAUTHORIZED {
             // Basic makes a browser ask; the token is the password.
             for scheme in ["Bearer realm=\"feedweir\"", "Basic realm=\"feedweir\""] {
-                response
-                    .headers_mut()
-                    .append(header::WWW_AUTHENTICATE, header::HeaderValue::from_static(scheme));
+                response.headers_mut().append(header::WWW_AUTHENTICATE, HeaderValue::from_static(scheme));
             }
         }
         response

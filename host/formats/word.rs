@@ -1,4 +1,4 @@
-/// A value as one word of a dotted name, by FerroBRIDGE's rule.
+/// Turns a value into one word of a dotted name, by FerroBRIDGE's rule.
 pub(crate) fn word(value: Option<&str>) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
     value.filter(|value| !value.is_empty()).unwrap_or("-").chars().map(safe).collect()

@@ -1,10 +1,10 @@
-//! XML in pure ASCII: the ICT4H client decodes a page in whatever its JVM's default charset is.
+//! Writes XML in pure ASCII, because the ICT4H client decodes a page in its JVM's default charset.
 
 use std::fmt::{self, Write};
 
-/// The first character that XML 1.0 has no way to write.
+/// Returns the first character that XML 1.0 has no way to write.
 pub(crate) fn illegal_char(text: &str) -> Option<char> {
-    // With no early exit, this is done many bytes at a time.
+    // A fold has no early exit, so the compiler can test many bytes at a time.
     if !text.bytes().fold(false, |found, byte| found | (byte < 0x20) | (byte == 0xef)) {
         return None;
     }
@@ -16,7 +16,7 @@ fn is_plain(byte: u8) -> bool {
     matches!(byte, b' '..=b'~') & !matches!(byte, b'&' | b'<' | b'>')
 }
 
-/// Text for an element or a double-quoted attribute. It must hold no [`illegal_char`].
+/// Escapes text for an element or a double-quoted attribute. The text must hold no [`illegal_char`].
 pub(crate) struct Escaped<'a>(pub &'a str);
 
 impl fmt::Display for Escaped<'_> {
@@ -39,7 +39,7 @@ impl fmt::Display for Escaped<'_> {
     }
 }
 
-/// Whether every client gets the text back exactly from a CDATA section. Old ones garble `&`.
+/// Returns true if every client reads the text back exactly from a CDATA section. Old ones garble `&`.
 pub(super) fn fits_cdata(text: &str) -> bool {
     text.bytes().fold(true, |fits, byte| fits & matches!(byte, b' '..=b'~' | b'\n' | b'\t') & (byte != b'&'))
         && !text.contains("]]>")

@@ -1,4 +1,4 @@
-//! A client of an ICT4H feed. Each category's marker commits with its events.
+//! Reads an ICT4H feed as its client. Each category's marker is committed together with its events.
 
 mod category;
 mod marker;
@@ -19,7 +19,6 @@ use crate::journal::Signal;
 use crate::model::text::causes;
 use crate::model::{ERASURE, RetryAfter, State};
 use category::Category;
-
 use pages::Pages;
 
 /// This is a client of another Atom feed.
@@ -93,11 +92,11 @@ struct Client<'a> {
 impl SourceConnection for Client<'_> {
     /// Each commit stands on its own, so a stop need not wait for anything.
     async fn run(mut self: Box<Self>, stop: &CancellationToken) -> Result<()> {
-        stop.run_until_cancelled(poll_for_good(&mut self)).await.unwrap_or(Ok(()))
+        stop.run_until_cancelled(poll_forever(&mut self)).await.unwrap_or(Ok(()))
     }
 }
 
-async fn poll_for_good(client: &mut Client<'_>) -> Result<()> {
+async fn poll_forever(client: &mut Client<'_>) -> Result<()> {
     let (source, intake, mut categories) = (client.source, client.intake, Vec::new());
     for name in marker::categories(source).filter(|name| *name != Some(ERASURE)) {
         categories.push(Category::load(source, name, intake).await?);
@@ -130,27 +129,27 @@ async fn poll_for_good(client: &mut Client<'_>) -> Result<()> {
 }
 
 impl Client<'_> {
-    /// Gives whether there were any.
+    /// Returns true if there were any new erasures.
     async fn read_erasures(&mut self) -> Result<bool> {
         let mut any = false;
         while self.erasures.may_exist() {
-            let read = self.erasures.read(&mut self.pages).await;
-            any |= !read.arrivals.is_empty();
-            if !self.erasures.commit(read, self.intake).await?? {
+            let turn = self.erasures.read(&mut self.pages).await;
+            any |= !turn.arrivals.is_empty();
+            if !self.erasures.commit(turn, self.intake).await?? {
                 break;
             }
         }
         Ok(any)
     }
 
-    /// Gives what [`Category::commit`] does.
+    /// Reads and commits some of a category's pages. The result is that of [`Category::commit`].
     async fn take_turn(&mut self, category: &mut Category<'_>) -> Result<Result<bool>> {
-        let read = category.read(&mut self.pages).await;
-        // There is no telling whether these entries were read before or after such an erasure. On
-        // a second reading, what it covers is blank.
-        if !read.arrivals.is_empty() && self.read_erasures().await? {
+        let turn = category.read(&mut self.pages).await;
+        // There is no telling whether these entries were read before or after a new erasure, so they are
+        // dropped. On a second reading, whatever the erasure covers is blank.
+        if !turn.arrivals.is_empty() && self.read_erasures().await? {
             return Ok(Ok(true));
         }
-        category.commit(read, self.intake).await
+        category.commit(turn, self.intake).await
     }
 }

@@ -1,4 +1,4 @@
-//! All that one type of source has to provide.
+//! Each type of source implements the traits in this file.
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -7,13 +7,13 @@ use tokio_util::sync::CancellationToken;
 use super::{Intake, Source};
 use crate::config::Validation;
 
-/// A source's configuration implements this.
+/// A source's configuration implements this trait.
 #[async_trait]
 pub(crate) trait SourceType: Sync {
-    /// Notes what is wrong beyond the types of the keys. It does no I/O.
+    /// Reports what is wrong with the configuration beyond the types of its keys, without any I/O.
     fn validate(&self, _validation: &mut Validation<'_>) {}
 
-    /// Says whether its events are a feed's entries, with a category for a kind.
+    /// Returns true if the source's events are a feed's entries, whose kind is their category.
     fn is_feed(&self) -> bool {
         false
     }

@@ -5,10 +5,9 @@ mod table;
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use async_trait::async_trait;
 use schemars::JsonSchema;
-
-use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 use tokio_util::sync::CancellationToken;
@@ -24,9 +23,9 @@ use crate::model::{Original, Seq, hash};
 use table::{Chunking, ROWS, Record, Table};
 
 /// Where the application writes to the table directly, a transaction can commit after a later one.
-/// So the newest holes in the ids are looked at again, for as long as they are among so many.
+/// So this many of the newest holes in the ids are looked at again.
 const WATCHED_HOLES: usize = 200;
-const LOOK_AT_HOLES: Duration = Duration::from_secs(1);
+const HOLE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// This follows Bahmni's or OpenMRS's `event_records`, and changes nothing there.
 #[serde_inline_default]
@@ -40,16 +39,16 @@ pub(crate) struct EventRecords {
     table: String,
 }
 
-/// Kept with the cursor; part of the journal's format.
+/// The state is kept with the cursor, so its serialised form is part of the journal's format.
 #[derive(Default, Serialize, Deserialize)]
 struct FollowState {
-    /// The last row that was read: its id and its hash.
+    /// The last row that was read had this id and this hash.
     last: Option<(i64, i64)>,
     /// Rows up to this id were there at the start.
     history_ends: Option<i64>,
-    /// By category in lower case: how many rows it has.
+    /// Each category, in lower case, has had this many rows.
     ranks: BTreeMap<String, i64>,
-    /// Each one's first and last id.
+    /// Each run of missing ids is given by its first and its last id.
     holes: Vec<(i64, i64)>,
 }
 
@@ -69,11 +68,11 @@ impl SourceType for EventRecords {
 
     async fn connect<'a>(&'a self, intake: &'a Intake<'a>) -> Result<Box<dyn SourceConnection + 'a>> {
         let mut table = Table::open(self).await?;
-        let mut state: FollowState =
-            intake.journal.cursor(CursorId::on_events(&intake.monitor.stage)).await?.read()?;
+        let cursor = intake.journal.cursor(CursorId::on_events(&intake.monitor.stage)).await?;
+        let mut state: FollowState = cursor.read()?;
         if state.history_ends.is_none() {
-            state.history_ends =
-                Some(table.read("id is not null", true).await?.first().map_or(0, |newest| newest.id));
+            let newest = table.read("id is not null", true).await?;
+            state.history_ends = Some(newest.first().map_or(0, |record| record.id));
         }
         let chunking = table.chunking().await?;
         Ok(Box::new(Follower { intake, table, chunking, state, looked_at_holes: Instant::now() }))
@@ -102,7 +101,7 @@ impl Follower<'_> {
         }
     }
 
-    /// Whether there were new rows.
+    /// Returns true if there were new rows.
     async fn step(&mut self) -> Result<bool> {
         let mut records = match self.state.last {
             None => self.table.read("id is not null", false).await?,
@@ -114,13 +113,9 @@ impl Follower<'_> {
                 records.split_off(1)
             }
         };
-        if !self.state.holes.is_empty() && self.looked_at_holes.elapsed() > LOOK_AT_HOLES {
-            let tests: Vec<String> = self
-                .state
-                .holes
-                .iter()
-                .map(|(first, last)| format!("id between {first} and {last}"))
-                .collect();
+        if !self.state.holes.is_empty() && self.looked_at_holes.elapsed() > HOLE_CHECK_INTERVAL {
+            let in_hole = |(first, last): &(i64, i64)| format!("id between {first} and {last}");
+            let tests: Vec<String> = self.state.holes.iter().map(in_hole).collect();
             records.splice(..0, self.table.read(&tests.join(" or "), false).await?);
             self.looked_at_holes = Instant::now();
         }
@@ -135,7 +130,7 @@ impl Follower<'_> {
         let (mut hashes, mut placed) = (Vec::new(), Vec::new());
         let known = journal.seen(&stage.name, &records.iter().map(Record::hash).collect::<Vec<_>>()).await?;
         for record in records {
-            self.state.pass(&record);
+            self.state.mark_read(&record);
             if !known.contains(&record.hash()) {
                 let category = record.entry.category.to_lowercase();
                 let rank = self.state.ranks.entry(category.clone()).or_default();
@@ -152,17 +147,15 @@ impl Follower<'_> {
             // With an id twice on a page, a client would replay what lies between at every poll.
             let is_usable =
                 taken.insert(on_page) && !entry.id.is_empty() && illegal_char(&entry.id).is_none();
-            let own = if is_usable { entry.id.clone() } else { uuid::Uuid::now_v7().to_string() };
+            let entry_id = if is_usable { entry.id.clone() } else { uuid::Uuid::now_v7().to_string() };
             let published = published.filter(|_| Some(id) <= self.state.history_ends);
-            arrivals.push(entry.arrival(&stage.name, Some(Original { id: own, page, published }))?);
+            arrivals.push(entry.arrival(&stage.name, Some(Original { id: entry_id, page, published }))?);
         }
         let mut write = journal.write().await?;
         let recorded = self.intake.record(&mut write, arrivals).await?;
         write.remember(&stage.name, &[hashes, on_pages].concat()).await?;
         write.save_cursor(CursorId::on_events(stage), &Cursor::with(Seq::default(), &self.state)?).await?;
-        write.commit().await?;
-        self.intake.report(recorded);
-        Ok(())
+        self.intake.commit(write, recorded).await
     }
 
     /// Finds the newest row that the journal has, and goes on from there.
@@ -171,9 +164,8 @@ impl Follower<'_> {
         let mut before = from;
         self.state.last = loop {
             let records = self.table.read(&format!("id < {before}"), true).await?;
-            let known = journal
-                .seen(&monitor.stage.name, &records.iter().map(Record::hash).collect::<Vec<_>>())
-                .await?;
+            let hashes: Vec<i64> = records.iter().map(Record::hash).collect();
+            let known = journal.seen(&monitor.stage.name, &hashes).await?;
             match (records.iter().find(|record| known.contains(&record.hash())), records.last()) {
                 (None, Some(oldest)) if records.len() == ROWS => before = oldest.id,
                 (found, _) => break found.map(|record| (record.id, record.hash())),
@@ -190,7 +182,7 @@ impl Follower<'_> {
 }
 
 impl FollowState {
-    fn pass(&mut self, record: &Record) {
+    fn mark_read(&mut self, record: &Record) {
         let (id, last) = (record.id, self.last.map_or(0, |(id, _)| id));
         if id > last || self.last.is_none() {
             self.holes.extend((id > last + 1).then_some((last + 1, id - 1)));
@@ -198,10 +190,8 @@ impl FollowState {
         } else if let Some(index) = self.holes.iter().position(|(first, last)| (*first..=*last).contains(&id))
         {
             let (first, last) = self.holes[index];
-            self.holes.splice(
-                index..=index,
-                [(first, id - 1), (id + 1, last)].into_iter().filter(|(first, last)| first <= last),
-            );
+            let remains = [(first, id - 1), (id + 1, last)].into_iter().filter(|(first, last)| first <= last);
+            self.holes.splice(index..=index, remains);
         }
         self.holes.drain(..self.holes.len().saturating_sub(WATCHED_HOLES));
     }

@@ -13,7 +13,7 @@ pub(super) const ACTIONS: [&str; 7] =
     ["CREATED", "UPDATED", "DELETED", "VOIDED", "UNVOIDED", "RETIRED", "UNRETIRED"];
 const UUID_BYTES: usize = 36;
 
-/// It is parked as it is, so its serialised form is part of the journal's format.
+/// An unreadable entry is parked whole, so its serialised form is part of the journal's format.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct FeedEntry {
     pub id: String,
@@ -31,17 +31,10 @@ impl FeedEntry {
             Ok(event) => Arrival::Group(vec![event]),
             Err(error) => {
                 let short = |text: &String| brief(text).into_owned();
-                let about = About {
-                    kind: Some(short(&self.category)),
-                    subject: self.subject.as_ref().map(short),
-                    ..About::default()
-                };
-                Arrival::Unreadable(Parking {
-                    event: Seq::default(),
-                    error,
-                    about,
-                    item: serde_json::to_vec(self)?,
-                })
+                let (kind, subject) = (Some(short(&self.category)), self.subject.as_ref().map(short));
+                let about = About { kind, subject, ..About::default() };
+                let item = serde_json::to_vec(self)?;
+                Arrival::Unreadable(Parking { event: Seq::default(), error, about, item })
             }
         })
     }
@@ -89,7 +82,7 @@ impl FeedEntry {
     }
 }
 
-/// Also gives whether they say all that the content does.
+/// Returns the links in an entry's content, and whether they say all that the content does.
 fn links(content: &str) -> (Vec<Link>, bool) {
     if let Ok(members) = serde_json::from_str::<IndexMap<String, String>>(content) {
         (members.into_iter().map(|(name, href)| Link { name, href }).collect(), true)
@@ -100,7 +93,7 @@ fn links(content: &str) -> (Vec<Link>, bool) {
     }
 }
 
-/// The last UUID in a link, else its last path segment.
+/// Returns the last UUID in a link or, failing that, its last path segment.
 fn resource(href: &str) -> Option<&str> {
     let mut candidates = (0..href.len()).rev().filter_map(|start| href.get(start..start + UUID_BYTES));
     let path = href.split(['?', '#']).next().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! What every source does with what it has read.
+//! Records in the journal what a source has read.
 
 use anyhow::Result;
 use tokio::sync::watch;
@@ -8,7 +8,7 @@ use crate::model::limits::BATCH_ITEMS;
 use crate::model::{Event, Monitor, Parking, Seq, groups};
 use crate::publishing::Publication;
 
-/// A route that takes a source's events, and so its tombstones.
+/// A subscriber is a route that takes a source's events, and therefore its tombstones.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Subscriber {
     pub route: String,
@@ -18,7 +18,7 @@ pub(crate) struct Subscriber {
 /// Reads a parked item of the named source. The inner error is why it stays parked.
 type ReadParked = fn(&[u8], &str) -> Result<Result<Vec<Event>, String>>;
 
-/// One row or envelope.
+/// Each row, feed entry or envelope that a source reads becomes one arrival.
 pub(super) enum Arrival {
     Group(Vec<Event>),
     Unreadable(Parking),
@@ -30,7 +30,7 @@ pub(crate) struct Intake<'a> {
     pub subscribers: &'a [Subscriber],
 }
 
-/// To be reported once it is committed.
+/// [`Intake::commit`] reports these errors and counts once their write is committed.
 #[must_use]
 pub(super) struct Recorded {
     errors: Vec<String>,
@@ -61,29 +61,30 @@ impl Intake<'_> {
             }
         }
 
-        // Published here and not by the routes, which may be paused, broken or far behind.
+        // Tombstones are published here and not by the routes, which may be paused, broken or far behind.
         let mut tombstones = Publication::default();
         for group in groups(&events).filter(|group| group[0].is_tombstone()) {
             tombstones.add_tombstones(group)?;
         }
         for event in events.iter_mut().filter(|event| event.is_tombstone()) {
-            event.published_on =
-                self.subscribers.iter().map(|subscribers| subscribers.route.clone()).collect();
+            event.published_on = self.subscribers.iter().map(|subscriber| subscriber.route.clone()).collect();
         }
         let arrived = events.len();
         let unrecorded = write.append_events(&stage.name, numbers, events).await?;
         for Subscriber { route, page_size } in self.subscribers {
-            let mut own = tombstones.clone();
-            own.entries.iter_mut().for_each(|entry| entry.id = uuid::Uuid::now_v7());
-            write.publish(route, *page_size, own.entries, own.groups).await?;
+            let mut copy = tombstones.clone();
+            copy.entries.iter_mut().for_each(|entry| entry.id = uuid::Uuid::now_v7());
+            write.publish(route, *page_size, copy.entries, copy.groups).await?;
         }
         Ok(Recorded { errors, arrived, unrecorded })
     }
 
-    pub(super) fn report(&self, Recorded { errors, arrived, unrecorded }: Recorded) {
-        self.monitor.parked(&errors);
-        self.monitor.add(|activity| &mut activity.recorded, arrived - unrecorded);
-        self.monitor.add(|activity| &mut activity.unrecorded, unrecorded);
+    pub(super) async fn commit(&self, write: Write<'_>, recorded: Recorded) -> Result<()> {
+        write.commit().await?;
+        self.monitor.parked(&recorded.errors);
+        self.monitor.add(|activity| &mut activity.recorded, recorded.arrived - recorded.unrecorded);
+        self.monitor.add(|activity| &mut activity.unrecorded, recorded.unrecorded);
+        Ok(())
     }
 
     /// Reads the next parked items again, if `signal` says that an admin wants some retried.
@@ -103,16 +104,14 @@ impl Intake<'_> {
         let mut write = self.journal.write().await?;
         let arrivals = Self::settle(&mut write, retries, groups).await?;
         let recorded = self.record(&mut write, arrivals).await?;
-        write.commit().await?;
-        self.report(recorded);
-        Ok(())
+        self.commit(write, recorded).await
     }
 
     pub(super) async fn retries(&self) -> Result<Vec<Retry>> {
         self.journal.retries(&self.monitor.stage, BATCH_ITEMS).await
     }
 
-    /// `groups` says what each item has come to this time. Gives what is to be recorded.
+    /// Saves the outcome of each retry, as given in `groups`, and returns the arrivals to record.
     pub(super) async fn settle(
         write: &mut Write<'_>,
         retries: Vec<Retry>,

@@ -1,4 +1,4 @@
-//! A transactional outbox in PostgreSQL, MySQL, MariaDB or SQLite.
+//! Reads a transactional outbox in PostgreSQL, MySQL, MariaDB or SQLite.
 
 pub(super) mod capture;
 mod config;

@@ -1,4 +1,4 @@
-//! Reads one category on from its marker.
+//! Reads one category of a feed, starting from its marker.
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -14,9 +14,8 @@ use crate::journal::{Cursor, CursorId};
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
 use crate::model::text::brief;
 use crate::model::{ERASURE, Seq};
-use crate::sources::Intake;
 use crate::sources::feed_entry::{ACTIONS, FeedEntry};
-use crate::sources::intake::Arrival;
+use crate::sources::intake::{Arrival, Intake};
 
 /// Over a slow link, what has been read is committed this often.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
@@ -28,8 +27,8 @@ pub(super) struct Category<'a> {
     saved: Marker,
 }
 
-/// One turn's pages. They count even if the next one could not be read.
-pub(super) struct Read {
+/// A turn reads a few pages of one category. They are committed even if the next page could not be read.
+pub(super) struct Turn {
     pub arrivals: Vec<Arrival>,
     marker: Marker,
     bytes: usize,
@@ -39,61 +38,61 @@ pub(super) struct Read {
 impl<'a> Category<'a> {
     pub async fn load(source: &'a AtomSource, name: Option<&'a str>, intake: &Intake<'a>) -> Result<Self> {
         let stage = &intake.monitor.stage;
-        let saved = intake.journal.cursor(CursorId::on_part(stage, &marker::part(name))).await?.read()?;
-        Ok(Self { source, source_name: &stage.name, name, saved })
+        let cursor = intake.journal.cursor(CursorId::on_part(stage, &marker::cursor_name(name))).await?;
+        Ok(Self { source, source_name: &stage.name, name, saved: cursor.read()? })
     }
 
-    pub async fn read(&self, pages: &mut Pages<'_>) -> Read {
-        let mut read =
-            Read { arrivals: Vec::new(), marker: self.saved.clone(), bytes: 0, has_more: Ok(true) };
+    pub async fn read(&self, pages: &mut Pages<'_>) -> Turn {
+        let marker = self.saved.clone();
+        let mut turn = Turn { arrivals: Vec::new(), marker, bytes: 0, has_more: Ok(true) };
         let begun = Instant::now();
-        while matches!(read.has_more, Ok(true))
-            && read.arrivals.len() < BATCH_ITEMS
-            && read.bytes < BATCH_BYTES
+        while matches!(turn.has_more, Ok(true))
+            && turn.arrivals.len() < BATCH_ITEMS
+            && turn.bytes < BATCH_BYTES
             && begun.elapsed() < LONGEST_TURN
         {
-            read.has_more = self.step(pages, &mut read).await;
+            turn.has_more = self.read_page(pages, &mut turn).await;
         }
-        read
+        turn
     }
 
-    /// The inner result is the feed's: whether there is more. After the journal's error, the
-    /// marker here may not be the one there.
-    pub async fn commit(&mut self, read: Read, intake: &Intake<'_>) -> Result<Result<bool>> {
-        if read.marker != self.saved {
-            let (part, cursor) = (marker::part(self.name), Cursor::with(Seq::default(), &read.marker)?);
+    /// The inner result says whether the feed has more, or why it could not be read. The outer error is
+    /// the journal's, and after it the marker in memory may differ from the one in the journal.
+    pub async fn commit(&mut self, turn: Turn, intake: &Intake<'_>) -> Result<Result<bool>> {
+        if turn.marker != self.saved {
+            let part = marker::cursor_name(self.name);
+            let cursor = Cursor::with(Seq::default(), &turn.marker)?;
             let mut write = intake.journal.write().await?;
-            let recorded = intake.record(&mut write, read.arrivals).await?;
+            let recorded = intake.record(&mut write, turn.arrivals).await?;
             write.save_cursor(CursorId::on_part(&intake.monitor.stage, &part), &cursor).await?;
-            write.commit().await?;
-            intake.report(recorded);
-            self.saved = read.marker;
+            intake.commit(write, recorded).await?;
+            self.saved = turn.marker;
         }
-        Ok(read.has_more.with_context(|| self.to_string()))
+        Ok(turn.has_more.with_context(|| self.to_string()))
     }
 
-    /// One page. Gives whether there is more.
-    async fn step(&self, pages: &mut Pages<'_>, read: &mut Read) -> Result<bool> {
-        let marker = &mut read.marker;
+    /// Returns true if there is more to read.
+    async fn read_page(&self, pages: &mut Pages<'_>, turn: &mut Turn) -> Result<bool> {
+        let marker = &mut turn.marker;
         let Some(number) = marker.page else { return self.begin(pages, marker).await };
-        let mut page = pages.get(self.name, Some(number)).await?.ok_or_else(|| self.lost(marker))?;
+        let mut page = pages.get(self.name, Some(number)).await?.ok_or_else(|| self.marker_lost(marker))?;
         if marker.goes_back && page.previous.is_some() {
             marker.page = page.previous;
             return Ok(true);
         }
         if let Some(id) = &marker.entry {
-            // The last with that id: from the first, what lies between would come at every poll.
-            let last =
-                page.entries.iter().rposition(|entry| entry.id == *id).ok_or_else(|| self.lost(marker))?;
-            page.entries.drain(..=last);
+            // If an id occurs twice, resuming at the first would repeat what lies between at every poll.
+            let last = page.entries.iter().rposition(|entry| entry.id == *id);
+            page.entries.drain(..=last.ok_or_else(|| self.marker_lost(marker))?);
         }
         let FetchedPage { entries, next, bytes, .. } = page;
-        (marker.goes_back, read.bytes) = (false, read.bytes + bytes);
+        marker.goes_back = false;
+        turn.bytes += bytes;
         for entry in entries {
             marker.entry = Some(entry.id.clone());
             marker.since.take_if(|since| entry.time.is_none_or(|time| time >= *since));
             if marker.since.is_none() {
-                read.arrivals.push(self.feed_entry(entry).arrival(self.source_name, None)?);
+                turn.arrivals.push(self.feed_entry(entry).arrival(self.source_name, None)?);
             }
         }
         if next.is_some() {
@@ -113,7 +112,7 @@ impl<'a> Category<'a> {
             marker.has_begun = true;
             return Ok(false);
         }
-        // FetchedPage 1 is the oldest unless it has been pruned, and that spares reading every page twice.
+        // Page 1 is the oldest unless it has been pruned. Starting there spares reading every page twice.
         let has_first = !from_newest && newest.number > 1 && pages.get(self.name, Some(1)).await?.is_some();
         marker.page = Some(if has_first { 1 } else { newest.number });
         marker.entry = newest.entries.last().filter(|_| from_newest).map(|entry| entry.id.clone());
@@ -128,7 +127,7 @@ impl<'a> Category<'a> {
         FeedEntry { id, category, title, terms, content, time: time.map(Into::into), subject }
     }
 
-    fn lost(&self, marker: &Marker) -> anyhow::Error {
+    fn marker_lost(&self, marker: &Marker) -> anyhow::Error {
         let entry =
             marker.entry.as_ref().map(|id| format!("entry \"{}\" on ", brief(id))).unwrap_or_default();
         let (page, name) = (marker.page.unwrap_or_default(), self.source_name);

@@ -6,7 +6,7 @@ use url::Url;
 
 use super::AtomSource;
 use crate::client::session::{SMALL_REPLY, Session};
-use crate::formats::atom_parser::{self, PageEntry};
+use crate::formats::atom_parser::{PageEntry, ParsedPage};
 use crate::model::limits::PAGE_BYTES;
 
 pub(super) struct Pages<'a> {
@@ -29,7 +29,7 @@ impl<'a> Pages<'a> {
         Ok(Self { source, session: open(&source.remote, *source.timeout)? })
     }
 
-    /// A page by its number, or the newest. None if the server says that it has no such page.
+    /// Fetches a page by its number, or else the newest. Returns None if the server has no such page.
     pub async fn get(&mut self, category: Option<&str>, number: Option<u64>) -> Result<Option<FetchedPage>> {
         let name = number.map_or("recent".into(), |number| number.to_string());
         let mut url = self.source.remote.url.0.clone();
@@ -49,40 +49,33 @@ impl<'a> Pages<'a> {
         match response.status() {
             StatusCode::OK => {}
             StatusCode::NOT_FOUND | StatusCode::GONE => return Ok(None),
-            // This is how ICT4H's server says it.
+            // ICT4H's server reports a missing page as an internal error.
             status @ StatusCode::INTERNAL_SERVER_ERROR => {
                 let body = self.session.body(response, 16 * SMALL_REPLY).await.unwrap_or_default();
-                ensure!(
-                    String::from_utf8_lossy(&body).contains("feed does not exist"),
-                    "it answered {status}"
-                );
+                let is_missing = String::from_utf8_lossy(&body).contains("feed does not exist");
+                ensure!(is_missing, "it answered {status}");
                 return Ok(None);
             }
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                return Err(self
-                    .session
-                    .refusal(response)
-                    .await
-                    .context("the credentials in `auth` are missing or refused"));
+                let refusal = self.session.refusal(response).await;
+                return Err(refusal.context("the credentials in `auth` are missing or refused"));
             }
             _ => return Err(self.session.refusal(response).await),
         }
         let body = self.session.body(response, PAGE_BYTES).await?;
-        let atom_parser::ParsedPage { via, previous, next, entries } = atom_parser::ParsedPage::parse(&body)?;
+        let ParsedPage { via, previous, next, entries } = ParsedPage::parse(&body)?;
         let number_in = |link: Option<String>| link.map(|link| page_number(url, &link)).transpose();
         let (previous, next) = (number_in(previous)?, number_in(next)?);
         let number =
             number_in(via)?.or(asked).context("it has no `via` link, and so no number for a marker")?;
         ensure!(asked.is_none_or(|asked| asked == number), "the server gave page {number} in its place");
-        match (previous, next) {
-            (Some(to), _) if to >= number => {
-                bail!("its archive links run in a loop: prev-archive leads to page {to}")
-            }
-            (_, Some(to)) if to <= number => {
-                bail!("its archive links run in a loop: next-archive leads to page {to}")
-            }
-            _ => Ok(Some(FetchedPage { number, previous, next, entries, bytes: body.len() })),
+        if let Some(to) = previous.filter(|to| *to >= number) {
+            bail!("its archive links run in a loop: prev-archive leads to page {to}");
         }
+        if let Some(to) = next.filter(|to| *to <= number) {
+            bail!("its archive links run in a loop: next-archive leads to page {to}");
+        }
+        Ok(Some(FetchedPage { number, previous, next, entries, bytes: body.len() }))
     }
 }
 
@@ -94,7 +87,6 @@ fn page_number(base: &Url, link: &str) -> Result<u64> {
         "it links to another host, {}, and that is not followed: if it is the same server, have it use the address in `url`",
         origin.ascii_serialization()
     );
-    let last = url.path().trim_end_matches('/').rsplit('/').next();
-    last.and_then(|last| last.parse().ok())
-        .context("it has an archive link that does not end in a page's number")
+    let number = url.path().trim_end_matches('/').rsplit('/').next().and_then(|last| last.parse().ok());
+    number.context("it has an archive link that does not end in a page's number")
 }

@@ -11,9 +11,9 @@ use crate::sources::sql::connection::{Connection, Query};
 use crate::sources::sql::dialect::{as_bytes, as_integer, quote, quote_table};
 use crate::sources::sql::row;
 
-/// Its columns hold a few kilobytes at most, so this bounds a batch's bytes too.
+/// A row's columns hold a few kilobytes at most, so this limit bounds a batch's bytes too.
 pub(crate) const ROWS: usize = 2000;
-/// ICT4H's, where there is no history.
+/// ICT4H's server uses this size where there is no `chunking_history`.
 const DEFAULT_PAGE_SIZE: i64 = 5;
 
 pub(crate) struct Record {
@@ -28,7 +28,7 @@ pub(crate) struct Table<'a> {
     select: String,
 }
 
-/// From which rank on pages have which size.
+/// Each pair holds a rank, and the size that pages have from that rank on.
 pub(crate) struct Chunking(Vec<(i64, i64)>);
 
 impl<'a> Table<'a> {
@@ -49,7 +49,7 @@ impl<'a> Table<'a> {
         Ok(Self { source, db, select })
     }
 
-    /// `test` is SQL about `id`.
+    /// Reads the rows that pass `test`, which is an SQL condition on `id`.
     pub async fn read(&mut self, test: &str, newest_first: bool) -> Result<Vec<Record>> {
         self.db.check_file()?;
         let order = if newest_first { "desc" } else { "asc" };
@@ -75,36 +75,27 @@ impl<'a> Table<'a> {
     }
 
     pub async fn chunking(&mut self) -> Result<Chunking> {
-        let table =
-            self.source.table.split_once('.').map_or(String::new(), |(schema, _)| format!("{schema}."))
-                + "chunking_history";
+        let prefix = self.source.table.split_once('.').map(|(schema, _)| format!("{schema}."));
+        let table = prefix.unwrap_or_default() + "chunking_history";
         let mut ranges = Vec::new();
         if schema::columns(&mut self.db, &table).await?.is_some() {
-            let sql = format!(
-                "select {}, chunk_length from {} order by id",
-                quote(self.db.engine, "start"),
-                quote_table(self.db.engine, &table)
-            );
+            let (start, table) = (quote(self.db.engine, "start"), quote_table(self.db.engine, &table));
+            let sql = format!("select {start}, chunk_length from {table} order by id");
             for row in self.db.texts(&sql).await.context("cannot read chunking_history")? {
-                let number =
-                    |column: usize| row[column].as_ref()?.parse::<i64>().ok().filter(|number| *number > 0);
-                ranges.push(
-                    number(0)
-                        .zip(number(1))
-                        .context("chunking_history has a start or a length that is not above zero")?,
-                );
+                let number = |column: usize| row[column].as_ref()?.parse::<i64>().ok();
+                let range = number(0).zip(number(1)).filter(|(start, length)| *start > 0 && *length > 0);
+                let why = "chunking_history has a start or a length that is not above zero";
+                ranges.push(range.context(why)?);
             }
         }
-        ensure!(
-            ranges.is_sorted_by_key(|(start, _)| *start),
-            "the starts in chunking_history do not rise with its ids"
-        );
+        let is_sorted = ranges.is_sorted_by_key(|(start, _)| *start);
+        ensure!(is_sorted, "the starts in chunking_history do not rise with its ids");
         Ok(Chunking(if ranges.is_empty() { vec![(1, DEFAULT_PAGE_SIZE)] } else { ranges }))
     }
 }
 
 impl Chunking {
-    /// Of a category's entry number `rank`; both count from 1.
+    /// Returns the page of a category's entry number `rank`. Pages and ranks both count from 1.
     pub fn page(&self, rank: i64) -> i64 {
         let ends = self.0.iter().skip(1).map(|(start, _)| start - 1).chain([rank]);
         let pages =
@@ -114,7 +105,7 @@ impl Chunking {
 }
 
 impl Record {
-    /// Tells it from another row that has its id, as after a restore.
+    /// The hash tells this row from another that has the same id, as can happen after a restore.
     pub fn hash(&self) -> i64 {
         let FeedEntry { id, category, content, .. } = &self.entry;
         hash(&[&self.id.to_string(), id, category, content])

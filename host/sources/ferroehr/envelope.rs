@@ -12,20 +12,20 @@ use crate::model::text::brief;
 use crate::model::{About, ERASED, Envelope, Event, Link, Parking, Seq, Time, hash};
 use crate::sources::intake::Arrival;
 
-/// One item of a page, readable or not.
+/// A raw envelope is one item of a page, which may turn out to be unreadable.
 pub(super) struct RawEnvelope {
     json: String,
     pub seq: Option<Seq>,
     pub is_tombstone: bool,
-    /// Of its content, whatever the order of its members.
+    /// The hash covers the envelope's content, whatever the order of its members.
     pub hash: i64,
 }
 
-/// A parked envelope. Its serialised form is part of the journal's format.
+/// The serialised form of a parked envelope is part of the journal's format.
 #[derive(Serialize, Deserialize)]
 struct Parked {
     domain: Domain,
-    /// As text, since it may be JSON that cannot be held as a value.
+    /// The envelope is kept as text, since it may be JSON that cannot be held as a value.
     envelope: String,
 }
 
@@ -60,7 +60,7 @@ impl RawEnvelope {
             .map_err(|why| format!("{which} of the {} feed cannot be read: {why}", domain.word()))
     }
 
-    /// It is as strict as FerroBRIDGE, which refuses a whole page over one such envelope.
+    /// Checks the envelope as strictly as FerroBRIDGE, which refuses a whole page over one bad envelope.
     fn read(&self, domain: Domain, source: &str) -> Result<Vec<Event>, String> {
         let top: Map<String, Value> =
             serde_json::from_str(&self.json).map_err(|_| "it is not a JSON object")?;
@@ -73,10 +73,8 @@ impl RawEnvelope {
             Some(_) => return Err("its `event` is not \"erase\"".into()),
             None => {
                 id(&top, "contribution_id")?.ok_or("it has no `contribution_id`")?;
-                let time = top
-                    .get("committed_at")
-                    .and_then(Value::as_str)
-                    .and_then(|time| time.parse::<jiff::Timestamp>().ok());
+                let time = top.get("committed_at").and_then(Value::as_str);
+                let time = time.and_then(|time| time.parse::<jiff::Timestamp>().ok());
                 time.ok_or("its `committed_at` is not a time")?.into()
             }
         };
@@ -85,60 +83,50 @@ impl RawEnvelope {
         let (mut group, mut bytes) = (Vec::new(), 0);
         for version in versions {
             let version = version.as_object().ok_or("a version is not a JSON object")?;
-            let own = id(version, "vo_id")?;
+            let object_id = id(version, "vo_id")?;
             let change = version.get("change_type").and_then(text).ok_or("a version has no `change_type`")?;
-            if !self.is_tombstone && (own.is_none() || !version.get("sys_version").is_some_and(Value::is_i64))
-            {
+            let has_number = version.get("sys_version").is_some_and(Value::is_i64);
+            if !self.is_tombstone && (object_id.is_none() || !has_number) {
                 return Err("a version has no `vo_id` or no `sys_version`".into());
             } else if !self.is_tombstone && change == "erase" {
                 return Err("a version is erased, but it is no tombstone".into());
             }
-            let subject = ehr.or(own).or(party).ok_or("it names no EHR and no party")?;
+            let subject = ehr.or(object_id).or(party).ok_or("it names no EHR and no party")?;
             let action = match change.as_str() {
                 _ if self.is_tombstone => ERASED,
                 "249" => "CREATED",
                 "523" => "DELETED",
                 _ => "UPDATED",
             };
-            let members = top
-                .iter()
-                .filter(|(name, _)| *name != "versions")
-                .chain(version.iter().filter(|(name, _)| *name != "links"));
+            let shared = top.iter().filter(|(name, _)| *name != "versions");
+            let members = shared.chain(version.iter().filter(|(name, _)| *name != "links"));
             let attributes: IndexMap<String, String> =
                 members.filter_map(|(name, value)| Some((name.clone(), text(value)?))).collect();
             let links = version.get("links").and_then(Value::as_object).into_iter().flatten();
-            let links: Vec<Link> = links
-                .filter_map(|(name, href)| Some(Link { name: name.clone(), href: text(href)? }))
-                .collect();
+            let links = links.filter_map(|(name, href)| Some(Link { name: name.clone(), href: text(href)? }));
+            let links: Vec<Link> = links.collect();
 
-            let size = attributes
-                .iter()
-                .map(|(name, value)| name.len() + value.len())
-                .chain(links.iter().map(|link| link.href.len()));
-            let size: usize = size.sum();
+            let attribute_sizes = attributes.iter().map(|(name, value)| name.len() + value.len());
+            let size: usize = attribute_sizes.chain(links.iter().map(|link| link.href.len())).sum();
             bytes += size;
             if size > EVENT_BYTES || bytes > PAGE_BYTES {
-                return Err(format!(
-                    "an event may have {} MiB, and a commit's events {} MiB",
-                    EVENT_BYTES / MIB,
-                    PAGE_BYTES / MIB
-                ));
+                let (each, all) = (EVENT_BYTES / MIB, PAGE_BYTES / MIB);
+                return Err(format!("an event may have {each} MiB, and a commit's events {all} MiB"));
             }
             let kind = version.get("kind").and_then(Value::as_str).filter(|kind| !kind.is_empty());
+            let envelope = || Envelope { partition: domain.word().into(), json: self.json.clone() };
             group.push(Event {
                 id: Uuid::now_v7(),
                 source: source.to_owned(),
                 kind: kind.ok_or("a version has no `kind`")?.to_owned(),
                 action: action.into(),
-                uuid: own.filter(|_| !self.is_tombstone).unwrap_or(subject).to_owned(),
+                uuid: object_id.filter(|_| !self.is_tombstone).unwrap_or(subject).to_owned(),
                 subject: Some(subject.to_owned()),
                 time: time.clone(),
                 attributes: if self.is_tombstone { Vec::new() } else { attributes.into_iter().collect() },
                 links,
                 continued: group.len() + 1 < versions.len(),
-                envelope: group
-                    .is_empty()
-                    .then(|| Envelope { partition: domain.word().into(), json: self.json.clone() }),
+                envelope: group.is_empty().then(envelope),
                 ..Event::default()
             });
         }
@@ -151,7 +139,7 @@ pub(super) fn read_parked(item: &[u8], source: &str) -> Result<Result<Vec<Event>
     Ok(RawEnvelope::new(&envelope, domain).events(domain, source))
 }
 
-/// None if it is null or absent.
+/// Returns the UUID in the named member, or None if the member is null or absent.
 fn id<'a>(object: &'a Map<String, Value>, name: &str) -> Result<Option<&'a str>, String> {
     let uuid = |value: &'a Value| value.as_str().filter(|text| Uuid::try_parse(text).is_ok());
     let given = object.get(name).filter(|value| !value.is_null());

@@ -1,4 +1,4 @@
-//! The two requests of FerroEHR's change feed.
+//! Makes the two requests of FerroEHR's change feed: read a page, and acknowledge it.
 
 use anyhow::{Context, Result, ensure};
 use reqwest::{Response, StatusCode, header};
@@ -15,7 +15,7 @@ use crate::model::limits::{MIB, PAGE_BYTES, PAGE_DEPTH};
 use crate::model::text::brief;
 use crate::model::{Monitor, Seq};
 
-/// The most that the server allows.
+/// The server allows no more events on a page.
 const FULL_PAGE: usize = 1000;
 
 pub(super) struct Feed<'a> {
@@ -54,36 +54,28 @@ impl<'a> Feed<'a> {
                 Err(error) if error.is::<TooLarge>() => {
                     let problem = format!("a page is larger than the limit of {} MiB", PAGE_BYTES / MIB);
                     ensure!(limit > 1, "{problem}, even with one event on it");
-                    monitor
-                        .warn(&format!("{problem}, so the {} feed is asked for fewer events", domain.word()));
+                    let domain = domain.word();
+                    monitor.warn(&format!("{problem}, so the {domain} feed is asked for fewer events"));
                     self.limit = limit.div_ceil(10);
                 }
                 body => break body?,
             }
         };
-        ensure!(
-            depth(&body) <= PAGE_DEPTH,
-            "its page is nested deeper than the limit of {PAGE_DEPTH} levels"
-        );
+        let depth = depth(&body);
+        ensure!(depth <= PAGE_DEPTH, "its page is nested deeper than the limit of {PAGE_DEPTH} levels");
         // The parser's own message could quote what is on the page.
-        let reply: Reply<'_> = serde_json::from_slice(&body)
-            .ok()
-            .context("its reply is not a page of a change feed: check `url`")?;
-        ensure!(
-            reply.reader == self.source.reader,
-            "its page is for the reader \"{}\"",
-            brief(&reply.reader)
-        );
+        let reply = serde_json::from_slice::<Reply<'_>>(&body).ok();
+        let Reply { reader, events } =
+            reply.context("its reply is not a page of a change feed: check `url`")?;
+        ensure!(reader == self.source.reader, "its page is for the reader \"{}\"", brief(&reader));
         // Another feedweir ends a page early if its events are large.
-        let is_full = reply.events.len() >= self.limit || body.len() >= MIB;
+        let is_full = events.len() >= self.limit || body.len() >= MIB;
         self.limit = FULL_PAGE.min(self.limit * 2);
-        Ok(ChangePage {
-            events: reply.events.into_iter().map(|raw| RawEnvelope::new(raw.get(), domain)).collect(),
-            is_full,
-        })
+        let events = events.into_iter().map(|raw| RawEnvelope::new(raw.get(), domain)).collect();
+        Ok(ChangePage { events, is_full })
     }
 
-    /// False if the server says that it is out of range.
+    /// Returns false if the server says that `last` is out of range.
     pub async fn acknowledge(&mut self, domain: Domain, last: Seq) -> Result<bool> {
         let (url, body) = (self.url(&["ack"], domain), json!({"last_seq": last}));
         let response = self.session.send(|client| client.post(url.clone()).json(&body)).await?;
@@ -104,15 +96,15 @@ impl<'a> Feed<'a> {
     }
 
     async fn refusal(&self, response: Response) -> anyhow::Error {
+        let reader = &self.source.reader;
         let advice = match response.status() {
             StatusCode::UNAUTHORIZED => "the credentials in `auth` are refused".into(),
             StatusCode::FORBIDDEN => {
                 "the client lacks the scope __ferroehr.outbox, its role or its grant".into()
             }
-            StatusCode::NOT_FOUND => format!(
-                "the server names no reader \"{}\", or `url` is not its extensions root",
-                self.source.reader
-            ),
+            StatusCode::NOT_FOUND => {
+                format!("the server names no reader \"{reader}\", or `url` is not its extensions root")
+            }
             _ => return self.session.refusal(response).await,
         };
         self.session.refusal(response).await.context::<String>(advice)
@@ -120,13 +112,13 @@ impl<'a> Feed<'a> {
 }
 
 fn depth(json: &[u8]) -> usize {
-    let (mut bytes, mut in_string, mut now, mut deepest) = (json.iter(), false, 0_usize, 0);
+    let (mut bytes, mut in_string, mut level, mut deepest) = (json.iter(), false, 0_usize, 0);
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => _ = bytes.next(),
             b'"' => in_string = !in_string,
-            b'[' | b'{' if !in_string => (now, deepest) = (now + 1, deepest.max(now + 1)),
-            b']' | b'}' if !in_string => now = now.saturating_sub(1),
+            b'[' | b'{' if !in_string => (level, deepest) = (level + 1, deepest.max(level + 1)),
+            b']' | b'}' if !in_string => level = level.saturating_sub(1),
             _ => {}
         }
     }

@@ -1,4 +1,4 @@
-//! The keys of an outbox source, and their validation.
+//! Defines and validates the keys of an outbox source.
 
 use anyhow::Result;
 use schemars::JsonSchema;
@@ -70,7 +70,7 @@ pub(crate) enum Field {
 }
 
 impl Field {
-    /// Gives its key in `columns`, which is also its column in feedweir's own table.
+    /// Returns the field's key in `columns`, which is also its column in feedweir's own table.
     pub fn key(self) -> &'static str {
         self.into()
     }

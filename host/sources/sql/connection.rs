@@ -1,6 +1,5 @@
-//! One connection to any of the three databases, with a deadline on everything.
-//!
-//! After any error but a [`refusal`] it is dropped, never used again, so no half-read reply can outlive a timeout.
+//! Connects to any of the three databases, and puts a deadline on everything. After any error but a
+//! [`refusal`] a connection must be dropped, so that no half-read reply can outlive a timeout.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -39,7 +38,7 @@ pub(crate) struct Connection {
     file: Option<(PathBuf, FileStamp)>,
 }
 
-/// A row, read as it is on the wire. The drivers' own decoding refuses JSON columns, binary
+/// Reads a row as it is on the wire. The drivers' own decoding refuses JSON columns, binary
 /// collations and zero dates, and one such value would stop a whole batch.
 pub(crate) trait Cells {
     fn integer(&self, column: usize) -> Result<i64>;
@@ -83,10 +82,8 @@ impl Connection {
                     Driver::MySql(options.disable_statement_logging().connect().await?)
                 }
                 Database::Sqlite(path) => {
-                    file = Some((
-                        path.clone(),
-                        FileStamp::of(path).with_context(|| path.display().to_string())?,
-                    ));
+                    let stamp = FileStamp::of(path).with_context(|| path.display().to_string())?;
+                    file = Some((path.clone(), stamp));
                     let options = SqliteConnectOptions::new().filename(path).busy_timeout(timeout / 2);
                     Driver::Sqlite(options.disable_statement_logging().connect().await?)
                 }
@@ -110,7 +107,7 @@ impl Connection {
         }
     }
 
-    /// Gives the number of rows that it changed.
+    /// Returns the number of rows that the statement changed.
     pub async fn execute(&mut self, sql: &str) -> Result<u64> {
         let (sql, timeout) = (AssertSqlSafe(sql), self.timeout);
         with_driver!(self, db => Ok(within(timeout, sqlx::raw_sql(sql).execute(db)).await?.rows_affected()))
@@ -134,14 +131,14 @@ impl Connection {
         Ok(())
     }
 
-    /// The first column of the first row.
+    /// Returns the first column of the first row.
     pub async fn text(&mut self, sql: &str) -> Result<Option<String>> {
         let mut first = None;
         self.fetch(Query::new(sql), |row| row.text(0).map(|text| first = first.take().or(text))).await?;
         Ok(first)
     }
 
-    /// Every row, with each cell as text whatever its type.
+    /// Returns every row, with each cell as text whatever its type.
     pub async fn texts(&mut self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
         let (mut all, timeout) = (Vec::new(), self.timeout);
         with_driver!(self, db => {
@@ -159,7 +156,7 @@ impl Connection {
         Ok(all)
     }
 
-    /// Of a query's result, without running it.
+    /// Returns the names of a query's columns, without running the query.
     pub async fn column_names(&mut self, sql: &str) -> Result<Vec<String>> {
         let (sql, timeout) = (AssertSqlSafe(sql).into_sql_str(), self.timeout);
         with_driver!(self, db => {
@@ -168,7 +165,7 @@ impl Connection {
         })
     }
 
-    /// Says goodbye, so that the server logs no lost client.
+    /// Closes the connection properly, so that the server logs no lost client.
     pub async fn close(self) {
         use sqlx::Connection;
         let _ = match self.driver {
@@ -184,7 +181,7 @@ pub(crate) struct Query<'a> {
     pub sql: &'a str,
     pub parameters: &'a [&'a str],
     pub extra_time: Duration,
-    /// Whether the same text will be sent again, and is worth keeping prepared.
+    /// If true, the same text will be sent again, and is worth keeping prepared.
     pub repeated: bool,
 }
 
@@ -194,9 +191,14 @@ impl<'a> Query<'a> {
     }
 }
 
-/// The database's own answer, if that is what an error is.
+/// Returns the database's own error, if the database refused the statement.
 pub(crate) fn refusal(error: &anyhow::Error) -> Option<&dyn sqlx::error::DatabaseError> {
     error.downcast_ref::<sqlx::Error>()?.as_database_error()
+}
+
+/// Returns the SQLSTATE, or SQLite's result code, of a [`refusal`].
+pub(crate) fn refusal_code(error: &anyhow::Error) -> Option<String> {
+    refusal(error)?.code().map(String::from)
 }
 
 async fn within<T, E>(timeout: Duration, call: impl Future<Output = Result<T, E>>) -> Result<T>

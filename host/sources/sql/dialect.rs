@@ -1,4 +1,4 @@
-//! The SQL that differs between the databases.
+//! Builds the SQL that differs between the databases.
 
 use std::time::Duration;
 
@@ -9,18 +9,18 @@ pub(crate) fn quote(engine: Engine, name: &str) -> String {
     format!("{mark}{}{mark}", name.replace(mark, &mark.repeat(2)))
 }
 
-/// A dot parts the schema from the table.
+/// A dot separates the schema from the table.
 pub(crate) fn quote_table(engine: Engine, table: &str) -> String {
     table.splitn(2, '.').map(|part| quote(engine, part)).collect::<Vec<_>>().join(".")
 }
 
-/// Text that stays text under any `sql_mode` or `standard_conforming_strings`.
+/// Quotes text so that it stays text under any `sql_mode` or `standard_conforming_strings`.
 pub(crate) fn literal(engine: Engine, text: &str) -> String {
     let quoted = text.replace('\'', "''");
     match engine {
         _ if !text.contains(['\\', '\0']) => format!("'{quoted}'"),
         Engine::MySql => format!("_utf8mb4 x'{}'", hex::encode(text)),
-        // No text there can hold a NUL, so it must match none.
+        // No text in PostgreSQL can hold a NUL, so a literal that has one must match nothing.
         Engine::Postgres => format!("E'{}'", quoted.replace('\\', "\\\\").replace('\0', "\u{fffd}")),
         Engine::Sqlite => format!("cast(x'{}' as text)", hex::encode(text)),
     }
@@ -86,8 +86,8 @@ pub(crate) fn create_outbox(engine: Engine, table: &str) -> String {
     )
 }
 
-/// For each column: its name, its type and, if no two rows can share a value, some text (in MySQL,
-/// the name of the index). The parameters are given by [`describe_parameters`].
+/// Returns a query for each column's name, its type and, if no two rows can share a value, some text (in
+/// MySQL, the name of the index). Its parameters come from [`describe_parameters`].
 pub(crate) fn describe(engine: Engine) -> &'static str {
     match engine {
         Engine::Postgres => {
@@ -134,14 +134,14 @@ pub(crate) fn describe_parameters(engine: Engine, table: &str) -> Vec<String> {
     }
 }
 
-/// A column of any type as bytes: its text, or itself if it is binary. A time that has a zone keeps it.
+/// Selects any column as bytes: its text, or itself if it is binary. A time that has a zone keeps it.
 pub(crate) fn as_bytes(engine: Engine, column: &str, sql_type: &str) -> String {
     match engine {
         Engine::Postgres if sql_type == "bytea" => column.into(),
         Engine::Postgres => format!("{column}::text"),
         // The driver puts the session in UTC.
         Engine::MySql if sql_type.starts_with("timestamp") => format!("concat({column}, 'Z')"),
-        // How Hibernate stores a UUID.
+        // Hibernate stores a UUID in this type.
         Engine::MySql if sql_type == "binary(16)" => [9, 14, 19, 24]
             .iter()
             .fold(format!("lower(hex({column}))"), |hex, at| format!("insert({hex}, {at}, 0, '-')")),
@@ -173,8 +173,8 @@ pub(crate) fn delete(engine: Engine, table: &str, order: &str, index: &str, ids:
     }
 }
 
-/// A test for exactly these ids, which are in order. A run with no hole takes one descent of the
-/// index in place of one for each.
+/// Returns a condition that matches exactly these sorted ids. A long run with no hole becomes a range,
+/// which takes one descent of the index in place of one for each id.
 pub(crate) fn among(order: &str, ids: &[i64]) -> String {
     let runs = ids.chunk_by(|id, next| id.checked_add(1) == Some(*next));
     let (long, short): (Vec<_>, Vec<_>) = runs.partition(|run| run.len() >= 32);
@@ -187,7 +187,7 @@ pub(crate) fn list(ids: &[i64], separator: &str) -> String {
     ids.iter().map(i64::to_string).collect::<Vec<_>>().join(separator)
 }
 
-/// What gives a table a column `seq` to be read by.
+/// Returns the statements that give a table a column `seq` to order its rows by.
 pub(crate) fn add_order(engine: Engine, table: &str) -> String {
     let quoted = quote_table(engine, table);
     match engine {
@@ -210,10 +210,10 @@ pub(crate) fn add_order(engine: Engine, table: &str) -> String {
     }
 }
 
-/// For a change to several of the application's tables.
+/// Begins a transaction that changes several of the application's tables.
 pub(crate) fn begin_change(engine: Engine) -> &'static str {
     match engine {
-        // It gives way before the server would look for a deadlock, and perhaps end the other side.
+        // feedweir gives way before the server would look for a deadlock, and perhaps end the other side.
         Engine::Postgres => "begin; set local lock_timeout = '800ms'",
         Engine::MySql => "begin",
         Engine::Sqlite => "begin immediate",

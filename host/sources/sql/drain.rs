@@ -28,13 +28,13 @@ const QUIET: Duration = Duration::from_millis(100);
 /// and the next row would wait for it. Until then each poll reads them again, so they must be small.
 const LINGER: Duration = Duration::from_millis(25);
 const LINGERING_BYTES: usize = 8 * 1024;
-/// How long a stop waits for a delete that is under way.
+/// A stop waits this long for a delete that is under way.
 const GRACE: Duration = Duration::from_secs(2);
-/// An upgrade of the application may drop a table's triggers.
+/// The triggers are checked regularly, because an upgrade of the application may drop them.
 const CHECK_TRIGGERS: Duration = Duration::from_secs(60);
 const CHECK_WRONG_TRIGGERS: Duration = Duration::from_secs(2);
 
-/// The outbox is there, and the rules and lookups fit the database.
+/// Opening an outbox proves that its table exists, and that the rules and lookups fit the database.
 pub(crate) struct OpenOutbox<'a> {
     source: &'a SqlSource,
     intake: &'a Intake<'a>,
@@ -52,7 +52,7 @@ enum Phase {
     Backlog { journalled: Vec<i64>, next: Batch },
 }
 
-/// One batch leaves the drain like this.
+/// After a batch, the drain has got this far with the outbox.
 #[derive(PartialEq)]
 enum Progress {
     CaughtUp,
@@ -69,7 +69,7 @@ struct Drain<'a> {
     last_row: Instant,
     saved: Cursor,
     trigger_warning: Option<String>,
-    next_trigger_check: Instant,
+    triggers_due: Instant,
 }
 
 pub(crate) fn pause(last_row: Instant) -> tokio::time::Sleep {
@@ -89,26 +89,18 @@ impl<'a> OpenOutbox<'a> {
 impl SourceConnection for OpenOutbox<'_> {
     async fn run(self: Box<Self>, stop: &CancellationToken) -> Result<()> {
         let Self { source, intake, mut outbox, schema } = *self;
-        let (recorder, Intake { journal, monitor, .. }) =
-            (Recorder { source, intake, schema: &schema }, intake);
-        // Until the memory is full, a change could not be told from a record that is new.
+        let Intake { journal, monitor, .. } = intake;
+        let recorder = Recorder { source, intake, schema: &schema };
+        // Until the lookups remember every existing record, a change could not be told from a new record.
         while stop.run_until_cancelled(recorder.fill_memory(&mut outbox)).await.transpose()? == Some(true) {
             let why = "it reads the existing records for the lookups that remember";
             monitor.set(State::Starting, Some(why.into()));
         }
         let saved = journal.cursor(CursorId::on_events(&monitor.stage)).await?;
         let (undeleted, phase) = (Undeleted::decode(&saved.state), Phase::Polling);
-        let (last_row, next_trigger_check, trigger_warning) = (Instant::now(), Instant::now(), None);
-        let drain = Drain {
-            recorder,
-            outbox,
-            undeleted,
-            phase,
-            last_row,
-            saved,
-            trigger_warning,
-            next_trigger_check,
-        };
+        let (last_row, triggers_due, trigger_warning) = (Instant::now(), Instant::now(), None);
+        let drain =
+            Drain { recorder, outbox, undeleted, phase, last_row, saved, trigger_warning, triggers_due };
         drain.run(stop).await
     }
 }
@@ -119,22 +111,19 @@ impl Drain<'_> {
         let (mut retries, mut backfills) = (journal.watch(Signal::Retries), journal.watch(Signal::Backfills));
         while !stop.is_cancelled() || matches!(self.phase, Phase::Lingering { .. }) {
             let begun = Instant::now();
-            let is_all = match self.take_batch(stop).await? {
+            let is_caught_up = match self.take_batch(stop).await? {
                 Progress::Interrupted => return Ok(()),
                 progress => progress == Progress::CaughtUp,
             };
             let grace = self.grace();
             let between_batches = async {
-                if retries.borrow_and_update().has_changed()
-                    && self.recorder.retry_parked(&mut self.outbox).await?
-                {
+                let may_retry = retries.borrow_and_update().has_changed();
+                if may_retry && self.recorder.retry_parked(&mut self.outbox).await? {
                     retries.mark_changed();
                 }
-                // Not while older changes wait in the outbox, which it would overtake.
-                if is_all
-                    && backfills.borrow_and_update().has_changed()
-                    && self.recorder.backfill(&mut self.outbox).await?
-                {
+                // A backfill waits while the outbox holds older changes, which it would overtake.
+                let may_backfill = is_caught_up && backfills.borrow_and_update().has_changed();
+                if may_backfill && self.recorder.backfill(&mut self.outbox).await? {
                     backfills.mark_changed();
                 }
                 self.check_triggers().await
@@ -148,7 +137,7 @@ impl Drain<'_> {
             let notes = self.outbox.left_in_place().into_iter().chain(self.trigger_warning.clone());
             monitor.set(State::Running, notes.reduce(|all, note| format!("{all}; {note}")));
             // A batch that had rows has taken as long as a pause.
-            if is_all && self.last_row < begun && !backfills.has_changed()? {
+            if is_caught_up && self.last_row < begun && !backfills.has_changed()? {
                 stop.run_until_cancelled(pause(self.last_row)).await;
             }
         }
@@ -177,7 +166,7 @@ impl Drain<'_> {
         }
 
         let (is_active, since) = (lingering.is_some() || !new.is_empty(), lingering.unwrap_or(last_row));
-        let is_small = batch.is_all && owed.is_empty() && batch.bytes() <= LINGERING_BYTES;
+        let is_small = batch.reached_end && owed.is_empty() && batch.bytes() <= LINGERING_BYTES;
         if is_active && is_small && since.elapsed() < LINGER && !stop.is_cancelled() {
             self.phase = Phase::Lingering { since };
             return Ok(Progress::CaughtUp);
@@ -189,12 +178,12 @@ impl Drain<'_> {
             Some(false) if !is_active && !batch.rows.is_empty() => {
                 bail!("rows stay in the outbox when they are deleted: is there a trigger or a policy?")
             }
-            Some(_) => Ok(if batch.is_all { Progress::CaughtUp } else { Progress::Behind }),
+            Some(_) => Ok(if batch.reached_end { Progress::CaughtUp } else { Progress::Behind }),
         }
     }
 
     /// Commits a batch's `new` rows. In a backlog it meanwhile deletes the `owed` ones and reads on.
-    /// It gives no progress where the caller still has to see to the delete.
+    /// Returns None if the caller still has to delete the batch.
     async fn journal_rows(
         &mut self,
         batch: &Batch,
@@ -209,14 +198,14 @@ impl Drain<'_> {
         let (cursor, Self { recorder, outbox, undeleted, .. }) = (self.cursor(), &mut *self);
         let Intake { journal, monitor, .. } = *recorder.intake;
         let commit = async {
-            if !batch.is_all {
+            if !batch.reached_end {
                 journal.wait_for_routes().await;
             }
             let mut write = journal.write().await?;
             write.save_cursor(CursorId::on_events(&monitor.stage), &cursor).await?;
             recorder.commit(write, arrivals, changes).await
         };
-        let progress = if batch.is_all {
+        let progress = if batch.reached_end {
             commit.await.map(|()| None)?
         } else {
             let read_on = async {
@@ -253,20 +242,19 @@ impl Drain<'_> {
     }
 
     async fn check_triggers(&mut self) -> Result<()> {
-        if self.next_trigger_check <= Instant::now() {
+        if self.triggers_due <= Instant::now() {
             let Recorder { source, schema, .. } = self.recorder;
-            self.trigger_warning = TriggerDifference::find(&mut self.outbox.db, &source.table, schema)
-                .await?
-                .warning(self.recorder.name());
-            self.next_trigger_check = Instant::now()
-                + if self.trigger_warning.is_some() { CHECK_WRONG_TRIGGERS } else { CHECK_TRIGGERS };
+            let difference = TriggerDifference::find(&mut self.outbox.db, &source.table, schema).await?;
+            self.trigger_warning = difference.warning(self.recorder.name());
+            let wait = if self.trigger_warning.is_some() { CHECK_WRONG_TRIGGERS } else { CHECK_TRIGGERS };
+            self.triggers_due = Instant::now() + wait;
         }
         Ok(())
     }
 }
 
-/// Only ever for what this connection has just read. Sent again after a failure, it could hit new
-/// rows in a restored database. Gives whether each was there.
+/// Deletes rows, and returns true if each was there. The rows must be ones that this connection has just
+/// read: a delete that was sent again after a failure could hit new rows in a restored database.
 async fn delete(outbox: &mut Outbox, undeleted: &mut Undeleted, orders: &[i64]) -> Result<bool> {
     let all_deleted = outbox.delete(orders).await?;
     if all_deleted {
@@ -275,6 +263,7 @@ async fn delete(outbox: &mut Outbox, undeleted: &mut Undeleted, orders: &[i64]) 
     Ok(all_deleted)
 }
 
+/// Returns None if the call is still running when `grace` has passed since a stop.
 async fn within<T>(grace: Duration, stop: &CancellationToken, call: impl Future<Output = T>) -> Option<T> {
     tokio::select! {
         result = call => Some(result),

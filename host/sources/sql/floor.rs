@@ -1,11 +1,11 @@
-//! Where a read of a PostgreSQL outbox may begin. Deleted rows stay in the index until a vacuum,
-//! and walking over a backlog's would take longer than all the rest of a poll.
+//! Decides where a read of a PostgreSQL outbox may begin. Deleted rows stay in the index until a vacuum,
+//! and walking over those of a backlog would take longer than all the rest of a poll.
 //!
-//! This is no `id > cursor`. The floor rises to an id only once every transaction has ended that
+//! The floor is not an `id > cursor`. It rises to an id only once every transaction has ended that
 //! was open when that row was deleted, and a read after that has found nothing below it. A
 //! transaction that writes its record before its outbox row is open by the time it draws its id,
-//! so no change is overtaken. What still lands below, as after a sequence is reset, is found by a
-//! look every few seconds.
+//! so no change is overtaken. A row that still lands below the floor, as after a sequence is reset,
+//! is found by a look there every few seconds.
 
 use std::time::{Duration, Instant};
 
@@ -13,36 +13,33 @@ use anyhow::Result;
 
 use super::connection::{Connection, Query};
 
-/// Walking over fewer costs less than asking which transactions are open.
+/// Walking over fewer deleted rows than this costs less than asking which transactions are open.
 const STEP: usize = 4000;
-/// The looks below take a five-hundredth of the time, within these bounds.
+/// Looking below the floor takes a five-hundredth of the time, within these bounds.
 const QUICKEST_LOOK: Duration = Duration::from_secs(1);
 const SLOWEST_LOOK: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(crate) struct Floor {
-    /// Rows are read above this.
+    /// Only rows above this id are read.
     at: Option<i64>,
-    /// How many were deleted since the last question, and the last of them.
+    /// This many rows were deleted since PostgreSQL was last asked which transactions are open.
     deleted: usize,
     last_deleted: i64,
-    /// An id, and the first transaction that is too young to have drawn one below it.
+    /// The floor may rise to this id once all transactions before the one given with it have ended.
     candidate: Option<(i64, i64)>,
-    /// An id below which the next read sees all that there will be.
+    /// Below this id, the next read sees every row that there will ever be.
     settled: Option<i64>,
     next_look: Option<Instant>,
 }
 
 impl Floor {
-    /// Gives the lowest id to read.
+    /// Returns the lowest id to read.
     pub async fn before_read(&mut self, db: &mut Connection, table: &str, order: &str) -> Result<i64> {
         if let Some(at) = self.at.filter(|_| self.next_look.is_none_or(|due| due <= Instant::now())) {
             let begun = Instant::now();
-            if db
-                .text(&format!("select 'yes' from {table} where {order} <= {at} order by {order} limit 1"))
-                .await?
-                .is_some()
-            {
+            let sql = format!("select 'yes' from {table} where {order} <= {at} order by {order} limit 1");
+            if db.text(&sql).await?.is_some() {
                 *self = Self::default();
             }
             self.next_look =

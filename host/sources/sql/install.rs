@@ -1,4 +1,4 @@
-//! Creates and drops the outbox table and the capture triggers. Each function says what it did.
+//! Creates and drops the outbox table and the capture triggers. Each command returns a report to print.
 
 use anyhow::{Context, Result, ensure};
 
@@ -10,7 +10,7 @@ use super::{SqlSource, dialect};
 use crate::config::{Database, Engine};
 use crate::model::text::{causes, count, printable};
 
-/// What `install` would run on a database that has nothing of feedweir's.
+/// Returns the SQL that `install` would run on a database that has nothing of feedweir's.
 pub(crate) async fn sql(source: &SqlSource) -> Result<String> {
     if !source.columns.is_empty() {
         return Ok("-- `columns` maps a table that exists, so there is nothing to create.".into());
@@ -27,17 +27,16 @@ pub(crate) async fn sql(source: &SqlSource) -> Result<String> {
             rules.retain(|name, _| tables.iter().any(|table| table.name == name));
             notes
         }
-        Err(error) => vec![format!(
-            "Not checked, and a wrong column would fail the application's writes: {}",
-            causes(&error)
-        )],
+        Err(error) => {
+            let why = causes(&error);
+            vec![format!("Not checked, and a wrong column would fail the application's writes: {why}")]
+        }
     };
     lines.extend(notes.iter().map(|note| format!("-- {}", printable(note))));
     let end = if engine == Engine::MySql { "//" } else { ";" };
     lines.extend((engine == Engine::MySql).then(|| "delimiter //".into()));
-    for trigger in
-        rules.iter().flat_map(|(table, rule)| triggers::of_rule(engine, &source.table, table, rule))
-    {
+    let all = rules.iter().flat_map(|(table, rule)| triggers::of_rule(engine, &source.table, table, rule));
+    for trigger in all {
         lines.push(format!("\n{}{end}", triggers::drop_statement(engine, &trigger.name)));
         lines.extend(trigger.statements.iter().map(|statement| format!("{statement}{end}")));
     }
@@ -58,11 +57,9 @@ pub(crate) async fn install(source: &SqlSource) -> Result<String> {
     let schema = Schema::check(&mut db, &source.capture).await.context("nothing was changed")?;
     let columns = layout::columns(&mut db, table).await?;
     let is_new = columns.is_empty();
-    let mut said = if is_new {
-        ensure!(
-            source.columns.is_empty(),
-            "`columns` maps a table that exists, but there is no table \"{table}\""
-        );
+    let mut report = if is_new {
+        let is_mapped = !source.columns.is_empty();
+        ensure!(!is_mapped, "`columns` maps a table that exists, but there is no table \"{table}\"");
         vec![format!("Created the table \"{table}\".")]
     } else {
         Layout::new(source, columns)?;
@@ -75,25 +72,20 @@ pub(crate) async fn install(source: &SqlSource) -> Result<String> {
         if db.engine == Engine::MySql {
             let mut db = Connection::open(&source.db).await?;
             for statement in undo.iter().rev() {
-                db.execute(statement)
-                    .await
-                    .with_context(|| format!("{}; and cannot undo what was done", causes(&error)))?;
+                let failed = || format!("{}; and cannot undo what was done", causes(&error));
+                db.execute(statement).await.with_context(failed)?;
             }
         }
         return Err(error.context("nothing was changed"));
     }
     db.close().await;
     if !schema.tables.is_empty() || !difference.outdated.is_empty() {
-        let (tables, created) = (
-            count(schema.tables.len(), "table", "tables"),
-            count(difference.missing.len(), "trigger", "triggers"),
-        );
-        said.push(format!(
-            "Capturing {tables}: created {created}, and dropped {}.",
-            difference.outdated.len()
-        ));
+        let tables = count(schema.tables.len(), "table", "tables");
+        let created = count(difference.missing.len(), "trigger", "triggers");
+        let dropped = difference.outdated.len();
+        report.push(format!("Capturing {tables}: created {created}, and dropped {dropped}."));
     }
-    Ok([said, schema.notes].concat().join("\n"))
+    Ok([report, schema.notes].concat().join("\n"))
 }
 
 /// New triggers come before the old ones go, so that no change is missed in between.
@@ -107,9 +99,8 @@ async fn apply(
     let (engine, outbox) = (db.engine, dialect::quote_table(db.engine, table));
     db.execute(dialect::begin_change(engine)).await?;
     if is_new {
-        db.execute(&dialect::create_outbox(engine, table))
-            .await
-            .with_context(|| format!("cannot create the table \"{table}\""))?;
+        let create = dialect::create_outbox(engine, table);
+        db.execute(&create).await.with_context(|| format!("cannot create the table \"{table}\""))?;
         undo.push(format!("drop table {outbox}"));
     }
     if !difference.missing.is_empty() {
@@ -121,12 +112,10 @@ async fn apply(
     }
     for trigger in &difference.missing {
         let drop = triggers::drop_statement(engine, &trigger.name);
-        for statement in
-            std::iter::once(&drop).filter(|_| engine == Engine::Postgres).chain(&trigger.statements)
-        {
-            db.execute(statement)
-                .await
-                .with_context(|| format!("cannot create a trigger on \"{}\"", trigger.table))?;
+        let drop_first = (engine == Engine::Postgres).then_some(&drop);
+        for statement in drop_first.into_iter().chain(&trigger.statements) {
+            let failed = || format!("cannot create a trigger on \"{}\"", trigger.table);
+            db.execute(statement).await.with_context(failed)?;
         }
         undo.push(drop);
     }
@@ -137,9 +126,8 @@ async fn apply(
 
 async fn drop_triggers(db: &mut Connection, names: &[String]) -> Result<()> {
     for name in names {
-        db.execute(&triggers::drop_statement(db.engine, name))
-            .await
-            .with_context(|| format!("cannot drop the trigger {name}"))?;
+        let statement = triggers::drop_statement(db.engine, name);
+        db.execute(&statement).await.with_context(|| format!("cannot drop the trigger {name}"))?;
     }
     db.execute("commit").await.map(drop)
 }
@@ -147,35 +135,29 @@ async fn drop_triggers(db: &mut Connection, names: &[String]) -> Result<()> {
 pub(crate) async fn remove(source: &SqlSource) -> Result<String> {
     let name = &source.table;
     if !source.columns.is_empty() {
-        return Ok(format!(
-            "Kept the table \"{name}\": it is mapped by `columns`, so feedweir did not create it."
-        ));
+        let why = "it is mapped by `columns`, so feedweir did not create it";
+        return Ok(format!("Kept the table \"{name}\": {why}."));
     }
     let mut db = Connection::open(&source.db).await?;
-    let own: Vec<String> =
-        triggers::installed(&mut db, name).await?.into_iter().map(|(name, _)| name).collect();
-    if own.is_empty() {
+    let installed = triggers::installed(&mut db, name).await?;
+    let names: Vec<String> = installed.into_iter().map(|(name, _)| name).collect();
+    if names.is_empty() {
         // Triggers that stayed behind with no table would fail the application's every write.
+        let could_be_hidden = db.engine == Engine::MySql && !source.capture.rules.is_empty();
         ensure!(
-            db.engine != Engine::MySql
-                || source.capture.rules.is_empty()
-                || may_see_triggers(&mut db).await?,
+            !could_be_hidden || may_see_triggers(&mut db).await?,
             "this user lacks the privilege TRIGGER on the database, and cannot see whether triggers still write to \"{name}\""
         );
         return remove_table(db, source).await;
     }
     db.execute(dialect::begin_change(db.engine)).await?;
-    drop_triggers(&mut db, &own).await?;
-    Ok(format!("Dropped {}.\n{}", count(own.len(), "trigger", "triggers"), remove_table(db, source).await?))
+    drop_triggers(&mut db, &names).await?;
+    Ok(format!("Dropped {}.\n{}", count(names.len(), "trigger", "triggers"), remove_table(db, source).await?))
 }
 
 async fn may_see_triggers(db: &mut Connection) -> Result<bool> {
-    let grants = db.texts("show grants").await?;
-    Ok(grants
-        .iter()
-        .flatten()
-        .flatten()
-        .any(|grant| grant.contains("TRIGGER") || grant.contains("ALL PRIVILEGES")))
+    let mut grants = db.texts("show grants").await?.into_iter().flatten().flatten();
+    Ok(grants.any(|grant| grant.contains("TRIGGER") || grant.contains("ALL PRIVILEGES")))
 }
 
 async fn remove_table(mut db: Connection, source: &SqlSource) -> Result<String> {

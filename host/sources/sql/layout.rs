@@ -1,4 +1,4 @@
-//! Which column of the table holds what.
+//! Finds out which column of an outbox holds which part of an event.
 
 use anyhow::{Result, bail, ensure};
 use strum::VariantArray;
@@ -10,20 +10,20 @@ use crate::model::text::did_you_mean;
 
 pub(crate) struct Column {
     pub name: String,
-    /// In lower case.
+    /// The type's name is in lower case.
     pub sql_type: String,
-    /// Set if no two rows can share a value. In MySQL, the name of the index.
+    /// This is set if no two rows can share a value. In MySQL, it holds the name of the index.
     pub unique: Option<String>,
 }
 
 pub(crate) struct Layout {
     pub columns: Vec<Column>,
-    /// For each of [`Field::VARIANTS`], an index into `columns`.
+    /// Each of [`Field::VARIANTS`] has its index into `columns` here.
     fields: [Option<usize>; Field::VARIANTS.len()],
     order: usize,
 }
 
-/// None if there is no such table.
+/// Returns no columns if there is no such table.
 pub(crate) async fn columns(db: &mut Connection, table: &str) -> Result<Vec<Column>> {
     let parameters = dialect::describe_parameters(db.engine, table);
     let parameters: Vec<&str> = parameters.iter().map(String::as_str).collect();
@@ -57,11 +57,8 @@ impl Layout {
                 missing.push(format!("no column \"{name}\" for `{}`{hint}", field.key()));
             }
         }
-        ensure!(
-            missing.is_empty(),
-            "table \"{table}\" has {}; name the right ones in `columns`",
-            missing.join(", and ")
-        );
+        let lacks = missing.join(", and ");
+        ensure!(missing.is_empty(), "table \"{table}\" has {lacks}; name the right ones in `columns`");
 
         let order = fields[Field::Order as usize].or(fields[Field::Id as usize]);
         let Some(order) = order.filter(|order| is_integer(engine, &columns[*order].sql_type)) else {
@@ -95,9 +92,9 @@ impl Layout {
 }
 
 pub(crate) fn is_integer(engine: Engine, sql_type: &str) -> bool {
-    let word = sql_type.split(['(', ' ']).next().unwrap_or_default();
+    let base_type = sql_type.split(['(', ' ']).next().unwrap_or_default();
     match engine {
         Engine::Sqlite => sql_type.contains("int"),
-        _ => matches!(word, "tinyint" | "smallint" | "mediumint" | "int" | "integer" | "bigint"),
+        _ => matches!(base_type, "tinyint" | "smallint" | "mediumint" | "int" | "integer" | "bigint"),
     }
 }

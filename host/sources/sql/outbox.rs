@@ -16,15 +16,16 @@ use super::layout::{self, Layout};
 use super::row::Row;
 use crate::config::Engine;
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS, MIB, ROW_BYTES};
+use crate::model::text::listed;
 
 /// The first query brings the rows up to this size and only the size of the others, so its reply
 /// is small whatever the table holds.
 const SMALL_ROW: usize = 2048;
-/// MySQL's parser and optimiser take more than twice as long for twice as many.
+/// MySQL's parser and optimiser take more than twice as long for twice as many ids.
 const MYSQL_IDS_PER_DELETE: usize = 512;
-/// How often rows that were left in place are looked at again.
+/// Rows that were left in place are looked at again this often.
 const RECHECK: Duration = Duration::from_secs(5);
-/// The slowest link over which a large row still arrives in time.
+/// A large row still arrives in time over a link that is as slow as this.
 const SLOWEST_BYTES_PER_SECOND: u64 = 32 * 1024;
 
 pub(crate) struct Outbox {
@@ -32,14 +33,14 @@ pub(crate) struct Outbox {
     pub layout: Layout,
     table: String,
     order: String,
-    /// Both give the order, the size, and each column. This one has what goes before and after its clauses.
+    /// Both selects give the order, the size and each column. This one is split where its clauses go.
     select_small: (String, String),
     select_whole: String,
     size: String,
     limit: usize,
-    /// On PostgreSQL.
+    /// Only PostgreSQL has a floor.
     floor: Option<Floor>,
-    /// By order: the size of each row that is too large to take.
+    /// Maps the order of each row that is too large to take to its size.
     oversized: BTreeMap<i64, usize>,
     has_unordered: bool,
     rechecked: Option<Instant>,
@@ -47,8 +48,8 @@ pub(crate) struct Outbox {
 
 pub(crate) struct Batch {
     pub rows: Vec<Row>,
-    /// Whether the table had no more than these.
-    pub is_all: bool,
+    /// If true, the table had no more rows than these.
+    pub reached_end: bool,
 }
 
 impl Batch {
@@ -67,51 +68,36 @@ impl Outbox {
         let columns = layout::columns(&mut db, &source.table).await.context("cannot look at the outbox")?;
         let advice = format!("run `feedweir outbox install {name}`");
         let advice = if source.columns.is_empty() { &advice } else { "check `table`" };
-        ensure!(
-            !columns.is_empty(),
-            "there is no table \"{}\" that this user may read: {advice}",
-            source.table
-        );
+        let table = &source.table;
+        ensure!(!columns.is_empty(), "there is no table \"{table}\" that this user may read: {advice}");
         let layout = Layout::new(source, columns)?;
 
         let engine = db.engine;
-        // Such a database may hold any bytes, and one row that is not UTF-8 would fail every read.
-        let unchecked = engine == Engine::Postgres
+        // An SQL_ASCII database may hold any bytes, and one row that is not UTF-8 would fail every read.
+        let is_sql_ascii = engine == Engine::Postgres
             && db.text("show server_encoding").await?.as_deref() == Some("SQL_ASCII");
         let cell = |column: &layout::Column| {
             let bytes = dialect::as_bytes(engine, &dialect::quote(engine, &column.name), &column.sql_type);
-            if unchecked && column.sql_type != "bytea" {
-                format!("convert_to({bytes}, 'SQL_ASCII')")
-            } else {
-                bytes
-            }
+            let needs_conversion = is_sql_ascii && column.sql_type != "bytea";
+            if needs_conversion { format!("convert_to({bytes}, 'SQL_ASCII')") } else { bytes }
         };
         let table = dialect::quote_table(engine, &source.table);
         let order = dialect::quote(engine, &layout.order().name);
         let cells: Vec<String> = layout.columns.iter().map(cell).collect();
         let size_of = |cells: &[String]| {
-            let lengths: Vec<String> =
-                cells.iter().map(|cell| format!("coalesce(octet_length({cell}), 0)")).collect();
-            as_integer(engine, &lengths.join(" + "))
+            let lengths = cells.iter().map(|cell| format!("coalesce(octet_length({cell}), 0)"));
+            as_integer(engine, &lengths.collect::<Vec<_>>().join(" + "))
         };
-        let small = |cells: &[String]| {
-            let cells: Vec<String> = cells
-                .iter()
-                .map(|cell| format!("case when octet_length({cell}) <= {SMALL_ROW} then {cell} end"))
-                .collect();
-            cells.join(", ")
-        };
+        let if_small =
+            |cell: &String| format!("case when octet_length({cell}) <= {SMALL_ROW} then {cell} end");
+        let small = |cells: &[String]| listed(cells.iter().map(if_small));
         let (size, number) = (size_of(&cells), as_integer(engine, &order));
         let select = |cells| format!("select {number}, {size}, {cells} from {table} outbox");
         let select_small = if engine == Engine::Postgres {
             // Behind the subquery's limit, each cell is turned into text once and not three times.
             let names: Vec<String> = (0..cells.len()).map(|index| format!("c{index}")).collect();
-            let start = format!(
-                "select n, {}, {} from (select {number}, {} from {table} outbox",
-                size_of(&names),
-                small(&names),
-                cells.join(", ")
-            );
+            let inner = format!("select {number}, {} from {table} outbox", cells.join(", "));
+            let start = format!("select n, {}, {} from ({inner}", size_of(&names), small(&names));
             (start, format!(") batch (n, {})", names.join(", ")))
         } else {
             (select(small(&cells)), String::new())
@@ -132,7 +118,7 @@ impl Outbox {
         })
     }
 
-    /// `left_out`, in order, are rows that were read and are not deleted yet.
+    /// Reads a batch, skipping the sorted `left_out`: rows that were read before and are not deleted yet.
     pub async fn read(&mut self, left_out: &[i64]) -> Result<Batch> {
         self.db.check_file()?;
         self.read_batch(left_out).await.context("cannot read the outbox")
@@ -149,7 +135,7 @@ impl Outbox {
         let Self { select_small: (start, end), order, limit, .. } = self;
         let mut skipped: Vec<i64> = self.oversized.keys().chain(left_out).copied().collect();
         skipped.sort_unstable();
-        // As `is false`, so that no planner makes ranges of it and sorts what they give.
+        // The test is written with `is false`, so that no planner turns it into ranges and sorts their rows.
         let skip = if skipped.is_empty() {
             format!("{order} is not null")
         } else {
@@ -161,32 +147,28 @@ impl Outbox {
 
         let (mut rows, mut large, mut bytes, mut seen) = (Vec::new(), Vec::new(), 0, 0);
         let width = self.layout.columns.len();
-        self.db
-            .fetch(
-                Query { repeated: left_out.is_empty(), parameters: &parameters, ..Query::new(&sql) },
-                |cells| {
-                    let (order, size) = (cells.integer(0)?, usize::try_from(cells.integer(1)?)?);
-                    seen += 1;
-                    if size > ROW_BYTES {
-                        self.oversized.insert(order, size);
-                    } else if bytes < BATCH_BYTES {
-                        bytes += size;
-                        large.extend((size > SMALL_ROW).then_some(order));
-                        rows.push(read_row(cells, width)?);
-                    }
-                    Ok(())
-                },
-            )
-            .await?;
+        let query = Query { repeated: left_out.is_empty(), parameters: &parameters, ..Query::new(&sql) };
+        let fetch = self.db.fetch(query, |cells| {
+            let (order, size) = (cells.integer(0)?, usize::try_from(cells.integer(1)?)?);
+            seen += 1;
+            if size > ROW_BYTES {
+                self.oversized.insert(order, size);
+            } else if bytes < BATCH_BYTES {
+                bytes += size;
+                large.extend((size > SMALL_ROW).then_some(order));
+                rows.push(read_row(cells, width)?);
+            }
+            Ok(())
+        });
+        fetch.await?;
         // SQL does not promise the order of a subquery's rows, though PostgreSQL keeps it.
         rows.sort_by_key(|row| row.order);
         large.sort_unstable();
-        self.floor.iter_mut().for_each(|floor| {
-            floor.after_read(
-                rows.first().map(|row| row.order).into_iter().chain(left_out.first().copied()).min(),
-            )
-        });
-        let is_all = seen < self.limit && seen == rows.len();
+        if let Some(floor) = &mut self.floor {
+            let first_read = rows.first().map(|row| row.order);
+            floor.after_read(first_read.into_iter().chain(left_out.first().copied()).min());
+        }
+        let reached_end = seen < self.limit && seen == rows.len();
         // Where rows are large, asking for thousands would measure the same ones again and again.
         let wanted = if bytes >= BATCH_BYTES { rows.len() } else { self.limit * 2 };
         self.limit = wanted.next_power_of_two().min(BATCH_ITEMS);
@@ -198,7 +180,7 @@ impl Outbox {
             };
             rows = rows.into_iter().filter_map(complete).collect();
         }
-        Ok(Batch { rows, is_all })
+        Ok(Batch { rows, reached_end })
     }
 
     async fn read_whole(&mut self, orders: &[i64], bytes: usize) -> Result<HashMap<i64, Row>> {
@@ -216,10 +198,8 @@ impl Outbox {
             db.text(&format!("select 'yes' from {table} where {order} is null limit 1")).await?.is_some();
         if !oversized.is_empty() {
             let orders = list(&std::mem::take(oversized).into_keys().collect::<Vec<_>>(), ",");
-            let sql = format!(
-                "select {}, {size} from {table} where {order} in ({orders})",
-                as_integer(db.engine, order)
-            );
+            let number = as_integer(db.engine, order);
+            let sql = format!("select {number}, {size} from {table} where {order} in ({orders})");
             db.fetch(Query::new(&sql), |cells| {
                 let size = usize::try_from(cells.integer(1)?)?;
                 oversized.extend((size > ROW_BYTES).then_some((cells.integer(0)?, size)));
@@ -231,13 +211,13 @@ impl Outbox {
         Ok(())
     }
 
-    /// Whether each of them was there to be deleted.
+    /// Returns true if each of the rows was there to be deleted.
     pub async fn delete(&mut self, orders: &[i64]) -> Result<bool> {
         let engine = self.db.engine;
         let index = self.layout.order().unique.as_deref().unwrap_or_default();
         let mut deleted = 0;
-        for orders in orders.chunks(if engine == Engine::MySql { MYSQL_IDS_PER_DELETE } else { BATCH_ITEMS })
-        {
+        let per_delete = if engine == Engine::MySql { MYSQL_IDS_PER_DELETE } else { BATCH_ITEMS };
+        for orders in orders.chunks(per_delete) {
             let sql = dialect::delete(engine, &self.table, &self.order, index, orders);
             deleted += self.db.execute(&sql).await.context("cannot delete from the outbox")?;
         }

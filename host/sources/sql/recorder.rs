@@ -19,15 +19,15 @@ pub(crate) struct Recorder<'a> {
 }
 
 pub(crate) struct Prepared<'a> {
-    /// One for each row.
+    /// Each row has its event here, or the reason why it is parked.
     pub events: Vec<Result<Event, String>>,
     pub changes: Changes<'a>,
 }
 
-/// What follows from the lookups' answers.
+/// These changes follow from the lookups' answers, and are committed with the events.
 pub(crate) struct Changes<'a> {
     answers: Vec<(&'a str, String, Remembered)>,
-    /// For each subject that is to be resent: the UPDATED of its own record.
+    /// Each subject that is to be resent has an UPDATED event for its own record here.
     moved: Vec<Event>,
 }
 
@@ -62,17 +62,18 @@ impl<'a> Recorder<'a> {
             let records = own_records(&mut outbox.db, &outbox.layout, &self.schema.tables, &subjects).await?;
             let rows: Vec<&Row> =
                 subjects.iter().filter_map(|subject| records.get(*subject)).map(|(_, row)| row).collect();
-            // What this look learns is not kept: if the subject has moved again, that has a row of its own.
+            let resends = |name: &str| {
+                self.schema.lookups.iter().any(|checked| checked.name == name && checked.lookup.resend)
+            };
+            // These answers are not kept: if the subject has moved again, that change has a row of its own.
             for mut event in self.look_up(outbox, &rows, false).await?.0.into_iter().flatten() {
                 let subject = event.subject.get_or_insert_with(|| event.uuid.clone()).clone();
                 let current = answers.iter().filter(|(.., known)| known.subject.as_ref() == Some(&subject));
-                let is_resent =
-                    |name: &str| self.schema.lookups.iter().any(|one| one.name == name && one.lookup.resend);
                 let current =
-                    current.filter(|(name, ..)| is_resent(name)).flat_map(|(.., known)| &known.answer);
-                current
-                    .chain(previous.get(&subject).into_iter().flatten())
-                    .for_each(|(name, value)| lookups::set(&mut event, name, value));
+                    current.filter(|(name, ..)| resends(name)).flat_map(|(.., known)| &known.answer);
+                for (name, value) in current.chain(previous.get(&subject).into_iter().flatten()) {
+                    lookups::set(&mut event, name, value);
+                }
                 moved.push(event);
             }
         }
@@ -96,19 +97,17 @@ impl<'a> Recorder<'a> {
         mut arrivals: Vec<Arrival>,
         changes: Changes<'_>,
     ) -> Result<()> {
-        // Before the events, so that a tombstone among them finds these too.
+        // The answers are written before the events, so that a tombstone among the events erases them too.
         write.remember_answers(self.name(), &changes.answers).await?;
         for event in changes.moved {
             write.resend(self.name(), event.subject.as_ref().unwrap_or(&event.uuid)).await?;
             arrivals.push(Arrival::Group(vec![event]));
         }
         let recorded = self.intake.record(&mut write, arrivals).await?;
-        write.commit().await?;
-        self.intake.report(recorded);
-        Ok(())
+        self.intake.commit(write, recorded).await
     }
 
-    /// Whether there was anything to retry.
+    /// Returns true if anything was retried.
     pub async fn retry_parked(&self, outbox: &mut Outbox) -> Result<bool> {
         let retries = self.intake.retries().await?;
         if retries.is_empty() {

@@ -20,15 +20,17 @@ use crate::model::{About, ERASED, Event, Parking, Seq, Time};
 
 pub(crate) struct Row {
     pub order: i64,
-    /// For each column of the [`Layout`], a length and then the bytes. The fingerprint is made of
-    /// this, so it is part of the journal's format.
+    /// Each column of the [`Layout`] is stored as a length and then its bytes. The fingerprint is a hash
+    /// of this encoding, so the encoding is part of the journal's format.
     cells: Vec<u8>,
 }
 
-/// In place of a cell's length.
+/// A null cell has this in place of its length.
 const NULL: u32 = u32::MAX;
+const CONTENT_FIELDS: [Field; 5] =
+    [Field::Kind, Field::Action, Field::Uuid, Field::Subject, Field::Attributes];
 
-/// A parked row. Its serialised form is part of the journal's format.
+/// The serialised form of a parked row is part of the journal's format.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ParkedRow<'a> {
     order: i64,
@@ -43,7 +45,7 @@ enum Cell<'a> {
 }
 
 impl Row {
-    /// With no cells yet, and room for those of a usual row.
+    /// Makes a row with no cells yet, and with room for those of a usual row.
     pub fn new(order: i64) -> Self {
         Self { order, cells: Vec::with_capacity(320) }
     }
@@ -73,22 +75,21 @@ impl Row {
         self.cells.len()
     }
 
-    /// As a trigger would have inserted it.
-    pub fn of(layout: &Layout, fields: [(Field, Option<String>); 5]) -> Self {
+    /// Makes the row that a trigger would have inserted, from a value for each of [`CONTENT_FIELDS`].
+    pub fn of(layout: &Layout, values: [Option<String>; 5]) -> Self {
         let mut row = Self::new(0);
         for index in 0..layout.columns.len() {
-            let own = fields.iter().rfind(|(field, _)| layout.index_of(*field) == Some(index));
-            row.push(own.and_then(|(_, text)| text.as_ref()).map(String::as_bytes));
+            let place = CONTENT_FIELDS.iter().rposition(|field| layout.index_of(*field) == Some(index));
+            row.push(place.and_then(|place| values[place].as_deref()).map(str::as_bytes));
         }
         row
     }
 
-    /// The last look at its event, once the lookups have had their turn.
+    /// Checks the row's event once the lookups have run, and names the row in any error.
     pub fn complete(&self, layout: &Layout, event: Result<Event, String>) -> Result<Event, String> {
+        let fields = Fields { row: self, layout };
         let event = event.and_then(|event| match event.size() {
-            _ if event.uuid.is_empty() => {
-                Err(Fields { row: self, layout }.fault(Field::Uuid, "is null or empty"))
-            }
+            _ if event.uuid.is_empty() => Err(fields.fault(Field::Uuid, "is null or empty")),
             size if size > EVENT_BYTES && !event.is_tombstone() => Err(too_large(size)),
             _ => Ok(event),
         });
@@ -97,42 +98,30 @@ impl Row {
         event.map_err(|why| format!("{} cannot be read as an event: {why}", which()))
     }
 
-    /// Tells this row from another that has its number, as after a restore.
+    /// The fingerprint tells this row from another that has the same number, as after a restore.
     pub fn fingerprint(&self) -> u64 {
         Sha256::digest(&self.cells).iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte))
     }
 
-    /// Its uuid may be empty, for a lookup to fill. The journal gives it its `seq`.
+    /// Reads the row as an event. The uuid may be empty, for a lookup to fill, and the journal sets `seq`.
     pub fn event(&self, layout: &Layout, source: &str, zone: &TimeZone) -> Result<Event, String> {
         let fields = Fields { row: self, layout };
         let (id, source) = (Uuid::now_v7(), source.to_owned());
-        // Nothing else in the row is needed, so nothing else can keep it from taking effect,
-        // or stay behind in the journal.
+        let occurred_at = || fields.parsed(Field::OccurredAt, |text| time::<Time>(text, zone));
+        // A tombstone needs only its id, so nothing else in the row can keep it from taking effect, or
+        // stay behind in the journal.
         if fields.bytes(Field::Action) == Some(ERASED.as_bytes()) {
             let uuid = fields.required(Field::Subject).or_else(|_| fields.required(Field::Uuid))?;
             if uuid.len() > EVENT_BYTES {
                 return Err(format!("the erased id has more than {} MiB", EVENT_BYTES / MIB));
             }
             let kind = brief(fields.text(Field::Kind).ok().flatten().unwrap_or("subject")).into_owned();
-            let time = fields
-                .parsed(Field::OccurredAt, |text| time(text, zone))
-                .ok()
-                .flatten()
-                .flatten()
-                .unwrap_or_else(Time::now);
-            return Ok(Event {
-                id,
-                source,
-                kind,
-                action: ERASED.into(),
-                subject: Some(uuid.clone()),
-                uuid,
-                time,
-                ..Event::default()
-            });
+            let time = occurred_at().unwrap_or_default().flatten().unwrap_or_else(Time::now);
+            let (action, subject) = (ERASED.into(), Some(uuid.clone()));
+            return Ok(Event { id, source, kind, action, uuid, subject, time, ..Event::default() });
         }
-        let texts = [Field::Kind, Field::Action, Field::Uuid, Field::Subject, Field::Attributes];
-        let size: usize = texts.into_iter().filter_map(|field| fields.bytes(field)).map(<[u8]>::len).sum();
+        let size: usize =
+            CONTENT_FIELDS.iter().filter_map(|field| fields.bytes(*field)).map(<[u8]>::len).sum();
         if size > EVENT_BYTES {
             return Err(too_large(size));
         }
@@ -143,10 +132,7 @@ impl Row {
             action: fields.required(Field::Action)?,
             uuid: fields.text(Field::Uuid)?.unwrap_or_default().to_owned(),
             subject: fields.text(Field::Subject)?.map(String::from),
-            time: fields
-                .parsed(Field::OccurredAt, |text| time(text, zone))?
-                .flatten()
-                .unwrap_or_else(Time::now),
+            time: occurred_at()?.flatten().unwrap_or_else(Time::now),
             attributes: fields.parsed(Field::Attributes, attributes)?.unwrap_or_default(),
             ..Event::default()
         })
@@ -221,7 +207,7 @@ fn too_large(size: usize) -> String {
     format!("it has {size} bytes, and an event may have {} MiB", EVENT_BYTES / MIB)
 }
 
-/// None for MySQL's zero date, which stands for no time at all.
+/// Returns None for MySQL's zero date, which stands for no time at all.
 pub(crate) fn time<T: From<Timestamp>>(text: &str, zone: &TimeZone) -> Result<Option<T>, String> {
     if text.starts_with("0000-00-00") {
         return Ok(None);

@@ -1,22 +1,19 @@
-//! The rows that are in the journal and may still be in the outbox. It is committed with their
-//! events, which is what makes a crash between the commit and the delete harmless.
+//! Tracks the rows that are in the journal and may still be in the outbox. The list is committed with
+//! their events, which is what makes a crash between the commit and the delete harmless.
 
 use super::outbox::Batch;
 use super::row::Row;
 
-/// Each row's order and fingerprint, sorted.
+/// The list holds each row's order and fingerprint, and is sorted.
 #[derive(Default)]
 pub(crate) struct Undeleted(Vec<(i64, u64)>);
 
 impl Undeleted {
-    /// Sixteen bytes for a row: this is part of the journal's format.
+    /// Each row takes sixteen bytes. This encoding is part of the journal's format.
     pub fn decode(bytes: &[u8]) -> Self {
         let pairs = bytes.as_chunks::<8>().0.as_chunks::<2>().0.iter();
-        Self(
-            pairs
-                .map(|[order, fingerprint]| (i64::from_le_bytes(*order), u64::from_le_bytes(*fingerprint)))
-                .collect(),
-        )
+        let rows = pairs.map(|[order, hash]| (i64::from_le_bytes(*order), u64::from_le_bytes(*hash)));
+        Self(rows.collect())
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -24,7 +21,7 @@ impl Undeleted {
         self.0.iter().map(pair).collect::<Vec<_>>().into_flattened().into_flattened()
     }
 
-    /// Takes in what a read found, and gives the rows that are new. `left_out`, in order, were not read.
+    /// Takes in a batch, and returns its new rows. The sorted `left_out` names rows that the read skipped.
     pub fn admit<'a>(&mut self, batch: &'a Batch, left_out: &[i64]) -> Vec<&'a Row> {
         let before = std::mem::take(&mut self.0);
         let mut new = Vec::with_capacity(batch.rows.len());
@@ -33,17 +30,17 @@ impl Undeleted {
             new.extend(before.binary_search(&known).is_err().then_some(row));
             self.0.push(known);
         }
-        // Late commits can push a known row beyond the end of a batch. It is not gone for that.
+        // Late commits can push a known row beyond the end of a batch. That does not mean that it is gone.
         let last = batch.rows.last().map(|row| row.order);
         self.0.extend(before.into_iter().filter(|(order, _)| {
-            !batch.is_all && Some(*order) > last || left_out.binary_search(order).is_ok()
+            !batch.reached_end && Some(*order) > last || left_out.binary_search(order).is_ok()
         }));
         self.0.sort();
         new
     }
 
-    /// The same row could be inserted again, even under the same number, and would then be new.
-    /// `orders` are in order.
+    /// Forgets the rows in the sorted `orders`. The same row could be inserted again, even under the same
+    /// number, and would then be new.
     pub fn deleted(&mut self, orders: &[i64]) {
         self.0.retain(|(order, _)| orders.binary_search(order).is_err());
     }

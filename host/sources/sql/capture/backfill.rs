@@ -1,4 +1,4 @@
-//! The two walks through existing records: one raises them, the other fills the lookups' memory.
+//! Walks through existing records, either to raise them as events or to fill the lookups' memory.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -12,38 +12,38 @@ use crate::model::{BackfillState, Position, Seq};
 use crate::sources::sql::outbox::Outbox;
 use crate::sources::sql::recorder::{Prepared, Recorder};
 
-/// Kept in a cursor; part of the journal's format.
+/// The progress is kept in a cursor, so its serialised form is part of the journal's format.
 #[derive(Default, Serialize, Deserialize)]
 struct MemoryFill {
-    /// A hash of the lookups that remember. With others, it starts again.
+    /// When this hash of the lookups that remember changes, the fill starts again.
     lookups: String,
     position: Position,
     is_done: bool,
 }
 
 impl Recorder<'_> {
-    /// One chunk of the next backfill. Gives whether there was any to do.
+    /// Raises one chunk of the next backfill. Returns false if no backfill is waiting.
     pub async fn backfill(&self, outbox: &mut Outbox) -> Result<bool> {
         let Some(mut backfill) = self.intake.journal.next_backfill(self.name()).await? else {
             return Ok(false);
         };
         let (db, layout, all) = (&mut outbox.db, &outbox.layout, &self.schema.tables);
+        let may_have_kind = |table: &CapturedTable<'_>, kind: &str| {
+            let can_change_kind = |checked: &CheckedLookup<'_>| {
+                checked.lookup.applies_to(&table.rule.kind)
+                    && checked.columns.iter().any(|name| name == "kind")
+            };
+            table.rule.kind == kind || self.schema.lookups.iter().any(can_change_kind)
+        };
         let is_wanted = |table: &&CapturedTable<'_>| {
-            let can_become_another = |one: &CheckedLookup<'_>| {
-                one.lookup.applies_to(&table.rule.kind) && one.columns.iter().any(|column| column == "kind")
-            };
-            let is_of = |kind: &String| {
-                table.rule.kind == *kind || self.schema.lookups.iter().any(can_become_another)
-            };
-            table.rule.uuid.is_some()
-                && table.rule.action.is_none()
-                && backfill.kind.as_ref().is_none_or(is_of)
+            let fits_kind = backfill.kind.as_deref().is_none_or(|kind| may_have_kind(table, kind));
+            table.rule.uuid.is_some() && table.rule.action.is_none() && fits_kind
         };
         let mut walk =
             Walk { tables: all.iter().filter(is_wanted).collect(), owner: None, with_flagged: false };
         if let Some(subject) = &backfill.subject {
-            walk.owner =
-                own_records(db, layout, all, &[subject]).await?.into_values().next().map(|(owner, _)| owner);
+            let records = own_records(db, layout, all, &[subject]).await?;
+            walk.owner = records.into_values().next().map(|(owner, _)| owner);
             if walk.owner.is_none() {
                 backfill.error =
                     Some(format!("no record of a rule with an `owner` has the uuid \"{}\"", brief(subject)));
@@ -69,14 +69,14 @@ impl Recorder<'_> {
         self.commit(write, arrivals, changes).await.map(|()| true)
     }
 
-    /// One chunk. Gives whether there is more to do.
+    /// Remembers the lookups' answers for one chunk of records. Returns true if there is more to do.
     pub async fn fill_memory(&self, outbox: &mut Outbox) -> Result<bool> {
-        let remembering: Vec<_> = self.schema.lookups.iter().filter(|one| one.lookup.remember).collect();
-        let named = remembering
-            .iter()
-            .fold(Sha256::new(), |hash, one| hash.chain_update(one.name).chain_update(&one.lookup.key));
-        let (lookups, id) =
-            (hex::encode(named.finalize()), CursorId::on_part(&self.intake.monitor.stage, "memory"));
+        let remembering: Vec<_> =
+            self.schema.lookups.iter().filter(|checked| checked.lookup.remember).collect();
+        let names: String =
+            remembering.iter().flat_map(|checked| [checked.name, checked.lookup.key.as_str()]).collect();
+        let lookups = hex::encode(Sha256::digest(names));
+        let id = CursorId::on_part(&self.intake.monitor.stage, "memory");
         let mut filling: MemoryFill = self.intake.journal.cursor(id).await?.read()?;
         if filling.lookups != lookups {
             filling = MemoryFill { lookups, ..MemoryFill::default() };
@@ -84,15 +84,15 @@ impl Recorder<'_> {
         if filling.is_done || remembering.is_empty() {
             return Ok(false);
         }
-        // The table that a key numbers has each one, which spares a walk through every observation.
-        let numbers = |table: &CapturedTable<'_>, key: &str| {
+        // If a lookup's key is a table's own key, that table has every value of it. Walking only that table
+        // spares a walk through every observation.
+        let is_keyed_by = |table: &CapturedTable<'_>, key: &str| {
             table.rule.uuid.is_some() && table.rule.attributes.get(key) == table.key.as_ref()
         };
         let all = &self.schema.tables;
         let is_needed = |table: &&CapturedTable<'_>| {
-            remembering.iter().any(|one| {
-                numbers(table, &one.lookup.key) || !all.iter().any(|other| numbers(other, &one.lookup.key))
-            })
+            let mut keys = remembering.iter().map(|checked| checked.lookup.key.as_str());
+            keys.any(|key| is_keyed_by(table, key) || !all.iter().any(|other| is_keyed_by(other, key)))
         };
         let walk = Walk { tables: all.iter().filter(is_needed).collect(), owner: None, with_flagged: true };
         let (rows, is_last) = walk.next(&mut outbox.db, &outbox.layout, &mut filling.position).await?;

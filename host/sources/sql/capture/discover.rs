@@ -7,7 +7,7 @@ use crate::config::{Engine, toml_key};
 use crate::sources::sql::connection::Connection;
 use crate::sources::sql::{SqlSource, layout};
 
-/// Gives TOML to add to the configuration.
+/// Returns TOML to add to the configuration.
 pub(crate) async fn discover(name: &str, source: &SqlSource) -> Result<String> {
     let mut db = Connection::open(&source.db).await?;
     let sql = match db.engine {
@@ -26,33 +26,22 @@ pub(crate) async fn discover(name: &str, source: &SqlSource) -> Result<String> {
     for table in db.texts(&sql).await?.into_iter().flatten().flatten().filter(is_new) {
         let columns = layout::columns(&mut db, &table).await?;
         let has = |name: &&str| columns.iter().any(|column| column.name == *name);
-        let mut rule = format!(
-            "[sources.{}.capture.{}]\nkind = {}\n",
-            toml_key(name),
-            toml_key(&table),
-            toml::Value::from(camel_case(&table))
-        );
+        let kind = toml::Value::from(camel_case(&table));
+        let mut rule = format!("[sources.{}.capture.{}]\nkind = {kind}\n", toml_key(name), toml_key(&table));
         if let Some(column) = ["patient_id", "person_id"].into_iter().find(has) {
             rule += &format!("attributes = {{ person-id = \"{column}\" }}\nowner = \"{column}\"\n");
         }
-        rule.extend(
-            [Flag::Voided, Flag::Retired]
-                .map(Flag::column)
-                .into_iter()
-                .find(has)
-                .map(|flag| format!("flag = \"{flag}\"\n")),
-        );
+        if let Some(flag) = [Flag::Voided, Flag::Retired].map(Flag::column).into_iter().find(has) {
+            rule += &format!("flag = \"{flag}\"\n");
+        }
         rules.push(rule);
     }
     db.close().await;
-    Ok(if rules.is_empty() {
-        "# Every table that has a column `uuid` has a rule.".into()
-    } else {
-        format!(
-            "# Each kind is a guess from the table's name. Give it a feed, then run `outbox install`.\n\n{}",
-            rules.join("\n").trim_end()
-        )
-    })
+    if rules.is_empty() {
+        return Ok("# Every table that has a column `uuid` has a rule.".into());
+    }
+    let advice = "# Each kind is a guess from the table's name. Give it a feed, then run `outbox install`.";
+    Ok(format!("{advice}\n\n{}", rules.join("\n").trim_end()))
 }
 
 fn camel_case(name: &str) -> String {

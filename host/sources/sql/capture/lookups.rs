@@ -10,17 +10,17 @@ use super::schema::CheckedLookup;
 use crate::journal::{Journal, Remembered};
 use crate::model::Event;
 use crate::model::text::{brief, causes};
-use crate::sources::sql::connection::{Connection, refusal};
+use crate::sources::sql::connection::{Connection, refusal_code};
 use crate::sources::sql::dialect::literal;
 
 type Answer = Vec<(String, String)>;
 
-/// What is to be committed with the events.
+/// What the lookups have learned is committed with the events.
 #[derive(Default)]
 pub(crate) struct Learned<'a> {
-    /// Each has its lookup and its key.
+    /// Each answer comes with the name of its lookup and with its key.
     pub answers: Vec<(&'a str, String, Remembered)>,
-    /// The subjects with a changed answer that is to be resent, each with its `previous-` attributes.
+    /// These subjects are to be resent because an answer changed. Each has its `previous-` attributes.
     pub moved: IndexMap<String, Answer>,
 }
 
@@ -28,41 +28,40 @@ pub(crate) struct Lookups<'a> {
     pub all: &'a [CheckedLookup<'a>],
     pub journal: &'a Journal,
     pub source: &'a str,
-    /// Only to fill the memory: kinds do not count, and nothing that is remembered changes.
+    /// If true, the lookups only fill their memory: kinds do not count, and no remembered answer changes.
     pub is_filling: bool,
 }
 
-/// An answer that differs from the one in the memory.
+/// A changed answer differs from the remembered one, or is the first for its key.
 struct ChangedAnswer<'a> {
-    of: &'a CheckedLookup<'a>,
+    checked: &'a CheckedLookup<'a>,
     key: String,
     answer: Answer,
     before: Option<Answer>,
-    /// The first event that has the key. Its subject may be known only after a later lookup.
+    /// The event at this index is the first with the key. Its subject may come only from a later lookup.
     event: usize,
 }
 
 impl<'a> Lookups<'a> {
-    /// An error holds the source: no event may go on without what a filter would judge it by.
+    /// An error holds up the source: no event may go on without what a filter would judge it by.
     pub async fn apply(
         &self,
         db: &mut Connection,
         events: &mut [Result<Event, String>],
     ) -> Result<Learned<'a>> {
-        let mut news = Vec::new();
+        let mut changes = Vec::new();
         for lookup in self.all {
-            self.apply_one(db, lookup, events, &mut news)
-                .await
-                .with_context(|| format!("lookup \"{}\" failed", lookup.name))?;
+            let applied = self.apply_one(db, lookup, events, &mut changes).await;
+            applied.with_context(|| format!("lookup \"{}\" failed", lookup.name))?;
         }
         let mut learned = Learned::default();
-        for ChangedAnswer { of, key, answer, before, event } in news {
+        for ChangedAnswer { checked, key, answer, before, event } in changes {
             let Ok(Event { subject, .. }) = &events[event] else { continue };
-            if let (Some(subject), Some(before), true) = (subject, before, of.lookup.resend) {
+            if let (Some(subject), Some(before), true) = (subject, before, checked.lookup.resend) {
                 let previous = before.into_iter().map(|(name, value)| (format!("previous-{name}"), value));
                 learned.moved.entry(subject.clone()).or_default().extend(previous);
             }
-            learned.answers.push((of.name, key, Remembered { subject: subject.clone(), answer }));
+            learned.answers.push((checked.name, key, Remembered { subject: subject.clone(), answer }));
         }
         Ok(learned)
     }
@@ -72,20 +71,18 @@ impl<'a> Lookups<'a> {
         db: &mut Connection,
         checked: &'a CheckedLookup<'a>,
         events: &mut [Result<Event, String>],
-        news: &mut Vec<ChangedAnswer<'a>>,
+        changes: &mut Vec<ChangedAnswer<'a>>,
     ) -> Result<()> {
         let CheckedLookup { name, lookup, columns } = checked;
-        let (mut keys, mut users) = (IndexSet::<String>::new(), Vec::new());
+        let (mut keys, mut key_uses) = (IndexSet::<String>::new(), Vec::new());
         for (index, event) in events.iter().enumerate() {
             if let Ok(event) = event
                 && !event.is_tombstone()
                 && (self.is_filling || lookup.applies_to(&event.kind))
                 && let Some(key) = event.value(&lookup.key).filter(|key| !key.is_empty())
             {
-                users.push((
-                    index,
-                    keys.get_index_of(key).unwrap_or_else(|| keys.insert_full(key.to_owned()).0),
-                ));
+                let number = keys.get_index_of(key).unwrap_or_else(|| keys.insert_full(key.to_owned()).0);
+                key_uses.push((index, number));
             }
         }
         if keys.is_empty() {
@@ -101,25 +98,19 @@ impl<'a> Lookups<'a> {
         let sets_subject = columns.iter().any(|column| column == "subject");
 
         let mut answers: Vec<Option<Result<Answer, String>>> = vec![None; keys.len()];
-        for (index, number) in users {
+        for (index, number) in key_uses {
             let (Ok(event), key) = (&mut events[index], keys[number]) else { continue };
             let answer = answers[number].get_or_insert_with(|| {
                 // A database may give a purged patient's number to a new one.
-                let is_own = |known: &Remembered| {
+                let is_same_subject = |known: &Remembered| {
                     sets_subject || event.subject.is_none() || known.subject == event.subject
                 };
-                let before = memory.remove(key).filter(is_own).map(|known| known.answer);
+                let before = memory.remove(key).filter(is_same_subject).map(|known| known.answer);
                 let answer = found.remove(key).transpose()?.or_else(|| before.clone()).unwrap_or_default();
-                if lookup.remember
-                    && before.as_ref().is_none_or(|before| *before != answer && !self.is_filling)
-                {
-                    news.push(ChangedAnswer {
-                        of: checked,
-                        key: key.to_owned(),
-                        answer: answer.clone(),
-                        before,
-                        event: index,
-                    });
+                let is_changed = |before: &Answer| *before != answer && !self.is_filling;
+                if lookup.remember && before.as_ref().is_none_or(is_changed) {
+                    let (key, answer) = (key.to_owned(), answer.clone());
+                    changes.push(ChangedAnswer { checked, key, answer, before, event: index });
                 }
                 Ok(answer)
             });
@@ -137,23 +128,19 @@ impl<'a> Lookups<'a> {
     }
 }
 
-/// By key: the first row's columns that are not null, or why the database cannot take that key.
+/// Returns, for each key, the first row's columns that are not null, or why the database refuses the key.
 async fn ask(
     db: &mut Connection,
     checked: &CheckedLookup<'_>,
     keys: &[&str],
 ) -> Result<HashMap<String, Result<Answer, String>>> {
-    /// SQL's class for such things as a word where a number must be.
-    const DATA_EXCEPTION: &str = "22";
+    // SQL's class 22 covers such things as a word where a number must be.
+    let is_data_exception = |code: String| code.len() == 5 && code.starts_with("22");
     let (mut found, mut waiting) = (HashMap::with_capacity(keys.len()), vec![keys]);
     while let Some(keys) = waiting.pop() {
         let list: Vec<String> = keys.iter().map(|key| literal(db.engine, key)).collect();
         let rows = match db.texts(&checked.lookup.query.replace(KEYS, &list.join(","))).await {
-            Err(error)
-                if refusal(&error)
-                    .and_then(|said| said.code())
-                    .is_some_and(|code| code.len() == 5 && code.starts_with(DATA_EXCEPTION)) =>
-            {
+            Err(error) if refusal_code(&error).is_some_and(is_data_exception) => {
                 match keys {
                     [key] => drop(found.insert((*key).to_owned(), Err(causes(&error)))),
                     _ => waiting.extend(<[_; 2]>::from(keys.split_at(keys.len() / 2))),

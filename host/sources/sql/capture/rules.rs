@@ -1,4 +1,4 @@
-//! The keys of capture rules and lookups.
+//! Defines and validates the keys of capture rules and lookups.
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -11,7 +11,7 @@ use crate::model::text::{brief, did_you_mean};
 
 /// In a lookup's query, this stands for the list of keys.
 pub(crate) const KEYS: &str = ":keys";
-/// PostgreSQL's functions take a hundred arguments.
+/// PostgreSQL's functions take at most a hundred arguments, and each attribute needs two.
 const MOST_ATTRIBUTES: usize = 50;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -133,10 +133,8 @@ impl Capture {
 
     pub fn validate(&self, source: &Node) {
         for (name, _) in self.rules.iter().filter(|(_, rule)| rule.attributes.len() > MOST_ATTRIBUTES) {
-            source
-                .child("capture")
-                .child(name)
-                .refuse("attributes", format!("may have {MOST_ATTRIBUTES} members"));
+            let table = source.child("capture").child(name);
+            table.refuse("attributes", format!("may have {MOST_ATTRIBUTES} members"));
         }
         for (name, lookup) in &self.lookups {
             let table = source.child("lookups").child(name);
@@ -148,14 +146,12 @@ impl Capture {
         }
     }
 
-    /// The kind that an admin means, who may leave out its package.
-    pub fn kind(&self, word: &str) -> Result<&str, String> {
+    /// Finds the kind that an admin means by `name`, which may leave out the kind's package.
+    pub fn kind(&self, name: &str) -> Result<&str, String> {
         let kinds = || self.rules.values().map(|rule| rule.kind.as_str());
-        let found = kinds()
-            .find(|kind| *kind == word)
-            .or_else(|| kinds().find(|kind| kind.rsplit('.').next() == Some(word)));
-        found.ok_or_else(|| {
-            format!("no capture rule has the kind \"{}\"{}", brief(word), did_you_mean(word, kinds()))
+        let by_last_part = || kinds().find(|kind| kind.rsplit('.').next() == Some(name));
+        kinds().find(|kind| *kind == name).or_else(by_last_part).ok_or_else(|| {
+            format!("no capture rule has the kind \"{}\"{}", brief(name), did_you_mean(name, kinds()))
         })
     }
 }
@@ -170,7 +166,7 @@ impl Flag {
 }
 
 impl Rule {
-    /// Every column that it names.
+    /// Lists every column that the rule names.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
         let named =
             [&self.uuid, &self.subject, &self.owner].into_iter().flatten().chain(self.attributes.values());
@@ -180,6 +176,6 @@ impl Rule {
 
 impl Lookup {
     pub fn applies_to(&self, kind: &str) -> bool {
-        self.kinds.as_ref().is_none_or(|kinds| kinds.iter().any(|own| own == kind))
+        self.kinds.as_ref().is_none_or(|kinds| kinds.iter().any(|listed| listed == kind))
     }
 }

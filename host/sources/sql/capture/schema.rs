@@ -1,25 +1,28 @@
-//! Holds rules and lookups against what the database really has.
+//! Checks rules and lookups against what the database really has.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::rules::{Capture, KEYS, Lookup, Rule};
 use crate::config::Engine;
-use crate::model::text::{causes, did_you_mean};
-use crate::sources::sql::connection::{Connection, refusal};
+use crate::model::text::{causes, did_you_mean, listed};
+use crate::sources::sql::connection::{Connection, refusal, refusal_code};
 use crate::sources::sql::dialect::{quote, quote_table};
 use crate::sources::sql::layout::{self, Column, is_integer};
 
+const BINARY_TYPES: [&str; 7] = ["binary", "blob", "bit", "geom", "point", "line", "polygon"];
+
+#[derive(Default)]
 pub(crate) struct Schema<'a> {
     pub tables: Vec<CapturedTable<'a>>,
     pub lookups: Vec<CheckedLookup<'a>>,
-    /// What was left out.
+    /// Each note names a rule or a lookup that was skipped.
     pub notes: Vec<String>,
 }
 
 pub(crate) struct CapturedTable<'a> {
     pub name: &'a str,
     pub rule: &'a Rule,
-    /// A unique column, to read its rows in the order of.
+    /// A walk reads the rows in the order of this unique column.
     pub key: Option<String>,
     pub key_is_integer: bool,
 }
@@ -27,16 +30,15 @@ pub(crate) struct CapturedTable<'a> {
 pub(crate) struct CheckedLookup<'a> {
     pub name: &'a str,
     pub lookup: &'a Lookup,
-    /// Those after the key.
+    /// The query selects these columns after the key.
     pub columns: Vec<String>,
 }
 
 impl<'a> Schema<'a> {
-    /// Refuses with every fault that it finds. It changes nothing.
+    /// Fails with a list of every fault that it finds. It changes nothing in the database.
     pub async fn check(db: &mut Connection, capture: &'a Capture) -> Result<Self> {
-        let (mut schema, mut faults) =
-            (Self { tables: Vec::new(), lookups: Vec::new(), notes: Vec::new() }, Vec::new());
-        let mut note = |result: Result<()>| match result {
+        let (mut schema, mut faults) = (Self::default(), Vec::new());
+        let mut keep_fault = |result: Result<()>| match result {
             Err(error) if refusal(&error).is_some() || error.is::<Fault>() => {
                 faults.push(causes(&error));
                 Ok(())
@@ -44,10 +46,12 @@ impl<'a> Schema<'a> {
             other => other,
         };
         for (name, rule) in &capture.rules {
-            note(schema.add_rule(db, name, rule).await.with_context(|| format!("the rule for \"{name}\"")))?;
+            let added = schema.add_rule(db, name, rule).await;
+            keep_fault(added.with_context(|| format!("the rule for \"{name}\"")))?;
         }
         for (name, lookup) in &capture.lookups {
-            note(schema.add_lookup(db, name, lookup).await.with_context(|| format!("lookup \"{name}\"")))?;
+            let added = schema.add_lookup(db, name, lookup).await;
+            keep_fault(added.with_context(|| format!("lookup \"{name}\"")))?;
         }
         ensure!(faults.is_empty(), "{}", faults.join("; "));
         Ok(schema)
@@ -55,10 +59,8 @@ impl<'a> Schema<'a> {
 
     async fn add_rule(&mut self, db: &mut Connection, name: &'a str, rule: &'a Rule) -> Result<()> {
         let engine = db.engine;
-        ensure!(
-            engine == Engine::Postgres || !name.contains('.'),
-            Fault("its table must be in the database of `url`".into())
-        );
+        let is_reachable = engine == Engine::Postgres || !name.contains('.');
+        ensure!(is_reachable, Fault("its table must be in the database of `url`".into()));
         let Some(columns) = columns(db, name).await? else {
             ensure!(rule.is_optional, Fault("there is no such table".into()));
             self.notes.push(format!("Skipped \"{name}\": this database has no such table."));
@@ -75,21 +77,15 @@ impl<'a> Schema<'a> {
             };
             let sql_type = &columns.iter().find(is_wanted).ok_or_else(missing)?.sql_type;
             // Bytes that are no text would fail the application's write.
-            let is_binary = ["binary", "blob", "bit", "geom", "point", "line", "polygon"]
-                .iter()
-                .any(|word| sql_type.contains(word));
+            let is_binary = BINARY_TYPES.iter().any(|binary| sql_type.contains(binary));
             let is_flag = rule.flag.is_some_and(|flag| flag.column() == wanted);
-            ensure!(
-                engine != Engine::MySql || is_flag || !is_binary || sql_type.starts_with("enum"),
-                Fault(format!(
-                    "column \"{wanted}\" is {sql_type}, and a trigger can copy only text, numbers and times"
-                ))
-            );
+            if engine == Engine::MySql && is_binary && !is_flag && !sql_type.starts_with("enum") {
+                let why = "a trigger can copy only text, numbers and times";
+                bail!(Fault(format!("column \"{wanted}\" is {sql_type}, and {why}")));
+            }
         }
-        let list: Vec<String> =
-            rule.columns().map(|column| quote(engine, column)).chain(["1".into()]).collect();
-        db.texts(&format!("select {} from {} where 1 = 0", list.join(", "), quote_table(engine, name)))
-            .await?;
+        let list = listed(rule.columns().map(|column| quote(engine, column)).chain(["1".into()]));
+        db.texts(&format!("select {list} from {} where 1 = 0", quote_table(engine, name))).await?;
         let unique = || columns.iter().filter(|column| column.unique.is_some());
         let integer = unique().find(|column| is_integer(engine, &column.sql_type));
         let key = integer.or_else(|| unique().next()).map(|column| column.name.clone()).or(rule.uuid.clone());
@@ -107,11 +103,9 @@ impl<'a> Schema<'a> {
         }
         let sql = lookup.query.replace(KEYS, "null");
         let columns = db.column_names(&sql).await?;
-        ensure!(
-            columns.len() > 1,
-            Fault("its query must select the key, and then at least one more column".into())
-        );
-        // Preparing it does not show whether it is permitted.
+        let why = "its query must select the key, and then at least one more column";
+        ensure!(columns.len() > 1, Fault(why.into()));
+        // Preparing the query does not show whether it is permitted.
         db.texts(&sql).await?;
         self.lookups.push(CheckedLookup { name, lookup, columns: columns[1..].to_vec() });
         Ok(())
@@ -122,18 +116,15 @@ impl<'a> Schema<'a> {
 #[error("{0}")]
 struct Fault(String);
 
-/// None if there is no such table. MySQL lists none that the user may not read, and such a table
-/// must not pass for one that this installation lacks.
+/// Returns None if there is no such table. MySQL lists no table that the user may not read, and such a
+/// table must not pass for one that this installation lacks.
 pub(crate) async fn columns(db: &mut Connection, table: &str) -> Result<Option<Vec<Column>>> {
     const NO_SUCH_TABLE: &str = "42S02";
     let columns = layout::columns(db, table).await?;
     if columns.is_empty() && db.engine == Engine::MySql {
-        match db.texts(&format!("select 1 from {} where 1 = 0", quote_table(db.engine, table))).await {
-            Err(error)
-                if refusal(&error).is_none_or(|said| said.code().as_deref() != Some(NO_SUCH_TABLE)) =>
-            {
-                return Err(error);
-            }
+        let probe = format!("select 1 from {} where 1 = 0", quote_table(db.engine, table));
+        match db.texts(&probe).await {
+            Err(error) if refusal_code(&error).as_deref() != Some(NO_SUCH_TABLE) => return Err(error),
             _ => {}
         }
     }

@@ -1,7 +1,7 @@
-//! The triggers of capture rules.
+//! Generates the triggers of capture rules, and compares them with those in the database.
 //!
-//! A name holds a hash of the outbox's name, which tells a source's triggers from all others, and
-//! one of the trigger's text. So names alone show whether the database is up to date.
+//! A trigger's name holds a hash of the outbox's name, which tells a source's triggers from all others,
+//! and a hash of the trigger's text. So names alone show whether the database is up to date.
 
 use anyhow::Result;
 use sha2::{Digest, Sha256};
@@ -10,6 +10,7 @@ use super::rules::{Flag, Rule};
 use super::schema::Schema;
 use crate::config::Engine;
 use crate::formats::word::word;
+use crate::model::text::listed;
 use crate::sources::sql::connection::Connection;
 use crate::sources::sql::dialect::{literal, quote, quote_table};
 
@@ -19,23 +20,22 @@ pub(crate) struct Trigger {
     pub statements: Vec<String>,
 }
 
-/// What differs between the database and the configuration.
+/// The triggers in the database differ from the configuration in these ways.
 pub(crate) struct TriggerDifference {
     pub missing: Vec<Trigger>,
-    /// Their names.
+    /// The triggers with these names match no current rule.
     pub outdated: Vec<String>,
 }
 
-/// The expressions for an event's uuid, subject and attributes.
+/// Returns the SQL expressions for an event's uuid, subject and attributes.
 pub(crate) fn copied(engine: Engine, rule: &Rule, row: &str) -> [String; 3] {
     let text = |column: &String| match engine {
         // With columns of different collations, json_object would fail.
         Engine::MySql => format!("convert({row}.{} using utf8mb4)", quote(engine, column)),
         _ => format!("cast({row}.{} as text)", quote(engine, column)),
     };
-    let members =
-        rule.attributes.iter().map(|(name, column)| format!("{}, {}", literal(engine, name), text(column)));
-    let members = members.collect::<Vec<_>>().join(", ");
+    let member = |(name, column): (&String, &String)| format!("{}, {}", literal(engine, name), text(column));
+    let members = listed(rule.attributes.iter().map(member));
     let attributes = match engine {
         _ if members.is_empty() => "null".into(),
         Engine::Postgres => format!("json_build_object({members})::text"),
@@ -46,7 +46,7 @@ pub(crate) fn copied(engine: Engine, rule: &Rule, row: &str) -> [String; 3] {
     [uuid, subject, attributes]
 }
 
-/// Never null.
+/// Returns an SQL condition, which is never null, for whether a row's flag is set.
 pub(crate) fn is_set(engine: Engine, flag: Flag, row: &str) -> String {
     match engine {
         Engine::Postgres => format!("coalesce({row}.{}::text not in ('false', '0'), false)", flag.column()),
@@ -54,7 +54,7 @@ pub(crate) fn is_set(engine: Engine, flag: Flag, row: &str) -> String {
     }
 }
 
-/// The statements that one operation runs.
+/// Returns the statements that the trigger for one operation runs.
 fn body(engine: Engine, outbox: &str, rule: &Rule, operation: &str) -> String {
     let raise = |action: &str, condition: Option<String>| {
         let values = copied(engine, rule, if operation == "delete" { "old" } else { "new" }).join(", ");
@@ -66,7 +66,7 @@ fn body(engine: Engine, outbox: &str, rule: &Rule, operation: &str) -> String {
             Some(condition) if engine == Engine::Sqlite => {
                 format!("  {insert}\n  select {values}\n  where {condition};\n")
             }
-            // Not `insert … select`, for which InnoDB would lock the whole outbox.
+            // With `insert … select`, InnoDB would lock the whole outbox.
             Some(condition) => {
                 format!("  if {condition} then\n    {insert}\n    values ({values});\n  end if;\n")
             }
@@ -79,12 +79,11 @@ fn body(engine: Engine, outbox: &str, rule: &Rule, operation: &str) -> String {
         ("delete", ..) => raise("DELETED", None),
         (.., None) => raise("UPDATED", None),
         (.., Some(flag)) => {
-            let ([old, new], action) =
-                (["old", "new"].map(|row| is_set(engine, flag, row)), flag.column().to_uppercase());
+            let [old, new] = ["old", "new"].map(|row| is_set(engine, flag, row));
+            let action = flag.column().to_uppercase();
             let set = raise(&action, Some(format!("{new} and not {old}")));
-            raise("UPDATED", None)
-                + &set
-                + &raise(&format!("UN{action}"), Some(format!("{old} and not {new}")))
+            let unset = raise(&format!("UN{action}"), Some(format!("{old} and not {new}")));
+            raise("UPDATED", None) + &set + &unset
         }
     }
 }
@@ -97,24 +96,17 @@ pub(crate) fn of_rule(engine: Engine, outbox: &str, table: &str, rule: &Rule) ->
     let trigger = |operation: &str| {
         let body = Some(body(engine, outbox, rule, operation)).filter(|body| !body.is_empty())?;
         let hash = hex::encode(Sha256::new().chain_update(table).chain_update(&body).finalize());
-        let name = format!(
-            "{}{:.30}_{operation}_{hash:.8}",
-            prefix(outbox),
-            word(Some(table)).replace('-', "_").to_lowercase()
-        );
+        let table_part = word(Some(table)).replace('-', "_").to_lowercase();
+        let name = format!("{}{table_part:.30}_{operation}_{hash:.8}", prefix(outbox));
         let head =
             format!("create trigger {name} after {operation} on {} for each row", quote_table(engine, table));
         let statements = match engine {
-            // As its owner, so that the application needs no privilege on the outbox.
+            // The function runs as its owner, so that the application needs no privilege on the outbox.
             Engine::Postgres => {
-                let body = format!("\nbegin\n{body}  return null;\nend\n");
+                let body = format!("$_{hash:.8}$\nbegin\n{body}  return null;\nend\n$_{hash:.8}$");
                 let function = format!("create function {name}() returns trigger language plpgsql");
-                vec![
-                    format!(
-                        "{function}\nsecurity definer set search_path from current as $_{hash:.8}${body}$_{hash:.8}$"
-                    ),
-                    format!("{head} execute function {name}()"),
-                ]
+                let function = format!("{function}\nsecurity definer set search_path from current as {body}");
+                vec![function, format!("{head} execute function {name}()")]
             }
             _ => vec![format!("{head} begin\n{body}end")],
         };
@@ -130,7 +122,7 @@ pub(crate) fn drop_statement(engine: Engine, name: &str) -> String {
     }
 }
 
-/// The names of this outbox's triggers, each with whether it is in force.
+/// Returns the names of this outbox's triggers, each with whether it is in force.
 pub(crate) async fn installed(db: &mut Connection, outbox: &str) -> Result<Vec<(String, bool)>> {
     let sql = match db.engine {
         Engine::Postgres => {
@@ -143,10 +135,10 @@ pub(crate) async fn installed(db: &mut Connection, outbox: &str) -> Result<Vec<(
         Engine::Sqlite => "select name, 1 from sqlite_schema where type = 'trigger'",
     };
     let prefix = prefix(outbox);
-    let own = |row: Vec<Option<String>>| {
+    let of_outbox = |row: Vec<Option<String>>| {
         Some((row[0].clone().filter(|name| name.starts_with(&prefix))?, row[1].is_some()))
     };
-    Ok(db.texts(sql).await?.into_iter().filter_map(own).collect())
+    Ok(db.texts(sql).await?.into_iter().filter_map(of_outbox).collect())
 }
 
 impl TriggerDifference {
@@ -154,16 +146,13 @@ impl TriggerDifference {
         let (engine, installed) = (db.engine, installed(db, outbox).await?);
         let mut wanted: Vec<Trigger> =
             schema.tables.iter().flat_map(|table| of_rule(engine, outbox, table.name, table.rule)).collect();
-        let outdated = installed
-            .iter()
-            .map(|(name, _)| name)
-            .filter(|name| wanted.iter().all(|trigger| trigger.name != **name));
-        let outdated = outdated.cloned().collect();
+        let is_outdated = |name: &String| wanted.iter().all(|trigger| trigger.name != *name);
+        let outdated = installed.iter().map(|(name, _)| name.clone()).filter(is_outdated).collect();
         wanted.retain(|trigger| !installed.contains(&(trigger.name.clone(), true)));
         Ok(Self { missing: wanted, outdated })
     }
 
-    /// None if there is none.
+    /// Returns None if nothing differs.
     pub fn warning(&self, source: &str) -> Option<String> {
         let mut tables: Vec<&str> = self.missing.iter().map(|trigger| trigger.table.as_str()).collect();
         tables.dedup();

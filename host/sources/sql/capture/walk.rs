@@ -18,13 +18,13 @@ const CHUNK: usize = 1000;
 
 pub(crate) struct Walk<'a> {
     pub tables: Vec<&'a CapturedTable<'a>>,
-    /// Only the rows that have this in their `owner` column.
+    /// If set, only the rows that have this value in their `owner` column are read.
     pub owner: Option<String>,
     pub with_flagged: bool,
 }
 
 impl Walk<'_> {
-    /// Moves the position past the rows that it gives. Also gives whether they are the last.
+    /// Returns the next chunk of rows and whether it is the last, and moves the position past it.
     pub async fn next(
         &self,
         db: &mut Connection,
@@ -50,15 +50,11 @@ impl Walk<'_> {
                 (Some(_), None) => continue,
                 (None, _) => {}
             }
-            tests.extend(
-                table
-                    .rule
-                    .flag
-                    .filter(|_| !self.with_flagged)
-                    .map(|flag| format!("not {}", is_set(engine, flag, "t"))),
-            );
-            let rest = format!("{} order by {key} limit {}", tests.join(" and "), CHUNK - rows.len());
-            for (key, row) in select(db, layout, table, "CREATED", &key, &rest).await? {
+            if let Some(flag) = table.rule.flag.filter(|_| !self.with_flagged) {
+                tests.push(format!("not {}", is_set(engine, flag, "t")));
+            }
+            let clauses = format!("{} order by {key} limit {}", tests.join(" and "), CHUNK - rows.len());
+            for (key, row) in select(db, layout, table, "CREATED", &key, &clauses).await? {
                 position.after = key;
                 rows.push(row);
             }
@@ -69,7 +65,7 @@ impl Walk<'_> {
         Ok((rows, true))
     }
 
-    /// Judged by the keys, since counting a large table would hold up live changes.
+    /// Estimates the progress from the keys, since counting a large table would hold up live changes.
     pub async fn percent(&self, db: &mut Connection, position: &Position) -> Result<i64> {
         let (mut done, mut all) = (0, 1);
         for (index, table) in self.tables.iter().enumerate() {
@@ -90,14 +86,14 @@ impl Walk<'_> {
         Ok(i64::try_from(100 * done / all)?)
     }
 
-    /// If its table is no longer among these, the walk starts again.
+    /// Finds the position's table. If that is no longer among the tables, the walk starts again.
     fn index(&self, position: &Position) -> usize {
         self.tables.iter().position(|table| position.table.as_deref() == Some(table.name)).unwrap_or_default()
     }
 }
 
-/// By subject: what its rows have in their `owner` column, and its own record as UPDATED. That is
-/// the first record whose uuid is the subject.
+/// Returns, for each subject, the value in its rows' `owner` column and its own record as UPDATED. A
+/// subject's own record is the first one whose uuid is the subject.
 pub(crate) async fn own_records(
     db: &mut Connection,
     layout: &Layout,
@@ -112,10 +108,8 @@ pub(crate) async fn own_records(
         else {
             continue;
         };
-        let (owner, test) = (
-            format!("t.{}", quote(engine, owner)),
-            format!("t.{} in ({})", quote(engine, uuid), wanted.join(",")),
-        );
+        let owner = format!("t.{}", quote(engine, owner));
+        let test = format!("t.{} in ({})", quote(engine, uuid), wanted.join(","));
         for (owner, row) in select(db, layout, table, "UPDATED", &owner, &test).await? {
             let uuid = row.cell(layout, Field::Uuid).and_then(|uuid| String::from_utf8(uuid.into()).ok());
             found.extend(uuid.zip(owner.map(|owner| (owner, row))));
@@ -124,34 +118,23 @@ pub(crate) async fn own_records(
     Ok(found)
 }
 
-/// Each row comes with the value of `also`.
+/// Returns the rows that `clauses` select, each with its value in `extra_column`.
 async fn select(
     db: &mut Connection,
     layout: &Layout,
     table: &CapturedTable<'_>,
     action: &str,
-    also: &str,
-    rest: &str,
+    extra_column: &str,
+    clauses: &str,
 ) -> Result<Vec<(Option<String>, Row)>> {
     let list = copied(db.engine, table.rule, "t").join(", ");
-    let sql = format!("select {also}, {list} from {} t where {rest}", quote_table(db.engine, table.name));
+    let from = quote_table(db.engine, table.name);
+    let sql = format!("select {extra_column}, {list} from {from} t where {clauses}");
     let row = |cells: Vec<Option<String>>| {
-        let [also, uuid, subject, attributes] = cells.try_into().unwrap_or_default();
+        let [extra, uuid, subject, attributes] = cells.try_into().unwrap_or_default();
         let (kind, action) = (Some(table.rule.kind.clone()), Some(action.to_owned()));
-        let fields = [
-            (Field::Kind, kind),
-            (Field::Action, action),
-            (Field::Uuid, uuid),
-            (Field::Subject, subject),
-            (Field::Attributes, attributes),
-        ];
-        (also, Row::of(layout, fields))
+        (extra, Row::of(layout, [kind, action, uuid, subject, attributes]))
     };
-    Ok(db
-        .texts(&sql)
-        .await
-        .with_context(|| format!("cannot read \"{}\"", table.name))?
-        .into_iter()
-        .map(row)
-        .collect())
+    let rows = db.texts(&sql).await.with_context(|| format!("cannot read \"{}\"", table.name))?;
+    Ok(rows.into_iter().map(row).collect())
 }
