@@ -18,13 +18,13 @@ mod run;
 mod seek;
 mod status;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::Problems;
+use crate::config::{Problems, read_text};
 use crate::model::text::{causes, printable};
 use crate::root_config::DEFAULT_FILE;
 
@@ -87,7 +87,7 @@ enum Command {
     Schema,
 }
 
-/// The command has already said what is wrong.
+/// A command returns this error when it has already printed what is wrong.
 #[derive(Debug, thiserror::Error)]
 #[error("failed")]
 struct Reported;
@@ -136,6 +136,11 @@ fn execute(Arguments { config, log_format, command }: Arguments) -> Result<()> {
     // A write to a disk that no longer answers must not keep the program from ending.
     runtime.shutdown_background();
     result
+}
+
+/// Reads a text file. An error starts with the file's path.
+fn read_file(path: &Path) -> Result<String> {
+    read_text(path).map_err(|why| anyhow!("{} {why}", path.display()))
 }
 
 fn completions(shell: clap_complete::Shell) -> Result<()> {

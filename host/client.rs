@@ -1,4 +1,4 @@
-//! The HTTP clients: one for other people's servers, and one for the router on this machine.
+//! Holds the HTTP clients: one for other people's servers, and one for the router on this machine.
 
 pub(crate) mod local;
 pub(crate) mod session;

@@ -1,4 +1,4 @@
-//! The HTTP server: the feeds, the admin's API, the console and the metrics.
+//! Serves the feeds, the admin's API, the console and the metrics over HTTP.
 
 mod auth;
 mod console;
@@ -8,7 +8,7 @@ mod metrics;
 mod openapi;
 mod proxy;
 
-/// These are the paths under `/admin`, which the CLI calls too.
+/// These modules serve the paths under `/admin`, which the CLI calls too.
 pub(crate) mod admin {
     pub mod backfills;
     pub mod inspect;
@@ -16,7 +16,7 @@ pub(crate) mod admin {
     pub mod parked;
     pub mod stages;
 }
-/// These are the ways out on which the client asks.
+/// These modules serve the outputs that a client polls.
 mod feeds {
     pub mod atom;
     pub mod cursor;
@@ -28,7 +28,6 @@ use std::sync::Arc;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json, Router, middleware};
-
 use tokio_util::sync::CancellationToken;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -44,12 +43,14 @@ use admin::{backfills, inspect, marks, parked, stages};
 use auth::Caller;
 use feeds::{atom, readers};
 
+type JsonReply<T> = Result<Json<T>, Problem>;
+
 #[derive(Clone)]
 pub(crate) struct App {
     supervisor: Handle,
-    /// As it was at start-up.
+    /// The server's settings stay as they were at start-up.
     server: Arc<Server>,
-    /// Ends long polls.
+    /// Cancelling this token ends the long polls.
     stop: CancellationToken,
 }
 
@@ -81,23 +82,23 @@ fn router(app: App) -> Router {
 
 #[derive(serde::Serialize, utoipa::ToSchema)]
 struct Health {
-    /// It is `ok` or `ready`.
+    /// The status is `ok` or `ready`.
     status: &'static str,
 }
 
-/// Whether the process runs.
+/// Tells whether the process is running.
 #[utoipa::path(get, path = "/health", security(()),
-    responses((status = OK, description = "It does", body = Health)))]
+    responses((status = OK, description = "The process is running", body = Health)))]
 async fn health() -> Json<Health> {
     Json(Health { status: "ok" })
 }
 
-/// Whether the plugins are loaded and the journal can be read.
+/// Tells whether the plugins are loaded and the journal can be read.
 ///
 /// A source that is down does not count: what is in the journal can still be served.
 #[utoipa::path(get, path = "/ready", security(()),
-    responses((status = OK, description = "They are", body = Health)))]
-async fn ready(State(app): State<App>) -> Result<Json<Health>, Problem> {
+    responses((status = OK, description = "The router is ready", body = Health)))]
+async fn ready(State(app): State<App>) -> JsonReply<Health> {
     let unready = |why| Problem::new(StatusCode::SERVICE_UNAVAILABLE, why);
     if !app.supervisor.snapshot().ready {
         return Err(unready("feedweir is starting"));

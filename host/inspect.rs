@@ -20,7 +20,7 @@ use crate::supervisor::Handle;
 /// takes a core from the routes.
 static TURNS: Semaphore = Semaphore::const_new(2);
 
-/// Plugins run on the routes' threads, so that none can keep a request waiting. The work ends with its request.
+/// Runs plugins on the routes' threads, where none can hold up requests. The work ends with its request.
 async fn on_routing_threads<T: Send + 'static>(
     router: &Handle,
     work: impl Future<Output = Result<T, Problem>> + Send + 'static,

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use reqwest::{Method, StatusCode};
+use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -16,10 +16,12 @@ use crate::root_config::admin_access;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
+type Query<'a> = &'a [(&'a str, String)];
+
 pub(super) struct Api {
     client: reqwest::Client,
     url: String,
-    /// Some may be tied to other addresses, or too new for the router to know.
+    /// Each is tried in turn, since some may be tied to other addresses or too new for the router to know.
     tokens: Vec<Secret>,
 }
 
@@ -39,12 +41,7 @@ impl Api {
     }
 
     /// A reply with no body is read as `()`.
-    pub async fn call<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        query: &[(&str, String)],
-    ) -> Result<T> {
+    pub async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, query: Query<'_>) -> Result<T> {
         self.send(|url| self.client.request(method.clone(), format!("{url}{path}")).query(query)).await
     }
 
@@ -52,10 +49,7 @@ impl Api {
         self.send(|url| self.client.post(format!("{url}{path}")).json(body)).await
     }
 
-    async fn send<T: DeserializeOwned>(
-        &self,
-        request: impl Fn(&str) -> reqwest::RequestBuilder,
-    ) -> Result<T> {
+    async fn send<T: DeserializeOwned>(&self, request: impl Fn(&str) -> RequestBuilder) -> Result<T> {
         let url = &self.url;
         for token in &self.tokens {
             let response = request(url).bearer_auth(token.expose()).send().await.map_err(|error| {
@@ -64,13 +58,12 @@ impl Api {
             })?;
             let status = response.status();
             let body = response.bytes().await?;
-            let (body, foreign) = (if body.is_empty() { &b"null"[..] } else { &body }, || {
-                format!("what answers at {url} is not feedweir")
-            });
+            let body = if body.is_empty() { &b"null"[..] } else { &body };
+            let not_feedweir = || format!("what answers at {url} is not feedweir");
             if status.is_success() {
-                return serde_json::from_slice(body).with_context(foreign);
+                return serde_json::from_slice(body).with_context(not_feedweir);
             }
-            let ProblemBody { detail, .. } = serde_json::from_slice(body).with_context(foreign)?;
+            let ProblemBody { detail, .. } = serde_json::from_slice(body).with_context(not_feedweir)?;
             if status != StatusCode::UNAUTHORIZED {
                 return Err(anyhow!(detail));
             }

@@ -1,7 +1,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::Method;
 use serde_json::json;
@@ -29,26 +29,25 @@ pub(super) struct Arguments {
     format: Format,
 }
 
-/// The router does the work, between its source's batches. This shows how far it has come.
-pub(super) async fn run(
-    file: &Path,
-    Arguments { source, kind, subject, restart, format }: Arguments,
-) -> Result<()> {
+/// Starts a backfill and shows how far it has come. The router does the work, between its source's batches.
+pub(super) async fn run(file: &Path, arguments: Arguments) -> Result<()> {
+    let Arguments { source, kind, subject, restart, format } = arguments;
     let api = Api::new(file)?;
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let path = format!("/admin/sources/{}/backfill", crate::model::template::encode(&source));
     let mut backfill: Backfill = api.post(&path, &Wanted { kind, subject, restart }).await?;
     let path = format!("/admin/backfills/{}", backfill.id);
-    let bar =
-        ProgressBar::new(100).with_style(ProgressStyle::with_template("{bar:30} {pos:>3}% {wide_msg}")?);
+    let style = ProgressStyle::with_template("{bar:30} {pos:>3}% {wide_msg}")?;
+    let bar = ProgressBar::new(100).with_style(style);
     let mut last_trouble = String::new();
     while backfill.state == BackfillState::Running {
         bar.set_position(backfill.percent.unsigned_abs());
         let table = printable(backfill.position.table.as_deref().unwrap_or_default());
         bar.set_message(format!("{} {table}", count(backfill.raised, "event", "events")));
-        let own = api.status().await?.sources.swap_remove(&source).unwrap_or_default().activity;
-        let trouble = format!("source \"{source}\" is {}: {}", own.state, own.error.unwrap_or_default());
-        if matches!(own.state, State::Paused | State::Retrying) && trouble != last_trouble {
+        let activity = api.status().await?.sources.swap_remove(&source).unwrap_or_default().activity;
+        let trouble =
+            format!("source \"{source}\" is {}: {}", activity.state, activity.error.unwrap_or_default());
+        if matches!(activity.state, State::Paused | State::Retrying) && trouble != last_trouble {
             bar.suspend(|| eprintln!("waiting: {}", printable(trouble.trim_end_matches([':', ' ']))));
             last_trouble = trouble;
         }
@@ -64,13 +63,11 @@ pub(super) async fn run(
     }
     bar.finish_and_clear();
     let raised = count(backfill.raised, "event", "events");
-    match (backfill.error, backfill.state) {
-        (Some(error), _) => bail!(error),
-        (None, BackfillState::Paused) => {
-            bail!("interrupted after {raised}: the same command goes on from there")
-        }
-        _ if format.json => print::json(&json!({"raised": backfill.raised})),
-        _ => print::line(format!("Raised {raised}.")),
+    if let Some(error) = backfill.error {
+        bail!(error);
     }
+    let is_paused = backfill.state == BackfillState::Paused;
+    ensure!(!is_paused, "interrupted after {raised}: the same command goes on from there");
+    format.print(&json!({"raised": backfill.raised}), |_| print::line(format!("Raised {raised}.")));
     Ok(())
 }

@@ -29,18 +29,14 @@ pub(super) async fn run(file: &Path, Arguments { sync, format }: Arguments) -> R
         problems.extend(resolution.blocking_problems().iter().map(ToString::to_string));
         for (name, plugin) in resolution.plugins.iter().filter(|(_, plugin)| plugin.used_by.is_empty()) {
             let message = plugin.error.as_ref().map(|error| format!("plugin \"{name}\": {error}"));
-            match config.plugins.get(name) {
-                Some(definition) => {
-                    problems.extend(message.map(|message| definition.place.problem(message).to_string()))
-                }
-                None => {
-                    problems.extend(message.filter(|_| plugin.is_file).map(|message| printable(&message)))
-                }
-            }
+            problems.extend(match config.plugins.get(name) {
+                Some(definition) => message.map(|message| definition.place.problem(message).to_string()),
+                None => message.filter(|_| plugin.is_file).map(|message| printable(&message)),
+            });
         }
-        problems
-            .extend(Listener::load_tls(&config.server).await.err().map(|error| printable(&causes(&error))));
-        warnings = without_effect(config, &resolution);
+        let tls_error = Listener::load_tls(&config.server).await.err();
+        problems.extend(tls_error.map(|error| printable(&causes(&error))));
+        warnings = find_warnings(config, &resolution);
         let routes: Vec<_> = config.routes.values().map(|route| &**route).collect();
         problems.extend(match sync.as_deref().map(SyncClasses::load) {
             Some(Ok(classes)) => {
@@ -58,8 +54,8 @@ pub(super) async fn run(file: &Path, Arguments { sync, format }: Arguments) -> R
         problems.iter().for_each(|problem| eprintln!("error: {problem}"));
         if let Some(config) = config.filter(|_| problems.is_empty()) {
             let sources = count(config.sources.len(), "source", "sources");
-            let (routes, sinks) =
-                (count(config.routes.len(), "route", "routes"), count(config.sinks.len(), "sink", "sinks"));
+            let routes = count(config.routes.len(), "route", "routes");
+            let sinks = count(config.sinks.len(), "sink", "sinks");
             print::line(format!("{} is valid: {sources}, {routes}, {sinks}.", file.display()));
         }
     }
@@ -68,15 +64,15 @@ pub(super) async fn run(file: &Path, Arguments { sync, format }: Arguments) -> R
 
 /// Loads and tries the plugins as `run` would, and those named in `also`.
 pub(super) async fn resolve(config: &Config, also: &[&str]) -> Result<Resolution> {
-    // It is not created here: it could end up belonging to someone other than the router's user.
+    // The cache is not created here: it could end up belonging to someone other than the router's user.
     let cache = Some(config.journal.cache_dir.clone()).filter(|cache| cache.is_dir());
-    let mut catalog =
-        Catalog::new(Runtime::new(cache.as_deref(), &config.plugin_dirs)?, tokio::runtime::Handle::current());
+    let runtime = Runtime::new(cache.as_deref(), &config.plugin_dirs)?;
+    let mut catalog = Catalog::new(runtime, tokio::runtime::Handle::current());
     Ok(catalog.resolve_fully(config, &find_plugins(&config.plugin_dirs), also).await)
 }
 
-/// What is valid, but probably not what was meant.
-fn without_effect(config: &Config, resolution: &Resolution) -> Vec<String> {
+/// Returns warnings about what is valid, but probably not what was meant.
+fn find_warnings(config: &Config, resolution: &Resolution) -> Vec<String> {
     let mut warnings = Vec::new();
     for (route_name, route) in &config.routes {
         let faults = config.sync_warnings(route);
@@ -90,10 +86,8 @@ fn without_effect(config: &Config, resolution: &Resolution) -> Vec<String> {
             warnings.push(place.problem(unused).to_string());
         }
     }
-    let unread = config
-        .sources
-        .keys()
-        .filter(|source| config.routes.values().all(|route| !route.sources.contains(source)));
+    let is_unread = |source: &&String| config.routes.values().all(|route| !route.sources.contains(source));
+    let unread = config.sources.keys().filter(is_unread);
     warnings.extend(unread.map(|source| format!("no route takes the events of source \"{source}\"")));
     warnings
 }

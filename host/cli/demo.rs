@@ -9,15 +9,16 @@ use anyhow::{Context, Result, ensure};
 use super::init::write_preset;
 use super::{print, run};
 use crate::config::presets;
+use crate::journal::Signal;
 use crate::root_config::{Config, DEFAULT_FILE};
 use crate::sources::Source;
 use crate::sources::sql::install;
 use crate::supervisor::Handle;
 use clinic::Clinic;
 
-/// The first line of the demo's configuration.
-const MARK: &str = "# The feedweir demo.";
-const PACE: Duration = Duration::from_millis(700);
+/// The demo's configuration starts with this line.
+const FIRST_LINE: &str = "# The feedweir demo.";
+const COMMIT_INTERVAL: Duration = Duration::from_millis(700);
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -39,14 +40,14 @@ pub(super) async fn run(Arguments { dir, listen }: Arguments) -> Result<()> {
     install::install(source).await?;
     let mut clinic = Clinic::open(&dir.join("clinic.db")).await?;
     for _ in 0..12 {
-        clinic.work().await?;
+        clinic.commit_next_record().await?;
     }
     run::run_beside(&file, async |router, url| {
         wait_for_entries(&router).await;
         print_welcome(&dir, &url, &crate::http::ticket(&config).unwrap_or_else(|| "/admin/".into()));
         loop {
-            tokio::time::sleep(PACE).await;
-            if let Err(error) = clinic.work().await {
+            tokio::time::sleep(COMMIT_INTERVAL).await;
+            if let Err(error) = clinic.commit_next_record().await {
                 tracing::warn!("the demo's clinic could not commit: {error}");
             }
         }
@@ -60,32 +61,31 @@ fn prepare(file: &Path, listen: Option<SocketAddr>) -> Result<()> {
     }
     let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
     // Made-up patients must never find their way into a real outbox.
-    ensure!(text.contains(MARK), "{} is not the demo's: give --dir another folder", file.display());
+    ensure!(text.contains(FIRST_LINE), "{} is not the demo's: give --dir another folder", file.display());
     let Some(listen) = listen else {
         return Ok(());
     };
     // The other commands find the router through the file, so port 0 has to become a real one.
-    let listen = TcpListener::bind(listen)
-        .and_then(|socket| socket.local_addr())
-        .with_context(|| format!("cannot listen on {listen}"))?;
-    let line = |line: &str| {
-        if line.starts_with("listen =") { format!("listen = \"{listen}\"\n") } else { line.to_owned() }
-    };
-    Ok(std::fs::write(file, text.split_inclusive('\n').map(line).collect::<String>())?)
+    let bound = TcpListener::bind(listen).and_then(|socket| socket.local_addr());
+    let listen = bound.with_context(|| format!("cannot listen on {listen}"))?;
+    let setting = format!("listen = \"{listen}\"\n");
+    let lines = text.split_inclusive('\n');
+    let lines = lines.map(|line| if line.starts_with("listen =") { setting.as_str() } else { line });
+    Ok(std::fs::write(file, lines.collect::<String>())?)
 }
 
-/// So that the feed is not empty when its URL is first opened. An edited demo may never have any.
+/// Waits so that the feed is not empty when it is first opened. An edited demo may never have entries.
 async fn wait_for_entries(router: &Handle) {
     while !router.snapshot().ready {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
-    let mut entries = router.journal.watch(crate::journal::Signal::Entries("clinic".into()));
-    let first = async {
+    let mut entries = router.journal.watch(Signal::Entries("clinic".into()));
+    let first_entry = async {
         while entries.changed().await.is_ok()
             && router.journal.entry_head("clinic").await.is_ok_and(|head| head.0 == 0)
         {}
     };
-    let _ = tokio::time::timeout(Duration::from_secs(3), first).await;
+    let _ = tokio::time::timeout(Duration::from_secs(3), first_entry).await;
 }
 
 fn print_welcome(dir: &Path, url: &str, console: &str) {

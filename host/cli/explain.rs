@@ -4,9 +4,9 @@ use anyhow::Result;
 use reqwest::Method;
 
 use super::api::Api;
-use super::print::{self, Format};
+use super::print::{self, Format, indented};
 use crate::inspect::{Explained, Explanation, Fate};
-use crate::model::text::printable;
+use crate::journal::Parked;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -26,29 +26,25 @@ pub(super) async fn run(file: &Path, Arguments { id, route, before, format }: Ar
     let query = [("id", Some(id)), ("route", route), ("before", before.map(|seq| seq.to_string()))];
     let query: Vec<_> = query.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
     let explanation = Api::new(file)?.call(Method::GET, "/admin/explain", &query).await?;
-    if format.json {
-        print::json(&explanation)
-    } else {
-        show(&explanation)
-    }
+    format.print(&explanation, show);
     Ok(())
 }
 
 fn show(Explanation { notes, parked, events, next }: &Explanation) {
-    notes.iter().for_each(|note| line(0, note));
-    for item in parked {
-        line(0, &format!("Parked as item {} by {} \"{}\": {}", item.id, item.stage, item.name, item.error));
+    notes.iter().for_each(|note| indented(0, note));
+    for Parked { id, stage, name, error, .. } in parked {
+        indented(0, &format!("Parked as item {id} by {stage} \"{name}\": {error}"));
     }
     for (index, event) in events.iter().enumerate() {
         if index + notes.len() + parked.len() > 0 {
             print::line("");
         }
         let Explained { seq, about, source, time, .. } = event;
-        line(0, &format!("Event {}: {about}, from source \"{source}\" at {}", seq.0, time.as_str()));
-        event.attributes.iter().for_each(|(name, value)| line(1, &format!("{name} = {value}")));
+        indented(0, &format!("Event {}: {about}, from source \"{source}\" at {}", seq.0, time.as_str()));
+        event.attributes.iter().for_each(|(name, value)| indented(1, &format!("{name} = {value}")));
         event.routes.iter().for_each(show_fate);
         if event.routes.is_empty() {
-            line(1, "No route that was asked about takes this source's events.");
+            indented(1, "No route that was asked about takes this source's events.");
         }
     }
     if let Some(next) = next {
@@ -57,17 +53,13 @@ fn show(Explanation { notes, parked, events, next }: &Explanation) {
 }
 
 fn show_fate(fate: &Fate) {
-    line(1, &format!("route \"{}\": {}: {}", fate.route, fate.outcome.replace('_', " "), fate.why));
-    fate.entries.iter().for_each(|entry| line(2, &entry.sentence()));
+    indented(1, &format!("route \"{}\": {}: {}", fate.route, fate.outcome.replace('_', " "), fate.why));
+    fate.entries.iter().for_each(|entry| indented(2, &entry.sentence()));
     if fate.changed_since {
-        line(2, Fate::CHANGED);
+        indented(2, Fate::CHANGED);
     }
     for step in &fate.steps {
-        line(2, &format!("{} \"{}\": {}", step.role, step.plugin, step.verdict));
-        step.log.iter().for_each(|logged| line(3, logged));
+        indented(2, &format!("{} \"{}\": {}", step.role, step.plugin, step.verdict));
+        step.log.iter().for_each(|logged| indented(3, logged));
     }
-}
-
-fn line(depth: usize, text: &str) {
-    print::line(format!("{}{}", "  ".repeat(depth), printable(text)));
 }

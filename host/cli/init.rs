@@ -34,7 +34,7 @@ pub(super) fn run(Arguments { dir, preset }: Arguments, config: &Path) -> Result
     Ok(())
 }
 
-/// Writes nothing if any of the files exists.
+/// Writes a preset's files, or nothing at all if any of them exists already.
 pub(super) fn write_preset(files: Vec<(&str, String)>, config: &Path) -> Result<()> {
     let path =
         |name: &str| if name == DEFAULT_FILE { config.to_owned() } else { config.with_file_name(name) };

@@ -20,22 +20,19 @@ pub(super) enum Command {
 }
 
 pub(super) async fn run(file: &Path, Command::Copy { url, format }: Command) -> Result<()> {
-    let (from, to) = (
-        crate::root_config::journal_of(file)?,
-        Database::parse(&url).map_err(|why| anyhow!("the URL {why}"))?,
-    );
+    let from = crate::root_config::journal_of(file)?;
+    let to = Database::parse(&url).map_err(|why| anyhow!("the URL {why}"))?;
     ensure!(from != to, "that is the journal itself");
-    let bar = ProgressBar::new(0)
-        .with_style(ProgressStyle::with_template("{bar:30} {percent:>3}% {human_pos} of {human_len} rows")?);
+    let style = ProgressStyle::with_template("{bar:30} {percent:>3}% {human_pos} of {human_len} rows")?;
+    let bar = ProgressBar::new(0).with_style(style);
     let progress = |done, all| {
         bar.set_length(all);
         bar.set_position(done);
     };
     let rows = crate::journal::copy_all(&from, &to, progress).await;
     bar.finish_and_clear();
-    match rows? {
-        rows if format.json => print::json(&json!({"rows": rows})),
-        rows => print::line(format!("Copied {} from {from} to {to}.", count(rows, "row", "rows"))),
-    }
+    let rows = rows?;
+    let summary = format!("Copied {} from {from} to {to}.", count(rows, "row", "rows"));
+    format.print(&json!({"rows": rows}), |_| print::line(summary));
     Ok(())
 }

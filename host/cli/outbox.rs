@@ -26,21 +26,18 @@ pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
     | Command::Install { source: name }
     | Command::Remove { source: name }
     | Command::Discover { source: name }) = &command;
-    let source = config.sources.get(name).with_context(|| {
-        format!(
-            "there is no source \"{name}\"{}",
-            did_you_mean(name, config.sources.keys().map(String::as_str))
-        )
-    })?;
+    let hint = || did_you_mean(name, config.sources.keys().map(String::as_str));
+    let source =
+        config.sources.get(name).with_context(|| format!("there is no source \"{name}\"{}", hint()))?;
     let Source::Sql(source) = source else {
         anyhow::bail!("source \"{name}\" has no outbox table: it is not of type \"sql\"");
     };
-    let said = match command {
+    let output = match command {
         Command::Sql { .. } => install::sql(source).await,
         Command::Discover { .. } => discover(name, source).await,
         Command::Install { .. } => install::install(source).await,
         Command::Remove { .. } => install::remove(source).await,
     };
-    print::line(said.with_context(|| format!("source \"{name}\""))?);
+    print::line(output.with_context(|| format!("source \"{name}\""))?);
     Ok(())
 }

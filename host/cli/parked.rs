@@ -13,8 +13,8 @@ use crate::model::State;
 use crate::model::status::StageStatus;
 use crate::model::text::count;
 
-/// How long `retry` waits for its stages to get any further.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// `retry` stops waiting once its stages have made no progress for this long.
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -96,7 +96,7 @@ fn list(page: ParkedPage, format: Format) {
 }
 
 impl Items {
-    /// Gives the number of items that it reached.
+    /// Sends the request for the chosen items, and returns how many there were.
     async fn change(&self, api: &Api, method: Method, suffix: &str) -> Result<u64> {
         if self.all {
             let mut query = vec![("all", "true".to_owned())];
@@ -110,28 +110,24 @@ impl Items {
     }
 }
 
-/// The stages do the work; this waits for those that are able to, and says how it went.
+/// Asks the stages to retry the items, waits for those that are able to, and prints how it went.
 async fn retry(api: &Api, items: &Items) -> Result<()> {
     let asked = items.change(api, Method::POST, "/retry").await?;
-    let (mut least, mut progressed) = (u64::MAX, Instant::now());
+    let (mut fewest_under_way, mut last_progress) = (u64::MAX, Instant::now());
     let (parked, waiting) = loop {
         let status = api.status().await?;
         let stages = || status.all_stages().map(|(.., stage)| stage);
         let retrying = |stage: &StageStatus| stage.retrying.unwrap_or_default();
         let under_way: u64 =
             stages().filter(|stage| stage.activity.state != State::Paused).map(retrying).sum();
-        if under_way < least {
-            (least, progressed) = (under_way, Instant::now());
+        if under_way < fewest_under_way {
+            (fewest_under_way, last_progress) = (under_way, Instant::now());
         }
-        if under_way == 0 || progressed.elapsed() > PATIENCE {
+        if under_way == 0 || last_progress.elapsed() > STALL_TIMEOUT {
             break (status.journal.parked, stages().map(retrying).sum::<u64>());
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
     };
-    if items.format.json {
-        print::json(&json!({"retried": asked, "parked": parked, "waiting": waiting}));
-        return Ok(());
-    }
     let left = match (parked, waiting) {
         (0, _) => "Nothing is parked now.".into(),
         (_, 0) => format!("Still parked: {parked}. `feedweir parked list` says why."),
@@ -139,6 +135,8 @@ async fn retry(api: &Api, items: &Items) -> Result<()> {
             "Still parked: {parked}, of which {waiting} will be tried once their stage runs: see `feedweir status`."
         ),
     };
-    print::line(format!("Retried {}. {left}", count(asked, "item", "items")));
+    let outcome = json!({"retried": asked, "parked": parked, "waiting": waiting});
+    let summary = format!("Retried {}. {left}", count(asked, "item", "items"));
+    items.format.print(&outcome, |_| print::line(summary));
     Ok(())
 }

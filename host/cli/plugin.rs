@@ -1,4 +1,4 @@
-//! The plugin author's commands.
+//! Implements the commands for the author of a plugin.
 
 mod build;
 mod cases;

@@ -1,11 +1,11 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::api::Api;
 use super::print::{self, Format};
-use crate::config::read_text;
+use super::read_file;
 use crate::inspect::{Candidate, Preview};
 use crate::model::template::encode;
 use crate::model::text::{count, printable};
@@ -49,14 +49,12 @@ fn setting(text: &str) -> Result<(String, String, Value)> {
 
 pub(super) async fn run(file: &Path, arguments: Arguments) -> Result<()> {
     let Arguments { route, filters, settings, feeds, plugins, id, format } = arguments;
-    let named = |names: Vec<String>| {
+    let trimmed = |names: Vec<String>| {
         names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
     };
     let mut candidate = Candidate {
-        filters: filters.map(named),
-        feeds: feeds
-            .map(|file| read_text(&file).map_err(|why| anyhow!("{} {why}", file.display())))
-            .transpose()?,
+        filters: filters.map(trimmed),
+        feeds: feeds.as_deref().map(read_file).transpose()?,
         plugins: plugins.iter().map(std::path::absolute).collect::<Result<_, _>>()?,
         ..Candidate::default()
     };
@@ -66,39 +64,29 @@ pub(super) async fn run(file: &Path, arguments: Arguments) -> Result<()> {
     let (api, mut preview) = (Api::new(file)?, Preview::default());
     let only = id.map(|id| format!("&id={}", encode(id.trim()))).unwrap_or_default();
     loop {
-        let path = format!(
-            "/admin/routes/{}/preview?after={}{only}",
-            encode(&route),
-            preview.next.unwrap_or_default().0
-        );
+        let after = preview.next.unwrap_or_default().0;
+        let path = format!("/admin/routes/{}/preview?after={after}{only}", encode(&route));
         preview.extend(api.post(&path, &candidate).await?);
         if preview.next.is_none() {
             break;
         }
         eprintln!("{} so far…", count(preview.events, "event", "events"));
     }
-    if format.json {
-        print::json(&preview)
-    } else {
-        show(&preview)
-    }
+    format.print(&preview, show);
     Ok(())
 }
 
 fn show(preview: &Preview) {
-    print::line(format!(
-        "Of {}, {} would fare the same.",
-        count(preview.events, "kept event", "kept events"),
-        preview.unchanged
-    ));
+    let events = count(preview.events, "kept event", "kept events");
+    print::line(format!("Of {events}, {} would fare the same.", preview.unchanged));
     if preview.withheld > 0 {
         print::line(format!("{} more under a mark were not tried.", preview.withheld));
     }
     for (what, changes) in preview.groups().into_iter().filter(|(_, changes)| changes.count > 0) {
         print::line(format!("\n{} {what}, such as:", changes.count));
         for example in &changes.examples {
-            print::line(format!("  {}", printable(&example.about.to_string())));
-            example.diff.iter().for_each(|line| print::line(format!("    {}", printable(line))));
+            print::indented(1, &example.about.to_string());
+            example.diff.iter().for_each(|line| print::indented(2, line));
         }
     }
     if !preview.configuration.is_empty() {

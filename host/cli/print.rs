@@ -1,4 +1,4 @@
-//! Standard output.
+//! Writes lines, tables and JSON to standard output.
 
 use std::io::Write;
 
@@ -11,9 +11,21 @@ pub(super) struct Format {
     pub json: bool,
 }
 
-/// Unlike `println!`, it does not mind a reader such as `head` that has gone away.
+impl Format {
+    /// Prints the value as JSON if `--json` was given, and otherwise with `as_text`.
+    pub fn print<T: serde::Serialize>(self, value: &T, as_text: impl FnOnce(&T)) {
+        if self.json { json(value) } else { as_text(value) }
+    }
+}
+
+/// Prints a line. Unlike `println!`, it does not panic when a reader such as `head` has gone away.
 pub(super) fn line(text: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+/// Prints a line with two spaces for each level of `depth`, and with control characters spelled out.
+pub(super) fn indented(depth: usize, text: &str) {
+    line(format!("{}{}", "  ".repeat(depth), printable(text)));
 }
 
 pub(super) fn json(value: &impl serde::Serialize) {
@@ -35,11 +47,11 @@ pub(super) fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Ite
         let padded: Vec<String> =
             cells.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
         line(padded.join("  ").trim_end());
-        notes.iter().for_each(|note| line(format!("    {}", printable(note))));
+        notes.iter().for_each(|note| indented(2, note));
     }
 }
 
-/// A path or a name as one word of a shell command that the user is told to run.
+/// Quotes a path or a name, if need be, as one word of a shell command that the user is told to run.
 pub(super) fn shell_word(word: &str) -> String {
     if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "/._-+:@".contains(c)) {
         word.to_owned()
@@ -48,7 +60,7 @@ pub(super) fn shell_word(word: &str) -> String {
     }
 }
 
-/// The program, as the user called it.
+/// Returns the name by which the user called this program.
 pub(super) fn program() -> String {
     shell_word(&std::env::args_os().next().unwrap_or_else(|| "feedweir".into()).to_string_lossy())
 }

@@ -12,8 +12,7 @@ pub(super) async fn run(file: &Path) -> Result<()> {
     run_beside(file, async |_, _| std::future::pending().await).await
 }
 
-/// Runs the router until it is told to stop. `companion` gets the router and its URL, and runs
-/// beside it.
+/// Runs the router until it is told to stop. `companion` runs beside it, and gets the router and its URL.
 pub(super) async fn run_beside(
     file: &Path,
     companion: impl AsyncFnOnce(Handle, String) -> Result<()>,
@@ -46,21 +45,19 @@ pub(super) async fn run_beside(
         let _guard = stop.drop_guard_ref();
         work.await
     }
-    let ((), supervised, served) = tokio::join!(
-        then_stop(asked_to_stop, &stop),
-        then_stop(supervising, &stop),
-        then_stop(serving, &stop)
-    );
+    let asked_to_stop = then_stop(asked_to_stop, &stop);
+    let ((), supervised, served) =
+        tokio::join!(asked_to_stop, then_stop(supervising, &stop), then_stop(serving, &stop));
     handle.journal.close().await?;
     supervised?;
     served??;
     companion_result
 }
 
-/// The same on Linux, macOS and the BSDs.
+/// The signal has this number on Linux, macOS and the BSDs.
 const SIGXFSZ: i32 = 25;
 
-/// Dropping it does not wait for a plugin that is still running.
+/// The routes run on these threads. Dropping them does not wait for a plugin that is still running.
 struct RoutingThreads {
     runtime: Option<tokio::runtime::Runtime>,
     handle: tokio::runtime::Handle,

@@ -1,3 +1,4 @@
+use std::cmp::Ordering;
 use std::path::Path;
 
 use anyhow::Result;
@@ -5,7 +6,7 @@ use anyhow::Result;
 use super::api::Api;
 use super::print::{self, Format};
 use super::status::find_stage;
-use crate::model::{Seq, StageKind};
+use crate::model::{Seq, StageId, StageKind};
 use crate::supervisor::{Moved, Target};
 
 #[derive(clap::Args)]
@@ -26,32 +27,27 @@ fn target(text: &str) -> Result<Target, &'static str> {
 }
 
 pub(super) async fn run(file: &Path, Arguments { name, target, format }: Arguments) -> Result<()> {
+    use StageKind::{Reader, Route, Sink, Source};
     let api = Api::new(file)?;
-    let kinds: &[_] = if name.starts_with("source:") {
-        &[StageKind::Source]
-    } else {
-        &[StageKind::Reader, StageKind::Sink, StageKind::Route]
-    };
+    let kinds: &[_] = if name.starts_with("source:") { &[Source] } else { &[Reader, Sink, Route] };
     // Moving the wrong one publishes again or skips, so a shared name is not guessed at.
     let stage = find_stage(&api.status().await?, &name, kinds, false)?;
-    let moved: Moved =
-        api.post(&format!("/admin/{}s/{}/seek", stage.kind.word(), stage.name), &target).await?;
-    if format.json {
-        print::json(&moved);
-        return Ok(());
-    } else if stage.kind == StageKind::Source {
-        print::line(format!(
-            "Moved {stage}. It reads its feed again from there, and each entry is a new event."
-        ));
-        return Ok(());
+    let path = format!("/admin/{}s/{}/seek", stage.kind.word(), stage.name);
+    let moved: Moved = api.post(&path, &target).await?;
+    format.print(&moved, |moved| print::line(describe(&stage, moved)));
+    Ok(())
+}
+
+fn describe(stage: &StageId, moved: &Moved) -> String {
+    if stage.kind == StageKind::Source {
+        return format!("Moved {stage}. It reads its feed again from there, and each entry is a new event.");
     }
     let (from, to) = (moved.from.0, moved.cursor.0);
     let effect = match (stage.kind, to.cmp(&from)) {
-        (_, std::cmp::Ordering::Equal) => "",
-        (_, std::cmp::Ordering::Greater) => " What lies between is skipped.",
+        (_, Ordering::Equal) => "",
+        (_, Ordering::Greater) => " What lies between is skipped.",
         (StageKind::Route, _) => " The kept events after that are published again, as new entries.",
         _ => " The kept entries after that go out again.",
     };
-    print::line(format!("Moved {stage} from seq {from} to seq {to}.{effect}"));
-    Ok(())
+    format!("Moved {stage} from seq {from} to seq {to}.{effect}")
 }

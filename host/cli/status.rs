@@ -1,4 +1,4 @@
-//! `status`, `pause` and `resume`.
+//! Implements the commands `status`, `pause` and `resume`.
 
 use std::path::Path;
 
@@ -26,11 +26,8 @@ pub(super) async fn show(file: &Path, format: Format) -> Result<()> {
     let (config, file) = (&status.config, file.to_string_lossy());
     let stale =
         || row("config", &file, config.state, "the last good one stays in force".into(), &config.error);
-    let nodes = status
-        .nodes
-        .iter()
-        .flatten()
-        .map(|(name, node)| row("node", name, node.state, listed(&node.holds), &node.error));
+    let nodes = status.nodes.iter().flatten();
+    let nodes = nodes.map(|(name, node)| row("node", name, node.state, listed(&node.holds), &node.error));
     let plugins = status.plugins.iter().map(|(name, plugin)| {
         let details = listed(plugin.kinds.iter().map(ToString::to_string).chain(plugin.origin.clone()));
         row("plugin", name, plugin.state, details, &plugin.error)
@@ -47,31 +44,31 @@ fn row(kind: &str, name: &str, state: impl ToString, details: String, error: &Op
 }
 
 fn stage_row((kind, name, stage): (StageKind, &String, &StageStatus)) -> Row<4> {
-    let own = &stage.activity;
+    let activity = &stage.activity;
     let figure = |(what, count): (&str, Option<u64>)| {
         count.filter(|count| *count > 0).map(|count| format!("{what} {count}"))
     };
     let counts = [
         ("entries", stage.entries),
-        ("dropped", own.dropped),
-        ("unrecorded", Some(own.unrecorded)),
-        ("unroutable", Some(own.unroutable)),
-        ("copied", Some(own.copied)),
-        ("skipped", Some(own.skipped)),
-        ("missing", Some(own.missing)),
+        ("dropped", activity.dropped),
+        ("unrecorded", Some(activity.unrecorded)),
+        ("unroutable", Some(activity.unroutable)),
+        ("copied", Some(activity.copied)),
+        ("skipped", Some(activity.skipped)),
+        ("missing", Some(activity.missing)),
         ("backfills", stage.backfills),
     ];
-    let (lag, node) =
-        (stage.lag.map(|lag| format!("lag {lag}")), own.node.as_ref().map(|node| format!("on {node}")));
+    let lag = stage.lag.map(|lag| format!("lag {lag}"));
+    let node = activity.node.as_ref().map(|node| format!("on {node}"));
     let details = counts.map(figure).into_iter().chain([lag, figure(("parked", stage.parked)), node]);
-    let (cells, mut notes) = row(kind.word(), name, own.state, listed(details.flatten()), &own.error);
-    if let (Some(LastError { at, error }), None) = (&own.last_error, &own.error) {
+    let (cells, mut notes) =
+        row(kind.word(), name, activity.state, listed(details.flatten()), &activity.error);
+    if let (Some(LastError { at, error }), None) = (&activity.last_error, &activity.error) {
         notes.push(format!("last error, at {}: {error}", at.as_str()));
     }
-    notes.extend(own.warning.iter().flat_map(|warning| warning.lines()).map(String::from));
-    notes.extend(
-        own.unrouted.iter().flatten().map(|(kind, count)| format!("no enabled feed for {kind}: {count}")),
-    );
+    notes.extend(activity.warning.iter().flat_map(|warning| warning.lines()).map(String::from));
+    let unrouted = activity.unrouted.iter().flatten();
+    notes.extend(unrouted.map(|(kind, count)| format!("no enabled feed for {kind}: {count}")));
     (cells, notes)
 }
 
@@ -102,7 +99,7 @@ pub(super) async fn set_paused(file: &Path, Named { name }: Named, paused: bool)
     Ok(())
 }
 
-/// With `first_wins`, a name that several of the kinds have means the first.
+/// Finds a stage by `NAME` or `KIND:NAME`. A name that several kinds share is an error, unless `first_wins`.
 pub(super) fn find_stage(
     status: &Status,
     name: &str,
@@ -110,7 +107,8 @@ pub(super) fn find_stage(
     first_wins: bool,
 ) -> Result<StageId> {
     let of_kind = |&kind: &StageKind| {
-        status.all_stages().filter(move |(own, ..)| *own == kind).map(move |(_, name, _)| kind.named(name))
+        let stages = status.all_stages().filter(move |(other, ..)| *other == kind);
+        stages.map(move |(_, name, _)| kind.named(name))
     };
     let stages: Vec<StageId> = kinds.iter().flat_map(of_kind).collect();
     let in_full = StageId::in_full;

@@ -1,4 +1,4 @@
-//! The client with which the CLI calls the router on this machine.
+//! Builds the client with which the CLI calls the router on this machine.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,29 +6,25 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{
-    CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature,
-};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 
-/// The one provider behind all TLS.
+/// Returns the one provider that all TLS in the program uses.
 #[allow(deprecated, reason = "it lacks post-quantum key exchange, but is small and quick to build")]
 pub(crate) fn crypto() -> CryptoProvider {
     ring::default_provider()
 }
 
-/// A client for the router on this machine. With TLS it trusts exactly the router's own
+/// Returns a client for the router on this machine. With TLS it trusts exactly the router's own
 /// certificate, which seldom names the loopback address.
 pub(crate) fn client(certificate: Option<&Path>, timeout: Duration) -> Result<reqwest::Client> {
     let read = |path: &Path| {
         CertificateDer::from_pem_file(path).with_context(|| format!("cannot read {}", path.display()))
     };
-    let pinned = Pinned {
-        certificate: certificate.map(read).transpose()?,
-        algorithms: crypto().signature_verification_algorithms,
-    };
+    let certificate = certificate.map(read).transpose()?;
+    let pinned = PinnedCertificate { certificate, algorithms: crypto().signature_verification_algorithms };
     let tls = ClientConfig::builder_with_provider(crypto().into()).with_safe_default_protocol_versions()?;
     let tls = tls.dangerous().with_custom_certificate_verifier(Arc::new(pinned));
     let client =
@@ -37,12 +33,12 @@ pub(crate) fn client(certificate: Option<&Path>, timeout: Duration) -> Result<re
 }
 
 #[derive(Debug)]
-struct Pinned {
+struct PinnedCertificate {
     certificate: Option<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for Pinned {
+impl ServerCertVerifier for PinnedCertificate {
     fn verify_server_cert(
         &self,
         presented: &CertificateDer<'_>,
@@ -64,7 +60,7 @@ impl ServerCertVerifier for Pinned {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        rustls::crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -73,7 +69,7 @@ impl ServerCertVerifier for Pinned {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        rustls::crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

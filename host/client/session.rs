@@ -1,4 +1,4 @@
-//! Requests to another HTTP server: credentials, deadlines, limits, and errors in plain words.
+//! Sends requests to another HTTP server, with credentials, deadlines, limits, and errors in plain words.
 
 use std::time::{Duration, Instant};
 
@@ -13,13 +13,13 @@ use crate::config::{Auth, OAuth2, Remote};
 use crate::model::text::brief;
 use crate::model::{RetryAfter, Secret};
 
-/// Of a reply that is only read for its message or its token.
+/// A reply that is only read for its message or its token may have this many bytes.
 pub(crate) const SMALL_REPLY: usize = 64 * 1024;
 /// A server cannot stop a stage for longer than this with one header.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
 
-/// Where servers put the reason for a refusal. The last two are FHIR's.
-const MESSAGES: [&str; 5] =
+/// Servers put the reason for a refusal at these JSON pointers. The last two are FHIR's.
+const REASON_POINTERS: [&str; 5] =
     ["/detail", "/message", "/error_description", "/issue/0/diagnostics", "/issue/0/details/text"];
 
 /// The reply went on past the limit.
@@ -31,7 +31,7 @@ pub(crate) struct Session<'a> {
     remote: &'a Remote,
     timeout: Duration,
     client: reqwest::Client,
-    /// OAuth2's, with the time at which to get another.
+    /// The OAuth2 token is kept with the time at which to get another.
     token: Option<(Secret, Instant)>,
 }
 
@@ -41,7 +41,7 @@ impl<'a> Session<'a> {
         Self::with_redirects(remote, timeout, Policy::none())
     }
 
-    /// Follows redirects that stay on the server.
+    /// Starts a session that follows the redirects that stay on the server.
     pub fn following_redirects(remote: &'a Remote, timeout: Duration) -> Result<Self> {
         let origin = remote.url.origin();
         let policy = Policy::custom(move |attempt| match attempt.url().origin() {
@@ -60,8 +60,8 @@ impl<'a> Session<'a> {
         if let Some(path) = remote.tls_ca.as_deref() {
             let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
-            client = client
-                .tls_certs_only(roots.with_context(|| format!("{} holds no certificate", path.display()))?);
+            let roots = roots.with_context(|| format!("{} holds no certificate", path.display()))?;
+            client = client.tls_certs_only(roots);
         }
         Ok(Self { remote, timeout, client: client.build().context("cannot set up TLS")?, token: None })
     }
@@ -85,24 +85,23 @@ impl<'a> Session<'a> {
     pub async fn body(&self, mut response: Response, limit: usize) -> Result<Vec<u8>> {
         ensure!(response.content_length().is_none_or(|length| length <= limit as u64), TooLarge(limit));
         let mut body = Vec::new();
-        while let Some(chunk) =
-            response.chunk().await.map_err(|error| self.unreachable(&self.remote.url, error))?
-        {
+        let url = &self.remote.url;
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(url, error))? {
             ensure!(body.len() + chunk.len() <= limit, TooLarge(limit));
             body.extend_from_slice(&chunk);
         }
         Ok(body)
     }
 
-    /// A reply that was not the one wanted, with its `Retry-After` as a [`RetryAfter`].
+    /// Turns a reply that was not the one wanted into an error, with its `Retry-After` as a [`RetryAfter`].
     pub async fn refusal(&self, response: Response) -> anyhow::Error {
         let (status, wait) = (response.status(), retry_after(&response));
         let body = self.body(response, SMALL_REPLY).await.unwrap_or_default();
         let body: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-        let said = MESSAGES.into_iter().find_map(|place| body.pointer(place)?.as_str());
-        let said = said.map(|said| format!(": {}", brief(&self.redact(said.to_owned())))).unwrap_or_default();
-        let note = if status.is_redirection() { "; redirects are not followed" } else { "" };
-        let error = anyhow!("it answered {status}{said}{note}");
+        let reason = REASON_POINTERS.into_iter().find_map(|place| body.pointer(place)?.as_str());
+        let reason = reason.map(|reason| format!(": {}", brief(&self.redact(reason.to_owned()))));
+        let hint = if status.is_redirection() { "; redirects are not followed" } else { "" };
+        let error = anyhow!("it answered {status}{}{hint}", reason.unwrap_or_default());
         match wait {
             Some(wait) => error.context(RetryAfter(wait)),
             None => error,
@@ -121,7 +120,8 @@ impl<'a> Session<'a> {
                     Some(token) => token,
                     None => self.new_token(client).await.context("cannot get a token")?,
                 };
-                request.bearer_auth(self.token.insert(token).0.expose())
+                let (secret, _) = self.token.insert(token);
+                request.bearer_auth(secret.expose())
             }
             _ => request,
         })
@@ -151,7 +151,7 @@ impl<'a> Session<'a> {
         Ok((Secret::new(access_token), asked + lifetime.mul_f32(0.8)))
     }
 
-    /// Names the server alone: a URL's path or query may hold a secret.
+    /// Makes an error that names the server alone, since a URL's path or query may hold a secret.
     fn unreachable(&self, url: &Url, error: reqwest::Error) -> anyhow::Error {
         let server = url.origin().ascii_serialization();
         if error.is_timeout() {
@@ -162,7 +162,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Some servers quote the credential that they refuse.
+    /// Hides every credential in the text, since some servers quote the one that they refuse.
     fn redact(&self, text: String) -> String {
         let Auth { bearer, basic, cookie, oauth2 } = &self.remote.auth;
         (bearer.iter().chain(cookie).chain(self.remote.headers.values()))
@@ -173,7 +173,7 @@ impl<'a> Session<'a> {
     }
 }
 
-/// Whether the fault lies in what was sent. The other statuses would be given to any request.
+/// Returns true if the fault lies in what was sent. The other statuses would be given to any request.
 pub(crate) fn refuses_one_request(status: StatusCode) -> bool {
     status.is_client_error() && !matches!(status.as_u16(), 401..=408 | 410 | 415 | 421 | 423..=429 | 431)
 }

@@ -29,26 +29,23 @@ impl Caller {
         Self::identify(app, request, cookies(request, "feedweir_token").next())
     }
 
-    /// For the console, whose session stands for a token.
+    /// Identifies the caller by the token that a console session stands for.
     pub fn with_token(app: &App, request: &Parts, token: &str) -> Self {
         Self { tokens: vec![token.to_owned()], ..Self::identify(app, request, None) }
     }
 
     fn identify(app: &App, request: &Parts, cookie: Option<&str>) -> Self {
         let tokens = authorization(request).into_iter().chain(cookie.map(String::from)).collect();
-        Self {
-            tokens,
-            address: proxy::client_address(&app.server, request),
-            snapshot: app.supervisor.snapshot(),
-        }
+        let address = proxy::client_address(&app.server, request);
+        Self { tokens, address, snapshot: app.supervisor.snapshot() }
     }
 
-    /// The same request, under the configuration of now.
+    /// Identifies the same caller again under the current configuration.
     pub fn again(&self, app: &App) -> Self {
         Self { tokens: self.tokens.clone(), address: self.address, snapshot: app.supervisor.snapshot() }
     }
 
-    /// Each client that the request fits.
+    /// Returns each client whose token and addresses the request fits.
     fn clients(&self) -> impl Iterator<Item = (&String, &Client)> {
         self.snapshot.config.clients.iter().filter(|(_, client)| {
             let has_token =
@@ -60,7 +57,7 @@ impl Caller {
         })
     }
 
-    /// Of the clients whose token it has, for the access log.
+    /// Names the clients whose token the request has, for the access log.
     pub fn names(&self) -> String {
         let named = self.clients().filter(|(_, client)| client.token.is_some());
         named.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(",")
@@ -74,11 +71,8 @@ impl Caller {
 
     /// Any client's token will do, but an address alone will not.
     pub fn require_token(&self) -> Result<(), Problem> {
-        if self.clients().any(|(_, client)| client.token.is_some()) {
-            Ok(())
-        } else {
-            self.require(&Scope::Admin)
-        }
+        let has_token = self.clients().any(|(_, client)| client.token.is_some());
+        if has_token { Ok(()) } else { self.require(&Scope::Admin) }
     }
 
     pub fn require(&self, needed: &Scope) -> Result<(), Problem> {
@@ -104,7 +98,7 @@ pub(super) fn cookies<'a>(request: &'a Parts, name: &'a str) -> impl Iterator<It
     headers.flat_map(|header| header.split(';')).filter_map(value)
 }
 
-/// A Bearer token, or the password of Basic.
+/// Returns the request's Bearer token, or its password if it uses Basic.
 pub(super) fn authorization(request: &Parts) -> Option<String> {
     let (scheme, value) = request.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     match scheme.to_ascii_lowercase().as_str() {

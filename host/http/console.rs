@@ -1,5 +1,5 @@
-//! The admin's pages. They lie side by side and link to each other by name alone, so they work under
-//! any path that a proxy gives them.
+//! Serves the admin's pages. They share one folder and link to each other by file name alone, so they work
+//! under any path that a proxy gives them.
 
 mod entries;
 mod explain;
@@ -26,6 +26,7 @@ const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; c
 pub(super) fn router() -> Router<App> {
     let file =
         |media: &'static str, text: &'static str| get(async move || ([(header::CONTENT_TYPE, media)], text));
+    let script = file("text/javascript; charset=utf-8", include_str!("console/console.js"));
     Router::new()
         .route("/admin", get(async || Redirect::to("admin/")))
         .route("/admin/", get(overview::show).post(overview::pause))
@@ -38,10 +39,7 @@ pub(super) fn router() -> Router<App> {
         .route("/admin/sign-in.html", get(session::with_ticket).post(session::with_token))
         .route("/admin/sign-out.html", post(session::sign_out))
         .route("/admin/console.css", file("text/css; charset=utf-8", include_str!("console/console.css")))
-        .route(
-            "/admin/console.js",
-            file("text/javascript; charset=utf-8", include_str!("console/console.js")),
-        )
+        .route("/admin/console.js", script)
         .route_layer(middleware::map_response(async |mut response: Response| {
             response.headers_mut().insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
             response.headers_mut().insert(header::REFERRER_POLICY, HeaderValue::from_static("no-referrer"));

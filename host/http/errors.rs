@@ -19,19 +19,17 @@ pub(super) async fn as_problems(request: Request, next: Next) -> Response {
     };
 
     // The framework's own refusals are plain text.
-    let is_own = response
-        .headers()
-        .get(header::CONTENT_TYPE)
-        .is_some_and(|media| media == "application/problem+json" || media == "text/html; charset=utf-8");
-    if response.status().is_client_error() && !is_own {
+    let media = response.headers().get(header::CONTENT_TYPE);
+    let is_ours =
+        media.is_some_and(|media| media == "application/problem+json" || media == "text/html; charset=utf-8");
+    if response.status().is_client_error() && !is_ours {
         let (parts, body) = response.into_parts();
         let text = axum::body::to_bytes(body, REQUEST_BODY_BYTES).await.unwrap_or_default();
         let detail =
             if text.is_empty() { parts.status.to_string() } else { String::from_utf8_lossy(&text).into() };
         response = Problem::new(parts.status, detail).into_response();
-        response
-            .headers_mut()
-            .extend(parts.headers.get(header::ALLOW).map(|allow| (header::ALLOW, allow.clone())));
+        let allow = parts.headers.get(header::ALLOW).map(|allow| (header::ALLOW, allow.clone()));
+        response.headers_mut().extend(allow);
     }
     // A cache would serve one client's page to another, or answer 304, which the ICT4H client throws on.
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));

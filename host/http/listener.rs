@@ -12,10 +12,10 @@ use super::{App, router};
 use crate::config::Server;
 use crate::supervisor::Handle;
 
-/// How long a client may take to send its headers, or stay idle.
+/// A client may take this long to send its headers, or stay idle for this long.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a stop waits for requests that are under way.
-const GRACE: Duration = Duration::from_secs(2);
+/// A stop waits this long for requests that are under way.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Listener {
     socket: TcpListener,
@@ -52,7 +52,7 @@ impl Listener {
         let app = router(App { supervisor, server: Arc::new(self.server), stop: stop.clone() });
         tokio::spawn(async move {
             stop.cancelled().await;
-            handle.graceful_shutdown(Some(GRACE));
+            handle.graceful_shutdown(Some(SHUTDOWN_GRACE));
         });
         let service = app.into_make_service_with_connect_info::<SocketAddr>();
         let served = match self.tls {

@@ -1,4 +1,4 @@
-//! Prometheus's metrics. Every label is a name from the configuration or of a plugin's file, so no
+//! Serves Prometheus's metrics. Every label is a name from the configuration or of a plugin's file, so no
 //! event can add a series.
 
 use std::collections::BTreeMap;
@@ -19,15 +19,16 @@ use crate::model::status::{Activity, Status};
 use crate::model::{StageKind, State as StageState};
 use crate::supervisor::Snapshot;
 
-/// Well within a scrape's default of ten seconds. Without the journal, the rest is still served.
-const PATIENCE: Duration = Duration::from_secs(4);
+/// The wait is well within a scrape's default of ten seconds. Without the journal, the rest is still served.
+const STATUS_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// Prometheus's metrics. Needs the scope `metrics`.
+/// Serves Prometheus's metrics. The caller needs the scope `metrics`.
 #[utoipa::path(get, path = "/metrics",
     responses((status = OK, description = "The metrics", body = String, content_type = "text/plain")))]
 pub(super) async fn metrics(State(app): State<App>, caller: Caller) -> Result<impl IntoResponse, Problem> {
     caller.require(&Scope::Metrics)?;
-    let status = tokio::time::timeout(PATIENCE, app.supervisor.status()).await.ok().and_then(Result::ok);
+    let status =
+        tokio::time::timeout(STATUS_TIMEOUT, app.supervisor.status()).await.ok().and_then(Result::ok);
     Ok(([(header::CONTENT_TYPE, TEXT_FORMAT)], render(&app.supervisor.snapshot(), status.as_ref())?))
 }
 
@@ -45,17 +46,19 @@ fn render(snapshot: &Snapshot, status: Option<&Status>) -> Result<String> {
     }
     snapshot.monitors.iter().for_each(|(id, monitor)| scrape.stage(id.kind, &id.name, &monitor.activity()));
     status.inspect(|status| scrape.journal(status));
-    Ok(TextEncoder::new().encode_to_string(&Vec::from_iter(scrape.0.into_values()))?)
+    Ok(TextEncoder::new().encode_to_string(&Vec::from_iter(scrape.families.into_values()))?)
 }
 
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
-/// This holds one scrape's metrics by name. Each is declared by its first sample.
+/// A scrape holds its metrics by name. Each is declared by its first sample.
 #[derive(Default)]
-struct Scrape(BTreeMap<String, MetricFamily>);
+struct Scrape {
+    families: BTreeMap<String, MetricFamily>,
+}
 
 impl Scrape {
-    /// Adds only this node's own work, so that a cluster's adds up.
+    /// Adds only this node's own work, so that the figures of a cluster's nodes add up.
     fn stage(&mut self, kind: StageKind, name: &str, activity: &Activity) {
         use StageState::{Paused, Retrying, Running, Standby, Starting};
         let stage = [("name", name), ("stage", kind.word())];
@@ -97,12 +100,10 @@ impl Scrape {
             let labels = &[("name", name.as_str()), ("stage", kind.word())];
             let help = "Events that a route, or entries that a reader or a sink, has yet to take.";
             stage.lag.inspect(|lag| self.gauge("lag_items", help, labels, *lag as f64));
-            stage
-                .lag_seconds
-                .inspect(|age| self.gauge("lag_seconds", "The age of the oldest of those.", labels, *age));
-            stage.parked.inspect(|count| {
-                self.gauge("parked_items", "Items that are parked now.", labels, *count as f64)
-            });
+            let help = "The age of the oldest of those.";
+            stage.lag_seconds.inspect(|age| self.gauge("lag_seconds", help, labels, *age));
+            let help = "Items that are parked now.";
+            stage.parked.inspect(|count| self.gauge("parked_items", help, labels, *count as f64));
         }
         let (bytes, erasures) = (status.journal.bytes as f64, status.journal.pending_erasures as f64);
         let nodes = status.nodes.iter().flatten().count().max(1);
@@ -124,7 +125,7 @@ impl Scrape {
     }
 
     fn sample(&mut self, name: String, help: &str, kind: MetricType, labels: Labels<'_>) -> &mut Metric {
-        let family = self.0.entry(name.clone()).or_default();
+        let family = self.families.entry(name.clone()).or_default();
         family.set_name(name);
         family.set_help(help.into());
         family.set_field_type(kind);

@@ -1,4 +1,4 @@
-//! The OpenAPI document. The paths come from the handlers, and what they all share is added here.
+//! Serves the OpenAPI document. The paths come from the handlers, and what they all share is added here.
 
 use std::sync::Arc;
 
@@ -7,16 +7,14 @@ use utoipa::PartialSchema;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, Info, OpenApi, Ref, Response};
 
+use super::JsonReply;
 use super::auth::Caller;
-use crate::formats::problem::{Problem, ProblemBody};
+use crate::formats::problem::ProblemBody;
 
 /// Gives this document. Any client's token may read it.
 #[utoipa::path(get, path = "/admin/openapi.json", operation_id = "openapi",
     responses((status = OK, description = "OpenAPI 3.1", body = Object)))]
-pub(super) async fn show(
-    caller: Caller,
-    Extension(api): Extension<Arc<OpenApi>>,
-) -> Result<Json<Arc<OpenApi>>, Problem> {
+pub(super) async fn show(caller: Caller, Extension(api): Extension<Arc<OpenApi>>) -> JsonReply<Arc<OpenApi>> {
     caller.require_token().map(|()| Json(api))
 }
 
@@ -31,9 +29,8 @@ pub(super) fn complete(mut api: OpenApi) -> OpenApi {
     let problem = problem.content("application/problem+json", Content::new(Some(ProblemBody::schema())));
     components.responses.insert("Problem".into(), problem.build().into());
     let paths = api.paths.paths.values_mut();
-    for operation in
-        paths.flat_map(|path| [&mut path.get, &mut path.put, &mut path.post, &mut path.delete]).flatten()
-    {
+    let operations = paths.flat_map(|path| [&mut path.get, &mut path.put, &mut path.post, &mut path.delete]);
+    for operation in operations.flatten() {
         let refusals =
             ["4XX", "5XX"].map(|status| (status.into(), Ref::from_response_name("Problem").into()));
         operation.responses.responses.extend(refusals);

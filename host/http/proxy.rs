@@ -1,4 +1,4 @@
-//! Where a request came from and what it was sent to, with a reverse proxy in between or not.
+//! Works out where a request came from and what it was sent to, even through a reverse proxy.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -16,7 +16,7 @@ fn is_proxy(server: &Server, address: IpAddr) -> bool {
     server.trusted_proxies.iter().any(|range| range.contains(&address))
 }
 
-/// The nearest address that is no trusted proxy. What lies beyond it, the client wrote itself.
+/// Returns the nearest address that is not a trusted proxy. The client itself wrote any hops beyond it.
 pub(super) fn client_address(server: &Server, request: &Parts) -> Option<IpAddr> {
     let headers = request.headers.get_all("x-forwarded-for").iter();
     let mut hops =
@@ -31,7 +31,7 @@ pub(super) fn client_address(server: &Server, request: &Parts) -> Option<IpAddr>
     Some(address)
 }
 
-/// What the links in a reply start with.
+/// Returns the URL that the links in a reply start with.
 pub(super) fn origin(server: &Server, request: &Parts) -> Option<String> {
     if let Some(url) = &server.public_url {
         return Some(url.clone());

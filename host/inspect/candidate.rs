@@ -1,4 +1,4 @@
-//! A route as it would be after a change that an admin is thinking of.
+//! Builds a route as it would be after a change that an admin is thinking of.
 
 use std::path::{Path, PathBuf};
 
@@ -9,18 +9,18 @@ use utoipa::ToSchema;
 
 use crate::config::{Document, Feeds, PluginName, Problems, Route, Settings, toml_key};
 
-/// What is left out stays as it is.
+/// A candidate is a change to a route. Whatever it leaves out stays as it is.
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Candidate {
-    /// In place of the route's own `filters`. Those of its feed configuration still run first.
+    /// These filters replace the route's own `filters`. Those of its feed configuration still run first.
     pub filters: Option<Vec<String>>,
-    /// By plugin: settings to lay over those of now, key by key.
+    /// Each plugin's settings here are laid over its current ones, key by key.
     #[schema(value_type = HashMap<String, Object>)]
     pub settings: IndexMap<String, Map<String, Json>>,
-    /// The text of another feed configuration.
+    /// This text replaces the route's feed configuration.
     pub feeds: Option<String>,
-    /// Files `NAME.wasm` on the router's machine, in place of the plugins of those names.
+    /// These files `NAME.wasm` on the router's machine replace the plugins of those names.
     #[schema(value_type = Vec<String>)]
     pub plugins: Vec<PathBuf>,
 }
@@ -37,10 +37,8 @@ impl Candidate {
             }
         }
         if let Some(names) = &self.filters {
-            changed.own_filters = names
-                .iter()
-                .map(|name| PluginName { name: name.clone(), place: route.place.clone() })
-                .collect();
+            let filter = |name: &String| PluginName { name: name.clone(), place: route.place.clone() };
+            changed.own_filters = names.iter().map(filter).collect();
         }
         for (plugin, more) in &self.settings {
             changed.settings.entry(plugin.clone()).or_default().merge(&Settings::new(more.clone()));
@@ -48,20 +46,17 @@ impl Candidate {
         Ok(changed)
     }
 
-    /// The lines that make it so, in place of those with the same keys.
+    /// Returns the lines of configuration that make the change, in place of those with the same keys.
     pub fn lines(&self, name: &str, changed: &Route) -> Result<String, String> {
-        let mut lines = Vec::from_iter(
-            self.filters.as_ref().map(|names| format!("filters = {}", toml::Value::from(names.clone()))),
-        );
-        for (plugin, settings) in
-            changed.settings.iter().filter(|(plugin, _)| self.settings.contains_key(*plugin))
-        {
-            lines.push(format!("settings.{} = {}", toml_key(plugin), settings.shown()?));
+        let mut lines = String::new();
+        if let Some(names) = &self.filters {
+            lines += &format!("filters = {}\n", toml::Value::from(names.clone()));
         }
-        Ok(if lines.is_empty() {
-            String::new()
-        } else {
-            format!("[routes.{}]\n{}\n", toml_key(name), lines.join("\n"))
-        })
+        for (plugin, settings) in &changed.settings {
+            if self.settings.contains_key(plugin) {
+                lines += &format!("settings.{} = {}\n", toml_key(plugin), settings.shown()?);
+            }
+        }
+        Ok(if lines.is_empty() { lines } else { format!("[routes.{}]\n{lines}", toml_key(name)) })
     }
 }

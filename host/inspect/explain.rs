@@ -1,4 +1,4 @@
-//! What became of a subject's or a resource's events.
+//! Explains what became of a subject's or a resource's events.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -19,30 +19,30 @@ use crate::supervisor::Handle;
 
 const EVENTS_ON_PAGE: usize = 20;
 const MOST_PARKED: u32 = 100;
-/// For all the reruns of one reply together.
+/// The plugins are run again for at most this long, over all the events of one reply.
 const LONGEST_RERUNS: Duration = Duration::from_secs(15);
 
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Question {
-    /// A subject, or a resource's uuid.
+    /// The id is a subject, or a resource's uuid.
     pub id: String,
-    /// Only this route.
+    /// If a route is given, the others are left out.
     pub route: Option<String>,
-    /// The `next` of an earlier reply.
+    /// To get older events, give the `next` of an earlier reply.
     pub before: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub(crate) struct Explanation {
-    /// What to know before reading the events.
+    /// Read these notes before the events.
     pub notes: Vec<String>,
-    /// The parked items that name the id, rows that never became events among them.
+    /// These parked items name the id. They include rows that never became events.
     pub parked: Vec<Parked>,
-    /// Newest first.
+    /// The newest event comes first.
     pub events: Vec<Explained>,
-    /// Set if there may be older ones.
+    /// If there may be older events, they lie before this `seq`.
     pub next: Option<Seq>,
 }
 
@@ -54,7 +54,7 @@ pub(crate) struct Explained {
     pub time: Time,
     #[serde(flatten)]
     pub about: About,
-    /// Left out under a mark.
+    /// The attributes are left out while a mark withholds the event.
     pub attributes: BTreeMap<String, String>,
     pub routes: Vec<Fate>,
 }
@@ -62,15 +62,15 @@ pub(crate) struct Explained {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub(crate) struct Fate {
     pub route: String,
-    /// `published`, `withheld`, `parked`, `waiting`, `dropped`, `no_feed` or `not_published`.
+    /// The outcome is `published`, `withheld`, `parked`, `waiting`, `dropped`, `no_feed` or `not_published`.
     pub outcome: String,
     pub why: String,
-    /// The id of the parked item.
+    /// If the route parked the event, the item has this id.
     pub parked: Option<i64>,
     pub entries: Vec<Published>,
-    /// What each plugin says of it now.
+    /// Each step tells what one plugin says of the event now.
     pub steps: Vec<Step>,
-    /// Whether the route's plugins, settings or feeds have changed since it passed the event.
+    /// The flag is true if the route's plugins, settings or feeds have changed since it passed the event.
     pub changed_since: bool,
 }
 
@@ -79,10 +79,10 @@ pub(crate) struct Published {
     pub seq: Seq,
     pub id: Uuid,
     pub category: String,
-    /// In the category's Atom feed.
+    /// The entry is on this page of its category's Atom feed.
     pub page: i64,
-    /// By `sink:NAME` or `reader:NAME`: `delivered`, `acknowledged`, `waiting`, `withheld`, `parked`,
-    /// or under a mark `passed`, since the cursor may have passed it before the mark or after.
+    /// Each `sink:NAME` or `reader:NAME` maps to `delivered`, `acknowledged`, `waiting`, `withheld` or
+    /// `parked`. Under a mark it may be `passed`, since the cursor may have passed before the mark or after.
     pub deliveries: BTreeMap<String, String>,
 }
 
@@ -93,14 +93,10 @@ impl Fate {
 
 impl Published {
     pub fn sentence(&self) -> String {
-        let deliveries =
-            self.deliveries.iter().map(|(to, state)| format!("; {} {state}", to.replace(':', " ")));
-        let Self { seq, id, category, page, .. } = self;
-        format!(
-            "entry {} ({id}) on page {page} of the feed \"{category}\"{}",
-            seq.0,
-            deliveries.collect::<String>()
-        )
+        let Self { seq, id, category, page, deliveries } = self;
+        let deliveries = deliveries.iter().map(|(to, state)| format!("; {} {state}", to.replace(':', " ")));
+        let deliveries: String = deliveries.collect();
+        format!("entry {} ({id}) on page {page} of the feed \"{category}\"{deliveries}", seq.0)
     }
 }
 
@@ -108,10 +104,8 @@ pub(crate) async fn explain(handle: &Handle, question: Question) -> Result<Expla
     super::on_routing_threads(handle, answer(handle.clone(), question)).await
 }
 
-async fn answer(
-    handle: Handle,
-    Question { id, route: only, before }: Question,
-) -> Result<Explanation, Problem> {
+async fn answer(handle: Handle, question: Question) -> Result<Explanation, Problem> {
+    let Question { id, route: only, before } = question;
     let (snapshot, id) = (handle.snapshot(), id.trim());
     let routes = &snapshot.config.routes;
     if id.is_empty() {
@@ -123,31 +117,28 @@ async fn answer(
     let mut events: Vec<Explained> = hits.iter().map(Explained::new).collect();
     let (status, deadline) = (handle.status().await?, Instant::now() + LONGEST_RERUNS);
     for (name, route) in routes.iter().filter(|(name, _)| only.as_ref().is_none_or(|only| only == *name)) {
-        let own: Vec<_> = hits
-            .iter()
-            .zip(&mut events)
-            .filter(|(hit, _)| route.sources.contains(&hit.event.source))
-            .collect();
+        let pairs = hits.iter().zip(&mut events);
+        let on_route: Vec<_> = pairs.filter(|(hit, _)| route.sources.contains(&hit.event.source)).collect();
         let mut router = snapshot.plans.get(name).map(Router::for_trial);
-        let places = own.iter().map(|(hit, _)| hit.event.place()).collect();
+        let places = on_route.iter().map(|(hit, _)| hit.event.place()).collect();
         let history = RouteHistory::new(&handle, &snapshot, &status, name, places, deadline).await?;
-        for (hit, explained) in own {
+        for (hit, explained) in on_route {
             explained.routes.push(history.fate(hit, router.as_mut()).await?);
         }
     }
     let selection = Selection { about: Some(brief(id).into_owned()), ..Selection::default() };
     let parked = handle.journal.parked(&selection, 0, MOST_PARKED).await?;
-    let notes = notes(&handle, id, events.is_empty(), next.is_none()).await?;
+    let notes = notes(&handle, id, events.is_empty() && next.is_none()).await?;
     Ok(Explanation { notes, parked, events, next })
 }
 
-async fn notes(handle: &Handle, id: &str, has_none: bool, is_last: bool) -> Result<Vec<String>> {
+async fn notes(handle: &Handle, id: &str, has_no_events: bool) -> Result<Vec<String>> {
     let mark = |mark: Mark| {
         let more = if mark.stops_recording() { ", and events that arrive are not recorded" } else { "" };
         format!("It has the mark \"{}\": its entries are withheld{more}.", mark.word())
     };
     let mut notes: Vec<String> = handle.journal.marks_on(id).into_iter().map(mark).collect();
-    if has_none && is_last {
+    if has_no_events {
         let oldest = handle.journal.event_time_after(Seq(0)).await?;
         let since =
             oldest.map(|time| format!(" The oldest kept event is from {time:.0}.")).unwrap_or_default();
@@ -161,15 +152,15 @@ async fn notes(handle: &Handle, id: &str, has_none: bool, is_last: bool) -> Resu
 impl Explained {
     fn new(FoundEvent { event, is_withheld, .. }: &FoundEvent) -> Self {
         let attributes = event.attributes.iter().filter(|_| !is_withheld);
+        let attributes =
+            attributes.map(|(name, value)| (brief(name).into_owned(), cut(value, 1000).into_owned()));
         Self {
             seq: event.seq,
             id: event.id,
             source: event.source.clone(),
             time: event.time.clone(),
             about: About::of(event),
-            attributes: attributes
-                .map(|(name, value)| (brief(name).into_owned(), cut(value, 1000).into_owned()))
-                .collect(),
+            attributes: attributes.collect(),
             routes: Vec::new(),
         }
     }

@@ -1,15 +1,15 @@
-//! What a change to a route would do to the kept events.
+//! Works out what a change to a route would do to the kept events.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
-use similar::{Algorithm, utils::diff_slices};
+use similar::Algorithm;
+use similar::utils::diff_slices;
 use utoipa::{IntoParams, ToSchema};
 
 use super::Candidate;
-use crate::config::Route;
 use crate::formats::problem::Problem;
 use crate::model::text::{brief, cut};
 use crate::model::{About, Event, Seq};
@@ -18,47 +18,47 @@ use crate::root_config::Config;
 use crate::routing::{Outcome, Plan, Router};
 use crate::supervisor::{Catalog, Handle, Readiness, find_plugins};
 
-/// After this long, the caller is told where to go on.
+/// After this long a preview stops, and tells the caller where to go on from.
 const LONGEST_RUN: Duration = Duration::from_secs(10);
 const EXAMPLES: usize = 5;
 const LINES_IN_EXAMPLE: usize = 50;
 
-/// Which of the kept events to try.
+/// The scope says which of the kept events to try.
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct PreviewScope {
-    /// The `next` of an earlier reply.
+    /// To go on with later events, give the `next` of an earlier reply.
     pub after: Option<u64>,
-    /// Only the events of this subject or resource.
+    /// If an id is given, only the events of that subject or resource are tried.
     pub id: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Preview {
-    /// How many were tried.
+    /// This many events were tried.
     pub events: u64,
     pub unchanged: u64,
-    /// Under a mark, and not tried.
+    /// This many events are under a mark, and were not tried.
     pub withheld: u64,
-    /// They would newly go out.
+    /// These events would newly go out.
     pub started: Changes,
-    /// They would no longer go out.
+    /// These events would no longer go out.
     pub stopped: Changes,
-    /// They would go out as other entries.
+    /// These events would go out as other entries.
     pub changed: Changes,
-    /// They would newly be parked.
+    /// These events would newly be parked.
     pub failing: Changes,
-    /// What to put in the configuration.
+    /// Put these lines in the configuration to make the change.
     pub configuration: String,
-    /// Set if time ran out before the newest event.
+    /// If time ran out before the newest event, the preview stopped at this `seq`.
     pub next: Option<Seq>,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Changes {
     pub count: u64,
-    /// The first few, with no kind twice while there are others.
+    /// The examples are the first few events, with no kind twice while there are others.
     pub examples: Vec<Example>,
 }
 
@@ -71,7 +71,7 @@ pub(crate) struct Example {
 }
 
 impl Preview {
-    /// Each with the end of a sentence about its events.
+    /// Returns each kind of change, with the end of a sentence about its events.
     pub fn groups(&self) -> [(&'static str, &Changes); 4] {
         [
             ("would newly go out", &self.started),
@@ -81,15 +81,17 @@ impl Preview {
         ]
     }
 
-    /// Takes in the preview of the events that follow.
+    /// Adds the preview of the events that follow.
     pub fn extend(&mut self, more: Self) {
-        (self.events, self.unchanged, self.withheld) =
-            (self.events + more.events, self.unchanged + more.unchanged, self.withheld + more.withheld);
-        let own = [&mut self.started, &mut self.stopped, &mut self.changed, &mut self.failing];
-        for (own, more) in own.into_iter().zip([more.started, more.stopped, more.changed, more.failing]) {
-            own.count += more.count;
-            own.examples.extend(more.examples);
-            own.examples.truncate(EXAMPLES);
+        self.events += more.events;
+        self.unchanged += more.unchanged;
+        self.withheld += more.withheld;
+        let totals = [&mut self.started, &mut self.stopped, &mut self.changed, &mut self.failing];
+        let additions = [more.started, more.stopped, more.changed, more.failing];
+        for (total, more) in totals.into_iter().zip(additions) {
+            total.count += more.count;
+            total.examples.extend(more.examples);
+            total.examples.truncate(EXAMPLES);
         }
         (self.configuration, self.next) = (more.configuration, more.next);
     }
@@ -104,12 +106,12 @@ impl Preview {
             _ => return self.unchanged += 1,
         };
         changes.count += 1;
-        changes.consider(event, now, then);
+        changes.offer_example(event, now, then);
     }
 }
 
 impl Changes {
-    fn consider(&mut self, event: &Event, now: &Outcome, then: &Outcome) {
+    fn offer_example(&mut self, event: &Event, now: &Outcome, then: &Outcome) {
         if self.examples.len() == EXAMPLES {
             let kinds = || self.examples.iter().map(|example| example.about.kind.as_deref());
             if kinds().any(|kind| kind == Some(&brief(&event.kind))) {
@@ -137,35 +139,35 @@ pub(crate) async fn preview(
     candidate: Candidate,
     scope: PreviewScope,
 ) -> Result<Preview, Problem> {
-    let own = handle.clone();
-    super::on_routing_threads(handle, async move { compare(&own, &route, &candidate, &scope).await }).await
+    super::on_routing_threads(handle, compare(handle.clone(), route, candidate, scope)).await
 }
 
 async fn compare(
-    handle: &Handle,
-    name: &str,
-    candidate: &Candidate,
-    scope: &PreviewScope,
+    handle: Handle,
+    name: String,
+    candidate: Candidate,
+    scope: PreviewScope,
 ) -> Result<Preview, Problem> {
     let snapshot = handle.snapshot();
-    let route = snapshot.config.route(name).map_err(Problem::not_found)?;
+    let route = snapshot.config.route(&name).map_err(Problem::not_found)?;
     let changed = candidate.apply(route).map_err(|problems| invalid(problems.lines().join("; ")))?;
-    let mut preview =
-        Preview { configuration: candidate.lines(name, &changed).map_err(invalid)?, ..Preview::default() };
-    let mut then = Router::for_trial(&plan(handle, &snapshot.config, name, changed, candidate).await?);
-    let mut now = snapshot.plans.get(name).map(Router::for_trial);
+    let configuration = candidate.lines(&name, &changed).map_err(invalid)?;
+    let mut preview = Preview { configuration, ..Preview::default() };
+    let config =
+        Config { routes: [(name.clone(), changed.into())].into(), ..Config::clone(&snapshot.config) };
+    let mut then = Router::for_trial(&plan(&handle, &config, &name, &candidate).await?);
+    let mut now = snapshot.plans.get(&name).map(Router::for_trial);
 
     let (begun, mut after) = (Instant::now(), Seq(scope.after.unwrap_or(0).try_into().unwrap_or(i64::MAX)));
     let head = handle.journal.event_head().await?;
     while after < head {
         let slice = handle.journal.events_after(after, &route.sources).await?;
-        for group in slice
-            .groups()
-            .into_iter()
-            .filter(|group| !group[0].is_tombstone() && !handle.journal.is_erased(group))
-        {
+        for group in slice.groups() {
+            if group[0].is_tombstone() || handle.journal.is_erased(group) {
+                continue;
+            }
             let is_wanted =
-                |event: &&Event| scope.id.as_ref().is_none_or(|id| event.ids().any(|own| own == id));
+                |event: &&Event| scope.id.as_ref().is_none_or(|id| event.ids().any(|other| other == id));
             for event in group.iter().filter(is_wanted) {
                 if handle.journal.is_marked(group) {
                     preview.withheld += 1;
@@ -187,14 +189,8 @@ async fn compare(
     Ok(preview)
 }
 
-/// With no last good version to fall back on: it is the candidate that is in question.
-async fn plan(
-    handle: &Handle,
-    config: &Config,
-    name: &str,
-    route: Route,
-    candidate: &Candidate,
-) -> Result<Plan, Problem> {
+/// Loads the changed route's plugins with no last good version to fall back on, which would hide a fault.
+async fn plan(handle: &Handle, config: &Config, name: &str, candidate: &Candidate) -> Result<Plan, Problem> {
     let mut found = find_plugins(&config.plugin_dirs).map_err(invalid)?;
     let mut files = Vec::new();
     for file in &candidate.plugins {
@@ -203,24 +199,20 @@ async fn plan(
         files.push(stem);
         found.insert(stem.to_owned(), Origin::file(file));
     }
-    let config = Config { routes: [(name.to_owned(), route.into())].into(), ..config.clone() };
     let mut catalog = Catalog::new(handle.runtime.clone(), handle.routing.clone());
-    let resolution = catalog.resolve_fully(&config, &Ok(found), &[]).await;
+    let resolution = catalog.resolve_fully(config, &Ok(found), &[]).await;
     let Some(Readiness::Ready(plan)) = resolution.routes.get(name) else {
         let problems = resolution.blocking_problems().into_iter().map(|problem| problem.message);
         return Err(invalid(problems.collect::<Vec<_>>().join("; ")));
     };
-    // "Nothing would change" would be true, and misleading.
+    // If the route does not use a changed plugin, "nothing would change" would be true but misleading.
     let is_used = |name: &str| resolution.plugins.get(name).is_some_and(|plugin| !plugin.used_by.is_empty());
     let is_named = |name: &str| plan.plugins.iter().any(|plugin| plugin.name == name);
     let unused = candidate.settings.keys().map(String::as_str).find(|name| !is_named(name));
-    match unused.or(files.into_iter().find(|name| !is_used(name))) {
-        Some(unused) => Err(invalid(format!(
-            "the route would not use the plugin \"{}\": name it as a filter",
-            brief(unused)
-        ))),
-        None => Ok(plan.clone()),
+    if let Some(unused) = unused.or(files.into_iter().find(|name| !is_used(name))).map(brief) {
+        return Err(invalid(format!("the route would not use the plugin \"{unused}\": name it as a filter")));
     }
+    Ok(plan.clone())
 }
 
 fn invalid(why: String) -> Problem {

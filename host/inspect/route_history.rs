@@ -1,5 +1,5 @@
-//! What one route made of some events. Entries and parked items are read from the journal. A drop
-//! leaves nothing there, so the plugins are run again to find it.
+//! Finds out what one route made of some events. Entries and parked items are read from the journal. A
+//! drop leaves nothing there, so the plugins are run again to find it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
@@ -21,7 +21,7 @@ pub(super) struct RouteHistory<'a> {
     status: &'a Status,
     route: &'a str,
     cursor: Seq,
-    /// The events after this one were routed with the plugins of now.
+    /// The events after this one were routed with the current plugins.
     same_since: Seq,
     entries: Vec<FoundEntry>,
     deadline: Instant,
@@ -36,10 +36,10 @@ impl<'a> RouteHistory<'a> {
         events: Vec<Seq>,
         deadline: Instant,
     ) -> Result<Self> {
-        // The cursor first: what it has passed is then among the entries or the parked items.
+        // The cursor is read first, so that whatever it has passed is among the entries or the parked items.
         let cursor = handle.journal.cursor(CursorId::on_events(&StageKind::Route.named(route))).await?;
-        let (plan, memory) = (snapshot.plans.get(route), cursor.read::<RouteState>()?);
-        let same_since = plan.and_then(|plan| memory.in_force_since(plan)).unwrap_or(cursor.seq);
+        let (plan, state) = (snapshot.plans.get(route), cursor.read::<RouteState>()?);
+        let same_since = plan.and_then(|plan| state.in_force_since(plan)).unwrap_or(cursor.seq);
         let entries = handle.journal.entries_of(route, &events).await?;
         Ok(Self { handle, snapshot, status, route, cursor: cursor.seq, same_since, entries, deadline })
     }
@@ -58,8 +58,8 @@ impl<'a> RouteHistory<'a> {
         };
         let found: Vec<&FoundEntry> =
             self.entries.iter().filter(|found| found.entry.event == event.place()).collect();
-        let own = parked.iter().find(|item| item.stage == "route" && item.name == self.route);
-        let (outcome, why) = match (own, &rerun) {
+        let parked_here = parked.iter().find(|item| item.stage == "route" && item.name == self.route);
+        let (outcome, why) = match (parked_here, &rerun) {
             (Some(item), _) => ("parked", item.error.clone()),
             _ if found.iter().any(|found| found.is_withheld) => {
                 ("withheld", "it is published, and a mark withholds it".into())
@@ -68,20 +68,14 @@ impl<'a> RouteHistory<'a> {
             _ if event.seq > self.cursor => ("waiting", self.why_waiting()),
             (_, Some(outcome @ Outcome::Dropped { .. })) => ("dropped", outcome.lines().concat()),
             (_, Some(outcome @ Outcome::NoFeed)) => ("no_feed", outcome.lines().concat()),
-            (_, Some(outcome)) => ("not_published", self.why_absent(outcome, event.seq)),
-            (_, None) if hit.is_withheld => {
-                ("not_published", "it has no entry, and under a mark the plugins are not run again".into())
-            }
-            (_, None) => {
-                ("not_published", "it has no entry, and the plugins could not be run again in time".into())
-            }
+            _ => ("not_published", self.why_absent(rerun.as_ref(), hit)),
         };
         let mut entries = Vec::new();
         for found in found {
             entries.push(self.published(found, &parked).await?);
         }
         let changed_since = rerun.is_some() && event.seq <= self.same_since;
-        let (route, outcome, parked) = (self.route.into(), outcome.into(), own.map(|item| item.id));
+        let (route, outcome, parked) = (self.route.into(), outcome.into(), parked_here.map(|item| item.id));
         Ok(Fate { route, outcome, why, parked, entries, steps, changed_since })
     }
 
@@ -92,33 +86,35 @@ impl<'a> RouteHistory<'a> {
         format!("the route has not come to it yet, and is {}{error}", route.state)
     }
 
-    fn why_absent(&self, now: &Outcome, event: Seq) -> String {
-        let then = if event <= self.same_since { "dropped by the plugins of then, " } else { "" };
-        match now {
-            _ if now.goes_out() => format!(
+    fn why_absent(&self, rerun: Option<&Outcome>, hit: &FoundEvent) -> String {
+        let then = if hit.event.seq <= self.same_since { "dropped by the plugins of then, " } else { "" };
+        match rerun {
+            Some(now) if now.goes_out() => format!(
                 "it would go out now, but has no entry: it was {then}discarded, skipped by `seek` or pruned. `backfill` or `seek` sends it again"
             ),
-            _ if now.is_failure() => {
+            Some(now) if now.is_failure() => {
                 format!("it has no entry and is not parked, and now {}", now.lines().concat())
             }
-            _ => now.lines().concat(),
+            Some(now) => now.lines().concat(),
+            None if hit.is_withheld => {
+                "it has no entry, and under a mark the plugins are not run again".into()
+            }
+            None => "it has no entry, and the plugins could not be run again in time".into(),
         }
     }
 
-    async fn published(
-        &self,
-        FoundEntry { entry, page, is_withheld }: &FoundEntry,
-        parked: &[Parked],
-    ) -> Result<Published> {
+    async fn published(&self, found: &FoundEntry, parked: &[Parked]) -> Result<Published> {
+        let FoundEntry { entry, page, is_withheld } = found;
         let mut deliveries = BTreeMap::new();
-        for (id, reader) in self.snapshot.config.consumers().filter(|(_, reader)| reader.route == self.route)
-        {
-            let is_its = |item: &Parked| {
-                let is_this = reader.format == Format::FerroEhr || item.error.contains(&entry.id.to_string());
-                item.stage == id.kind.word() && item.name == id.name && is_this
+        let consumers = self.snapshot.config.consumers();
+        for (id, reader) in consumers.filter(|(_, reader)| reader.route == self.route) {
+            let is_parked_here = |item: &Parked| {
+                let is_about_entry =
+                    reader.format == Format::FerroEhr || item.error.contains(&entry.id.to_string());
+                item.stage == id.kind.word() && item.name == id.name && is_about_entry
             };
             let state = match (reader.passed(&self.handle.journal, &id).await? >= entry.seq, is_withheld) {
-                _ if parked.iter().any(is_its) => "parked",
+                _ if parked.iter().any(is_parked_here) => "parked",
                 (false, false) => "waiting",
                 (false, true) => "withheld",
                 (true, true) => "passed",

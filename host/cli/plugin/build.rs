@@ -9,15 +9,15 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use crate::cli::{print, report};
-use crate::config::{NAME_RULE, is_name, read_text};
+use crate::cli::{print, read_file, report};
+use crate::config::{NAME_RULE, is_name};
 use crate::model::Role;
 use crate::plugins;
 use crate::supervisor::Notifier;
 
 const MANIFEST: &str = "plugin.toml";
 /// An editor saves in several steps, which take no longer than this.
-const SETTLE: Duration = Duration::from_millis(200);
+const SETTLE_TIME: Duration = Duration::from_millis(200);
 /// A change to these is no reason to build again.
 const NOT_SOURCES: [&str; 6] =
     ["build", "target", "node_modules", "__pycache__", "README.md", super::cases::FILE];
@@ -40,9 +40,9 @@ pub(crate) struct Arguments {
 pub(super) struct Manifest {
     pub name: String,
     pub kind: Role,
-    /// The file that the author edits.
+    /// The author edits this file.
     pub source: PathBuf,
-    /// A shell script that writes a module or a component to `$OUTPUT`.
+    /// This shell script writes a module or a component to `$OUTPUT`.
     build: String,
     #[serde(default)]
     needs: Vec<Need>,
@@ -52,7 +52,7 @@ pub(super) struct Manifest {
 #[serde(deny_unknown_fields)]
 struct Need {
     tool: String,
-    /// A shell command that succeeds if the tool is there.
+    /// This shell command succeeds if the tool is installed.
     check: String,
     install: String,
 }
@@ -77,7 +77,7 @@ pub(super) fn run(Arguments { dir, out, watch }: &Arguments) -> Result<()> {
         let paths = Vec::from_iter(built_from.iter().map(|(path, _)| path.clone()));
         while sources(dir) == built_from {
             notifier.wait(&paths, || sources(dir) != built_from);
-            std::thread::sleep(SETTLE);
+            std::thread::sleep(SETTLE_TIME);
         }
     }
 }
@@ -85,21 +85,18 @@ pub(super) fn run(Arguments { dir, out, watch }: &Arguments) -> Result<()> {
 impl Manifest {
     pub fn read(dir: &Path) -> Result<Self> {
         let path = dir.join(MANIFEST);
-        ensure!(
-            path.exists(),
-            "there is no {}: give a folder that `feedweir plugin new` made",
-            path.display()
-        );
-        let text = read_text(&path).map_err(|why| anyhow::anyhow!("{} {why}", path.display()))?;
+        let file = path.display();
+        ensure!(path.exists(), "there is no {file}: give a folder that `feedweir plugin new` made");
+        let text = read_file(&path)?;
         let manifest: Self = toml::from_str(&text).map_err(|error| {
             let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
-            anyhow::anyhow!("{}:{line}: {}", path.display(), error.message())
+            anyhow::anyhow!("{file}:{line}: {}", error.message())
         })?;
-        ensure!(is_name(&manifest.name), "{}: \"{}\" {NAME_RULE}", path.display(), manifest.name);
+        ensure!(is_name(&manifest.name), "{file}: \"{}\" {NAME_RULE}", manifest.name);
         Ok(manifest)
     }
 
-    /// The plugin's file, built first if a source is newer.
+    /// Returns the plugin's file, after building it again if a source file is newer.
     pub fn up_to_date(&self, dir: &Path) -> Result<PathBuf> {
         let file = self.file_in(dir);
         match file.metadata().and_then(|file| file.modified()) {
@@ -117,14 +114,11 @@ impl Manifest {
         let output = scratch.path().join("plugin.wasm");
         // Standard output is kept for what the command itself prints, which may be JSON.
         let status = shell(dir, &self.build).env("OUTPUT", &output).stdout(std::io::stderr()).status()?;
-        ensure!(
-            status.success(),
-            "the build of \"{}\" failed ({status}), and nothing was replaced",
-            self.name
-        );
+        let Self { name, kind, .. } = self;
+        ensure!(status.success(), "the build of \"{name}\" failed ({status}), and nothing was replaced");
         let built = std::fs::read(&output).context("the build wrote nothing to $OUTPUT")?;
         let component =
-            plugins::package(built, self.kind).with_context(|| format!("the build gave no {}", self.kind))?;
+            plugins::package(built, *kind).with_context(|| format!("the build gave no {kind}"))?;
 
         let mut written = PathBuf::new();
         for dir in [Some(dir), out].into_iter().flatten() {
@@ -146,7 +140,7 @@ fn shell(dir: &Path, script: &str) -> Command {
     command
 }
 
-/// A router that watches the folder sees the old file or the new one, and never a part.
+/// Replaces the file in one step, so that a router that watches the folder never sees a part of it.
 fn replace(dir: &Path, file: &Path, bytes: &[u8]) -> Result<()> {
     std::fs::create_dir_all(dir)?;
     let mut hidden =
@@ -157,7 +151,7 @@ fn replace(dir: &Path, file: &Path, bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Each source file, with the time of its last change.
+/// Lists each source file with the time of its last change.
 fn sources(dir: &Path) -> Vec<(PathBuf, SystemTime)> {
     let mut found = Vec::new();
     for file in dir.read_dir().into_iter().flatten().flatten() {

@@ -1,4 +1,4 @@
-//! A plugin's test cases, and how a result is held against one.
+//! Reads a plugin's test cases, and compares what the plugin did with what a case expects.
 
 use std::path::Path;
 
@@ -6,9 +6,11 @@ use anyhow::{Result, anyhow, ensure};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use similar::TextDiff;
 use uuid::Uuid;
 
-use crate::config::{Document, Feeds, Route, read_text};
+use crate::cli::read_file;
+use crate::config::{Document, Feeds, Problems, Route};
 use crate::formats::json::{JsonEntry, Links};
 use crate::model::{Entry, Event, Link, Role};
 use crate::routing::Outcome;
@@ -51,23 +53,23 @@ struct CaseEvent {
     tags: Vec<String>,
 }
 
-/// What a case expects, and what it got.
+/// Both what a case expects and what the plugin did take this form.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum CaseResult {
-    /// The filter's tags.
+    /// The filter kept the event, and gave it these tags.
     Keep(Vec<String>),
-    /// The reason; where it is expected, null stands for any.
+    /// The filter dropped the event for this reason. In an expectation, null stands for any reason.
     Drop(Option<String>),
     Links(Map<String, Value>),
-    /// Where they are expected, each has only the members that matter.
+    /// In an expectation, each entry has only the members that matter.
     Entries(Vec<Map<String, Value>>),
-    /// Where it is expected, a part of the message.
+    /// In an expectation, a part of the message is enough.
     Error(String),
 }
 
 pub(super) fn read(path: &Path) -> Result<Vec<Case>> {
-    let text = read_text(path).map_err(|why| anyhow!("{} {why}", path.display()))?;
+    let text = read_file(path)?;
     let mut cases: Vec<Case> =
         serde_json::from_str(&text).map_err(|error| anyhow!("{}: {error}", path.display()))?;
     ensure!(!cases.is_empty(), "{} has no cases", path.display());
@@ -89,18 +91,20 @@ impl Case {
         let file = json!({"feedConfigurations": [feed], "feedFilters": Vec::from_iter(named(Role::Filter))});
         let document = Document::new(Path::new("feed"), Some(file.to_string()));
         let mut feeds = Feeds::read(&document);
-        if let Some(problem) = document.finish().0.0.first() {
+        let (Problems(problems), _) = document.finish();
+        if let Some(problem) = problems.first() {
             anyhow::bail!("its feed is not valid: {}", problem.message);
         }
         feeds.rules.values_mut().for_each(|rule| rule.feed.config = json!(self.feed).to_string());
         Ok(Route { feeds, expose: self.expose.clone(), ..Route::default() })
     }
 
-    /// As a source would give it.
+    /// Returns the case's event as a source would give it.
     pub fn event(&self) -> Event {
         let given = &self.event;
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
         let attributes = given.attributes.iter().filter(|(_, value)| !value.is_null());
+        let links = given.links.iter().map(|(name, href)| Link { name: name.clone(), href: href.clone() });
         Event {
             id: given.id,
             source: given.source.clone().unwrap_or_else(|| "test".into()),
@@ -111,11 +115,7 @@ impl Case {
             time: given.time.into(),
             attributes: attributes.map(|(name, value)| (name.clone(), text(value))).collect(),
             title: given.title.clone(),
-            links: given
-                .links
-                .iter()
-                .map(|(name, href)| Link { name: name.clone(), href: href.clone() })
-                .collect(),
+            links: links.collect(),
             tags: given.tags.clone(),
             ..Event::default()
         }
@@ -123,7 +123,7 @@ impl Case {
 }
 
 impl CaseResult {
-    /// The role that this is a result of.
+    /// Returns the role that gives this kind of result. Any role may give an error.
     pub fn role(&self) -> Option<Role> {
         match self {
             Self::Keep(_) | Self::Drop(_) => Some(Role::Filter),
@@ -142,25 +142,22 @@ impl CaseResult {
             Outcome::Publish(drafts) => drafts.into_iter(),
         };
         match role {
-            Role::Filter => Self::Keep(
-                drafts
-                    .flat_map(|draft| draft.tags)
-                    .filter(|tag| tag.filter.is_some())
-                    .map(|tag| tag.value)
-                    .collect(),
-            ),
+            Role::Filter => {
+                let tags = drafts.flat_map(|draft| draft.tags).filter(|tag| tag.filter.is_some());
+                Self::Keep(tags.map(|tag| tag.value).collect())
+            }
             Role::FeedBuilder => {
                 Self::Links(drafts.flat_map(|draft| object(json!(Links(&draft.links)))).collect())
             }
             Role::FeedWriter => {
                 let entries = drafts.map(|draft| object(json!(JsonEntry::from(&Entry::new(event, draft)))));
-                let settled = |(member, _): &(String, Value)| member != "seq" && member != "id";
-                Self::Entries(entries.map(|entry| entry.into_iter().filter(settled).collect()).collect())
+                let is_stable = |(member, _): &(String, Value)| member != "seq" && member != "id";
+                Self::Entries(entries.map(|entry| entry.into_iter().filter(is_stable).collect()).collect())
             }
         }
     }
 
-    /// None if what it got is what is expected.
+    /// Returns how `got` differs from this expectation, or `None` if it meets it.
     pub fn diff(&self, got: Self) -> Option<String> {
         let got = match (self, got) {
             (Self::Drop(None), Self::Drop(_)) => return None,
@@ -170,10 +167,8 @@ impl CaseResult {
                     // The order of an entry's attributes means nothing, unlike that of its links.
                     let pick = |(member, wanted): (&String, &Value)| {
                         let value = got.remove(member).unwrap_or_default();
-                        (
-                            member.clone(),
-                            if member == "attributes" && value == *wanted { wanted.clone() } else { value },
-                        )
+                        let is_same = member == "attributes" && value == *wanted;
+                        (member.clone(), if is_same { wanted.clone() } else { value })
                     };
                     *got = expected.iter().map(pick).collect();
                 }
@@ -182,12 +177,8 @@ impl CaseResult {
             (_, got) => got,
         };
         let [expected, got] = [self, &got].map(|verdict| format!("{:#}\n", json!(verdict)));
-        let diff = || {
-            similar::TextDiff::from_lines(&expected, &got)
-                .unified_diff()
-                .header("expected", "got")
-                .to_string()
-        };
+        let diff =
+            || TextDiff::from_lines(&expected, &got).unified_diff().header("expected", "got").to_string();
         (expected != got).then(diff)
     }
 }

@@ -18,20 +18,17 @@ pub(crate) struct Arguments {
     format: Format,
 }
 
-/// Looks at the files, so it needs no router. `status` shows which version a router runs.
+/// Lists the plugins from their files, so it needs no router. `status` shows which version a router runs.
 pub(super) async fn run(file: &Path, Arguments { name, format }: Arguments) -> Result<()> {
     let Reading { config, problems, .. } = Reading::or_empty(file);
     let config = config.ok_or_else(|| problems.clone())?;
     problems.lines().iter().for_each(|problem| eprintln!("warning: {problem}"));
     let found = plugins::find(&config.plugin_dirs)?;
-    let mut all =
-        check::resolve(&config, &found.keys().map(String::as_str).collect::<Vec<_>>()).await?.plugins;
+    let names: Vec<&str> = found.keys().map(String::as_str).collect();
+    let mut all = check::resolve(&config, &names).await?.plugins;
     if let Some(name) = &name {
-        ensure!(
-            all.contains_key(name),
-            "there is no plugin \"{name}\"{}",
-            did_you_mean(name, all.keys().map(String::as_str))
-        );
+        let known = all.keys().map(String::as_str);
+        ensure!(all.contains_key(name), "there is no plugin \"{name}\"{}", did_you_mean(name, known));
         all.retain(|known, _| known == name);
     }
     if format.json {

@@ -12,7 +12,7 @@ use crate::config::{NAME_RULE, is_name};
 use crate::model::Role;
 use crate::plugins::WIT;
 
-/// A folder for each language and one for all, each with `common/` and a folder for each kind.
+/// Each language has a folder here, as has `any`. Each of those holds `common/` and a folder for each kind.
 static STARTERS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/plugin-sdk/starters");
 static RUST_SDK: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/plugin-sdk/rust");
 const ANY_LANGUAGE: &str = "any";
@@ -38,11 +38,12 @@ pub(super) fn run(Arguments { name: dir, lang, kind }: &Arguments) -> Result<()>
     ensure!(is_free, "{} exists already, and is left as it is", dir.display());
 
     let mut files = BTreeMap::from([(PathBuf::from("wit/plugin.wit"), WIT)]);
-    for layer in [ANY_LANGUAGE, lang]
-        .into_iter()
-        .flat_map(|lang| ["common", kind.word()].map(|part| Path::new(lang).join(part)))
-    {
-        STARTERS.get_dir(&layer).into_iter().for_each(|dir| collect(dir, &layer, Path::new(""), &mut files));
+    for lang in [ANY_LANGUAGE, lang] {
+        for layer in ["common", kind.word()].map(|part| Path::new(lang).join(part)) {
+            if let Some(dir) = STARTERS.get_dir(&layer) {
+                collect(dir, &layer, Path::new(""), &mut files);
+            }
+        }
     }
     if lang == "rust" {
         collect(&RUST_SDK, Path::new(""), Path::new("sdk/rust"), &mut files);
@@ -50,12 +51,9 @@ pub(super) fn run(Arguments { name: dir, lang, kind }: &Arguments) -> Result<()>
 
     let identifier = format!("plugin_{}", name.to_lowercase().replace(['.', '-'], "_"));
     for (path, text) in &files {
-        // Under their real names, cargo would leave the starter out of the package.
-        let path = dir.join(if path.extension().is_some_and(|suffix| suffix == "in") {
-            path.with_extension("")
-        } else {
-            path.clone()
-        });
+        // Some files end in `.in`: under their real names, cargo would leave the starter out of the package.
+        let is_disguised = path.extension().is_some_and(|suffix| suffix == "in");
+        let path = dir.join(if is_disguised { path.with_extension("") } else { path.clone() });
         let text =
             text.replace("@NAME@", &name).replace("@IDENTIFIER@", &identifier).replace("@KIND@", kind.word());
         let written =

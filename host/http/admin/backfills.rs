@@ -1,13 +1,13 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::stages::find;
 use crate::formats::problem::Problem;
-use crate::http::App;
+use crate::http::{App, JsonReply};
 use crate::model::{Backfill, StageKind};
 use crate::sources::Source;
 
@@ -15,17 +15,17 @@ pub(crate) fn router() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(start)).routes(routes!(show)).routes(routes!(pause))
 }
 
-#[derive(serde::Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Wanted {
     pub kind: Option<String>,
     pub subject: Option<String>,
-    /// From the start, even if the same one was interrupted.
+    /// If true, the backfill starts from the beginning, even if the same one was interrupted.
     #[serde(default)]
     pub restart: bool,
 }
 
-/// Raises CREATED for the records that a source has already, or goes on with that.
+/// Raises CREATED for the records that a source has already, or resumes an interrupted backfill.
 #[utoipa::path(post, path = "/admin/sources/{name}/backfill", operation_id = "start_backfill",
     params(("name" = String, Path)), request_body = Wanted,
     responses((status = OK, description = "It has begun", body = Backfill)))]
@@ -33,33 +33,29 @@ async fn start(
     State(app): State<App>,
     Path(name): Path<String>,
     Json(wanted): Json<Wanted>,
-) -> Result<Json<Backfill>, Problem> {
-    let (stage, config) = (find(&app, StageKind::Source, &name)?, app.supervisor.snapshot().config.clone());
+) -> JsonReply<Backfill> {
+    let stage = find(&app, StageKind::Source, &name)?;
+    let config = app.supervisor.snapshot().config.clone();
+    let no_rules =
+        || Problem::bad_request(format!("{stage} has no capture rules, so it knows of no records"));
     let capture = match config.sources.get(&name) {
         Some(Source::Sql(source)) if !source.capture.rules.is_empty() => &source.capture,
-        _ => {
-            return Err(Problem::bad_request(format!(
-                "{stage} has no capture rules, so it knows of no records"
-            )));
-        }
+        _ => return Err(no_rules()),
     };
-    if wanted.subject.as_ref().is_some_and(|subject| subject.trim().is_empty()) {
+    let subject = wanted.subject.as_deref().map(str::trim);
+    if subject.is_some_and(str::is_empty) {
         return Err(Problem::bad_request("the subject is empty"));
     }
     let kind =
         wanted.kind.as_deref().map(|word| capture.kind(word)).transpose().map_err(Problem::bad_request)?;
-    let id = app
-        .supervisor
-        .journal
-        .request_backfill(&name, kind, wanted.subject.as_deref().map(str::trim), wanted.restart)
-        .await?;
+    let id = app.supervisor.journal.request_backfill(&name, kind, subject, wanted.restart).await?;
     show(State(app), Path(id)).await
 }
 
-/// How far a backfill has come.
+/// Shows how far a backfill has come.
 #[utoipa::path(get, path = "/admin/backfills/{id}", operation_id = "show_backfill",
     params(("id" = i64, Path)), responses((status = OK, description = "The backfill", body = Backfill)))]
-async fn show(State(app): State<App>, Path(id): Path<i64>) -> Result<Json<Backfill>, Problem> {
+async fn show(State(app): State<App>, Path(id): Path<i64>) -> JsonReply<Backfill> {
     let found = app.supervisor.journal.backfill(id).await?;
     found.map(Json).ok_or_else(|| Problem::not_found(format!("there is no backfill {id}")))
 }

@@ -3,25 +3,21 @@ use axum::extract::{Path, Query, State};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::formats::problem::Problem;
-use crate::http::App;
+use crate::http::{App, JsonReply};
 use crate::inspect::{self, Candidate, Explanation, Preview, PreviewScope, Question};
 
 pub(crate) fn router() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(explain)).routes(routes!(preview))
 }
 
-/// What became of a subject's or a resource's events on each route, and why.
+/// Explains what became of a subject's or a resource's events on each route, and why.
 #[utoipa::path(get, path = "/admin/explain", params(Question),
     responses((status = OK, description = "Up to 20 events", body = Explanation)))]
-async fn explain(
-    State(app): State<App>,
-    Query(question): Query<Question>,
-) -> Result<Json<Explanation>, Problem> {
+async fn explain(State(app): State<App>, Query(question): Query<Question>) -> JsonReply<Explanation> {
     inspect::explain(&app.supervisor, question).await.map(Json)
 }
 
-/// What a change to a route would do to the kept events. It publishes nothing.
+/// Shows what a change to a route would do to the kept events. It publishes nothing.
 #[utoipa::path(post, path = "/admin/routes/{name}/preview", params(("name" = String, Path), PreviewScope),
     request_body = Candidate,
     responses((status = OK, description = "As many events as ten seconds allow", body = Preview)))]
@@ -30,6 +26,6 @@ async fn preview(
     Path(name): Path<String>,
     Query(scope): Query<PreviewScope>,
     Json(candidate): Json<Candidate>,
-) -> Result<Json<Preview>, Problem> {
+) -> JsonReply<Preview> {
     inspect::preview(&app.supervisor, name, candidate, scope).await.map(Json)
 }

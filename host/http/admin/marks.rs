@@ -8,7 +8,7 @@ use utoipa_axum::routes;
 
 use super::parked::page_limit;
 use crate::formats::problem::Problem;
-use crate::http::App;
+use crate::http::{App, JsonReply};
 use crate::journal::Marked;
 use crate::model::Mark;
 use crate::model::limits::KEY_BYTES;
@@ -20,30 +20,24 @@ pub(crate) fn router() -> OpenApiRouter<App> {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
 struct Marking {
-    /// A subject, or a resource's uuid.
+    /// The id is a subject, or a resource's uuid.
     id: String,
     #[param(inline)]
     mark: Mark,
 }
 
-/// Sets a mark. It holds on every way out once this returns.
+/// Sets a mark. Every output obeys it by the time this returns.
 #[utoipa::path(put, path = "/admin/marks/{id}/{mark}", operation_id = "set_mark", params(Marking),
     responses((status = NO_CONTENT, description = "It is set")))]
-async fn set(
-    State(app): State<App>,
-    Path(Marking { id, mark }): Path<Marking>,
-) -> Result<StatusCode, Problem> {
-    change(&app, id, mark, true).await
+async fn set(State(app): State<App>, Path(marking): Path<Marking>) -> Result<StatusCode, Problem> {
+    change(&app, marking.id, marking.mark, true).await
 }
 
 /// Lifts a mark.
 #[utoipa::path(delete, path = "/admin/marks/{id}/{mark}", operation_id = "lift_mark", params(Marking),
     responses((status = NO_CONTENT, description = "It is not set")))]
-async fn lift(
-    State(app): State<App>,
-    Path(Marking { id, mark }): Path<Marking>,
-) -> Result<StatusCode, Problem> {
-    change(&app, id, mark, false).await
+async fn lift(State(app): State<App>, Path(marking): Path<Marking>) -> Result<StatusCode, Problem> {
+    change(&app, marking.id, marking.mark, false).await
 }
 
 pub(crate) async fn change(app: &App, id: String, mark: Mark, is_set: bool) -> Result<StatusCode, Problem> {
@@ -62,9 +56,9 @@ pub(crate) async fn change(app: &App, id: String, mark: Mark, is_set: bool) -> R
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct Listing {
-    /// The `next` of an earlier reply.
+    /// To get the next page, give the `next` of an earlier reply.
     after: Option<String>,
-    /// Of ids.
+    /// A page holds the marks of at most this many ids.
     #[param(minimum = 1, maximum = 1000, default = 100)]
     limit: Option<u32>,
 }
@@ -72,18 +66,15 @@ struct Listing {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub(crate) struct MarksPage {
     pub marks: Vec<Marked>,
-    /// Null on the last page.
+    /// The next page starts after this id. It is null on the last page.
     pub next: Option<String>,
 }
 
-/// The marks, in the order of their ids.
+/// Lists the marks in the order of their ids.
 #[utoipa::path(get, path = "/admin/marks", operation_id = "list_marks", params(Listing),
     responses((status = OK, description = "A page", body = MarksPage)))]
-async fn list(
-    State(app): State<App>,
-    Query(Listing { after, limit }): Query<Listing>,
-) -> Result<Json<MarksPage>, Problem> {
-    page(&app, &after.unwrap_or_default(), page_limit(limit)?).await.map(Json)
+async fn list(State(app): State<App>, Query(listing): Query<Listing>) -> JsonReply<MarksPage> {
+    page(&app, &listing.after.unwrap_or_default(), page_limit(listing.limit)?).await.map(Json)
 }
 
 pub(crate) async fn page(app: &App, after: &str, limit: u32) -> Result<MarksPage, Problem> {

@@ -8,7 +8,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::formats::problem::Problem;
-use crate::http::App;
+use crate::http::{App, JsonReply};
 use crate::journal::{Parked, Selection};
 use crate::model::StageKind;
 
@@ -35,7 +35,7 @@ struct Listing {
     #[param(pattern = "^(source|route|sink)$")]
     stage: Option<String>,
     name: Option<String>,
-    /// The `next` of an earlier reply.
+    /// To get the next page, give the `next` of an earlier reply.
     after: Option<i64>,
     #[param(minimum = 1, maximum = 1000, default = 100)]
     limit: Option<u32>,
@@ -48,18 +48,16 @@ struct Many {
     #[param(pattern = "^(source|route|sink)$")]
     stage: Option<String>,
     name: Option<String>,
-    /// Must be true, so that a missing id cannot mean every item.
+    /// This flag must be true, so that a missing id cannot mean every item.
     #[serde(default)]
     #[param(required = true)]
     all: bool,
 }
 
 fn selection(stage: Option<String>, name: Option<String>) -> Result<Selection, Problem> {
-    let read = |word: String| {
-        StageKind::from_word(&word)
-            .ok_or_else(|| Problem::bad_request("`stage` must be source, route or sink"))
-    };
-    Ok(Selection { stage: stage.map(read).transpose()?, name, ..Selection::default() })
+    let unknown = || Problem::bad_request("`stage` must be source, route or sink");
+    let stage = stage.map(|word| StageKind::from_word(&word).ok_or_else(unknown)).transpose()?;
+    Ok(Selection { stage, name, ..Selection::default() })
 }
 
 impl Many {
@@ -74,7 +72,7 @@ impl Many {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub(crate) struct ParkedPage {
     pub parked: Vec<Parked>,
-    /// Null on the last page.
+    /// The next page starts after this id. It is null on the last page.
     pub next: Option<i64>,
 }
 
@@ -82,7 +80,7 @@ pub(crate) struct ParkedPage {
 struct WholeItem {
     #[serde(flatten)]
     parked: Parked,
-    /// What was set aside.
+    /// The stage set this content aside.
     #[schema(value_type = Value)]
     item: Box<RawValue>,
 }
@@ -92,33 +90,30 @@ pub(crate) struct Count {
     pub count: u64,
 }
 
-/// The parked items, oldest first.
+/// Lists the parked items, oldest first.
 #[utoipa::path(get, path = "/admin/parked", operation_id = "list_parked", params(Listing),
     responses((status = OK, description = "A page", body = ParkedPage)))]
-async fn list(
-    State(app): State<App>,
-    Query(Listing { stage, name, after, limit }): Query<Listing>,
-) -> Result<Json<ParkedPage>, Problem> {
-    let limit = page_limit(limit)?;
-    let mut parked =
-        app.supervisor.journal.parked(&selection(stage, name)?, after.unwrap_or(0), limit + 1).await?;
+async fn list(State(app): State<App>, Query(listing): Query<Listing>) -> JsonReply<ParkedPage> {
+    let limit = page_limit(listing.limit)?;
+    let selection = selection(listing.stage, listing.name)?;
+    let mut parked = app.supervisor.journal.parked(&selection, listing.after.unwrap_or(0), limit + 1).await?;
     let has_more = parked.len() > limit as usize;
     parked.truncate(limit as usize);
     let next = parked.last().filter(|_| has_more).map(|last| last.id);
     Ok(Json(ParkedPage { parked, next }))
 }
 
-/// One item, whole.
+/// Shows one parked item with its content.
 #[utoipa::path(get, path = "/admin/parked/{id}", operation_id = "show_parked", params(("id" = i64, Path)),
     responses((status = OK, description = "The item", body = WholeItem)))]
-async fn show(State(app): State<App>, Path(id): Path<i64>) -> Result<Json<WholeItem>, Problem> {
+async fn show(State(app): State<App>, Path(id): Path<i64>) -> JsonReply<WholeItem> {
     let journal = &app.supervisor.journal;
     let found = journal.parked(&Selection::one(id), 0, 1).await?.pop().zip(journal.parked_item(id).await?);
     let (parked, item) = found.ok_or_else(|| no_item(id))?;
     Ok(Json(WholeItem { parked, item: serde_json::from_slice(&item).map_err(anyhow::Error::from)? }))
 }
 
-/// Has an item tried again. It leaves the list, or stays with a new error.
+/// Asks for an item to be tried again. The item leaves the list, or stays with a new error.
 #[utoipa::path(post, path = "/admin/parked/{id}/retry", params(("id" = i64, Path)),
     responses((status = ACCEPTED, description = "Its stage will try it")))]
 async fn retry(State(app): State<App>, Path(id): Path<i64>) -> Result<StatusCode, Problem> {
@@ -141,7 +136,7 @@ pub(crate) async fn discard_one(app: &App, id: i64) -> Result<(), Problem> {
     Ok(())
 }
 
-/// Has every item tried again, or those of one stage.
+/// Asks for every item, or those of one stage, to be tried again.
 #[utoipa::path(post, path = "/admin/parked/retry", params(Many),
     responses((status = ACCEPTED, description = "Their stages will try them", body = Count)))]
 async fn retry_many(
@@ -155,7 +150,7 @@ async fn retry_many(
 /// Deletes every item for good, or those of one stage.
 #[utoipa::path(delete, path = "/admin/parked", params(Many),
     responses((status = OK, description = "Deleted", body = Count)))]
-async fn discard_many(State(app): State<App>, Query(many): Query<Many>) -> Result<Json<Count>, Problem> {
+async fn discard_many(State(app): State<App>, Query(many): Query<Many>) -> JsonReply<Count> {
     let count = app.supervisor.journal.discard(&many.selection()?).await?;
     tracing::info!("an admin discarded {count} parked items");
     Ok(Json(Count { count }))

@@ -1,14 +1,13 @@
-//! The status, and steering a source, a route, a reader or a sink.
+//! Serves the status, and pauses, resumes or moves a source, a route, a reader or a sink.
 
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::formats::problem::Problem;
-use crate::http::App;
+use crate::http::{App, JsonReply};
 use crate::model::status::Status;
 use crate::model::text::{brief, did_you_mean};
 use crate::model::{StageId, StageKind};
@@ -16,7 +15,7 @@ use crate::supervisor::{Moved, Target};
 
 macro_rules! pausing {
     ($($handler:ident: $path:literal, $kind:ident, $paused:literal;)*) => {$(
-        /// A pause survives a restart. When it returns, the stage has stopped.
+        /// Pauses or resumes a stage. A pause returns once the stage has stopped, and survives a restart.
         #[utoipa::path(post, path = $path, params(("name" = String, Path)),
             responses((status = NO_CONTENT, description = "Done")))]
         async fn $handler(State(app): State<App>, Path(name): Path<String>) -> Result<StatusCode, Problem> {
@@ -31,7 +30,7 @@ macro_rules! seeking {
         /// Moves the cursor.
         #[utoipa::path(post, path = $path, params(("name" = String, Path)), request_body = Target,
             responses((status = OK, description = "Moved", body = Moved)))]
-        async fn $handler(State(app): State<App>, Path(name): Path<String>, Json(target): Json<Target>) -> Result<Json<Moved>, Problem> {
+        async fn $handler(State(app): State<App>, Path(name): Path<String>, Json(target): Json<Target>) -> JsonReply<Moved> {
             app.supervisor.seek(find(&app, StageKind::$kind, &name)?, target).await.map(Json)
         }
     )*};
@@ -70,10 +69,10 @@ pub(crate) fn router() -> OpenApiRouter<App> {
     all.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::routes)
 }
 
-/// How each part is doing.
+/// Shows how each part is doing.
 #[utoipa::path(get, path = "/admin/status",
     responses((status = OK, description = "The status", body = Status)))]
-async fn status(State(app): State<App>) -> Result<Json<Status>, Problem> {
+async fn status(State(app): State<App>) -> JsonReply<Status> {
     Ok(Json(app.supervisor.status().await?))
 }
 

@@ -2,7 +2,7 @@ use axum::extract::{Query, State};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::page::{self, Failure, ROWS, link, text};
+use super::page::{self, Page, ROWS, link, text};
 use super::session::Admin;
 use crate::http::App;
 use crate::http::admin::stages::find;
@@ -10,24 +10,20 @@ use crate::model::text::cut;
 use crate::model::{About, Entry, Seq, StageKind};
 
 #[derive(Deserialize)]
-pub(super) struct Asked {
+pub(super) struct PageQuery {
     route: Option<String>,
-    /// The newest `seq` to show.
+    /// The newest entry on the page has this `seq`.
     through: Option<i64>,
 }
 
-pub(super) async fn show(
-    State(app): State<App>,
-    admin: Admin,
-    Query(asked): Query<Asked>,
-) -> Result<Markup, Failure> {
+pub(super) async fn show(State(app): State<App>, admin: Admin, Query(query): Query<PageQuery>) -> Page {
     let (config, journal) = (app.supervisor.snapshot().config.clone(), &app.supervisor.journal);
-    let Some(route) = asked.route.as_ref().or(config.routes.keys().next()) else {
+    let Some(route) = query.route.as_ref().or(config.routes.keys().next()) else {
         return Ok(page::render("Entries", Some(&admin), html! { p { "There is no route." } }));
     };
     find(&app, StageKind::Route, route)?;
     let head = journal.entry_head(route).await?.0;
-    let last = asked.through.unwrap_or(head).clamp(0, head);
+    let last = query.through.unwrap_or(head).clamp(0, head);
     let (first, mut rows) = ((last - i64::from(ROWS)).max(0), Vec::new());
     let mut after = Seq(first);
     while after.0 < last {

@@ -1,7 +1,7 @@
 use axum::extract::{Query, State};
 use maud::{Markup, html};
 
-use super::page::{self, Failure, badge, link, text};
+use super::page::{self, Page, badge, link, text};
 use super::parked;
 use super::session::Admin;
 use crate::http::App;
@@ -9,20 +9,17 @@ use crate::inspect::{self, Explained, Explanation, Fate, Question};
 
 #[derive(Default, serde::Deserialize)]
 #[serde(default)]
-pub(super) struct Asked {
+pub(super) struct PageQuery {
     id: String,
     route: String,
     before: Option<u64>,
 }
 
-pub(super) async fn show(
-    State(app): State<App>,
-    admin: Admin,
-    Query(Asked { id, route, before }): Query<Asked>,
-) -> Result<Markup, Failure> {
+pub(super) async fn show(State(app): State<App>, admin: Admin, Query(query): Query<PageQuery>) -> Page {
+    let PageQuery { id, route, before } = query;
     let id = id.trim();
-    let question =
-        Question { id: id.to_owned(), route: Some(route.clone()).filter(|route| !route.is_empty()), before };
+    let only_route = Some(route.clone()).filter(|route| !route.is_empty());
+    let question = Question { id: id.to_owned(), route: only_route, before };
     let explanation =
         if id.is_empty() { None } else { Some(inspect::explain(&app.supervisor, question).await?) };
     let body = html! {
@@ -51,7 +48,7 @@ fn card(event: &Explained, id: &str) -> Markup {
             h3 { (page::about(&event.about)) }
             p.quiet { "Event " (event.seq.0) " from source " (event.source) ", " (page::time(&event.time)) }
             p { @for (name, value) in &event.attributes { code.chip { (text(name)) " = " (text(value)) } " " } }
-            @for one in &event.routes { (fate(one, id)) }
+            @for on_route in &event.routes { (fate(on_route, id)) }
             @if event.routes.is_empty() { p { "No route that was asked about takes this source's events." } }
         }
     }

@@ -3,7 +3,7 @@ use axum::response::Redirect;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::page::{self, Failure, ROWS, link};
+use super::page::{self, Failure, Page, ROWS, link};
 use super::session::{Admin, Posted};
 use crate::formats::problem::Problem;
 use crate::http::App;
@@ -12,17 +12,13 @@ use crate::journal::Marked;
 use crate::model::Mark;
 
 #[derive(Deserialize)]
-pub(super) struct Asked {
+pub(super) struct PageQuery {
     #[serde(default)]
     after: String,
 }
 
-pub(super) async fn show(
-    State(app): State<App>,
-    admin: Admin,
-    Query(Asked { after }): Query<Asked>,
-) -> Result<Markup, Failure> {
-    let marks::MarksPage { marks, next } = marks::page(&app, &after, ROWS).await?;
+pub(super) async fn show(State(app): State<App>, admin: Admin, Query(query): Query<PageQuery>) -> Page {
+    let marks::MarksPage { marks, next } = marks::page(&app, &query.after, ROWS).await?;
     let row = |Marked { id, mark, set_at }: &Marked| {
         let lift = html! {
             form method="post" action="marks.html" {
@@ -47,7 +43,7 @@ pub(super) async fn show(
         }
         @if marks.is_empty() { p { "There are no marks." } } @else { (page::table(["Id", "Mark", "Set at", "Actions"], marks.iter().map(row))) }
         nav.pager aria-label="More marks" {
-            @if !after.is_empty() { a href="marks.html" { "First" } }
+            @if !query.after.is_empty() { a href="marks.html" { "First" } }
             @if let Some(next) = next { a href=(link("marks.html", &[("after", &next)])) { "Next" } }
         }
     };

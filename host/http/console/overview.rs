@@ -1,11 +1,11 @@
-//! What is stuck, and then the flow from the sources through the routes to their outputs.
+//! Shows what is stuck, and then the flow from the sources through the routes to their outputs.
 
 use axum::extract::State;
 use axum::response::Redirect;
 use indexmap::IndexMap;
 use maud::{Markup, html};
 
-use super::page::{self, Failure, badge, lines, link, number, text};
+use super::page::{self, Failure, Page, badge, lines, link, number, text};
 use super::session::{Admin, Posted};
 use crate::config::Route;
 use crate::formats::problem::Problem;
@@ -25,7 +25,13 @@ struct Overview<'a> {
     status: &'a Status,
 }
 
-pub(super) async fn show(State(app): State<App>, admin: Admin) -> Result<Markup, Failure> {
+/// A trouble is an item under "Needs attention". Those whose stage has stopped moving come first.
+struct Trouble {
+    has_stopped: bool,
+    markup: Markup,
+}
+
+pub(super) async fn show(State(app): State<App>, admin: Admin) -> Page {
     let (snapshot, status) = (app.supervisor.snapshot(), app.supervisor.status().await?);
     let overview = Overview { admin: &admin, config: &snapshot.config, status: &status };
     let body = html! {
@@ -56,15 +62,15 @@ impl Overview<'_> {
             plugins.iter().map(|(name, plugin)| error_of("plugin", name, plugin.state, &plugin.error));
         let nodes =
             nodes.iter().flatten().map(|(name, node)| error_of("node", name, node.state, &node.error));
-        let wholes =
+        let general =
             [error_of("config", "", config.state, &config.error), stage_trouble("journal", "", &journal)];
         let mut troubles =
-            Vec::from_iter(wholes.into_iter().chain(stages).chain(plugins).chain(nodes).flatten());
-        troubles.sort_by_key(|(has_stopped, _)| !has_stopped);
+            Vec::from_iter(general.into_iter().chain(stages).chain(plugins).chain(nodes).flatten());
+        troubles.sort_by_key(|trouble| !trouble.has_stopped);
         html! {
             @if troubles.is_empty() { p.note.good { "Nothing is stuck." } } @else {
                 h2 { "Needs attention" }
-                ul.troubles { @for (has_stopped, trouble) in troubles { li.note.bad[has_stopped].warn[!has_stopped] { (trouble) } } }
+                ul.troubles { @for item in troubles { li.note.bad[item.has_stopped].warn[!item.has_stopped] { (item.markup) } } }
             }
         }
     }
@@ -105,16 +111,16 @@ impl Overview<'_> {
         }
     }
 
-    /// The script works the rate out from two readings of `data-count`.
+    /// Renders a stage's card. The page's script works the rate out from two readings of `data-count`.
     fn card(&self, kind: StageKind, name: &str, more: Markup) -> Markup {
-        let own = &self.status.stage(kind, name).cloned().unwrap_or_default();
-        let Activity { state, node, recorded, dropped, delivered, unrouted, .. } = &own.activity;
+        let stage = &self.status.stage(kind, name).cloned().unwrap_or_default();
+        let Activity { state, node, recorded, dropped, delivered, unrouted, .. } = &stage.activity;
         let verb = if *state == StageState::Paused { "Resume" } else { "Pause" };
-        let progress = own.entries.or(own.cursor.map(|cursor| cursor.0.unsigned_abs())).unwrap_or(*recorded);
-        let lag = own.lag.map(|lag| lag.max(0).unsigned_abs());
-        let counts = [("recorded", Some(*recorded)), ("entries", own.entries), ("dropped", *dropped)];
-        let counts =
-            counts.into_iter().chain([("delivered", Some(*delivered)), ("lag", lag), ("parked", own.parked)]);
+        let progress =
+            stage.entries.or(stage.cursor.map(|cursor| cursor.0.unsigned_abs())).unwrap_or(*recorded);
+        let lag = stage.lag.map(|lag| lag.max(0).unsigned_abs());
+        let counts = [("recorded", Some(*recorded)), ("entries", stage.entries), ("dropped", *dropped)];
+        let more_counts = [("delivered", Some(*delivered)), ("lag", lag), ("parked", stage.parked)];
         html! {
             div.card {
                 div.head {
@@ -130,10 +136,10 @@ impl Overview<'_> {
                 }
                 dl.figures {
                     div { dt { "per second" } dd data-counter={ (kind) ":" (name) } data-count=(progress) { "…" } }
-                    @for (what, count) in counts {
+                    @for (what, count) in counts.into_iter().chain(more_counts) {
                         @if let Some(count) = count.filter(|count| *count > 0 || what == "lag") { div { dt { (what) } dd { (number(count)) } } }
                     }
-                    @if lag > Some(0) { div { dt { "behind" } dd { (age(own)) } } }
+                    @if lag > Some(0) { div { dt { "behind" } dd { (age(stage)) } } }
                     @if let Some(node) = node { div { dt { "node" } dd { (text(node)) } } }
                 }
                 @for (kind, count) in unrouted.iter().flatten().take(3) { p.quiet { "No feed for " (text(kind)) ": " (number(*count)) } }
@@ -154,22 +160,22 @@ impl Overview<'_> {
     }
 }
 
-fn error_of(kind: &str, name: &str, state: impl ToString, error: &Option<String>) -> Option<(bool, Markup)> {
-    let said = lines(error.as_ref()?);
-    Some((false, html! { strong { (kind) " " (text(name)) } " " (badge(state)) " " span.said { (said) } }))
+fn error_of(kind: &str, name: &str, state: impl ToString, error: &Option<String>) -> Option<Trouble> {
+    let error = lines(error.as_ref()?);
+    let markup = html! { strong { (kind) " " (text(name)) } " " (badge(state)) " " span.said { (error) } };
+    Some(Trouble { has_stopped: false, markup })
 }
 
-/// Also gives whether the stage has stopped moving.
-fn stage_trouble(kind: &str, name: &str, own: &StageStatus) -> Option<(bool, Markup)> {
-    let Activity { state, error, warning, .. } = &own.activity;
-    let (parked, is_late) = (own.parked.unwrap_or_default(), own.lag_seconds > Some(LATE_SECONDS));
+fn stage_trouble(kind: &str, name: &str, stage: &StageStatus) -> Option<Trouble> {
+    let Activity { state, error, warning, .. } = &stage.activity;
+    let (parked, is_late) = (stage.parked.unwrap_or_default(), stage.lag_seconds > Some(LATE_SECONDS));
     let has_stopped = matches!(state, StageState::Paused | StageState::Retrying);
     let markup = html! {
         strong { (kind) " " (text(name)) } " " (badge(state)) " "
-        @for said in error.iter().chain(warning) { span.said { (lines(said)) } }
-        @if is_late { "It is " (age(own)) " behind. " }
+        @for message in error.iter().chain(warning) { span.said { (lines(message)) } }
+        @if is_late { "It is " (age(stage)) " behind. " }
         @if parked > 0 { a href=(link("parked.html", &[("name", name)])) { (count(parked, "parked item", "parked items")) } }
     };
-    (has_stopped || is_late || parked > 0 || error.is_some() || warning.is_some())
-        .then_some((has_stopped, markup))
+    let needs_attention = has_stopped || is_late || parked > 0 || error.is_some() || warning.is_some();
+    needs_attention.then_some(Trouble { has_stopped, markup })
 }

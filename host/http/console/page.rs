@@ -1,4 +1,4 @@
-//! What the pages share.
+//! Holds the layout and the pieces of markup that the console's pages share.
 
 use axum::response::{IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
@@ -50,6 +50,9 @@ pub(super) fn render(title: &str, admin: Option<&Admin>, body: Markup) -> Markup
     }
 }
 
+pub(super) type Page = Result<Markup, Failure>;
+
+/// A failure is a problem that is shown as a page.
 pub(super) struct Failure(Problem);
 
 impl<T: Into<Problem>> From<T> for Failure {
@@ -66,7 +69,7 @@ impl IntoResponse for Failure {
     }
 }
 
-/// Other people's text. Markup is escaped anyway; this also spells out what would hide or reorder text.
+/// Spells out the characters in other people's text that would hide or reorder it. Markup is escaped anyway.
 pub(super) fn text(text: impl AsRef<str>) -> String {
     printable(text.as_ref())
 }
@@ -75,11 +78,10 @@ pub(super) fn lines(all: &str) -> String {
     all.lines().map(text).collect::<Vec<_>>().join("\n")
 }
 
-/// Empty values are left out.
+/// Returns a link to a page, leaving out the query's empty values.
 pub(super) fn link(file: &str, query: &[(&str, &str)]) -> String {
-    let query = Serializer::new(String::new())
-        .extend_pairs(query.iter().filter(|(_, value)| !value.is_empty()))
-        .finish();
+    let pairs = query.iter().filter(|(_, value)| !value.is_empty());
+    let query = Serializer::new(String::new()).extend_pairs(pairs).finish();
     if query.is_empty() { file.to_owned() } else { format!("{file}?{query}") }
 }
 
@@ -136,7 +138,7 @@ pub(super) fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Ite
     }
 }
 
-/// 1,234,567.
+/// Writes a number with commas, as in 1,234,567.
 pub(super) fn number(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
 }

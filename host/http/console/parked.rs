@@ -5,23 +5,23 @@ use axum::response::Redirect;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::page::{self, Failure, ROWS, link, text};
+use super::page::{self, Failure, Page, ROWS, link, text};
 use super::session::{Admin, Posted};
 use crate::formats::problem::Problem;
 use crate::http::App;
 use crate::journal::{Parked, Selection};
 use crate::model::text::cut;
 
-/// How long a retry's page waits for the outcome.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// After a retry, the page waits this long for the outcome.
+const RETRY_WAIT: Duration = Duration::from_secs(3);
 const SHOWN_BYTES: usize = 20_000;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Asked {
+pub(super) struct PageQuery {
     name: String,
     after: i64,
-    /// Shown whole.
+    /// The item with this id is shown with its content.
     id: Option<i64>,
     retried: Option<i64>,
     discarded: Option<i64>,
@@ -31,26 +31,17 @@ fn of_stage(name: &str) -> Selection {
     Selection { name: Some(name.to_owned()).filter(|name| !name.is_empty()), ..Selection::default() }
 }
 
-pub(super) async fn show(
-    State(app): State<App>,
-    admin: Admin,
-    Query(asked): Query<Asked>,
-) -> Result<Markup, Failure> {
-    let (journal, name) = (&app.supervisor.journal, asked.name.as_str());
-    let mut items =
-        journal.parked(&Selection { id: asked.id, ..of_stage(name) }, asked.after, ROWS + 1).await?;
+pub(super) async fn show(State(app): State<App>, admin: Admin, Query(query): Query<PageQuery>) -> Page {
+    let (journal, name) = (&app.supervisor.journal, query.name.as_str());
+    let selection = Selection { id: query.id, ..of_stage(name) };
+    let mut items = journal.parked(&selection, query.after, ROWS + 1).await?;
     let next = (items.len() > ROWS as usize).then(|| items[ROWS as usize - 1].id.to_string());
     items.truncate(ROWS as usize);
-    let whole = match asked.id {
-        Some(id) => journal
-            .parked_item(id)
-            .await?
-            .and_then(|json| serde_json::from_slice::<serde_json::Value>(&json).ok()),
-        None => None,
-    };
+    let json = if let Some(id) = query.id { journal.parked_item(id).await? } else { None };
+    let whole = json.and_then(|json| serde_json::from_slice::<serde_json::Value>(&json).ok());
     let body = html! {
-        @if let Some(id) = asked.discarded { p.note.good role="status" { "Item " (id) " is discarded." } }
-        @if let Some(id) = asked.retried {
+        @if let Some(id) = query.discarded { p.note.good role="status" { "Item " (id) " is discarded." } }
+        @if let Some(id) = query.retried {
             @match journal.parked(&Selection::one(id), 0, 1).await?.pop() {
                 None => p.note.good role="status" { "Item " (id) " was retried, and is no longer parked." },
                 Some(item) if item.retrying => p.note.warn role="status" { "Item " (id) " will be tried once " (item.stage) " " (item.name) " runs." },
@@ -64,7 +55,7 @@ pub(super) async fn show(
             @else { form method="post" action="parked.html" { (fields(&admin, "all", name)) button name="do" value="retry" { "Retry all" } } }
         }
         nav.pager aria-label="More items" {
-            @if asked.after > 0 { a href=(link("parked.html", &[("name", name)])) { "Oldest" } }
+            @if query.after > 0 { a href=(link("parked.html", &[("name", name)])) { "Oldest" } }
             @if let Some(next) = next { a href=(link("parked.html", &[("name", name), ("after", &next)])) { "Next" } }
         }
     };
@@ -109,15 +100,12 @@ pub(super) async fn change(State(app): State<App>, posted: Posted) -> Result<Red
     if journal.request_retry(&selection).await? == 0 {
         return Err(Problem::not_found("that is no longer parked").into());
     }
+    let any_retrying = |items: Vec<Parked>| items.iter().any(|item| item.retrying);
     let settled = async {
-        while journal
-            .parked(&selection, 0, ROWS)
-            .await
-            .is_ok_and(|items| items.iter().any(|item| item.retrying))
-        {
-            tokio::time::sleep(PATIENCE / 100).await;
+        while journal.parked(&selection, 0, ROWS).await.is_ok_and(any_retrying) {
+            tokio::time::sleep(RETRY_WAIT / 100).await;
         }
     };
-    let _ = tokio::time::timeout(PATIENCE, settled).await;
+    let _ = tokio::time::timeout(RETRY_WAIT, settled).await;
     Ok(Redirect::to(&link("parked.html", &[("name", name), ("retried", done)])))
 }

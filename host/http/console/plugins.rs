@@ -1,14 +1,14 @@
 use axum::extract::State;
-use maud::{Markup, html};
+use maud::html;
 
-use super::page::{self, Failure, badge, number, text};
+use super::page::{self, Page, badge, number, text};
 use super::session::Admin;
 use crate::http::App;
 use crate::model::Usage;
 use crate::model::text::listed;
 use crate::routing::automatic_builder_kind;
 
-pub(super) async fn show(State(app): State<App>, admin: Admin) -> Result<Markup, Failure> {
+pub(super) async fn show(State(app): State<App>, admin: Admin) -> Page {
     let (snapshot, status) = (app.supervisor.snapshot(), app.supervisor.status().await?);
     let mut plugins: Vec<_> = snapshot.all_plugins().into_iter().collect();
     plugins.sort_by_key(|(name, plugin)| {

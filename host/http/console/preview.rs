@@ -7,9 +7,9 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::page::{self, Failure, number, text};
+use super::page::{self, Failure, Page, number, text};
 use super::session::{Admin, Posted};
-use crate::config::Route;
+use crate::config::{Route, toml_key};
 use crate::formats::problem::Problem;
 use crate::http::App;
 use crate::http::admin::stages::find;
@@ -19,58 +19,51 @@ use crate::supervisor::Snapshot;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Asked {
+pub(super) struct PageQuery {
     route: String,
     id: String,
 }
 
-/// The form, as it is filled in.
+/// The choices hold the form as the admin has filled it in.
 struct Choices<'a> {
     name: &'a str,
     route: &'a Route,
     id: &'a str,
     feeds: &'a str,
-    /// In the order in which they run.
+    /// The plugins are in the order in which they run.
     plugins: IndexMap<String, Choice>,
 }
 
 struct Choice {
-    /// None for a plugin that the feed configuration brings.
+    /// A plugin that the feed configuration brings has `None`, since it cannot be unticked.
     is_picked: Option<bool>,
-    /// Less those from the environment, which stay as they are.
-    now: Map<String, Value>,
+    /// The settings from the environment are left out here, and stay as they are.
+    in_force: Map<String, Value>,
     typed: String,
 }
 
-pub(super) async fn show(
-    State(app): State<App>,
-    admin: Admin,
-    Query(asked): Query<Asked>,
-) -> Result<Markup, Failure> {
+pub(super) async fn show(State(app): State<App>, admin: Admin, Query(query): Query<PageQuery>) -> Page {
     let snapshot = app.supervisor.snapshot();
-    let Some(name) =
-        Some(&asked.route).filter(|name| !name.is_empty()).or(snapshot.config.routes.keys().next())
-    else {
+    let chosen = Some(&query.route).filter(|name| !name.is_empty());
+    let Some(name) = chosen.or(snapshot.config.routes.keys().next()) else {
         return Ok(page::render("Preview", Some(&admin), html! { p { "There is no route." } }));
     };
     find(&app, StageKind::Route, name)?;
-    Ok(Choices::of_now(&snapshot, name, &asked.id)?.page(&snapshot, &admin, None, html! {}))
+    Ok(Choices::current(&snapshot, name, &query.id)?.page(&snapshot, &admin, None, html! {}))
 }
 
 pub(super) async fn run(State(app): State<App>, posted: Posted) -> Result<(StatusCode, Markup), Failure> {
     let (snapshot, name) = (app.supervisor.snapshot(), posted.get("route"));
-    let mut choices =
-        Choices { feeds: posted.get("feeds"), ..Choices::of_now(&snapshot, name, posted.get("id"))? };
+    let mut choices = Choices::current(&snapshot, name, posted.get("id"))?;
+    choices.feeds = posted.get("feeds");
     for (plugin, choice) in &mut choices.plugins {
         choice.is_picked = choice.is_picked.map(|_| posted.all("filter").any(|picked| picked == plugin));
         if let Some(typed) = posted.all(&format!("settings.{plugin}")).next() {
             typed.clone_into(&mut choice.typed);
         }
     }
-    let scope = PreviewScope {
-        after: posted.get("after").parse().ok(),
-        id: Some(choices.id.to_owned()).filter(|id| !id.is_empty()),
-    };
+    let id = Some(choices.id.to_owned()).filter(|id| !id.is_empty());
+    let scope = PreviewScope { after: posted.get("after").parse().ok(), id };
     let previewed =
         async { inspect::preview(&app.supervisor, name.to_owned(), choices.candidate()?, scope).await };
     let (status, next, result) = match previewed.await {
@@ -81,7 +74,7 @@ pub(super) async fn run(State(app): State<App>, posted: Posted) -> Result<(Statu
 }
 
 impl<'a> Choices<'a> {
-    fn of_now(snapshot: &'a Snapshot, name: &'a str, id: &'a str) -> Result<Self, Problem> {
+    fn current(snapshot: &'a Snapshot, name: &'a str, id: &'a str) -> Result<Self, Problem> {
         let route =
             snapshot.config.routes.get(name).ok_or_else(|| Problem::not_found("there is no such route"))?;
         let filters =
@@ -93,55 +86,44 @@ impl<'a> Choices<'a> {
             route.own_filters.iter().map(|filter| filter.name.clone()).collect();
         optional.extend(filters.map(|(name, _)| name));
         optional.retain(|name| route.feeds.filters.iter().all(|filter| filter.name != *name));
-        let names = route
-            .feeds
-            .filters
-            .iter()
-            .map(|filter| filter.name.clone())
-            .chain(optional.iter().cloned())
-            .chain(used);
+        let fixed = route.feeds.filters.iter().map(|filter| filter.name.clone());
+        let names = fixed.chain(optional.iter().cloned()).chain(used);
         let choice = |plugin: String| {
-            let now = snapshot.config.settings(route, &plugin).open();
-            let is_picked = optional
-                .contains(&plugin)
-                .then(|| route.own_filters.iter().any(|filter| filter.name == plugin));
-            let line = |(key, value)| {
-                Some(format!("{} = {}\n", crate::config::toml_key(key), toml::Value::try_from(value).ok()?))
-            };
-            let typed = now.iter().map(|(key, value)| (key.as_str(), value)).filter_map(line).collect();
-            (plugin, Choice { is_picked, now, typed })
+            let in_force = snapshot.config.settings(route, &plugin).open();
+            let is_own_filter = route.own_filters.iter().any(|filter| filter.name == plugin);
+            let is_picked = optional.contains(&plugin).then_some(is_own_filter);
+            let line =
+                |(key, value)| Some(format!("{} = {}\n", toml_key(key), toml::Value::try_from(value).ok()?));
+            let typed = in_force.iter().map(|(key, value)| (key.as_str(), value)).filter_map(line).collect();
+            (plugin, Choice { is_picked, in_force, typed })
         };
         Ok(Self { name, route, id, feeds: "", plugins: names.map(choice).collect() })
     }
 
-    /// Only what differs from now.
+    /// Returns a candidate that holds only what differs from the route as it is.
     fn candidate(&self) -> Result<Candidate, Problem> {
-        let picked: Vec<String> = self
-            .plugins
-            .iter()
-            .filter(|(_, choice)| choice.is_picked == Some(true))
-            .map(|(name, _)| name.clone())
-            .collect();
+        let picked = self.plugins.iter().filter(|(_, choice)| choice.is_picked == Some(true));
+        let picked: Vec<String> = picked.map(|(name, _)| name.clone()).collect();
         let is_same = picked.iter().eq(self.route.own_filters.iter().map(|filter| &filter.name));
         let feeds = Some(self.feeds.to_owned()).filter(|feeds| !feeds.is_empty());
         let mut candidate =
             Candidate { filters: (!is_same).then_some(picked), feeds, ..Candidate::default() };
-        for (name, Choice { is_picked, now, typed }) in &self.plugins {
+        for (name, Choice { is_picked, in_force, typed }) in &self.plugins {
             let wrong = |why: &str| {
                 Problem::new(StatusCode::UNPROCESSABLE_ENTITY, format!("The settings of \"{name}\" {why}"))
             };
-            let mut then: Map<String, Value> =
+            let mut changed: Map<String, Value> =
                 toml::from_str(typed).map_err(|error| wrong(&format!("are not valid TOML: {error}")))?;
-            if let Some(key) = now.keys().find(|key| !then.contains_key(*key) && *is_picked != Some(false)) {
-                return Err(wrong(&format!(
-                    "lack \"{key}\". A preview can change a setting, but not remove it: give it its default."
-                )));
+            let is_unticked = *is_picked == Some(false);
+            if let Some(key) = in_force.keys().find(|key| !changed.contains_key(*key) && !is_unticked) {
+                let advice = "A preview can change a setting, but not remove it: give it its default.";
+                return Err(wrong(&format!("lack \"{key}\". {advice}")));
             }
-            then.retain(|key, value| now.get(key) != Some(value));
-            if !then.is_empty() && *is_picked == Some(false) {
+            changed.retain(|key, value| in_force.get(key) != Some(value));
+            if !changed.is_empty() && is_unticked {
                 return Err(wrong("are changed, but that filter is not ticked."));
             }
-            candidate.settings.extend((!then.is_empty()).then(|| (name.clone(), then)));
+            candidate.settings.extend((!changed.is_empty()).then(|| (name.clone(), changed)));
         }
         Ok(candidate)
     }

@@ -1,5 +1,5 @@
-//! Signing in. A session is a time, signed with an admin's token: every node of a cluster knows it,
-//! the cookie does not give the token away, and a new token ends it.
+//! Signs admins in. A session is its time of expiry, signed with an admin's token. So every node of a
+//! cluster accepts it, the cookie does not give the token away, and a new token ends it.
 
 use axum::Form;
 use axum::extract::{FromRequest, FromRequestParts, Query, Request, State};
@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::page::{self, Failure};
 use crate::config::{Client, Scope};
 use crate::formats::problem::Problem;
-use crate::http::auth::{Caller, cookies, refuse_other_sites};
+use crate::http::auth::{Caller, authorization, cookies, refuse_other_sites};
 use crate::http::{App, proxy};
 use crate::model::Secret;
 use crate::root_config::Config;
@@ -28,7 +28,7 @@ fn sign(token: &Secret, purpose: &str, text: &str) -> String {
     hex::encode(mac.chain_update(purpose).chain_update(text).finalize().into_bytes())
 }
 
-fn begin(token: &Secret) -> String {
+fn new_session(token: &Secret) -> String {
     let end = (Timestamp::now().as_second() + LIFETIME_SECONDS).to_string();
     format!("{end}.{}", sign(token, "session", &end))
 }
@@ -37,22 +37,21 @@ fn admin_tokens(config: &Config) -> impl Iterator<Item = &Secret> {
     config.clients.values().filter_map(Client::admin_token)
 }
 
-/// A path that opens the console with no token asked for, for as long as a session lasts.
+/// Returns a path that opens the console with no token asked for, for as long as a session lasts.
 pub(crate) fn ticket(config: &Config) -> Option<String> {
-    admin_tokens(config).next().map(|token| format!("/admin/sign-in.html?ticket={}", begin(token)))
+    admin_tokens(config).next().map(|token| format!("/admin/sign-in.html?ticket={}", new_session(token)))
 }
 
 fn token_of(app: &App, session: &str) -> Option<Secret> {
     let (end, signature) = session.split_once('.')?;
     let is_live = end.parse::<i64>().ok()? > Timestamp::now().as_second();
     let snapshot = app.supervisor.snapshot();
-    admin_tokens(&snapshot.config)
-        .find(|token| is_live && Secret::new(sign(token, "session", end)).is(signature))
-        .cloned()
+    let has_signed = |token: &&Secret| is_live && Secret::new(sign(token, "session", end)).is(signature);
+    admin_tokens(&snapshot.config).find(has_signed).cloned()
 }
 
 pub(super) struct Admin {
-    /// What each form must send back. No other site can know it.
+    /// Each form must send this proof back. No other site can know it.
     proof: Secret,
 }
 
@@ -67,32 +66,28 @@ impl FromRequestParts<App> for Admin {
 
     async fn from_request_parts(request: &mut Parts, app: &App) -> Result<Self, Response> {
         let by_cookie = cookies(request, COOKIE).find_map(|session| Some((token_of(app, session)?, session)));
-        let by_header = || Some((Secret::new(crate::http::auth::authorization(request)?), ""));
-        let here = request
-            .uri
-            .path_and_query()
-            .and_then(|path| path.as_str().strip_prefix("/admin/"))
-            .unwrap_or_default();
+        let by_header = || Some((Secret::new(authorization(request)?), ""));
+        let path = request.uri.path_and_query();
+        let here = path.and_then(|path| path.as_str().strip_prefix("/admin/")).unwrap_or_default();
         let (token, session) =
-            by_cookie.or_else(by_header).ok_or_else(|| form(StatusCode::UNAUTHORIZED, here, None))?;
+            by_cookie.or_else(by_header).ok_or_else(|| sign_in_page(StatusCode::UNAUTHORIZED, here, None))?;
         admit(app, request, &token, here).map_err(|refusal| *refusal)?;
         Ok(Self { proof: Secret::new(sign(&token, "csrf", session)) })
     }
 }
 
 fn admit(app: &App, request: &Parts, token: &Secret, next: &str) -> Result<(), Box<Response>> {
-    Caller::with_token(app, request, token.expose()).require(&Scope::Admin).map_err(
-        |Problem { status, .. }| {
-            let why = match status {
-                StatusCode::FORBIDDEN => "That token lacks the scope \"admin\".",
-                _ => "No client has that token, or it may not be used from this address.",
-            };
-            form(status, next, Some(why)).into()
-        },
-    )
+    let caller = Caller::with_token(app, request, token.expose());
+    caller.require(&Scope::Admin).map_err(|Problem { status, .. }| {
+        let why = match status {
+            StatusCode::FORBIDDEN => "That token lacks the scope \"admin\".",
+            _ => "No client has that token, or it may not be used from this address.",
+        };
+        sign_in_page(status, next, Some(why)).into()
+    })
 }
 
-/// A form that an admin has sent from one of these pages.
+/// An admin has sent this form from one of the console's own pages.
 pub(super) struct Posted {
     pub admin: Admin,
     fields: Vec<(String, String)>,
@@ -100,10 +95,10 @@ pub(super) struct Posted {
 
 impl Posted {
     pub fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> {
-        self.fields.iter().filter(move |(own, _)| own == name).map(|(_, value)| value.trim())
+        self.fields.iter().filter(move |(field, _)| field == name).map(|(_, value)| value.trim())
     }
 
-    /// Empty if it is absent.
+    /// Returns the field's first value, or an empty string if the form lacks the field.
     pub fn get(&self, name: &str) -> &str {
         self.all(name).next().unwrap_or_default()
     }
@@ -115,9 +110,8 @@ impl FromRequest<App> for Posted {
     async fn from_request(request: Request, app: &App) -> Result<Self, Response> {
         let (mut parts, body) = request.into_parts();
         let admin = Admin::from_request_parts(&mut parts, app).await?;
-        let Form(fields) = Form::from_request(Request::from_parts(parts, body), app)
-            .await
-            .map_err(IntoResponse::into_response)?;
+        let request = Request::from_parts(parts, body);
+        let Form(fields) = Form::from_request(request, app).await.map_err(IntoResponse::into_response)?;
         let posted = Self { admin, fields };
         if !posted.admin.proof.is(posted.get("csrf")) {
             let why = "Nothing was changed: the form is from another site, or from an earlier session. Open the page again.";
@@ -127,7 +121,7 @@ impl FromRequest<App> for Posted {
     }
 }
 
-fn form(status: StatusCode, next: &str, why: Option<&str>) -> Response {
+fn sign_in_page(status: StatusCode, next: &str, why: Option<&str>) -> Response {
     let body = html! {
         @if let Some(why) = why { (page::alert(why)) }
         form.fields method="post" action="sign-in.html" {
@@ -137,8 +131,8 @@ fn form(status: StatusCode, next: &str, why: Option<&str>) -> Response {
         }
         p.quiet { "It is the token of a client with the scope " code { "admin" } " in feedweir.toml." }
     };
-    (status, [(header::WWW_AUTHENTICATE, "Bearer realm=\"feedweir\"")], page::render("Sign in", None, body))
-        .into_response()
+    let challenge = [(header::WWW_AUTHENTICATE, "Bearer realm=\"feedweir\"")];
+    (status, challenge, page::render("Sign in", None, body)).into_response()
 }
 
 #[derive(Default, Deserialize)]
@@ -156,8 +150,8 @@ pub(super) async fn with_token(
 ) -> Result<Response, Failure> {
     refuse_other_sites(&request.headers)?;
     let token = Secret::new(given.token.trim());
-    Ok(admit(&app, &request, &token, &given.next)
-        .map_or_else(|refusal| *refusal, |()| enter(&app, &request, &begin(&token), &given.next)))
+    let signed_in = |()| set_session_cookie(&app, &request, &new_session(&token), &given.next);
+    Ok(admit(&app, &request, &token, &given.next).map_or_else(|refusal| *refusal, signed_in))
 }
 
 pub(super) async fn with_ticket(
@@ -165,18 +159,15 @@ pub(super) async fn with_ticket(
     request: Parts,
     Query(Credentials { ticket, .. }): Query<Credentials>,
 ) -> Response {
-    match token_of(&app, &ticket) {
-        Some(_) => enter(&app, &request, &ticket, ""),
-        None => form(
-            StatusCode::UNAUTHORIZED,
-            "",
-            (!ticket.is_empty()).then_some("That link is no longer valid."),
-        ),
+    if token_of(&app, &ticket).is_some() {
+        return set_session_cookie(&app, &request, &ticket, "");
     }
+    let why = (!ticket.is_empty()).then_some("That link is no longer valid.");
+    sign_in_page(StatusCode::UNAUTHORIZED, "", why)
 }
 
-/// With no `Path`, the cookie goes to this folder alone.
-fn enter(app: &App, request: &Parts, session: &str, next: &str) -> Response {
+/// Sets the cookie and redirects to `next`. With no `Path`, the cookie goes to this folder alone.
+fn set_session_cookie(app: &App, request: &Parts, session: &str, next: &str) -> Response {
     let is_secure = proxy::origin(&app.server, request).is_some_and(|origin| origin.starts_with("https:"));
     let cookie =
         format!("{COOKIE}={session}; HttpOnly; SameSite=Lax{}", if is_secure { "; Secure" } else { "" });

@@ -16,18 +16,11 @@ use crate::model::template::{encode, fill};
 use crate::model::text::brief;
 use crate::model::{Draft, Link};
 
-/// A page of an Atom feed. Needs the scope `feed:ROUTE`, unless the feed is public.
-#[utoipa::path(
-    get,
-    path = "/{route}/ws/atomfeed/{category}/{page}",
-    operation_id = "atom_page",
-    params(
-        ("route" = String, Path),
-        ("category" = String, Path),
-        ("page" = String, Path, description = "`recent`, or a number from 1"),
-    ),
-    responses((status = OK, description = "The page", body = String, content_type = "application/atom+xml"))
-)]
+/// Serves a page of an Atom feed. The caller needs the scope `feed:ROUTE`, unless the feed is public.
+#[utoipa::path(get, path = "/{route}/ws/atomfeed/{category}/{page}", operation_id = "atom_page",
+    params(("route" = String, Path), ("category" = String, Path),
+        ("page" = String, Path, description = "`recent`, or a number from 1")),
+    responses((status = OK, description = "The page", body = String, content_type = "application/atom+xml")))]
 pub(crate) async fn page(
     State(app): State<App>,
     Path((name, category, asked)): Path<(String, String, String)>,
@@ -46,18 +39,16 @@ pub(crate) async fn page(
     if illegal_char(&category).is_some() {
         return Err(Problem::not_found("no category holds control characters"));
     }
-    let Some(FeedPage { number, has_previous, has_next, mut entries }) =
-        app.supervisor.journal.page(&name, &category, number).await?
-    else {
+    let found = app.supervisor.journal.page(&name, &category, number).await?;
+    let Some(FeedPage { number, has_previous, has_next, mut entries }) = found else {
         return Err(match route.atom.dialect {
             Dialect::Sync => no_page(),
             Dialect::Bahmni => out_of_range_for_commcare(number.unwrap_or_default()),
         });
     };
-    entries
-        .iter_mut()
-        .filter(|(entry, _)| entry.is_blank())
-        .for_each(|(entry, _)| fill_blank(&mut entry.body, route));
+    for (entry, _) in entries.iter_mut().filter(|(entry, _)| entry.is_blank()) {
+        fill_blank(&mut entry.body, route);
+    }
     let document = Document {
         dialect: route.atom.dialect,
         title: &format!("{name}: {category}"),
@@ -88,10 +79,9 @@ fn fill_blank(blank: &mut Draft, route: &Route) {
     let of_category = || feeds.values().find(|rule| rule.feed.category.as_ref() == Some(&blank.category));
     let feed = feeds.get(&blank.kind).or_else(of_category).or_else(|| feeds.get("*")).map(|rule| &rule.feed);
     let templates = feed.into_iter().flat_map(|feed| &feed.link_templates);
-    blank.links = templates
-        .map(|link| Link { name: link.name.clone(), href: fill(&link.href, |_| Some(NIL)) })
-        .collect();
-    // The entry's own title may be a writer's, and say more. The category is known to be legal XML.
+    let links = templates.map(|link| Link { name: link.name.clone(), href: fill(&link.href, |_| Some(NIL)) });
+    blank.links = links.collect();
+    // The entry's own title may come from a writer and reveal more. The category is known to be legal XML.
     let title = feed.and_then(|feed| feed.title.as_ref()).filter(|title| illegal_char(title).is_none());
     blank.title = title.unwrap_or(&blank.category).clone();
 }

@@ -1,4 +1,4 @@
-//! The cursor feed: named readers that read and acknowledge, by FerroEHR's rules.
+//! Implements the cursor feed, which named readers read and acknowledge by FerroEHR's rules.
 
 use std::time::Duration;
 
@@ -13,8 +13,8 @@ use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
 use crate::model::{Seq, StageId};
 use crate::publishing::{Format, Reader};
 
-/// One reader in one domain. In format `json` every entry is in the default domain, so a client
-/// that reads both, as FerroEHR asks, gets each once.
+/// A feed belongs to one reader in one domain. In format `json` every entry is in the default domain, so a
+/// client that reads both domains, as FerroEHR asks, gets each entry once.
 pub(crate) struct Feed<'a> {
     pub journal: &'a Journal,
     pub id: &'a StageId,
@@ -23,10 +23,10 @@ pub(crate) struct Feed<'a> {
 }
 
 impl Feed<'_> {
-    /// Each event with its `seq`. It moves nothing, and waits up to `wait` for there to be any.
+    /// Returns each event with its `seq`, waiting up to `wait` for there to be any. The cursor does not move.
     pub async fn read(&self, limit: usize, wait: Duration) -> Result<Vec<(Seq, Vec<u8>)>> {
-        let (deadline, mut changes) =
-            (Instant::now() + wait, self.journal.watch(Signal::Entries(self.reader.route.clone())));
+        let deadline = Instant::now() + wait;
+        let mut changes = self.journal.watch(Signal::Entries(self.reader.route.clone()));
         loop {
             changes.mark_unchanged();
             let events = self.read_now(limit).await?;
@@ -38,8 +38,8 @@ impl Feed<'_> {
 
     /// `limit` counts what is served, so a short page means that there is no more for now.
     async fn read_now(&self, limit: usize) -> Result<Vec<(Seq, Vec<u8>)>> {
-        let (mut after, mut events, mut bytes) =
-            (self.journal.cursor(self.cursor_id()).await?.seq, Vec::new(), 0);
+        let mut after = self.journal.cursor(self.cursor_id()).await?.seq;
+        let (mut events, mut bytes) = (Vec::new(), 0);
         let mut stride = limit;
         while self.has_entries() && events.len() < limit && bytes < BATCH_BYTES {
             let slice = self.reader.read(self.journal, Some(self.domain), after, stride).await?;
@@ -65,12 +65,12 @@ impl Feed<'_> {
         };
         let mut write = self.journal.write().await?;
         let cursor = write.cursor(self.cursor_id()).await?.seq;
+        let end = tail.max(cursor);
         let conflict = if last < cursor {
             Some(format!("last_seq {} is behind the cursor, which is at {}", last.0, cursor.0))
         } else {
-            (last > tail.max(cursor)).then(|| {
-                format!("last_seq {} is past the end of the feed, which is at {}", last.0, tail.max(cursor).0)
-            })
+            (last > end)
+                .then(|| format!("last_seq {} is past the end of the feed, which is at {}", last.0, end.0))
         };
         if conflict.is_none() && last > cursor {
             write.save_cursor(self.cursor_id(), &Cursor::at(last)).await?;

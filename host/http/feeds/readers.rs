@@ -1,4 +1,4 @@
-//! The cursor feed's two paths.
+//! Serves the cursor feed's two paths: one to read, and one to acknowledge.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -23,7 +23,7 @@ use crate::publishing::Reader;
 
 type Parameters = Query<HashMap<String, String>>;
 
-const LONGEST_WAIT: u64 = 300;
+const LONGEST_WAIT_SECONDS: u64 = 300;
 
 fn find(app: &App, caller: &Caller, name: &str) -> Result<Reader, Problem> {
     caller.identified()?;
@@ -38,10 +38,8 @@ fn domain(parameters: &Parameters) -> Result<Domain, Problem> {
     let Some(word) = parameters.get("domain") else {
         return Ok(Domain::default());
     };
-    Domain::ALL
-        .into_iter()
-        .find(|domain| domain.word() == word)
-        .ok_or_else(|| Problem::bad_request("`domain` must be clinical or party"))
+    let domain = Domain::ALL.into_iter().find(|domain| domain.word() == word);
+    domain.ok_or_else(|| Problem::bad_request("`domain` must be clinical or party"))
 }
 
 fn number(parameters: &Parameters, name: &str, least: u64, most: u64, default: u64) -> Result<u64, Problem> {
@@ -50,7 +48,8 @@ fn number(parameters: &Parameters, name: &str, least: u64, most: u64, default: u
     given.filter(|number| (least..=most).contains(number)).ok_or_else(wrong)
 }
 
-/// `read` writes this from items that are encoded already, so it is only the description.
+/// A page holds the entries after a reader's cursor.
+// This type only describes the reply, which `read` writes from items that are encoded already.
 #[derive(ToSchema)]
 #[expect(dead_code)]
 struct ReaderPage {
@@ -58,7 +57,7 @@ struct ReaderPage {
     events: Vec<ReaderItem>,
 }
 
-/// This is an entry or, in format `ferroehr`, an envelope with FerroEHR's further members.
+/// An item is an entry or, in format `ferroehr`, an envelope with FerroEHR's further members.
 #[derive(serde::Serialize, ToSchema)]
 #[serde(untagged)]
 #[expect(dead_code)]
@@ -67,18 +66,15 @@ enum ReaderItem {
     Envelope { seq: Seq, versions: Vec<HashMap<String, serde_json::Value>> },
 }
 
-/// The entries after a reader's cursor. It moves nothing. Needs the scope `reader:NAME`.
-#[utoipa::path(
-    get,
-    path = "/extensions/v1/admin/outbox/{reader}",
+/// Returns the entries after a reader's cursor without moving it. The caller needs the scope `reader:NAME`.
+#[utoipa::path(get, path = "/extensions/v1/admin/outbox/{reader}",
     params(
         ("reader" = String, Path),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000),
         ("wait" = Option<u32>, Query, maximum = 300, description = "Seconds to wait for the first entry"),
         ("domain" = Option<String>, Query, pattern = "^(clinical|party)$"),
     ),
-    responses((status = OK, description = "A page", body = ReaderPage))
-)]
+    responses((status = OK, description = "A page", body = ReaderPage)))]
 pub(crate) async fn read(
     State(app): State<App>,
     caller: Caller,
@@ -86,34 +82,23 @@ pub(crate) async fn read(
     parameters: Parameters,
 ) -> Result<Response, Problem> {
     let reader = find(&app, &caller, &name)?;
-    let (limit, wait) =
-        (number(&parameters, "limit", 1, 1000, 100)?, number(&parameters, "wait", 0, LONGEST_WAIT, 0)?);
+    let limit = number(&parameters, "limit", 1, 1000, 100)? as usize;
+    let wait = Duration::from_secs(number(&parameters, "wait", 0, LONGEST_WAIT_SECONDS, 0)?);
     let (id, domain) = (StageKind::Reader.named(&name), domain(&parameters)?);
     let feed = Feed { journal: &app.supervisor.journal, id: &id, reader: &reader, domain };
-    let events = app
-        .stop
-        .run_until_cancelled(feed.read(limit as usize, Duration::from_secs(wait)))
-        .await
-        .transpose()?;
-    let events = events.unwrap_or_default();
+    let events = app.stop.run_until_cancelled(feed.read(limit, wait)).await.transpose()?.unwrap_or_default();
     // A long poll may outlast its client's token, or the reader.
     if find(&app, &caller.again(&app), &name)? != reader {
-        return Err(Problem::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the reader has just been changed: read again",
-        ));
+        let detail = "the reader has just been changed: read again";
+        return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail));
     }
 
-    let range = events
-        .first()
-        .zip(events.last())
-        .map(|(first, last)| format!(" first_seq={} last_seq={}", first.0.0, last.0.0));
+    let range = match (events.first(), events.last()) {
+        (Some((Seq(first), _)), Some((Seq(last), _))) => format!(" first_seq={first} last_seq={last}"),
+        _ => String::new(),
+    };
     let (client, count) = (caller.names(), events.len());
-    tracing::info!(
-        "access: client={client} reader={name} domain={} events={count}{}",
-        domain.word(),
-        range.unwrap_or_default()
-    );
+    tracing::info!("access: client={client} reader={name} domain={} events={count}{range}", domain.word());
     let events = events.into_iter().map(|(_, json)| json).collect::<Vec<_>>().join(&b',');
     let body = [format!(r#"{{"reader":"{name}","events":["#).as_bytes(), &events, b"]}"].concat();
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
@@ -125,7 +110,7 @@ struct Ack {
     last_seq: Seq,
 }
 
-/// Moves a reader's cursor forward. Needs the scope `reader:NAME`.
+/// Moves a reader's cursor forward. The caller needs the scope `reader:NAME`.
 #[utoipa::path(post, path = "/extensions/v1/admin/outbox/{reader}/ack",
     params(("reader" = String, Path), ("domain" = Option<String>, Query, pattern = "^(clinical|party)$")),
     request_body = Ack, responses((status = NO_CONTENT, description = "The cursor is there")))]
@@ -142,17 +127,13 @@ pub(crate) async fn acknowledge(
     if !media.is_some_and(|media| media.trim().eq_ignore_ascii_case("application/json")) {
         return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the body must be application/json"));
     }
-    // By way of a map, or a list would do for the object.
+    // The body is read as a map first, since serde would otherwise accept a list in place of the object.
     let ack = serde_json::from_slice::<serde_json::Map<_, _>>(&body).and_then(Ack::deserialize);
-    let wrong = |error: serde_json::Error| {
-        Problem::bad_request(format!(
-            "the body must be {{\"last_seq\": NUMBER}}: {}",
-            brief(&error.to_string())
-        ))
-    };
-    let Ack { last_seq } = ack.map_err(wrong)?;
-    let id = StageKind::Reader.named(&name);
-    let feed =
-        Feed { journal: &app.supervisor.journal, id: &id, reader: &reader, domain: domain(&parameters)? };
+    let Ack { last_seq } = ack.map_err(|error| {
+        let why = error.to_string();
+        Problem::bad_request(format!("the body must be {{\"last_seq\": NUMBER}}: {}", brief(&why)))
+    })?;
+    let (id, domain) = (StageKind::Reader.named(&name), domain(&parameters)?);
+    let feed = Feed { journal: &app.supervisor.journal, id: &id, reader: &reader, domain };
     feed.acknowledge(last_seq).await.map(|()| StatusCode::NO_CONTENT)
 }
