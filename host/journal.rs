@@ -1,19 +1,19 @@
-//! feedweir's own database: both logs, all cursors, the parked items and the marks.
+//! The journal is feedweir's own database. It holds both logs, all cursors, the parked items and the marks.
 
 mod config;
 mod signals;
 
-/// These keep the ends of the logs in memory, so that a stage which keeps up reads nothing back.
+/// The ends of the logs are kept in memory, so that a stage which keeps up reads nothing back.
 mod cache {
     pub mod heads;
     pub mod tail;
 }
-/// These let several nodes share a journal on PostgreSQL.
+/// Several nodes can share a journal on PostgreSQL.
 mod cluster {
     pub mod membership;
     pub mod notices;
 }
-/// These run the same SQL on SQLite and on PostgreSQL.
+/// The same SQL runs on SQLite and on PostgreSQL.
 mod db {
     pub mod connection;
     pub mod open;
@@ -22,7 +22,7 @@ mod db {
     pub mod sql;
     pub mod write;
 }
-/// These write and read the event log and the entry log.
+/// Sources append to the event log, and each route appends to an entry log of its own.
 mod logs {
     pub mod entries;
     pub mod events;
@@ -30,14 +30,14 @@ mod logs {
     pub mod pages;
     pub mod search;
 }
-/// These withhold and erase subjects.
+/// Marks withhold a subject's data, and erasures remove it.
 mod privacy {
     pub mod erasure;
     pub mod marks;
     pub mod scrub;
     pub mod suppressions;
 }
-/// These hold what the stages remember beside the logs.
+/// The stages remember their cursors and other state beside the logs.
 mod state {
     pub mod backfills;
     pub mod cursors;
@@ -46,7 +46,6 @@ mod state {
     pub mod parked;
     pub mod seen_hashes;
 }
-/// These prune and copy the whole journal.
 mod upkeep {
     pub mod backup;
     pub mod prune;
@@ -74,8 +73,9 @@ use crate::model::{Entry, Event, Seq};
 use cache::tail::TailCache;
 use db::connection::{Connection, Options};
 use db::{pool::Pool, sql::sql};
+use privacy::suppressions::Suppressions;
 
-/// In `heads` and `cursors`, the name of the event log. No route can have it.
+/// The event log has this name in the tables `heads` and `cursors`. No route can have it.
 const EVENT_LOG: &str = "";
 
 #[derive(Clone)]
@@ -87,9 +87,9 @@ pub(crate) struct Journal {
 
 struct Shared {
     options: Options,
-    /// Tells this process from every other.
+    /// A random id tells this process from every other.
     instance: String,
-    /// Apart, so that busy clients cannot keep the stages waiting.
+    /// The stages have a pool of their own, so that busy clients cannot keep them waiting.
     for_stages: Pool,
     for_requests: Pool,
     /// A journal has one writer at a time; a queue here is fairer than the database's.
@@ -98,29 +98,29 @@ struct Shared {
     event_cache: TailCache<Event>,
     entry_cache: TailCache<Entry>,
     head_cache: parking_lot::Mutex<cache::heads::HeadCache>,
-    suppressions: parking_lot::RwLock<privacy::suppressions::Suppressions>,
-    /// On SQLite. Held for as long as the journal is open.
+    suppressions: parking_lot::RwLock<Suppressions>,
+    /// On SQLite, this file lock keeps other processes out for as long as the journal is open.
     _lock: Option<std::fs::File>,
 }
 
-/// A run of a log. Numbers up to `end` that are not among the items do not concern the caller.
+/// Holds a stretch of a log. Numbers up to `end` that are not among the items do not concern the caller.
 pub(crate) struct LogSlice<T> {
     pub items: Vec<T>,
     pub end: Seq,
 }
 
 impl Journal {
-    /// Changes after each commit that raises the signal. Mark it seen before reading.
+    /// The receiver changes after each commit that raises the signal. Mark it as seen before reading.
     pub fn watch(&self, signal: Signal) -> watch::Receiver<()> {
         self.shared.signals.watch(signal)
     }
 
-    /// The last `seq` of the event log.
+    /// Returns the last `seq` of the event log.
     pub async fn event_head(&self) -> Result<Seq> {
         self.entry_head(EVENT_LOG).await
     }
 
-    /// The last `seq` of a route's entries.
+    /// Returns the last `seq` of a route's entries.
     pub async fn entry_head(&self, route: &str) -> Result<Seq> {
         let head = sql("select last_seq from heads where log = $1").bind(route);
         Ok(Seq(head.fetch_optional(self.readers()).await.reading()?.unwrap_or(0)))
@@ -136,21 +136,22 @@ impl Journal {
         }
     }
 
-    /// The bytes that it takes up.
+    /// Returns the number of bytes that the journal takes up.
     pub async fn size(&self) -> Result<i64> {
-        let query = match self.is_shared() {
-            true => {
-                "select cast(sum(pg_total_relation_size(oid)) as bigint) from pg_class
-                where relkind = 'r' and relnamespace = 'feedweir_journal'::regnamespace"
-            }
-            false => "select page_count * page_size from pragma_page_count, pragma_page_size",
-        };
+        let on_sqlite = "select page_count * page_size from pragma_page_count, pragma_page_size";
+        let on_postgres = "select cast(sum(pg_total_relation_size(oid)) as bigint) from pg_class
+                where relkind = 'r' and relnamespace = 'feedweir_journal'::regnamespace";
+        let query = if self.is_shared() { on_postgres } else { on_sqlite };
         sql(query).fetch_one(self.readers()).await.reading()
     }
 
-    /// Whether other nodes may be at work on it.
+    /// Returns true on PostgreSQL, where other nodes may be at work on the same journal.
     pub fn is_shared(&self) -> bool {
         matches!(self.shared.options, Options::Postgres(_))
+    }
+
+    fn suppressions(&self) -> parking_lot::RwLockReadGuard<'_, Suppressions> {
+        self.shared.suppressions.read()
     }
 
     fn readers(&self) -> &Pool {

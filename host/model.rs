@@ -1,4 +1,4 @@
-//! The words that every other module speaks.
+//! Defines the types that all other modules share.
 
 mod backfill;
 mod entry;

@@ -1,4 +1,4 @@
-//! Stands between the stages and the entry log. It knows the formats, which the journal does not.
+//! Publishing stands between the stages and the entry log. It knows the formats, which the journal does not.
 
 mod outgoing;
 mod publication;

@@ -1,4 +1,4 @@
-//! The table `[journal]`.
+//! Reads the table `[journal]` of the configuration.
 
 use std::path::PathBuf;
 
@@ -33,7 +33,7 @@ impl Default for JournalConfig {
 }
 
 impl JournalConfig {
-    /// Also makes the paths absolute.
+    /// Checks the URL, and makes the paths absolute.
     pub fn validate(&mut self, table: &Node) {
         self.cache_dir = table.document.resolve("feedweir-cache");
         match &mut self.database {

@@ -1,7 +1,8 @@
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-/// A request to raise CREATED for existing records, and how far it has come.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+/// A backfill raises CREATED for records that already exist, and keeps track of how far it has come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Backfill {
     pub id: i64,
     pub kind: Option<String>,
@@ -11,13 +12,11 @@ pub(crate) struct Backfill {
     pub raised: i64,
     pub percent: i64,
     pub error: Option<String>,
-    /// No one waits for it: a lookup's answer has changed.
+    /// A resend was begun because a lookup's answer changed, so no one is waiting for it.
     pub is_resend: bool,
 }
 
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema, strum::EnumString,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema, strum::EnumString)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum BackfillState {
@@ -27,11 +26,12 @@ pub(crate) enum BackfillState {
     Ended,
 }
 
-/// In a walk through the captured tables. Its serialised form is part of the journal's format.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+/// A backfill has come this far through the captured tables.
+/// The serialised form is part of the journal's format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Position {
-    /// None at the start.
+    /// The backfill is reading this table. There is none at the start.
     pub table: Option<String>,
-    /// The last key that was read there.
+    /// The backfill has read the table up to and including this key.
     pub after: Option<String>,
 }

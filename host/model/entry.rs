@@ -6,12 +6,12 @@ use super::{Event, Link, Original, Seq, Time};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tag {
     pub value: String,
-    /// The filter that gave it, which Atom names beside the value.
+    /// This filter gave the tag. Atom names it beside the value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,
 }
 
-/// The part of an entry that routing decides.
+/// A draft is the part of an entry that routing decides.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Draft {
     pub kind: String,
@@ -28,37 +28,28 @@ pub(crate) struct Draft {
     pub content: Option<String>,
 }
 
-/// The category of tombstones, and of nothing else.
+/// Tombstones have this category, and nothing else does.
 pub(crate) const ERASURE: &str = "erasure";
 
 impl Draft {
     pub fn tombstone(event: &Event) -> Self {
         let (kind, action, uuid) = (event.kind.clone(), event.action.clone(), event.uuid.clone());
         let content = Some(uuid.clone());
-        Self {
-            kind,
-            action,
-            uuid,
-            title: "Erasure".into(),
-            category: ERASURE.into(),
-            content,
-            ..Self::default()
-        }
+        let (title, category) = ("Erasure".into(), ERASURE.into());
+        Self { kind, action, uuid, title, category, content, ..Self::default() }
     }
 
-    /// What goes out with it, a line each.
+    /// Describes the links, the tags, the attributes and the content, in one line each.
     pub fn details(&self) -> impl Iterator<Item = String> {
         let links = self.links.iter().map(|link| format!("link {}: {}", link.name, link.href));
         let by = |tag: &Tag| tag.filter.as_ref().map(|filter| format!(" from {filter}")).unwrap_or_default();
         let tags = self.tags.iter().map(move |tag| format!("tag{}: {}", by(tag), tag.value));
         let attributes = self.attributes.iter().map(|(name, value)| format!("attribute {name}: {value}"));
-        links
-            .chain(tags)
-            .chain(attributes)
-            .chain(self.content.iter().map(|content| format!("content: {content}")))
+        let content = self.content.iter().map(|content| format!("content: {content}"));
+        links.chain(tags).chain(attributes).chain(content)
     }
 
-    /// The bytes of its texts.
+    /// Counts the bytes of the draft's texts.
     pub fn size(&self) -> usize {
         let named =
             self.kind.len() + self.action.len() + self.uuid.len() + self.title.len() + self.category.len();
@@ -69,12 +60,12 @@ impl Draft {
     }
 }
 
-/// What a route published for an event. Its serialised form is part of the journal's format.
+/// An entry is what a route published for an event. Its serialised form is part of the journal's format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub seq: Seq,
     pub id: Uuid,
-    /// Its event's [`Event::place`].
+    /// The entry was published for the event that has this [`Event::place`].
     pub event: Seq,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject: Option<String>,
@@ -89,26 +80,18 @@ pub(crate) struct Entry {
 /// Leads from an entry to the group that it is a part of.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct InGroup {
-    /// The `seq` of the group's last entry.
+    /// The group's last entry has this `seq`.
     pub last: Seq,
-    /// Whether the group names more than this entry does.
+    /// The group names ids that this entry does not, so a mark on one of those withholds the entry too.
     pub shared: bool,
 }
 
 impl Entry {
-    /// The journal gives it its `seq`.
+    /// The entry has no `seq` until the journal gives it one.
     pub fn new(event: &Event, body: Draft) -> Self {
         let (subject, time) = (event.subject.clone(), event.time.clone());
-        Self {
-            seq: Seq::default(),
-            id: Uuid::now_v7(),
-            event: event.place(),
-            subject,
-            time,
-            body,
-            group: None,
-            original: None,
-        }
+        let id = Uuid::now_v7();
+        Self { seq: Seq(0), id, event: event.place(), subject, time, body, group: None, original: None }
     }
 
     /// Takes the place that its event had in another feed.
@@ -121,7 +104,7 @@ impl Entry {
         self.body.action == super::ERASED
     }
 
-    /// What a mark or an erasure can name it by.
+    /// Returns the ids by which a mark or an erasure can name the entry.
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         self.subject.as_deref().into_iter().chain([self.body.uuid.as_str()])
     }
@@ -132,7 +115,7 @@ impl Entry {
         (self.subject, self.body) = (None, Draft { kind, action, category, ..Draft::default() });
     }
 
-    /// No published entry has an empty uuid.
+    /// An empty uuid shows that an entry was blanked, since no entry is published with one.
     pub fn is_blank(&self) -> bool {
         self.body.uuid.is_empty()
     }

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-/// A place in the event log, or in one route's entries. The first is 1.
+use super::text::brief;
+
+/// A `seq` is a place in the event log, or in one route's entries. The first is 1.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
 )]
@@ -19,7 +21,7 @@ impl Seq {
     }
 }
 
-/// RFC 3339 in UTC with six decimals. It is kept as text, since that is all it is ever used as.
+/// A time is written as RFC 3339, in UTC with six decimals. It is kept as text, its only use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(transparent)]
 pub(crate) struct Time(String);
@@ -47,11 +49,11 @@ pub(crate) struct Link {
     pub href: String,
 }
 
-/// One change to one resource. Its serialised form is part of the journal's format.
+/// An event is one change to one resource. Its serialised form is part of the journal's format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Event {
     pub seq: Seq,
-    /// For a row that was parked and then retried: the `seq` that it would have had.
+    /// If the event's row was parked and then retried, it would otherwise have had this `seq`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub late_from: Option<Seq>,
     pub id: Uuid,
@@ -70,30 +72,30 @@ pub(crate) struct Event {
     pub links: Vec<Link>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tags: Vec<String>,
-    /// If it was an entry of another feed.
+    /// Only an event that was an entry of another feed has these details.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from_feed: Option<Box<FromFeed>>,
-    /// Whether the next event belongs to the same group. A group is committed, parked and withheld as one.
+    /// If true, the next event belongs to the same group. A group is recorded, parked and withheld as one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub continued: bool,
-    /// Only the first event of a group has it.
+    /// Only the first event of a group has the envelope.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub envelope: Option<Envelope>,
-    /// For a tombstone: the routes on which it was published as it was recorded.
+    /// A tombstone was published on these routes at the moment when it was recorded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub published_on: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct FromFeed {
-    /// Only where its links would not give it back.
+    /// The content is kept only if it cannot be rebuilt from the event's links.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub content: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<Original>,
 }
 
-/// What an entry has in a feed that feedweir takes over, and so what its clients' markers hold.
+/// An entry had this id and page in a feed that feedweir takes over, so its clients' markers hold them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Original {
     pub id: String,
@@ -110,7 +112,7 @@ pub(crate) struct Envelope {
     pub json: String,
 }
 
-/// The action of a tombstone.
+/// A tombstone has this action.
 pub(crate) const ERASED: &str = "ERASED";
 
 pub(crate) fn groups(events: &[Event]) -> impl Iterator<Item = &[Event]> {
@@ -130,7 +132,7 @@ impl Event {
         self.attributes.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
-    /// What `{name}` stands for in a link template.
+    /// Returns what `{name}` stands for in a link template.
     pub fn value(&self, name: &str) -> Option<&str> {
         match name {
             "uuid" => Some(&self.uuid),
@@ -139,29 +141,25 @@ impl Event {
         }
     }
 
-    /// The bytes of its texts.
+    /// Counts the bytes of the event's texts.
     pub fn size(&self) -> usize {
-        let optional = |text: &Option<String>| text.as_ref().map_or(0, String::len);
-        let named = self.kind.len()
-            + self.action.len()
-            + self.uuid.len()
-            + optional(&self.subject)
-            + optional(&self.title);
+        let required = self.kind.len() + self.action.len() + self.uuid.len();
+        let optional: usize = self.subject.iter().chain(&self.title).map(String::len).sum();
         let attributes: usize = self.attributes.iter().map(|(name, value)| name.len() + value.len()).sum();
-        named + attributes + self.tags.iter().map(String::len).sum::<usize>()
+        required + optional + attributes + self.tags.iter().map(String::len).sum::<usize>()
     }
 
-    /// Its subject and its uuid are both the erased id.
+    /// A tombstone's subject and uuid are both the erased id.
     pub fn is_tombstone(&self) -> bool {
         self.action == ERASED
     }
 
-    /// What a mark or an erasure can name it by.
+    /// Returns the ids by which a mark or an erasure can name the event.
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         self.subject.as_deref().into_iter().chain([self.uuid.as_str()])
     }
 
-    /// Orders events as their source did, wherever they ended up in the event log.
+    /// Returns the number that orders events as their source did, wherever they ended up in the event log.
     pub fn place(&self) -> Seq {
         self.late_from.unwrap_or(self.seq)
     }
@@ -170,7 +168,6 @@ impl Event {
 /// Names the event in a log line or an error.
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        use super::text::brief;
         write!(f, "event {} ({} {} {})", self.id, brief(&self.kind), brief(&self.action), brief(&self.uuid))
     }
 }

@@ -1,14 +1,14 @@
 use super::{Event, Link};
 
-/// One item of a feed configuration.
+/// A feed is one item of a feed configuration.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Feed {
     pub enabled: bool,
     pub title: Option<String>,
     pub category: Option<String>,
-    /// Without any: the links that the event came with.
+    /// If there are no templates, an entry gets the links that its event came with.
     pub link_templates: Vec<Link>,
-    /// The whole JSON object, for plugins.
+    /// Plugins get the item's whole JSON object.
     pub config: String,
 }
 

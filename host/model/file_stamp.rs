@@ -18,7 +18,7 @@ impl FileStamp {
         std::fs::metadata(path).map(Self::from)
     }
 
-    /// Whether it is the same file, whatever has been written to it.
+    /// Returns true if both stamps are of the same file, whatever has been written to it.
     pub fn same_file(&self, other: &Self) -> bool {
         self.identity == other.identity
     }

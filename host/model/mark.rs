@@ -1,17 +1,10 @@
+use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
+use utoipa::ToSchema;
 
-/// Set on a subject or a resource. Under any of them, its entries are withheld.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Serialize,
-    Deserialize,
-    clap::ValueEnum,
-    utoipa::ToSchema,
-    strum::IntoStaticStr,
-)]
+/// A mark is set on a subject or a resource. Every kind of mark withholds its entries.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ValueEnum, ToSchema, IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Mark {

@@ -1,4 +1,4 @@
-//! How a stage says how it is doing.
+//! Lets a stage report how it is doing.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,12 +29,12 @@ pub(crate) fn count_unrouted(by_kind: &mut BTreeMap<String, u64>, kind: &str, co
     *by_kind.entry(if is_listed { kind.into_owned() } else { "(other kinds)".into() }).or_default() += count;
 }
 
-/// As the context of an error, it says that the other side wants to be left alone for this long.
+/// An error with this context says that the other side wants to be left alone for this long.
 #[derive(Debug, thiserror::Error)]
 #[error("next try in {0:?} or more")]
 pub(crate) struct RetryAfter(pub std::time::Duration);
 
-/// It logs each change of a stage's state once, and keeps the stage's activity for `status`.
+/// A monitor logs each change of a stage's state once, and keeps the stage's activity for `status`.
 #[derive(Clone)]
 pub(crate) struct Monitor {
     pub stage: StageId,

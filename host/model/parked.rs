@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::text::brief;
 use super::{Event, Seq};
 
-/// Enough to recognise a parked item in a list.
+/// These fields are enough to recognise a parked item in a list.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct About {
     pub kind: Option<String>,
@@ -16,8 +16,12 @@ pub(crate) struct About {
 
 impl About {
     pub fn new(kind: &str, action: &str, uuid: &str, subject: Option<&str>) -> Self {
-        let [kind, action, uuid, subject] = [Some(kind), Some(action), Some(uuid), subject]
-            .map(|text| text.map(|text| brief(text).into_owned()));
+        Self::shortened([Some(kind), Some(action), Some(uuid), subject])
+    }
+
+    /// Takes the kind, the action, the uuid and the subject, and cuts each to a length that suits a list.
+    pub fn shortened(texts: [Option<&str>; 4]) -> Self {
+        let [kind, action, uuid, subject] = texts.map(|text| text.map(|text| brief(text).into_owned()));
         Self { kind, action, uuid, subject }
     }
 
@@ -31,27 +35,24 @@ impl fmt::Display for About {
         let words: Vec<&str> =
             [&self.kind, &self.action, &self.uuid].into_iter().filter_map(Option::as_deref).collect();
         f.write_str(&words.join(" "))?;
-        self.subject
-            .iter()
-            .filter(|_| self.subject != self.uuid)
-            .try_for_each(|subject| write!(f, " of {subject}"))
+        let subject = self.subject.as_ref().filter(|_| self.subject != self.uuid);
+        subject.map_or(Ok(()), |subject| write!(f, " of {subject}"))
     }
 }
 
-/// Something to set aside.
+/// Describes an item that is about to be parked.
 pub(crate) struct Parking {
-    /// The place in the event log of what it holds.
+    /// The item stems from the event at this place in the event log.
     pub event: Seq,
     pub error: String,
     pub about: About,
-    /// JSON from which the stage can try it again, with nothing left out.
+    /// The stage can try the item again from this JSON, which leaves nothing out.
     pub item: Vec<u8>,
 }
 
 impl Parking {
     pub fn group(group: &[Event], error: String) -> serde_json::Result<Self> {
-        let event = &group[0];
-        let about = About::of(event);
-        Ok(Self { event: event.place(), error, about, item: serde_json::to_vec(group)? })
+        let first = &group[0];
+        Ok(Self { event: first.place(), error, about: About::of(first), item: serde_json::to_vec(group)? })
     }
 }

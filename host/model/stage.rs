@@ -2,24 +2,24 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// The order is that of the data.
+/// The kinds are in the order in which data flows through them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum StageKind {
     Source,
     Route,
     Sink,
-    /// It has a cursor, but its client does the work.
+    /// A reader has a cursor, but its client does the work.
     Reader,
-    /// Erases and prunes.
+    /// The upkeep scrubs and prunes the journal.
     Upkeep,
 }
 
 impl StageKind {
-    /// Those that can be paused, and park items.
+    /// Stages of these kinds can be paused, and can park items.
     pub const ALL: [Self; 3] = [Self::Source, Self::Route, Self::Sink];
 
-    /// In messages, the API and the journal.
+    /// Returns the kind's name in messages, the API and the journal.
     pub fn word(self) -> &'static str {
         self.into()
     }
@@ -40,7 +40,7 @@ pub(crate) struct StageId {
 }
 
 impl StageId {
-    /// Such as `route:main`.
+    /// Returns the kind with the name, as in `route:main`.
     pub fn in_full(&self) -> String {
         format!("{}:{}", self.kind.word(), self.name)
     }
@@ -55,23 +55,13 @@ impl fmt::Display for StageId {
     }
 }
 
-/// What a plugin is used as.
+/// A role says what a plugin is used as.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    Serialize,
-    Deserialize,
-    clap::ValueEnum,
-    utoipa::ToSchema,
-    strum::Display,
-    strum::IntoStaticStr,
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum, utoipa::ToSchema,
 )]
-#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
+#[derive(strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub(crate) enum Role {
     Filter,
     FeedBuilder,
@@ -81,7 +71,7 @@ pub(crate) enum Role {
 impl Role {
     pub const ALL: [Self; 3] = [Self::Filter, Self::FeedBuilder, Self::FeedWriter];
 
-    /// Its interface's name in the WIT.
+    /// Returns the name of the role's interface in the WIT.
     pub fn word(self) -> &'static str {
         self.into()
     }

@@ -1,4 +1,4 @@
-//! The status. Stages fill it in, and the API, the metrics, the console and the CLI show it.
+//! The stages fill in the status, and the API, the metrics, the console and the CLI show it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,13 +26,13 @@ pub(crate) struct Status {
 impl Status {
     /// Gives the stages in the order in which they are shown.
     pub fn all_stages(&self) -> impl Iterator<Item = (StageKind, &String, &StageStatus)> {
-        self.sections()
-            .into_iter()
-            .flat_map(|(kind, all)| all.iter().map(move |(name, stage)| (kind, name, stage)))
+        let sections = self.sections().into_iter();
+        sections.flat_map(|(kind, stages)| stages.iter().map(move |(name, stage)| (kind, name, stage)))
     }
 
     pub fn stage(&self, kind: StageKind, name: &str) -> Option<&StageStatus> {
-        self.sections().into_iter().find(|(own, _)| *own == kind)?.1.get(name)
+        let (_, stages) = self.sections().into_iter().find(|(section, _)| *section == kind)?;
+        stages.get(name)
     }
 
     fn sections(&self) -> [(StageKind, &IndexMap<String, StageStatus>); 4] {
@@ -41,7 +41,8 @@ impl Status {
     }
 }
 
-/// A stage is `retrying` after a failure, and on `standby` while this node lacks its lease. A reader is always `active`.
+/// A stage is `retrying` after a failure, and on `standby` while this node lacks its lease.
+/// A reader is always `active`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -55,7 +56,7 @@ pub(crate) enum State {
     Active,
 }
 
-/// It is `stale` while the last good version stays in force. The configuration is only ever `loaded` or `stale`.
+/// A file is `stale` while its last good version stays in force. The configuration is `loaded` or `stale`.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -75,7 +76,7 @@ pub(crate) struct ConfigStatus {
     pub error: Option<String>,
 }
 
-/// A stage says this of itself. The counts begin with the process, and most are left out while they are zero.
+/// A stage reports its own activity. The counts begin with the process, and most are left out while zero.
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub(crate) struct Activity {
@@ -83,7 +84,7 @@ pub(crate) struct Activity {
     pub state: State,
     #[schema(required)]
     pub error: Option<String>,
-    /// It stays after the stage has recovered.
+    /// The last error stays after the stage has recovered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<LastError>,
     /// Something has happened that an admin should know.
@@ -92,10 +93,10 @@ pub(crate) struct Activity {
     /// In a cluster, this node runs the stage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
-    /// On the journal: these routes keep old events from being pruned.
+    /// In the journal's status, these routes keep old events from being pruned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub events_held_by: Option<BTreeSet<String>>,
-    /// On the journal: these readers and sinks keep old entries from being pruned.
+    /// In the journal's status, these readers and sinks keep old entries from being pruned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub entries_held_by: Option<BTreeSet<String>>,
     /// The stage has parked this many items.
@@ -131,7 +132,7 @@ pub(crate) struct Activity {
     /// A route's filters have dropped this many events.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dropped: Option<u64>,
-    /// By kind, this many of a route's events had no enabled feed.
+    /// This many of a route's events of each kind had no enabled feed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unrouted: Option<BTreeMap<String, u64>>,
     /// A route has made this use of its plugins.
@@ -161,7 +162,7 @@ impl std::ops::AddAssign for Usage {
     }
 }
 
-/// This is a source's, a route's, a reader's or a sink's activity, with what the journal knows of it.
+/// The status of a source, a route, a reader or a sink joins its activity with what the journal knows of it.
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 pub(crate) struct StageStatus {
     #[serde(flatten)]
@@ -169,7 +170,7 @@ pub(crate) struct StageStatus {
     /// This many items are parked now. A reader parks none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parked: Option<u64>,
-    /// This many of those wait for the stage to try them again.
+    /// This many of the parked items wait for the stage to try them again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retrying: Option<u64>,
     /// A source has this many backfills to finish.
@@ -181,23 +182,23 @@ pub(crate) struct StageStatus {
     /// A route has passed the events up to here, and a reader or a sink the entries.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cursor: Option<Seq>,
-    /// This many lie beyond the cursor.
+    /// This many events or entries lie beyond the cursor.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag: Option<i64>,
-    /// The oldest of those is this old.
+    /// The oldest event or entry beyond the cursor is this old.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag_seconds: Option<f64>,
-    /// This is the `seq` of a route's last entry.
+    /// A route's last entry has this `seq`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub entries: Option<u64>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 pub(crate) struct JournalStatus {
-    /// This is the activity of erasing and pruning.
+    /// The journal's activity is that of erasing and pruning.
     #[serde(flatten)]
     pub activity: Activity,
-    /// This is the `seq` of the last event.
+    /// The last event has this `seq`.
     pub events: u64,
     pub parked: u64,
     /// This many erased ids are hidden, and not yet scrubbed.
@@ -222,7 +223,7 @@ pub(crate) struct PluginStatus {
 pub(crate) struct NodeStatus {
     pub state: State,
     pub error: Option<String>,
-    /// It is true for the node that gave this status.
+    /// Only the node that gave this status has `true` here.
     pub answers: bool,
     /// The node holds these leases.
     pub holds: Vec<String>,

@@ -1,26 +1,23 @@
-//! Other people's text, made fit for a message.
+//! Makes text from outside fit for a message.
 
 use std::borrow::Cow;
 
-/// Cut to the length of a long identifier.
+/// Cuts a text to the length of a long identifier.
 pub(crate) fn brief(text: &str) -> Cow<'_, str> {
     cut(text, 200)
 }
 
 pub(crate) fn cut(text: &str, bytes: usize) -> Cow<'_, str> {
-    if text.len() <= bytes {
-        text.into()
-    } else {
-        format!("{}…", &text[..text.floor_char_boundary(bytes)]).into()
-    }
+    let start = &text[..text.floor_char_boundary(bytes)];
+    if text.len() <= bytes { text.into() } else { format!("{start}…").into() }
 }
 
-/// Whether it can start a line, steer a terminal or reorder the text around it.
+/// Returns true if the character can start a line, steer a terminal or reorder the text around it.
 pub(crate) fn is_disruptive(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// With control characters spelled out, so that it cannot start a line or steer a terminal.
+/// Spells out control characters, so that the text cannot start a line or steer a terminal.
 pub(crate) fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
@@ -29,13 +26,13 @@ pub(crate) fn printable(text: &str) -> String {
     safe
 }
 
-/// The known word that is fewest edits away, with the number of edits.
+/// Returns the known word that is fewest edits away, with the number of edits.
 pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<(usize, &'a str)> {
     let word = brief(word).to_lowercase();
     known.into_iter().map(|known| (strsim::osa_distance(&word, &brief(known).to_lowercase()), known)).min()
 }
 
-/// A hint to end a message with: the nearest known word or, if none is near, what there is.
+/// Returns a hint to end a message with: the nearest known word or, if none is near, all of them.
 pub(crate) fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
     let near = nearest(word, known.iter().copied()).filter(|(edits, near)| *edits <= (near.len() / 2).max(2));
@@ -47,7 +44,7 @@ pub(crate) fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a s
     }
 }
 
-/// An error with its causes, leaving out each cause that the one before it already quotes.
+/// Describes an error with its causes, leaving out each cause that the one before it already quotes.
 pub(crate) fn causes(error: &anyhow::Error) -> String {
     let mut text = String::new();
     for cause in error.chain().map(ToString::to_string) {
@@ -64,7 +61,7 @@ pub(crate) fn listed(items: impl IntoIterator<Item: ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// "1 entry", "2 entries".
+/// Writes a number with its noun, as in "1 entry" and "2 entries".
 pub(crate) fn count(number: impl TryInto<u64>, one: &str, many: &str) -> String {
     let number = number.try_into().unwrap_or_default();
     format!("{number} {}", if number == 1 { one } else { many })

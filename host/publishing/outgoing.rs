@@ -1,4 +1,4 @@
-//! What readers and sinks take from a route, in their format.
+//! Encodes the items that readers and sinks take from a route, in their format.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,6 @@ use crate::formats::cloudevents::CloudEvent;
 use crate::formats::ferroehr;
 use crate::formats::json::JsonEntry;
 use crate::journal::Group;
-use crate::model::text::brief;
 use crate::model::{About, Entry, Parking, Seq};
 
 #[derive(Serialize, Deserialize)]
@@ -20,7 +19,7 @@ pub(crate) enum Outgoing {
     Group(Group),
 }
 
-/// What a sink parks. Its serialised form is part of the journal's format.
+/// A sink parks an item together with its route. The serialised form is part of the journal's format.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ParkedOutgoing<T = Outgoing> {
     pub route: String,
@@ -35,7 +34,7 @@ impl Outgoing {
         }
     }
 
-    /// The same on every delivery.
+    /// Returns the item's id, which is the same on every delivery.
     pub fn id(&self) -> Uuid {
         match self {
             Self::Entry(entry) => entry.id,
@@ -43,7 +42,7 @@ impl Outgoing {
         }
     }
 
-    /// What `{name}` stands for in a routing key or a subject.
+    /// Returns what `{name}` stands for in a routing key or a subject.
     pub fn value(&self, name: &str) -> Option<&str> {
         let (kind, action, category, attributes) = match self {
             Self::Entry(Entry { body, .. }) => {
@@ -60,7 +59,7 @@ impl Outgoing {
     }
 
     pub fn encode(&self, reader: &Reader) -> Result<Vec<u8>> {
-        // Room for most entries, so that it need not grow.
+        // Most entries fit, so the buffer need not grow.
         let mut json = Vec::with_capacity(640);
         self.encode_into(reader, &mut json).map(|()| json)
     }
@@ -81,14 +80,12 @@ impl Outgoing {
     }
 
     pub fn parking(&self, route: &str, why: &str) -> Result<Parking> {
-        let short = |text: Option<&str>| text.map(|text| brief(text).into_owned());
         let (event, uuid, subject) = match self {
             Self::Entry(entry) => (entry.event, Some(entry.body.uuid.as_str()), entry.subject.as_deref()),
             Self::Group(group) => (group.event, group.ids.first().map(String::as_str), None),
         };
-        let [kind, action, uuid, subject] =
-            [self.value("kind"), self.value("action"), uuid, subject].map(short);
+        let about = About::shortened([self.value("kind"), self.value("action"), uuid, subject]);
         let item = serde_json::to_vec(&ParkedOutgoing { route: route.to_owned(), item: self })?;
-        Ok(Parking { event, error: self.refusal(why), about: About { kind, action, uuid, subject }, item })
+        Ok(Parking { event, error: self.refusal(why), about, item })
     }
 }

@@ -8,7 +8,6 @@ use crate::formats::ferroehr;
 use crate::journal::{NewGroup, fold_category};
 use crate::model::{Draft, Entry, Event};
 
-/// What a route is about to publish.
 #[derive(Clone, Default)]
 pub(crate) struct Publication {
     pub entries: Vec<Entry>,
@@ -16,7 +15,7 @@ pub(crate) struct Publication {
 }
 
 impl Publication {
-    /// `drafts` has a list for each event of the group. Gives the bytes that were added.
+    /// Adds a group's entries, and returns their size in bytes. `drafts` has a list for each of its events.
     pub fn add(&mut self, group: &[Event], drafts: Vec<Vec<Draft>>) -> Result<usize> {
         let (start, mut bytes) = (self.entries.len(), 0);
         if let Some(envelope) = &group[0].envelope
@@ -25,8 +24,8 @@ impl Publication {
             let ids: BTreeSet<&str> =
                 group.iter().filter(|event| !event.is_tombstone()).flat_map(Event::ids).collect();
             let passed = group.iter().zip(&drafts).map(|(event, drafts)| {
-                let own = drafts.iter().find(|draft| draft.uuid == event.uuid).or(drafts.first());
-                own.map(|draft| draft.links.as_slice())
+                let draft = drafts.iter().find(|draft| draft.uuid == event.uuid).or(drafts.first());
+                draft.map(|draft| draft.links.as_slice())
             });
             let new_group = NewGroup {
                 entries: start..start + drafts.iter().map(Vec::len).sum::<usize>(),
@@ -44,14 +43,12 @@ impl Publication {
         Ok(bytes + self.entries[start..].iter().map(Entry::size).sum::<usize>())
     }
 
-    /// Gives the first entry from `start` on, if it is in the event's own category, the id and the
-    /// page that the event had in its feed.
+    /// Hands the id and the page that an event had in its feed to the first entry, from `start` on, that
+    /// is in the event's own category.
     pub fn take_over(&mut self, event: &Event, start: usize) {
-        if let Some(original) = event.from_feed.as_ref().and_then(|from| from.original.as_ref())
-            && let Some(entry) = self.entries[start..]
-                .iter_mut()
-                .find(|entry| fold_category(&entry.body.category) == fold_category(&event.kind))
-        {
+        let Some(original) = event.from_feed.as_ref().and_then(|from| from.original.as_ref()) else { return };
+        let in_category = |entry: &Entry| fold_category(&entry.body.category) == fold_category(&event.kind);
+        if let Some(entry) = self.entries[start..].iter_mut().find(|entry| in_category(entry)) {
             entry.take_over(original);
         }
     }

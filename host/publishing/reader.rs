@@ -43,7 +43,7 @@ fn defined_route<'de, D: Deserializer<'de>>(name: D) -> Result<String, D::Error>
 }
 
 impl Reader {
-    /// Gives the next items, less those that are erased or withheld at this moment. `domain` narrows only groups.
+    /// Returns the next items, without those that are erased or withheld now. `domain` narrows only groups.
     pub async fn read(
         &self,
         journal: &Journal,
@@ -52,15 +52,14 @@ impl Reader {
         limit: usize,
     ) -> Result<LogSlice<Outgoing>> {
         let (route, partition) = (&self.route, domain.map(Domain::word));
-        Ok(match self.format {
-            Format::FerroEhr => {
-                wrap(journal.groups_after(route, partition, after, limit).await?, Outgoing::Group)
-            }
-            _ => wrap(journal.entries_after(route, after, limit).await?, Outgoing::Entry),
-        })
+        if self.format == Format::FerroEhr {
+            Ok(wrap(journal.groups_after(route, partition, after, limit).await?, Outgoing::Group))
+        } else {
+            Ok(wrap(journal.entries_after(route, after, limit).await?, Outgoing::Entry))
+        }
     }
 
-    /// Gives a sink about one batch, from memory where that has it.
+    /// Gives a sink about one batch, from the cache if it is there.
     pub async fn next_delivery(&self, journal: &Journal, after: Seq) -> Result<LogSlice<Outgoing>> {
         match self.format {
             Format::FerroEhr => self.read(journal, None, after, BATCH_ITEMS).await,
@@ -87,8 +86,8 @@ impl Reader {
         let mut passed = journal.entry_head(&self.route).await?;
         for partition in Domain::ALL.map(Domain::word) {
             let at = journal.cursor(cursor.in_partition(partition)).await?.seq;
-            passed =
-                passed.min(journal.before_next_group(&self.route, partition, at).await?.unwrap_or(passed));
+            let before_next = journal.before_next_group(&self.route, partition, at).await?;
+            passed = passed.min(before_next.unwrap_or(passed));
         }
         Ok(passed)
     }

@@ -1,5 +1,5 @@
-//! Where each log and each Atom feed ends. No one else writes to a SQLite journal, so what this
-//! process has committed need not be read back, and a commit is one call to SQLite's thread.
+//! Remembers where each log and each Atom feed ends. No one else writes to a SQLite journal, so what
+//! this process has committed need not be read back, and a commit is one call to SQLite's thread.
 
 use std::collections::HashMap;
 
@@ -12,9 +12,9 @@ const MOST_FEEDS: usize = 4096;
 
 #[derive(Default)]
 pub(crate) struct HeadCache {
-    /// By log: its last `seq`, and when that was written.
+    /// Each log's name leads to its last `seq`, and to the time at which that was written.
     pub heads: HashMap<String, (Seq, i64)>,
-    /// By route and category.
+    /// Each Atom feed's route and category lead to its last page.
     pub pages: HashMap<(String, String), LastPage>,
 }
 
@@ -30,7 +30,7 @@ impl Journal {
         }
     }
 
-    /// For a stage, which gets a signal once this changes.
+    /// Lets a stage skip a read at the end of a log. The stage gets a signal once the log grows.
     pub(in crate::journal) fn is_known_to_end_at(&self, log: &str, seq: Seq) -> bool {
         self.shared.head_cache.lock().heads.get(log).is_some_and(|(last, _)| *last == seq)
     }

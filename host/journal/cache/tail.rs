@@ -1,4 +1,4 @@
-//! The newest commits of a log, kept in memory so that a stage which keeps up need not read them
+//! Keeps the newest commits of a log in memory, so that a stage which keeps up need not read them
 //! back and parse them. The event log has one such cache, and the entry logs share another.
 
 use std::collections::{HashMap, VecDeque};
@@ -42,12 +42,8 @@ struct Tail<T> {
 
 impl<T> Default for TailCache<T> {
     fn default() -> Self {
-        let tail = Tail {
-            runs: VecDeque::new(),
-            in_use: HashMap::new(),
-            newest_read: Seq(0),
-            newest_evicted: Seq(0),
-        };
+        let runs = VecDeque::new();
+        let tail = Tail { runs, in_use: HashMap::new(), newest_read: Seq(0), newest_evicted: Seq(0) };
         Self { tail: tail.into(), was_read: Notify::new() }
     }
 }
@@ -65,26 +61,23 @@ impl<T: Clone> TailCache<T> {
     }
 
     /// Gives about one batch of the runs that follow a `seq` with no number missing. With a `writer`,
-    /// it looks only at that one's.
+    /// only the runs of that source or route count.
     pub fn following(&self, writer: Option<&str>, after: Seq) -> Vec<Run<T>> {
         let (tail, mut reached) = (self.tail.lock(), after);
-        let later =
-            tail.runs.iter().filter(|run| run.last > after && writer.is_none_or(|own| own == run.writer));
+        let is_wanted = |run: &&Run<T>| run.last > after && writer.is_none_or(|name| name == run.writer);
         let is_next = |run: &&Run<T>| {
             reached.0 - after.0 < BATCH_ITEMS as i64
                 && run.first <= std::mem::replace(&mut reached, run.last).next()
         };
-        later.take_while(is_next).cloned().collect()
+        tail.runs.iter().filter(is_wanted).take_while(is_next).cloned().collect()
     }
 
     /// Hands over the items of [`Self::following`] without a copy. The next to ask reads the journal.
     pub fn take(&self, writer: &str, after: Seq) -> impl Iterator<Item = T> + use<T> {
         let runs = self.following(Some(writer), after);
         if let Some(newest) = runs.last() {
-            self.tail
-                .lock()
-                .runs
-                .retain(|run| run.writer != writer || run.last <= after || run.last > newest.last);
+            let stays = |run: &Run<T>| run.writer != writer || run.last <= after || run.last > newest.last;
+            self.tail.lock().runs.retain(stays);
         }
         runs.into_iter().flat_map(|run| Arc::unwrap_or_clone(run.items).into_inner().unwrap_or_default())
     }
@@ -122,7 +115,7 @@ impl<T: Clone> TailCache<T> {
             && unread + runs.back().map_or(0, |run| run.bytes) > TAIL_CACHE_BYTES
     }
 
-    /// What is pruned must not be served from memory.
+    /// Forgets the runs up to `last`, since what is pruned must not be served from memory.
     pub fn drop_through(&self, last: Seq) {
         self.tail.lock().runs.retain(|run| run.last > last);
     }

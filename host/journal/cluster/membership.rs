@@ -1,20 +1,23 @@
-//! The nodes on one PostgreSQL journal, and their leases. Every time here is the database's.
+//! Tracks the nodes on one PostgreSQL journal, and their leases. All times come from the database's clock.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
 
+use crate::journal::db::row::values;
+use crate::journal::db::sql::{Executor, insert_all};
+use crate::journal::state::cursors;
 use crate::journal::{Connection, Journal, JournalContext, Signal, Write, sql};
 use crate::model::StageId;
 
-/// How long a node counts as alive after a heartbeat.
+/// A node counts as alive for this long after a heartbeat.
 pub(crate) const LEASE: Duration = Duration::from_secs(5);
-/// Short enough for a second try, on a new connection, before the lease ends.
+/// The timeout leaves room for a second try, on a new connection, before the lease ends.
 const TIMEOUT: Duration = Duration::from_millis(2500);
 
-/// A token. On SQLite, where a file lock keeps other nodes out, it is always the default.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// Holds a lease's token. On SQLite, where a file lock keeps other nodes out, it is always the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
 pub(crate) struct Lease(pub(in crate::journal) i64);
 
 #[derive(Debug, thiserror::Error)]
@@ -24,12 +27,12 @@ pub(crate) struct LeaseLost;
 pub(crate) struct Node {
     pub instance: String,
     pub name: String,
-    /// What it says of itself, as JSON.
+    /// The node describes itself in this JSON.
     pub report: String,
     pub leases: BTreeMap<String, Lease>,
 }
 
-/// This node's place in the cluster. It has a connection of its own, and waits for no writer.
+/// Keeps this node in the cluster. It has a connection of its own, and waits for no writer.
 pub(crate) struct Membership {
     journal: Journal,
     db: Option<Connection>,
@@ -48,36 +51,31 @@ impl Journal {
         &self.shared.instance
     }
 
-    /// A stage does this before it reads its cursor. An earlier holder's commit, or one of its own
-    /// whose reply was lost, may still be under way; after this it has landed, or never will.
+    /// A stage calls this before it reads its cursor. A commit of the lease's earlier holder, or one of its
+    /// own whose reply was lost, may still be under way; afterwards that commit has landed, or never will.
     pub async fn wait_for_earlier_writes(&self) -> Result<()> {
         self.write().await?.commit().await
     }
 
-    /// By name.
+    /// Returns the nodes in the order of their names.
     pub async fn nodes(&self) -> Result<Vec<Node>> {
         if self.is_shared() { nodes(self.readers()).await.reading() } else { Ok(Vec::new()) }
     }
 }
 
-async fn nodes(on: impl Into<crate::journal::db::sql::On<'_>>) -> sqlx::Result<Vec<Node>> {
-    let query = "select instance, name, report, (select json_object_agg(name, token) from leases where holder = instance)::text
+async fn nodes(executor: impl Into<Executor<'_>>) -> sqlx::Result<Vec<Node>> {
+    let query = "select instance, name, report, \
+        (select json_object_agg(name, token) from leases where holder = instance)::text
         from nodes order by name, instance";
-    let node = |(instance, name, report, leases): (_, _, _, Option<String>)| {
-        let leases: BTreeMap<String, i64> =
-            leases.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
-        Node {
-            instance,
-            name,
-            report,
-            leases: leases.into_iter().map(|(name, token)| (name, Lease(token))).collect(),
-        }
+    let node = |(instance, name, report, json): (_, _, _, Option<String>)| {
+        let leases = json.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+        Node { instance, name, report, leases }
     };
-    Ok(sql(query).fetch_all(on).await?.into_iter().map(node).collect())
+    Ok(sql(query).fetch_all(executor).await?.into_iter().map(node).collect())
 }
 
 impl Write<'_> {
-    /// Its holder writes nothing more under it, and whoever takes it next starts afresh.
+    /// Ends a lease. Its holder writes nothing more under it, and whoever takes it next starts afresh.
     pub async fn revoke(&mut self, lease: &str) -> Result<()> {
         if self.journal.is_shared() {
             sql("delete from leases where name = $1").bind(lease).execute(&mut self.db).await.writing()?;
@@ -92,23 +90,20 @@ impl Membership {
         Self { journal: journal.clone(), db: None }
     }
 
-    /// Renews this node's leases, and ends those of dead nodes. Gives the living.
+    /// Renews this node's leases, and ends those of dead nodes. Returns the nodes that are alive.
     pub async fn heartbeat(&mut self, name: &str, report: &str, is_news: bool) -> Result<Vec<Node>> {
         let mut db = self.connection().await?;
-        let renew = "insert into nodes values ($1, $2, pg_backend_pid(), clock_timestamp() + $3 * interval '1 ms', $4)
-            on conflict (instance) do update set pid = excluded.pid, expires_at = excluded.expires_at, report = $4";
+        let renew = "insert into nodes values ($1, $2, pg_backend_pid(), \
+            clock_timestamp() + $3 * interval '1 ms', $4)
+            on conflict (instance) \
+            do update set pid = excluded.pid, expires_at = excluded.expires_at, report = $4";
         let millis = i64::try_from(LEASE.as_millis())?;
-        sql(renew)
-            .bind(self.journal.instance())
-            .bind(name)
-            .bind(millis)
-            .bind(report)
-            .execute(&mut db)
-            .await
-            .writing()?;
+        let renew = sql(renew).bind(self.journal.instance()).bind(name).bind(millis).bind(report);
+        renew.execute(&mut db).await.writing()?;
         // A frozen node's sessions could hold the write lock, or hold back the queue of notices.
         let reap = "with dead as (
-                delete from nodes where expires_at < clock_timestamp() or pid not in (select pid from pg_stat_activity)
+                delete from nodes where expires_at < clock_timestamp() \
+                or pid not in (select pid from pg_stat_activity)
                 returning instance
             )
             select pg_terminate_backend(pid) from dead left join pg_stat_activity
@@ -122,41 +117,28 @@ impl Membership {
         Ok(nodes)
     }
 
-    /// Takes those that are free, and gives the others back.
+    /// Gives back the leases in `give`, and takes those in `take` that are free.
     pub async fn trade(&mut self, take: &[&str], give: &[Lease]) -> Result<()> {
         let mut db = self.connection().await?;
-        sql("delete from leases where token in ")
-            .list(give.iter().map(|lease| lease.0))
-            .execute(&mut db)
-            .await
-            .writing()?;
-        let rows = take.iter().map(|name| vec![(*name).into(), self.journal.instance().into()]).collect();
-        crate::journal::db::sql::insert_all(
-            &mut db,
-            "leases (name, holder)",
-            rows,
-            " on conflict do nothing",
-        )
-        .await
-        .writing()?;
+        let release = sql("delete from leases where token in ").list(give.iter().map(|lease| lease.0));
+        release.execute(&mut db).await.writing()?;
+        let rows = take.iter().map(|name| values![*name, self.journal.instance()]).collect();
+        insert_all(&mut db, "leases (name, holder)", rows, " on conflict do nothing").await.writing()?;
         self.db = Some(db);
         Ok(())
     }
 
     pub async fn paused(&mut self) -> Result<BTreeSet<StageId>> {
         let mut db = self.connection().await?;
-        let paused = crate::journal::state::cursors::paused(&mut db).await?;
+        let paused = cursors::paused(&mut db).await?;
         self.db = Some(db);
         Ok(paused)
     }
 
     pub async fn leave(mut self) -> Result<()> {
         let mut db = self.connection().await?;
-        sql("delete from nodes where instance = $1")
-            .bind(self.journal.instance())
-            .execute(&mut db)
-            .await
-            .writing()?;
+        let delete = sql("delete from nodes where instance = $1").bind(self.journal.instance());
+        delete.execute(&mut db).await.writing()?;
         db.script(&self.journal.notice(&Signal::Cluster)).await.writing()?;
         db.close().await.writing()
     }

@@ -8,11 +8,11 @@ use crate::journal::db::connection::{Options, within};
 use crate::journal::{Journal, Signal};
 
 const CHANNEL: &str = "feedweir_journal";
-/// Each node's heartbeat sends one, so a connection that is silent for this long is dead.
+/// Each node's heartbeat sends a notice, so a connection that is silent for this long is dead.
 const LONGEST_SILENCE: Duration = Duration::from_secs(3);
 
 impl Journal {
-    /// The statement that tells the other nodes. A route's name holds nothing that needs quoting.
+    /// Returns the statement that sends a signal to the other nodes. A route's name needs no quoting.
     pub(in crate::journal) fn notice(&self, signal: &Signal) -> String {
         format!("notify {CHANNEL}, '{} {}'; ", self.shared.instance, serde_json::json!(signal))
     }
@@ -21,7 +21,7 @@ impl Journal {
         format!("notify {CHANNEL}; ")
     }
 
-    /// Never returns. The heartbeat reports a journal that cannot be reached.
+    /// Raises the other nodes' signals here, and never returns. The heartbeat reports an unreachable journal.
     pub async fn listen(&self) {
         let Options::Postgres(options) = &self.shared.options else { return std::future::pending().await };
         loop {
@@ -39,9 +39,10 @@ impl Journal {
         within(LONGEST_SILENCE, listener.listen(CHANNEL)).await?;
         self.shared.signals.raise_all();
         while let Some(notice) = within(LONGEST_SILENCE, listener.try_recv()).await? {
-            let of_another =
-                notice.payload().split_once(' ').filter(|(sender, _)| *sender != self.shared.instance);
-            if let Some(signal) = of_another.and_then(|(_, signal)| serde_json::from_str(signal).ok()) {
+            if let Some((sender, signal)) = notice.payload().split_once(' ')
+                && sender != self.shared.instance
+                && let Ok(signal) = serde_json::from_str(signal)
+            {
                 self.shared.signals.raise(&signal);
             }
         }

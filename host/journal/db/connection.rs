@@ -1,5 +1,5 @@
-//! One connection to the journal. On PostgreSQL every call has a deadline, and after an error or a
-//! cancellation the connection is not used again.
+//! Wraps one connection to the journal. On PostgreSQL every call has a deadline, and after an error or
+//! a cancellation the connection is not used again.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -15,13 +15,13 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, Postgres, Result, Sql
 use super::row::{NUL, Row, Value};
 use super::sql::Sql;
 
-/// Longer than a frozen node's transaction can hold up the others.
+/// A call may take longer than a frozen node's transaction can hold up the other nodes.
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A list's length changes from one use to the next, so a statement with one is not kept prepared.
 const MOST_KEPT_PARAMETERS: usize = 40;
 
-/// The server's defaults must not decide what is durable or visible. It ends the transaction of a
-/// node that has frozen.
+/// Every PostgreSQL session begins with these settings, since the server's defaults must not decide what
+/// is durable or visible. The idle timeout ends the transaction of a node that has frozen.
 const SESSION: &str =
     "set search_path = feedweir_journal; set default_transaction_isolation = 'read committed';
     set idle_in_transaction_session_timeout = '5s'; set jit = off;
@@ -35,7 +35,7 @@ pub(crate) enum Options {
 }
 
 pub(crate) enum Connection {
-    /// With the statements that are put off.
+    /// The second field holds the statements that [`Connection::defer`] has put off.
     Sqlite(SqliteConnection, Option<Sql<'static>>),
     Postgres(PgConnection, Duration),
 }
@@ -49,8 +49,8 @@ impl Options {
         match self {
             Self::Sqlite(options) => options.connect().await.map(|db| Connection::Sqlite(db, None)),
             Self::Postgres(options) => {
-                let mut db =
-                    Connection::Postgres(within(timeout.min(TIMEOUT), options.connect()).await?, timeout);
+                let connected = within(timeout.min(TIMEOUT), options.connect()).await?;
+                let mut db = Connection::Postgres(connected, timeout);
                 db.script(SESSION).await.map(|_| db)
             }
         }
@@ -62,7 +62,7 @@ impl Connection {
         matches!(self, Self::Sqlite(..))
     }
 
-    /// For work that grows with the journal.
+    /// Lengthens the deadline for work that grows with the journal, or restores the usual one.
     pub fn allow_long_calls(&mut self, is_allowed: bool) {
         if let Self::Postgres(_, timeout) = self {
             *timeout = if is_allowed { Duration::from_hours(1) } else { TIMEOUT };
@@ -71,9 +71,9 @@ impl Connection {
 
     pub fn rows<'a>(&'a mut self, sql: &Sql<'_>) -> BoxStream<'a, Result<Row>> {
         match self {
-            Self::Sqlite(db, earlier) => {
-                let all = match earlier.take() {
-                    Some(earlier) => earlier.and(sql.clone().into_owned()),
+            Self::Sqlite(db, deferred) => {
+                let all = match deferred.take() {
+                    Some(deferred) => deferred.followed_by(sql.clone().into_owned()),
                     None => sql.clone(),
                 };
                 for_sqlite(all).fetch(db).map_ok(Row::Sqlite).boxed()
@@ -88,24 +88,20 @@ impl Connection {
         }
     }
 
-    /// For a statement with no result. On SQLite it goes with the next one that has a result, since
-    /// waking the connection's thread takes longer than most statements.
+    /// Runs a statement that has no result. On SQLite it is put off until the next one that has a result,
+    /// since waking the connection's thread takes longer than most statements.
     pub async fn defer(&mut self, sql: Sql<'_>) -> Result<()> {
-        let Self::Sqlite(_, earlier) = self else { return self.execute(&sql).await.map(drop) };
-        let all = earlier.take().unwrap_or_else(|| crate::journal::sql("")).and(sql.into_owned());
-        if earlier.insert(all).values.len() > MOST_KEPT_PARAMETERS {
-            self.run_deferred().await
-        } else {
-            Ok(())
-        }
+        let Self::Sqlite(_, deferred) = self else { return self.execute(&sql).await.map(drop) };
+        let all = deferred.take().unwrap_or_else(|| crate::journal::sql("")).followed_by(sql.into_owned());
+        let is_full = deferred.insert(all).values.len() > MOST_KEPT_PARAMETERS;
+        if is_full { self.run_deferred().await } else { Ok(()) }
     }
 
-    /// Runs the statements that were put off.
     pub async fn run_deferred(&mut self) -> Result<()> {
-        if let Self::Sqlite(db, earlier) = self
-            && let Some(earlier) = earlier.take()
+        if let Self::Sqlite(db, deferred) = self
+            && let Some(deferred) = deferred.take()
         {
-            for_sqlite(earlier).execute(db).await?;
+            for_sqlite(deferred).execute(db).await?;
         }
         Ok(())
     }
@@ -120,7 +116,7 @@ impl Connection {
         })
     }
 
-    /// Several statements in one round trip. Gives the last row.
+    /// Runs several statements in one round trip, and returns the last row.
     pub async fn script(&mut self, text: &str) -> Result<Option<Row>> {
         self.run_deferred().await?;
         let script = sqlx::raw_sql(AssertSqlSafe(text));

@@ -1,4 +1,4 @@
-//! Opens a journal: the lock, the check of its version, and the migrations.
+//! Opens a journal: locks it, checks its version, and runs the migrations.
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
@@ -26,7 +26,7 @@ const FORMATS: [(&str, &str, &str); 1] = [(
 
 /// A row may hold megabytes, so few are read ahead of the one in use.
 const ROWS_AHEAD: usize = 8;
-/// 256 KiB. Every commit empties it anyway.
+/// A reader's page cache has only 256 KiB, since every commit empties it anyway.
 const READERS_CACHE: &str = "-256";
 /// Each page of a batch takes four system calls, and each small commit writes several pages whole.
 const PAGE_BYTES: u32 = 8192;
@@ -60,12 +60,11 @@ async fn open(database: &Database) -> Result<Journal> {
     };
     let mut writer = options.connect().await?;
     migrate(&mut writer).await?;
-    let [for_stages, for_requests] = [(); 2].map(|()| for_reading(database, &instance).map(Pool::new));
     let shared = Shared {
         options,
+        for_stages: Pool::new(for_reading(database, &instance)?),
+        for_requests: Pool::new(for_reading(database, &instance)?),
         instance,
-        for_stages: for_stages?,
-        for_requests: for_requests?,
         writer: Some(writer).into(),
         signals: Default::default(),
         event_cache: Default::default(),
@@ -79,17 +78,13 @@ async fn open(database: &Database) -> Result<Journal> {
     Ok(journal)
 }
 
-/// Other nodes find this one's sessions by `instance`.
+/// Returns the options for a reading connection. Other nodes find this node's sessions by `instance`.
 pub(crate) fn for_reading(database: &Database, instance: &str) -> Result<Options> {
     Ok(match database {
         Database::Sqlite(file) => {
             let options = SqliteConnectOptions::new().filename(file).disable_statement_logging();
-            Options::Sqlite(
-                options
-                    .pragma("query_only", "on")
-                    .pragma("cache_size", READERS_CACHE)
-                    .row_buffer_size(ROWS_AHEAD),
-            )
+            let options = options.pragma("query_only", "on").pragma("cache_size", READERS_CACHE);
+            Options::Sqlite(options.row_buffer_size(ROWS_AHEAD))
         }
         Database::Postgres(url) => {
             let options = url.expose().parse::<PgConnectOptions>()?.disable_statement_logging();
@@ -120,7 +115,7 @@ pub(crate) async fn migrate(db: &mut Connection) -> Result<()> {
     }?)
 }
 
-/// Refuses what this version cannot own. Gives whether its format is this version's own.
+/// Refuses a newer journal, or another program's database. Returns true if no migration is left to run.
 pub(crate) async fn check_version(db: &mut Connection) -> Result<bool> {
     let list = match db.is_sqlite() {
         true => "select name from sqlite_schema where type = 'table'",
@@ -141,20 +136,18 @@ pub(crate) async fn check_version(db: &mut Connection) -> Result<bool> {
     Ok(found == known)
 }
 
-/// It changes no byte of a file that it refuses.
+/// Checks and locks a SQLite journal. A file that is refused stays unchanged, byte for byte.
 async fn lock(file: &Path) -> Result<File> {
     if let Some(folder) = file.parent() {
         std::fs::create_dir_all(folder)?;
     }
-    // It holds patients' ids. SQLite gives its other files the mode of this one.
+    // The file is private because it holds patients' ids. SQLite gives its other files the same mode.
     drop(private_file(file)?);
     let file = &file.canonicalize()?;
     // Even a read-only connection would create the write-ahead log if there were none.
     let at_rest = !beside(file, "-wal").exists();
-    let mut db =
-        Options::Sqlite(SqliteConnectOptions::new().filename(file).read_only(true).immutable(at_rest))
-            .connect()
-            .await?;
+    let read_only = SqliteConnectOptions::new().filename(file).read_only(true).immutable(at_rest);
+    let mut db = Options::Sqlite(read_only).connect().await?;
     check_version(&mut db).await?;
     db.close().await?;
 

@@ -1,4 +1,4 @@
-//! Connections for reading. sqlx's own pool can lose a slot for good to one that has gone silent.
+//! Lends connections for reading. sqlx's own pool can lose a slot for good to a connection that goes silent.
 
 use parking_lot::Mutex;
 use sqlx::Result;
@@ -6,7 +6,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::connection::{Connection, Options};
 
-/// On SQLite each is a thread with a page cache of its own, and more would only compete for the cores.
+/// Each SQLite connection is a thread with its own page cache, and more would only compete for the cores.
 const SIZE: usize = 4;
 
 pub(crate) struct Pool {
@@ -18,7 +18,7 @@ pub(crate) struct Pool {
 pub(crate) struct Borrowed<'a> {
     db: Option<Connection>,
     pub was_idle: bool,
-    /// Whether its last reply was read to the end.
+    /// A PostgreSQL connection goes back to the pool only if its last reply was read to the end.
     pub is_clean: bool,
     pool: &'a Pool,
     _slot: SemaphorePermit<'a>,
@@ -39,7 +39,7 @@ impl Pool {
         Ok(Borrowed { db: Some(db), was_idle, is_clean: false, pool: self, _slot: slot })
     }
 
-    /// Closes those that are idle.
+    /// Closes the idle connections.
     pub async fn close(&self) {
         let idle = std::mem::take(&mut *self.idle.lock());
         futures_util::future::join_all(idle.into_iter().map(Connection::close)).await;

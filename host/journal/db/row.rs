@@ -1,4 +1,4 @@
-//! Values on their way into and out of either database.
+//! Converts values on their way into and out of either database.
 
 use std::borrow::Cow;
 
@@ -26,7 +26,13 @@ impl Value<'_> {
     }
 }
 
+/// Makes one row for `insert_all` from values of different types.
 macro_rules! values {
+    ($($value:expr),*) => { vec![$($crate::journal::db::row::Value::from($value)),*] };
+}
+pub(crate) use values;
+
+macro_rules! conversions {
     ($($value:ident: $type:ty => $made:expr),* $(,)?) => {$(
         impl<'a> From<$type> for Value<'a> {
             fn from($value: $type) -> Self {
@@ -36,7 +42,7 @@ macro_rules! values {
     )*};
 }
 
-values! {
+conversions! {
     number: i64 => Self::Integer(Some(number)),
     number: u32 => Self::Integer(Some(number.into())),
     number: Option<i64> => Self::Integer(number),

@@ -1,4 +1,4 @@
-//! A statement, in SQL that both SQLite and PostgreSQL take.
+//! Builds and runs statements, in SQL that both SQLite and PostgreSQL take.
 
 use std::borrow::Cow;
 use std::ops::ControlFlow;
@@ -10,7 +10,7 @@ use super::connection::Connection;
 use super::pool::Pool;
 use super::row::{FromRow, Row, Value};
 
-/// Its parameters are written `$1`, or all of them `?`.
+/// A statement's parameters are either all numbered, as in `$1`, or all written `?`.
 #[derive(Clone)]
 pub(crate) struct Sql<'a> {
     pub text: Cow<'static, str>,
@@ -21,19 +21,19 @@ pub(crate) fn sql<'a>(text: impl Into<Cow<'static, str>>) -> Sql<'a> {
     Sql { text: text.into(), values: Vec::new() }
 }
 
-/// Where a statement runs.
-pub(crate) enum On<'a> {
+/// A statement runs on any connection of a pool, or on a given one.
+pub(crate) enum Executor<'a> {
     Pool(&'a Pool),
     Connection(&'a mut Connection),
 }
 
-impl<'a> From<&'a Pool> for On<'a> {
+impl<'a> From<&'a Pool> for Executor<'a> {
     fn from(pool: &'a Pool) -> Self {
         Self::Pool(pool)
     }
 }
 
-impl<'a> From<&'a mut Connection> for On<'a> {
+impl<'a> From<&'a mut Connection> for Executor<'a> {
     fn from(db: &'a mut Connection) -> Self {
         Self::Connection(db)
     }
@@ -50,7 +50,7 @@ impl<'a> Sql<'a> {
         self
     }
 
-    /// Adds `(?, ?, …)`.
+    /// Appends `(?, ?, …)` to the text, and binds the values.
     pub fn list(mut self, values: impl IntoIterator<Item = impl Into<Value<'a>>>) -> Self {
         let before = self.values.len();
         self.values.extend(values.into_iter().map(Into::into));
@@ -62,9 +62,9 @@ impl<'a> Sql<'a> {
         Sql { text: self.text, values: self.values.into_iter().map(Value::into_owned).collect() }
     }
 
-    /// Two statements in one, for SQLite. The second's parameters are numbered on from the first's,
+    /// Joins two statements for SQLite. The second's parameters are numbered on from the first's,
     /// as `$N`: the holes that `?N` leaves would have sqlx bind too few.
-    pub fn and(mut self, next: Self) -> Self {
+    pub fn followed_by(mut self, next: Self) -> Self {
         let (text, before, mut unnumbered) = (self.text.to_mut(), self.values.len(), 0);
         let mut parts = next.text.split(['?', '$']);
         text.extend([if text.is_empty() { "" } else { "; " }, parts.next().unwrap_or_default()]);
@@ -77,40 +77,40 @@ impl<'a> Sql<'a> {
         self
     }
 
-    /// In a transaction, for a statement whose result is not needed. Its error may come later.
+    /// Runs a statement of a transaction whose result is not needed. A later call may return its error.
     pub async fn defer(self, db: &mut Connection) -> Result<()> {
         db.defer(self).await
     }
 
-    /// Gives the number of rows that it changed.
+    /// Returns the number of rows that the statement changed.
     pub async fn execute(self, db: &mut Connection) -> Result<u64> {
         db.execute(&self).await
     }
 
     pub async fn each<T: FromRow>(
         &self,
-        on: impl Into<On<'_>>,
+        executor: impl Into<Executor<'_>>,
         mut visit: impl FnMut(T) -> ControlFlow<()>,
     ) -> Result<()> {
-        let pool = match on.into() {
-            On::Connection(db) => return self.each_on(db, &mut visit).await.map(drop),
-            On::Pool(pool) => pool,
+        let pool = match executor.into() {
+            Executor::Connection(db) => return self.each_on(db, &mut visit).await.map(drop),
+            Executor::Pool(pool) => pool,
         };
         loop {
             let (mut borrowed, mut has_begun) = (pool.borrow().await?, false);
-            let noting = |row| {
+            let visit_row = |row| {
                 has_begun = true;
                 visit(row)
             };
-            match self.each_on(borrowed.db(), noting).await {
-                // It may have been lost while it lay idle, and then so were the others.
+            match self.each_on(borrowed.db(), visit_row).await {
+                // The connection may have been lost while it lay idle, and then so were the others.
                 Err(_) if borrowed.was_idle && !has_begun => pool.close().await,
                 result => return result.map(|is_clean| borrowed.is_clean = is_clean),
             }
         }
     }
 
-    /// Gives whether it read to the end.
+    /// Returns true if every row was read.
     async fn each_on<T: FromRow>(
         &self,
         db: &mut Connection,
@@ -125,21 +125,21 @@ impl<'a> Sql<'a> {
         Ok(true)
     }
 
-    pub async fn fetch_all<T: FromRow>(self, on: impl Into<On<'_>>) -> Result<Vec<T>> {
+    pub async fn fetch_all<T: FromRow>(self, executor: impl Into<Executor<'_>>) -> Result<Vec<T>> {
         let mut all = Vec::new();
         let keep = |row| {
             all.push(row);
             ControlFlow::Continue(())
         };
-        self.each(on, keep).await.map(|()| all)
+        self.each(executor, keep).await.map(|()| all)
     }
 
-    pub async fn fetch_optional<T: FromRow>(self, on: impl Into<On<'_>>) -> Result<Option<T>> {
-        Ok(self.fetch_all(on).await?.pop())
+    pub async fn fetch_optional<T: FromRow>(self, executor: impl Into<Executor<'_>>) -> Result<Option<T>> {
+        Ok(self.fetch_all(executor).await?.pop())
     }
 
-    pub async fn fetch_one<T: FromRow>(self, on: impl Into<On<'_>>) -> Result<T> {
-        self.fetch_optional(on).await?.ok_or(sqlx::Error::RowNotFound)
+    pub async fn fetch_one<T: FromRow>(self, executor: impl Into<Executor<'_>>) -> Result<T> {
+        self.fetch_optional(executor).await?.ok_or(sqlx::Error::RowNotFound)
     }
 }
 
@@ -154,12 +154,8 @@ pub(crate) async fn insert_all(
     let mut rows = rows.into_iter();
     while let Some(first) = rows.next() {
         let start = sql(format!("insert into {into} values ")).list(first);
-        rows.by_ref()
-            .take(MOST_ROWS - 1)
-            .fold(start, |insert, row| insert.then(", ").list(row))
-            .then(end)
-            .defer(db)
-            .await?;
+        let insert = rows.by_ref().take(MOST_ROWS - 1).fold(start, |insert, row| insert.then(", ").list(row));
+        insert.then(end).defer(db).await?;
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use crate::model::{Entry, Event, Seq};
 /// and no write can race with an erasure, a mark or a change of leases.
 pub(crate) const WRITE_LOCK: &str = "pg_advisory_xact_lock(7378697629483820402)";
 
-/// One transaction: all of it is synced by `commit`, or none of it happens.
+/// A write is one transaction: all of it is synced by `commit`, or none of it happens.
 ///
 /// It owns the connection and hands it back only after a commit. After an error or a cancellation
 /// the connection is closed instead, so no transaction can be left open for the next writer.
@@ -23,10 +23,9 @@ pub(crate) struct Write<'a> {
     pub(in crate::journal) events_to_cache: Vec<Run<Event>>,
     /// These entries are cached for the sinks after the commit.
     pub(in crate::journal) entries_to_cache: Vec<Run<Entry>>,
-    /// Those that this write has moved.
+    /// Only the heads and last pages that this write has moved are here.
     pub(in crate::journal) head_cache: HeadCache,
-    /// In microseconds.
-    pub(in crate::journal) now: i64,
+    pub(in crate::journal) now_micros: i64,
     slot: MutexGuard<'a, Option<Connection>>,
     pub(in crate::journal) journal: &'a Journal,
 }
@@ -51,7 +50,7 @@ impl Journal {
             }
         };
         ensure!(begun.has_lease, LeaseLost);
-        if begun.suppressions > self.shared.suppressions.read().version {
+        if begun.suppressions_version > self.suppressions().version {
             self.load_suppressions(&mut db).await?;
         }
         Ok(Write {
@@ -60,35 +59,34 @@ impl Journal {
             events_to_cache: Vec::new(),
             entries_to_cache: Vec::new(),
             head_cache: HeadCache::default(),
-            now: begun.now,
+            now_micros: begun.now_micros,
             slot,
             journal: self,
         })
     }
 }
 
-struct Begun {
-    now: i64,
-    suppressions: i64,
+struct TransactionStart {
+    now_micros: i64,
+    suppressions_version: i64,
     has_lease: bool,
 }
 
-async fn begin(db: &mut Connection, lease: Option<Lease>) -> sqlx::Result<Begun> {
+async fn begin(db: &mut Connection, lease: Option<Lease>) -> sqlx::Result<TransactionStart> {
     if db.is_sqlite() {
         sql("begin immediate").defer(db).await?;
-        return Ok(Begun { now: Timestamp::now().as_microsecond(), suppressions: 0, has_lease: true });
+        let now_micros = Timestamp::now().as_microsecond();
+        return Ok(TransactionStart { now_micros, suppressions_version: 0, has_lease: true });
     }
     let Lease(token) = lease.unwrap_or_default();
     let script = format!(
         "begin; select {WRITE_LOCK};
-         select (extract(epoch from clock_timestamp()) * 1000000)::bigint, ({SUPPRESSIONS_VERSION}), count(*) from leases where token = {token}"
+         select (extract(epoch from clock_timestamp()) * 1000000)::bigint, ({SUPPRESSIONS_VERSION}), \
+         count(*) from leases where token = {token}"
     );
     let row = db.script(&script).await?.ok_or(sqlx::Error::RowNotFound)?;
-    Ok(Begun {
-        now: row.get(0)?,
-        suppressions: row.get(1)?,
-        has_lease: lease.is_none() || row.get::<i64>(2)? == 1,
-    })
+    let has_lease = lease.is_none() || row.get::<i64>(2)? == 1;
+    Ok(TransactionStart { now_micros: row.get(0)?, suppressions_version: row.get(1)?, has_lease })
 }
 
 /// A commit that is cancelled, or whose reply is lost, may land all the same. Its signals are then
@@ -115,7 +113,7 @@ impl Write<'_> {
         self.commit_then(|| {}).await
     }
 
-    /// `then` runs before any other writer can.
+    /// Commits, and calls `then` before any other writer can begin.
     pub(in crate::journal) async fn commit_then(mut self, then: impl FnOnce()) -> Result<()> {
         self.db.allow_long_calls(false);
         let mut on_drop = SignalOnDrop { journal: self.journal, signals: self.signals };
@@ -135,23 +133,19 @@ impl Write<'_> {
         Ok(())
     }
 
-    /// Gives out the next `count` numbers of a log: the first of them, and a time that never goes
+    /// Gives out the next `count` numbers of a log. Returns the first of them, and a time that never goes
     /// back, even when the clock does.
     pub(in crate::journal) async fn advance(&mut self, log: &str, count: usize) -> Result<(Seq, i64)> {
         let count = i64::try_from(count)?;
         let upsert = sql("insert into heads (log, last_seq, written_at) values ($1, $2, $3)
              on conflict (log) do update set last_seq = heads.last_seq + $2,
                  written_at = case when heads.written_at > $3 then heads.written_at else $3 end");
-        let upsert = upsert.bind(log).bind(count).bind(self.now);
-        let known = self
-            .head_cache
-            .heads
-            .get(log)
-            .copied()
-            .or_else(|| self.journal.shared.head_cache.lock().heads.get(log).copied());
+        let upsert = upsert.bind(log).bind(count).bind(self.now_micros);
+        let uncommitted = self.head_cache.heads.get(log).copied();
+        let known = uncommitted.or_else(|| self.journal.shared.head_cache.lock().heads.get(log).copied());
         let (last, time) = match known {
             Some((last, time)) => {
-                upsert.defer(&mut self.db).await.map(|()| (last.0 + count, time.max(self.now)))
+                upsert.defer(&mut self.db).await.map(|()| (last.0 + count, time.max(self.now_micros)))
             }
             None => upsert.then(" returning last_seq, written_at").fetch_one(&mut self.db).await,
         }

@@ -1,4 +1,4 @@
-//! The entry log, as sinks read it: by `seq`.
+//! Writes the entry log, and reads it by `seq`, as sinks do.
 
 use std::ops::ControlFlow;
 
@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::groups::NewGroup;
 use super::pages::{LastPage, fold_category};
 use crate::journal::cache::tail::{Items, Run};
-use crate::journal::db::sql::insert_all;
+use crate::journal::db::{row::values, sql::insert_all};
 use crate::journal::{Journal, JournalContext, LogSlice, Signal, Write, sql};
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
 use crate::model::{Entry, Seq};
@@ -44,27 +44,25 @@ impl Write<'_> {
         if entries.is_empty() {
             return Ok(());
         }
-        let (mut seq, published_at) = self.advance(route, entries.len()).await?;
+        let (mut seq, time) = self.advance(route, entries.len()).await?;
         for entry in &mut entries {
             (entry.seq, seq) = (seq, seq.next());
         }
         self.add_groups(route, &mut entries, groups).await?;
         // An erasure may have been recorded since their events were read.
-        entries
-            .iter_mut()
-            .filter(|entry| self.journal.shared.suppressions.read().erased_entry(entry))
-            .for_each(Entry::blank);
+        let erased = entries.iter_mut().filter(|entry| self.journal.suppressions().is_entry_erased(entry));
+        erased.for_each(Entry::blank);
         let mut by_category: IndexMap<String, Vec<&Entry>> = IndexMap::new();
         for run in entries.chunk_by(|entry, next| entry.body.category == next.body.category) {
             by_category.entry(fold_category(&run[0].body.category)).or_default().extend(run);
         }
         let (mut rows, mut all_bytes) = (Vec::new(), 0);
         for (category, entries) in by_category {
-            let mut last = LastPage::read(self, route, &category).await?;
+            let mut last_page = LastPage::read(self, route, &category).await?;
             let mut chunks: Vec<Chunk<'_>> = Vec::new();
             for entry in entries {
                 let bytes = entry.size();
-                let page = last.add(entry, bytes, page_size);
+                let page = last_page.add(entry, bytes, page_size);
                 match chunks.last_mut().filter(|chunk| chunk.takes(entry, page)) {
                     Some(chunk) => {
                         chunk.bytes += bytes;
@@ -75,35 +73,22 @@ impl Write<'_> {
             }
             for Chunk { page, entries, bytes } in chunks {
                 all_bytes += bytes;
-                let (first, last) = (entries[0].seq, entries[entries.len() - 1].seq);
+                let (first, last) = (entries[0].seq.0, entries[entries.len() - 1].seq.0);
                 let events = || entries.iter().map(|entry| entry.event.0);
-                let [first, last, page, at] = [first.0, last.0, page, published_at].map(Into::into);
-                rows.push(vec![
-                    route.into(),
-                    first,
-                    last,
-                    category.clone().into(),
-                    page,
-                    events().min().into(),
-                    events().max().into(),
-                    at,
-                    encode(&entries, bytes)?.into(),
-                ]);
+                let (oldest, newest) = (events().min(), events().max());
+                let json = encode(&entries, bytes)?;
+                rows.push(values![route, first, last, category.clone(), page, oldest, newest, time, json]);
             }
-            last.save(self, route, &category).await?;
+            last_page.save(self, route, &category).await?;
         }
-        let into = "entry_chunks (route, first_seq, last_seq, category, page, oldest_event, newest_event, published_at, entries)";
+        let into = "entry_chunks (route, first_seq, last_seq, category, page, oldest_event, newest_event, \
+            published_at, entries)";
         insert_all(&mut self.db, into, rows, "").await.writing()?;
         let signal = Signal::Entries(route.to_owned());
         if self.journal.shared.signals.is_watched(&signal) {
-            let (first, last, items) = (entries[0].seq, Seq(seq.0 - 1), Items::new(entries.into()));
-            self.entries_to_cache.push(Run {
-                writer: route.to_owned(),
-                first,
-                last,
-                bytes: all_bytes,
-                items,
-            });
+            let (first, last) = (entries[0].seq, Seq(seq.0 - 1));
+            let items = Items::new(entries.into());
+            self.entries_to_cache.push(Run { writer: route.into(), first, last, bytes: all_bytes, items });
         }
         self.signals.push(signal);
         Ok(())
@@ -111,8 +96,8 @@ impl Write<'_> {
 }
 
 impl Journal {
-    /// A route's entries among the next `limit` numbers, or fewer if they are large. Those that are
-    /// erased or withheld are left out.
+    /// Returns a route's entries among the next `limit` numbers, or fewer if they are large. Entries that
+    /// are erased or withheld are left out.
     pub async fn entries_after(&self, route: &str, after: Seq, limit: usize) -> Result<LogSlice<Entry>> {
         // The head is read first: everything up to it is committed, whatever is added meanwhile.
         let head = self.entry_head(route).await?;
@@ -125,7 +110,8 @@ impl Journal {
                 sql(concat!(
                     "select ",
                     $columns,
-                    " from entry_chunks where route = $1 and first_seq > $2 and first_seq <= $3 and last_seq > $4
+                    " from entry_chunks where route = $1 and first_seq > $2 and first_seq <= $3 \
+                    and last_seq > $4
                      order by first_seq"
                 ))
                 .bind(route)
@@ -160,7 +146,7 @@ impl Journal {
         self.without_hidden(route, items, end).await
     }
 
-    /// The same for a sink, from memory where that has them.
+    /// Returns a sink's next entries as [`Self::entries_after`] does, but from the cache if they are there.
     pub async fn entries_for_sink(&self, route: &str, after: Seq) -> Result<LogSlice<Entry>> {
         let cached =
             Vec::from_iter(self.shared.entry_cache.take(route, after).filter(|entry| entry.seq > after));
@@ -177,15 +163,16 @@ impl Journal {
         Ok(LogSlice { items, end })
     }
 
-    /// The cursor from which the next entry is the first that was journalled at a time or later.
+    /// Returns the cursor just before the first entry that was journalled at `time` or later.
     pub async fn entry_cursor_at(&self, route: &str, time: Timestamp) -> Result<Seq> {
         let head = self.entry_head(route).await?;
-        let query = "select first_seq - 1 from entry_chunks where route = $1 and published_at >= $2 order by first_seq limit 1";
+        let query = "select first_seq - 1 from entry_chunks where route = $1 and published_at >= $2 \
+            order by first_seq limit 1";
         let query = sql(query).bind(route).bind(time.as_microsecond());
         Ok(query.fetch_optional(self.readers()).await.reading()?.map_or(head, Seq))
     }
 
-    /// Visits a route's entries of the events after one, in no order.
+    /// Visits the entries that a route published for the events after `event`, in no particular order.
     pub async fn visit_entries_since(
         &self,
         route: &str,
@@ -196,7 +183,7 @@ impl Journal {
         let mut result = Ok(());
         let each = |json: Vec<u8>| {
             let is_wanted =
-                |entry: &Entry| entry.event > event && !self.shared.suppressions.read().erased_entry(entry);
+                |entry: &Entry| entry.event > event && !self.suppressions().is_entry_erased(entry);
             result = decode(&json).map(|entries| entries.into_iter().filter(is_wanted).for_each(&mut visit));
             if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
@@ -208,7 +195,7 @@ pub(crate) fn decode(json: &[u8]) -> Result<Vec<Entry>> {
     serde_json::from_slice(json).reading()
 }
 
-/// Events or entries whose texts have so many bytes. Growing the buffer would copy it again and again.
+/// Encodes events or entries. `bytes` is the size of their texts, so that the buffer need not grow.
 pub(crate) fn encode(items: &[impl serde::Serialize], bytes: usize) -> Result<Vec<u8>> {
     let mut json = Vec::with_capacity(bytes + items.len() * 320);
     serde_json::to_writer(&mut json, items)?;

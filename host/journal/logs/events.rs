@@ -1,4 +1,6 @@
-//! The event log.
+//! Writes and reads the event log.
+
+use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -8,14 +10,14 @@ use crate::journal::{EVENT_LOG, Journal, JournalContext, Signal, Write, sql};
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
 use crate::model::{Event, Seq, groups, retain_groups};
 
-/// Numbers that were given out for a batch.
+/// The event log has given out these numbers for one batch.
 pub(crate) struct Numbers {
     pub first: Seq,
     last: Seq,
     time: i64,
 }
 
-/// A run of the event log. Numbers up to `end` that are not in it do not concern the caller.
+/// Holds a stretch of the event log. Numbers up to `end` that are not in it do not concern the caller.
 pub(crate) struct Events {
     batches: Vec<Items<Event>>,
     after: Seq,
@@ -30,13 +32,13 @@ impl Events {
 }
 
 impl Write<'_> {
-    /// `append_events` must then use them.
+    /// Gives out the numbers for `count` events, which [`Self::append_events`] must then use.
     pub async fn number_events(&mut self, count: usize) -> Result<Numbers> {
         let (first, time) = self.advance(EVENT_LOG, count).await?;
         Ok(Numbers { first, last: Seq(first.0 + i64::try_from(count)? - 1), time })
     }
 
-    /// Carries out the tombstones among them. Gives the number of events that a mark kept out.
+    /// Records the events, and carries out their tombstones. Returns how many events a mark kept out.
     pub async fn append_events(
         &mut self,
         source: &str,
@@ -44,23 +46,17 @@ impl Write<'_> {
         mut events: Vec<Event>,
     ) -> Result<usize> {
         let arrived = events.len();
-        retain_groups(&mut events, |group| self.journal.shared.suppressions.read().records(group));
+        retain_groups(&mut events, |group| self.journal.suppressions().may_record(group));
         self.erase(events.iter().filter(|event| event.is_tombstone()).collect()).await?;
         let json = super::entries::encode(&events, events.iter().map(Event::size).sum())?;
         let bytes = json.len();
-        sql(
-            "insert into event_batches (last_seq, first_seq, source, recorded_at, events) values ($1, $2, $3, $4, $5)",
-        )
-        .bind(numbers.last.0)
-        .bind(numbers.first.0)
-        .bind(source)
-        .bind(numbers.time)
-        .bind(json).defer(&mut self.db)
-        .await
-        .writing()?;
+        let Numbers { first, last, time } = numbers;
+        let insert = "insert into event_batches (last_seq, first_seq, source, recorded_at, events) \
+            values ($1, $2, $3, $4, $5)";
+        let insert = sql(insert).bind(last.0).bind(first.0).bind(source).bind(time).bind(json);
+        insert.defer(&mut self.db).await.writing()?;
         self.signals.push(Signal::Events);
         let unrecorded = arrived - events.len();
-        let Numbers { first, last, .. } = numbers;
         let items = Items::new(events.into());
         self.events_to_cache.push(Run { writer: source.to_owned(), first, last, bytes, items });
         Ok(unrecorded)
@@ -68,30 +64,25 @@ impl Write<'_> {
 }
 
 impl Journal {
-    /// Lets routes that have kept up so far keep up, since reading a batch back costs a third as much
-    /// as routing it. One that is slow or paused holds a source up just once, and briefly.
+    /// Makes a source wait for routes that have kept up so far, since reading a batch back costs a third as
+    /// much as routing it. A route that is slow or paused holds a source up just once, and briefly.
     pub async fn wait_for_routes(&self) {
-        let _ =
-            tokio::time::timeout(std::time::Duration::from_millis(100), self.shared.event_cache.room()).await;
+        let _ = tokio::time::timeout(Duration::from_millis(100), self.shared.event_cache.room()).await;
     }
 
-    /// The next events of some sources: about one batch. Some may have been erased.
+    /// Returns about one batch of the next events of these sources. Some of them may have been erased.
     pub async fn events_after(&self, after: Seq, sources: &[String]) -> Result<Events> {
         let query = "select first_seq, last_seq, source, cast(length(events) as bigint) from event_batches
             where last_seq > $1 order by last_seq limit 256";
-        let rows: Vec<(i64, i64, String, i64)> =
-            sql(query).bind(after.0).fetch_all(self.readers()).await.reading()?;
-        let run = |(first, last, writer, bytes)| Run {
-            writer,
-            first: Seq(first),
-            last: Seq(last),
-            bytes: bytes as usize,
-            items: Items::default(),
+        let rows = sql(query).bind(after.0).fetch_all(self.readers()).await.reading()?;
+        let run = |(first, last, writer, bytes): (i64, i64, String, i64)| {
+            let items = Items::default();
+            Run { writer, first: Seq(first), last: Seq(last), bytes: bytes as usize, items }
         };
         self.gather(after, sources, rows.into_iter().map(run).collect()).await
     }
 
-    /// The same for a route, from memory where that has them.
+    /// Returns a route's next events as [`Self::events_after`] does, but from the cache if they are there.
     pub async fn events_for_route(&self, after: Seq, sources: &[String]) -> Result<Events> {
         // Another node may have pruned what this one remembers.
         let next = if self.is_shared() { Vec::new() } else { self.shared.event_cache.following(None, after) };
@@ -123,35 +114,26 @@ impl Journal {
         Ok(events)
     }
 
-    /// Empty if it has just been pruned.
+    /// Returns the events of the batch that ends at `last`, or none if it has just been pruned.
     pub(in crate::journal) async fn read_batch(&self, last: i64) -> Result<Vec<Event>> {
         let query = sql("select events from event_batches where last_seq = $1").bind(last);
         let json: Option<Vec<u8>> = query.fetch_optional(self.readers()).await.reading()?;
         json.map_or(Ok(Vec::new()), |json| serde_json::from_slice(&json).reading())
     }
 
-    /// One event, if it is still kept.
+    /// Returns one event, unless it has been pruned or erased.
     pub async fn event(&self, seq: Seq, sources: &[String]) -> Result<Option<Event>> {
         let events = self.events_after(Seq(seq.0 - 1), sources).await?;
-        Ok(events
-            .groups()
-            .into_iter()
-            .filter(|group| !self.is_erased(group))
-            .flatten()
-            .find(|event| event.seq == seq)
-            .cloned())
+        let kept = events.groups().into_iter().filter(|group| !self.is_erased(group));
+        Ok(kept.flatten().find(|event| event.seq == seq).cloned())
     }
 
-    /// The cursor from which the next event is the first that was journalled at a time or later.
+    /// Returns the cursor just before the first event that was journalled at `time` or later.
     pub async fn event_cursor_at(&self, time: Timestamp) -> Result<Seq> {
         let head = self.event_head().await?;
         let query =
-            sql("select first_seq - 1 from event_batches where recorded_at >= $1 order by last_seq limit 1");
-        Ok(query
-            .bind(time.as_microsecond())
-            .fetch_optional(self.readers())
-            .await
-            .reading()?
-            .map_or(head, Seq))
+            "select first_seq - 1 from event_batches where recorded_at >= $1 order by last_seq limit 1";
+        let query = sql(query).bind(time.as_microsecond());
+        Ok(query.fetch_optional(self.readers()).await.reading()?.map_or(head, Seq))
     }
 }

@@ -1,6 +1,6 @@
-//! The entry log, read by groups. A group is the entries of events that came in one envelope. It is
-//! served, withheld and erased as one, and belongs to a partition, which readers pass with a cursor
-//! of its own. The table is called `commits`, and its column for the partition `domain`.
+//! Reads the entry log by groups. A group is the entries of events that came in one envelope. It is
+//! served, withheld and erased as one, and belongs to a partition, in which each reader has a cursor.
+//! The table of groups is called `commits`, and its column for the partition is called `domain`.
 
 use std::ops::{ControlFlow, Range};
 
@@ -8,35 +8,35 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::journal::db::sql::insert_all;
+use crate::journal::db::{row::values, sql::insert_all};
 use crate::journal::{Journal, JournalContext, LogSlice, Write, sql};
 use crate::model::limits::BATCH_BYTES;
 use crate::model::{Draft, Entry, InGroup, Seq};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Group {
-    /// That of its last entry.
+    /// A group has the `seq` of its last entry.
     pub seq: Seq,
     pub event: Seq,
     pub label: Label,
     pub ids: Vec<String>,
-    /// A JSON object, as yet with no `seq`.
+    /// The envelope is a JSON object, which gets its `seq` only on the way out.
     pub envelope: String,
 }
 
-/// A group that is about to be published.
+/// Describes a group that is about to be published.
 #[derive(Clone)]
 pub(crate) struct NewGroup {
     /// These are indexes into the entries that are published with it.
     pub entries: Range<usize>,
     pub partition: String,
     pub event: Seq,
-    /// A tombstone has none, since nothing may hide it.
+    /// A tombstone's group has no ids, since nothing may hide it.
     pub ids: Vec<String>,
     pub envelope: String,
 }
 
-/// What a sink knows a group by: all of it is its first entry's. Part of the journal's format.
+/// A sink knows a group by these fields of its first entry. They are part of the journal's format.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Label {
     pub id: Uuid,
@@ -45,13 +45,13 @@ pub(crate) struct Label {
     pub category: String,
 }
 
-/// None once the group is scrubbed.
+/// Returns `None` once the group has been scrubbed.
 pub(crate) fn read_ids(json: &[u8]) -> Option<Vec<String>> {
     serde_json::from_slice(json).ok()
 }
 
 impl Write<'_> {
-    /// The entries have their numbers.
+    /// Records the groups, and links their entries to them. The entries must already be numbered.
     pub(in crate::journal) async fn add_groups(
         &mut self,
         route: &str,
@@ -62,30 +62,19 @@ impl Write<'_> {
         for NewGroup { entries: range, partition, event, ids, envelope } in groups {
             let entries = &mut entries[range];
             let (first, last) = (entries[0].seq, entries[entries.len() - 1].seq);
-            if self.journal.shared.suppressions.read().erased(ids.iter().map(String::as_str), event) {
+            if self.journal.suppressions().is_erased(ids.iter().map(String::as_str), event) {
                 entries.iter_mut().for_each(Entry::blank);
                 continue;
             }
             for entry in entries.iter_mut() {
-                let shared = ids.iter().any(|id| entry.ids().all(|own| own != id));
+                let shared = ids.iter().any(|id| entry.ids().all(|entry_id| entry_id != id));
                 entry.group = Some(InGroup { last, shared });
             }
             let Draft { kind, action, category, .. } = entries[0].body.clone();
-            let label = Label { id: entries[0].id, kind, action, category };
-            let [first, last, event, count] =
-                [first.0, last.0, event.0, last.0 - first.0 + 1].map(Into::into);
-            let [ids, envelope] = [serde_json::to_vec(&ids)?, envelope.into()].map(Into::into);
-            rows.push(vec![
-                route.into(),
-                first,
-                last,
-                partition.into(),
-                event,
-                count,
-                ids,
-                envelope,
-                serde_json::to_string(&label)?.into(),
-            ]);
+            let label = serde_json::to_string(&Label { id: entries[0].id, kind, action, category })?;
+            let (ids, envelope) = (serde_json::to_vec(&ids)?, envelope.into_bytes());
+            let count = last.0 - first.0 + 1;
+            rows.push(values![route, first.0, last.0, partition, event.0, count, ids, envelope, label]);
         }
         let into = "commits (route, first_seq, last_seq, domain, event, unpruned, ids, envelope, label)";
         insert_all(&mut self.db, into, rows, "").await.writing()
@@ -93,7 +82,7 @@ impl Write<'_> {
 }
 
 impl Journal {
-    /// The next groups of one partition or of all, less those that are erased or withheld.
+    /// Returns the next groups of one partition or of all, without those that are erased or withheld.
     pub async fn groups_after(
         &self,
         route: &str,
@@ -105,28 +94,28 @@ impl Journal {
         macro_rules! select {
             ($test:literal) => {
                 concat!(
-                    "select last_seq, event, ids, envelope, label from commits where route = $1 and last_seq > $2 and last_seq <= $3 ",
+                    "select last_seq, event, ids, envelope, label from commits \
+                    where route = $1 and last_seq > $2 and last_seq <= $3 ",
                     $test,
                     " order by last_seq limit $4"
                 )
             };
         }
-        let text = if partition.is_some() {
-            select!("and domain = $5")
-        } else {
-            select!("and cast($5 as text) is null")
+        let text = match partition {
+            Some(_) => select!("and domain = $5"),
+            None => select!("and cast($5 as text) is null"),
         };
         let query = sql(text).bind(route).bind(after.0).bind(head.0).bind(i64::try_from(limit)?);
         let (mut rows, mut bytes) = (Vec::new(), 0);
-        let keep = |row: (i64, i64, Vec<u8>, Vec<u8>, String)| {
-            bytes += row.3.len();
-            rows.push(row);
+        let keep = |(seq, event, ids, envelope, label): (i64, i64, Vec<u8>, Vec<u8>, String)| {
+            bytes += envelope.len();
+            rows.push((seq, event, ids, envelope, label));
             if bytes < BATCH_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
         query.bind(partition).each(self.readers(), keep).await.reading()?;
         self.refresh_suppressions().await?;
         let last = rows.last().filter(|_| rows.len() == limit || bytes >= BATCH_BYTES);
-        let (mut items, end) = (Vec::new(), last.map_or(head.max(after), |row| Seq(row.0)));
+        let (mut items, end) = (Vec::new(), last.map_or(head.max(after), |(seq, ..)| Seq(*seq)));
         for (seq, event, ids, envelope, label) in rows {
             if let Some(ids) = read_ids(&ids) {
                 let (label, envelope) = (serde_json::from_str(&label)?, String::from_utf8(envelope)?);
@@ -137,15 +126,16 @@ impl Journal {
         Ok(LogSlice { items, end })
     }
 
-    /// The `seq` of a partition's last group.
+    /// Returns the `seq` of a partition's last group.
     pub async fn last_group(&self, route: &str, partition: &str) -> Result<Seq> {
         let query = sql("select coalesce(max(last_seq), 0) from commits where route = $1 and domain = $2");
         query.bind(route).bind(partition).fetch_one(self.readers()).await.reading().map(Seq)
     }
 
-    /// The `seq` just before the first entry of a partition's next group.
+    /// Returns the `seq` just before the first entry of a partition's next group.
     pub async fn before_next_group(&self, route: &str, partition: &str, after: Seq) -> Result<Option<Seq>> {
-        let query = "select first_seq - 1 from commits where route = $1 and domain = $2 and last_seq > $3 order by last_seq limit 1";
+        let query = "select first_seq - 1 from commits where route = $1 and domain = $2 and last_seq > $3 \
+            order by last_seq limit 1";
         let query = sql(query).bind(route).bind(partition).bind(after.0);
         Ok(query.fetch_optional(self.readers()).await.reading()?.map(Seq))
     }
@@ -154,16 +144,12 @@ impl Journal {
         let query = sql("select ids, event from commits where route = $1 and last_seq = $2");
         let row: Option<(Vec<u8>, i64)> =
             query.bind(route).bind(last.0).fetch_optional(self.readers()).await.reading()?;
-        Ok(row.is_none_or(|(ids, event)| self.hides_ids(&ids, event)))
+        let Some((json, event)) = row else { return Ok(true) };
+        let Some(ids) = read_ids(&json) else { return Ok(true) };
+        Ok(self.suppressions().hides(ids.iter().map(String::as_str), Seq(event)))
     }
 
     pub fn hides_group(&self, group: &Group) -> bool {
-        self.shared.suppressions.read().hides(group.ids.iter().map(String::as_str), group.event)
-    }
-
-    fn hides_ids(&self, json: &[u8], event: i64) -> bool {
-        read_ids(json).is_none_or(|ids| {
-            self.shared.suppressions.read().hides(ids.iter().map(String::as_str), Seq(event))
-        })
+        self.suppressions().hides(group.ids.iter().map(String::as_str), group.event)
     }
 }

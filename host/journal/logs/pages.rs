@@ -1,4 +1,4 @@
-//! The entry log, as Atom clients read it: by category and page.
+//! Reads the entry log by category and page, as Atom clients do.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -18,13 +18,13 @@ pub(crate) struct FeedPage {
     pub number: i64,
     pub has_previous: bool,
     pub has_next: bool,
-    /// Oldest first, each with the time at which it was journalled. Those that are erased or
-    /// withheld are blank.
+    /// The oldest entry comes first, and each has the time at which it was journalled. Entries that are
+    /// erased or withheld are blank.
     pub entries: Vec<(Entry, Timestamp)>,
 }
 
 /// A page's room is fixed when it is begun, so a new page size changes no page that exists.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct LastPage {
     number: i64,
     entries_left: i64,
@@ -35,28 +35,25 @@ pub(crate) struct LastPage {
 impl LastPage {
     pub async fn read(write: &mut Write<'_>, route: &str, category: &str) -> Result<Self> {
         let feed = (route.to_owned(), category.to_owned());
-        let own = write.head_cache.pages.get(&feed).copied();
-        if let Some(known) = own.or_else(|| write.journal.shared.head_cache.lock().pages.get(&feed).copied())
-        {
+        let uncommitted = write.head_cache.pages.get(&feed).copied();
+        let known = uncommitted.or_else(|| write.journal.shared.head_cache.lock().pages.get(&feed).copied());
+        if let Some(known) = known {
             return Ok(known);
         }
-        let query = "select page, entries_left, bytes_left, original_page from last_pages where route = $1 and category = $2";
+        let query = "select page, entries_left, bytes_left, original_page from last_pages \
+            where route = $1 and category = $2";
         let row = sql(query).bind(route).bind(category).fetch_optional(&mut write.db).await.reading()?;
-        Ok(row.map_or_else(Self::default, |(number, entries_left, bytes_left, original_page)| Self {
-            number,
-            entries_left,
-            bytes_left,
-            original_page,
-        }))
+        let (number, entries_left, bytes_left, original_page) = row.unwrap_or((0, 0, 0, 0));
+        Ok(Self { number, entries_left, bytes_left, original_page })
     }
 
     /// Makes room for one more entry, and gives its page. A feed that is taken over keeps its breaks.
     pub fn add(&mut self, entry: &Entry, bytes: usize, page_size: i64) -> i64 {
         let original = entry.original.as_ref().map(|original| original.page);
-        if self.bytes_left <= 0 || original.map_or(self.entries_left <= 0, |page| page != self.original_page)
-        {
-            (self.number, self.entries_left, self.bytes_left) =
-                (self.number + 1, page_size, BATCH_BYTES as i64);
+        let is_past_break = original.map_or(self.entries_left <= 0, |page| page != self.original_page);
+        if self.bytes_left <= 0 || is_past_break {
+            self.number += 1;
+            (self.entries_left, self.bytes_left) = (page_size, BATCH_BYTES as i64);
             self.original_page = original.unwrap_or(self.original_page);
         }
         self.entries_left -= 1;
@@ -65,51 +62,38 @@ impl LastPage {
     }
 
     pub async fn save(self, write: &mut Write<'_>, route: &str, category: &str) -> Result<()> {
-        sql(
-            "insert into last_pages (route, category, page, entries_left, bytes_left, original_page) values ($1, $2, $3, $4, $5, $6)
-             on conflict (route, category) do update set page = $3, entries_left = $4, bytes_left = $5, original_page = $6",
-        )
-        .bind(route)
-        .bind(category)
-        .bind(self.number)
-        .bind(self.entries_left)
-        .bind(self.bytes_left).bind(self.original_page).defer(&mut write.db)
-        .await
-        .writing()?;
+        let upsert = "insert into last_pages \
+            (route, category, page, entries_left, bytes_left, original_page) values ($1, $2, $3, $4, $5, $6)
+             on conflict (route, category) \
+             do update set page = $3, entries_left = $4, bytes_left = $5, original_page = $6";
+        let upsert = sql(upsert).bind(route).bind(category).bind(self.number);
+        let upsert = upsert.bind(self.entries_left).bind(self.bytes_left).bind(self.original_page);
+        upsert.defer(&mut write.db).await.writing()?;
         write.head_cache.pages.insert((route.to_owned(), category.to_owned()), self);
         Ok(())
     }
 }
 
 impl Journal {
-    /// A page by its number, or the last one. A feed with no entries is an empty page 1.
+    /// Returns the page with this number, or else the last page. A feed with no entries has an empty page 1.
     pub async fn page(&self, route: &str, category: &str, number: Option<i64>) -> Result<Option<FeedPage>> {
         let category = fold_category(category);
         // The range is read before the entries. The other way round, a page could link to the next
         // one while it lacks its own last entries, and a client would never come back for them.
-        let (first, last): (Option<i64>, Option<i64>) =
-            sql("select (select min(page) from entry_chunks where route = $1 and category = $2),
-                    (select page from last_pages where route = $1 and category = $2)")
-            .bind(route)
-            .bind(&category)
-            .fetch_one(self.readers())
-            .await
-            .reading()?;
+        let range = "select (select min(page) from entry_chunks where route = $1 and category = $2),
+                    (select page from last_pages where route = $1 and category = $2)";
+        let range = sql(range).bind(route).bind(&category);
+        let (first, last): (Option<i64>, Option<i64>) = range.fetch_one(self.readers()).await.reading()?;
         let (first, last) = (first.unwrap_or(1), last.unwrap_or(1));
         let number = number.unwrap_or(last);
         if !(first..=last).contains(&number) {
             return Ok(None);
         }
-        let chunks: Vec<(i64, Vec<u8>)> = sql(
+        let query =
             "select published_at, entries from entry_chunks where route = $1 and category = $2 and page = $3
-             order by first_seq",
-        )
-        .bind(route)
-        .bind(&category)
-        .bind(number)
-        .fetch_all(self.readers())
-        .await
-        .reading()?;
+             order by first_seq";
+        let query = sql(query).bind(route).bind(&category).bind(number);
+        let chunks: Vec<(i64, Vec<u8>)> = query.fetch_all(self.readers()).await.reading()?;
         let mut entries = Vec::new();
         for (published_at, json) in chunks {
             let published = Timestamp::from_microsecond(published_at)?;

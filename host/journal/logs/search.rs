@@ -1,4 +1,4 @@
-//! Finds what the journal holds of one id. No index by id slows the writes, so this reads the log.
+//! Finds what the journal holds of one id. An index by id would slow the writes, so the log is scanned.
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::entries::decode;
+use super::entries::{CHUNK_SPAN, decode};
 use crate::journal::{Journal, JournalContext, sql};
 use crate::model::{Entry, Event, Seq, groups};
 
-/// Batches to a statement, so that no reader stays open for long.
+/// One statement searches this many batches, so that no reader stays open for long.
 const STEP: usize = 128;
-/// After this long, the caller is told where to go on.
+/// A search stops after this long, and tells the caller where to go on.
 const LONGEST_SEARCH: Duration = Duration::from_secs(10);
 
 pub(crate) struct FoundEvent {
     pub event: Event,
-    /// The place of its group's first event, under which the group is parked.
+    /// The event's group is parked under this place, which is that of the group's first event.
     pub group: Seq,
     pub is_withheld: bool,
 }
@@ -29,40 +29,37 @@ pub(crate) struct FoundEntry {
 }
 
 impl Journal {
-    /// The newest events before a `seq` with this subject or uuid, and the `seq` to go on from.
+    /// Returns the newest events before `before` that have this subject or uuid, and the `seq` to go on from.
     pub async fn events_of(
         &self,
         id: &str,
         mut before: Seq,
         limit: usize,
     ) -> Result<(Vec<FoundEvent>, Option<Seq>)> {
-        let holds =
+        let position =
             if self.is_shared() { "cast(position($2 in events) as bigint)" } else { "instr(events, $2)" };
         let text = format!(
-            "select first_seq, last_seq, {holds} from event_batches
+            "select first_seq, last_seq, {position} from event_batches
              where last_seq <= coalesce((select min(last_seq) from event_batches where last_seq >= $1), $1)
              order by last_seq desc limit {STEP}"
         );
-        let (spelled, begun, mut hits) = (serde_json::to_vec(id)?, Instant::now(), Vec::<FoundEvent>::new());
+        let (quoted_id, begun, mut hits) = (serde_json::to_vec(id)?, Instant::now(), Vec::new());
         self.refresh_suppressions().await?;
         while begun.elapsed() < LONGEST_SEARCH {
-            let query = sql(text.clone()).bind(before.0 - 1).bind(&spelled);
+            let query = sql(text.clone()).bind(before.0 - 1).bind(&quoted_id);
             let batches: Vec<(i64, i64, i64)> = query.fetch_all(self.readers()).await.reading()?;
             for (first, last, at) in &batches {
                 let events = if *at > 0 { self.read_batch(*last).await? } else { Vec::new() };
-                for group in
-                    groups(&events).filter(|group| !self.is_erased(group)).collect::<Vec<_>>().iter().rev()
-                {
-                    let is_wanted = |event: &&Event| event.seq < before && event.ids().any(|own| own == id);
+                let kept: Vec<&[Event]> = groups(&events).filter(|group| !self.is_erased(group)).collect();
+                for group in kept.into_iter().rev() {
+                    let is_wanted =
+                        |event: &&Event| event.seq < before && event.ids().any(|other| other == id);
                     for event in group.iter().rev().filter(is_wanted) {
                         if hits.len() == limit {
                             return Ok((hits, Some(event.seq.next())));
                         }
-                        hits.push(FoundEvent {
-                            event: event.clone(),
-                            group: group[0].place(),
-                            is_withheld: self.is_marked(group),
-                        });
+                        let is_withheld = self.is_marked(group);
+                        hits.push(FoundEvent { event: event.clone(), group: group[0].place(), is_withheld });
                     }
                 }
                 before = before.min(Seq(*first));
@@ -74,7 +71,7 @@ impl Journal {
         Ok((hits, Some(before)))
     }
 
-    /// What a route has published for the events at these places, oldest first.
+    /// Returns what a route has published for the events at these places, oldest first.
     pub async fn entries_of(&self, route: &str, events: &[Seq]) -> Result<Vec<FoundEntry>> {
         let Some(oldest) = events.iter().min() else { return Ok(Vec::new()) };
         let query =
@@ -85,9 +82,9 @@ impl Journal {
         let (mut found, mut result) = (Vec::new(), Ok(()));
         let keep = |(page, json): (i64, Vec<u8>)| {
             result = decode(&json).map(|entries| {
-                let own =
-                    entries.into_iter().filter(|entry| events.contains(&entry.event) && !entry.is_blank());
-                found.extend(own.map(|entry| FoundEntry { entry, page, is_withheld: false }));
+                let is_wanted = |entry: &Entry| events.contains(&entry.event) && !entry.is_blank();
+                let wanted = entries.into_iter().filter(is_wanted);
+                found.extend(wanted.map(|entry| FoundEntry { entry, page, is_withheld: false }));
             });
             if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
@@ -98,19 +95,18 @@ impl Journal {
         Ok(found)
     }
 
-    /// When the first kept event after a `seq` was journalled.
+    /// Returns the time at which the first kept event after a `seq` was journalled.
     pub async fn event_time_after(&self, after: Seq) -> Result<Option<Timestamp>> {
-        let query =
-            sql("select recorded_at from event_batches where last_seq > $1 order by last_seq limit 1");
-        time(query.bind(after.0).fetch_optional(self.readers()).await.reading()?)
+        let query = "select recorded_at from event_batches where last_seq > $1 order by last_seq limit 1";
+        time(sql(query).bind(after.0).fetch_optional(self.readers()).await.reading()?)
     }
 
-    /// The same for a route's entries.
+    /// Returns the time at which a route's first kept entry after a `seq` was journalled.
     pub async fn entry_time_after(&self, route: &str, after: Seq) -> Result<Option<Timestamp>> {
         let query =
             "select published_at from entry_chunks where route = $1 and first_seq > $2 and last_seq > $3
                      order by first_seq limit 1";
-        let query = sql(query).bind(route).bind(after.0 - super::entries::CHUNK_SPAN).bind(after.0);
+        let query = sql(query).bind(route).bind(after.0 - CHUNK_SPAN).bind(after.0);
         time(query.fetch_optional(self.readers()).await.reading()?)
     }
 }

@@ -1,4 +1,4 @@
-//! What a tombstone does at once: it hides the subject, and deletes what is parked of it.
+//! Does the immediate part of an erasure: hides the subject, and deletes its parked items.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
@@ -13,10 +13,10 @@ use crate::model::{Event, Seq};
 /// An id this long does not turn up inside another word by chance.
 const DISTINCTIVE_BYTES: usize = 16;
 
-/// Finds out quickly whether some JSON can hold one of the ids.
+/// Builds a searcher that finds out quickly whether some JSON can hold one of the ids.
 pub(crate) fn searcher<'a>(ids: impl Iterator<Item = &'a str>) -> Result<AhoCorasick> {
-    let spelled = |id| serde_json::to_string(id).map(|quoted| quoted[1..quoted.len() - 1].to_owned());
-    Ok(AhoCorasick::new(ids.map(spelled).collect::<Result<Vec<_>, _>>()?)?)
+    let escaped = |id| serde_json::to_string(id).map(|quoted| quoted[1..quoted.len() - 1].to_owned());
+    Ok(AhoCorasick::new(ids.map(escaped).collect::<Result<Vec<_>, _>>()?)?)
 }
 
 impl Write<'_> {
@@ -25,12 +25,8 @@ impl Write<'_> {
             return Ok(());
         }
         for tombstone in &tombstones {
-            sql("insert into erasures (id, event) values ($1, $2)")
-                .bind(&tombstone.uuid)
-                .bind(tombstone.place().0)
-                .execute(&mut self.db)
-                .await
-                .writing()?;
+            let insert = sql("insert into erasures (id, event) values ($1, $2)");
+            insert.bind(&tombstone.uuid).bind(tombstone.place().0).execute(&mut self.db).await.writing()?;
             for forget in [
                 "delete from remembered where subject = $1",
                 "delete from backfills where subject = $1",
@@ -40,25 +36,24 @@ impl Write<'_> {
             }
         }
         let searcher = searcher(tombstones.iter().map(|tombstone| tombstone.uuid.as_str()))?;
-        let mut doomed = Vec::new();
+        let mut to_delete = Vec::new();
         let mut consider = |(id, event, item): (i64, i64, Vec<u8>)| {
             let found = searcher.find_overlapping_iter(&item).map(|found| found.pattern().as_usize());
             let found: BTreeSet<usize> =
                 found.filter(|index| Seq(event) < tombstones[*index].place()).collect();
             let is_named = |item: Value| found.iter().any(|index| mentions(&item, &tombstones[*index].uuid));
-            doomed.extend(
-                (!found.is_empty() && serde_json::from_slice(&item).ok().is_none_or(is_named)).then_some(id),
-            );
+            let is_erased = !found.is_empty() && serde_json::from_slice(&item).ok().is_none_or(is_named);
+            to_delete.extend(is_erased.then_some(id));
             ControlFlow::Continue(())
         };
         sql("select id, event, item from parked").each(&mut self.db, &mut consider).await.reading()?;
         self.announce_suppressions().await?;
-        for id in doomed {
+        for id in to_delete {
             sql("delete from parked where id = $1").bind(id).execute(&mut self.db).await.writing()?;
         }
 
-        // Before the commit, so that no one can be served the tombstone and then the subject. If
-        // the commit fails, the tombstone is only read again.
+        // The subject is hidden before the commit, so that no one can be served the tombstone and then the
+        // subject. If the commit fails, the tombstone is only read again.
         for tombstone in tombstones {
             self.journal.shared.suppressions.write().erase(tombstone.uuid.clone(), tombstone.place());
         }
@@ -69,7 +64,7 @@ impl Write<'_> {
 
 /// A short id counts only as a whole word: erasing `p1` must not delete what is parked of `p12`.
 fn mentions(item: &Value, id: &str) -> bool {
-    /// feedweir's own members, and a row's number: patient 7 has nothing to do with row 7.
+    /// These members hold times, feedweir's ids or a row's number: patient 7 has nothing to do with row 7.
     const NUMBERING: [&str; 3] = ["id", "time", "occurred_at"];
     let is_distinctive = id.len() >= DISTINCTIVE_BYTES;
     let in_word = |c: char| c.is_alphanumeric() || c == '-' || c == '_';

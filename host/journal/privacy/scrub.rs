@@ -12,45 +12,40 @@ use serde::Serialize;
 
 use super::erasure::searcher;
 use super::suppressions::Suppressions;
-use crate::journal::logs::entries::decode;
+use crate::journal::logs::entries::{CHUNK_SPAN, decode};
 use crate::journal::logs::groups::read_ids;
 use crate::journal::{Journal, JournalContext, sql};
 use crate::model::limits::BATCH_BYTES;
 use crate::model::{Event, Seq, retain_groups};
 
-/// Rows to a read, so that no reader stays open for long.
+/// One read takes this many rows, so that no reader stays open for long.
 const STEP: i64 = 512;
-/// How long an erasure is listed after its scrub: far longer than a node holds an event that it has read.
+/// An erasure is listed for this long after its scrub: far longer than a node holds an event it has read.
 const KEPT_MICROSECONDS: i64 = 24 * 3600 * 1_000_000;
 const SMALL_TABLES: [&str; 5] = ["parked", "marks", "remembered", "backfills", "copies"];
 
-/// Each has its `rowid` and its JSON.
+/// Each row has its `rowid` and its JSON.
 type Rows = Vec<(i64, Vec<u8>)>;
 
 struct Scrub<'a> {
     journal: &'a Journal,
-    /// The erasures that this pass carries out.
+    /// Only the erasures that this pass carries out are here.
     suppressions: Suppressions,
     searcher: AhoCorasick,
-    /// Marks on the erased resources would go on naming them.
+    /// The marks on these erased resources are deleted too, since they would go on naming them.
     marked: HashSet<String>,
 }
 
 impl Journal {
     pub async fn pending_erasures(&self) -> Result<i64> {
-        sql("select count(distinct id) from erasures where scrubbed_at is null")
-            .fetch_one(self.readers())
-            .await
-            .reading()
+        let query = sql("select count(distinct id) from erasures where scrubbed_at is null");
+        query.fetch_one(self.readers()).await.reading()
     }
 
-    /// One pass over the journal for all pending erasures. It may be cut off at any point.
+    /// Carries out all pending erasures in one pass, which may be cut off at any point. Returns their number.
     pub async fn scrub(&self) -> Result<usize> {
-        let pending: Vec<(String, i64)> =
-            sql("select id, event from erasures where scrubbed_at is null order by event")
-                .fetch_all(self.readers())
-                .await
-                .reading()?;
+        let query = sql("select id, event from erasures where scrubbed_at is null order by event");
+        let pending: Vec<(String, i64)> = query.fetch_all(self.readers()).await.reading()?;
         if pending.is_empty() {
             return Ok(0);
         }
@@ -58,12 +53,8 @@ impl Journal {
             pending.iter().map(|(id, event)| (id.clone(), Seq(*event))).collect();
         self.refresh_suppressions().await?;
         let (count, searcher) = (erasures.len(), searcher(erasures.keys().map(String::as_str))?);
-        let mut scrub = Scrub {
-            journal: self,
-            suppressions: Suppressions { erasures, ..Suppressions::default() },
-            searcher,
-            marked: HashSet::new(),
-        };
+        let suppressions = Suppressions { erasures, ..Suppressions::default() };
+        let mut scrub = Scrub { journal: self, suppressions, searcher, marked: HashSet::new() };
         scrub.groups().await?;
         scrub.table("entry_chunks", "entries", |scrub, json| scrub.entries(json, None)).await?;
         scrub.table("event_batches", "events", Scrub::events).await?;
@@ -74,27 +65,21 @@ impl Journal {
 
         let mut write = self.write().await?;
         for (id, event) in &pending {
-            sql("update erasures set scrubbed_at = $3 where id = $1 and event = $2")
-                .bind(id)
-                .bind(*event)
-                .bind(write.now)
-                .execute(&mut write.db)
-                .await
-                .writing()?;
+            let update = sql("update erasures set scrubbed_at = $3 where id = $1 and event = $2");
+            update.bind(id).bind(*event).bind(write.now_micros).execute(&mut write.db).await.writing()?;
         }
-        let forget = sql("delete from erasures where scrubbed_at < $1").bind(write.now - KEPT_MICROSECONDS);
-        forget.execute(&mut write.db).await.writing()?;
+        let forget = sql("delete from erasures where scrubbed_at < $1");
+        forget.bind(write.now_micros - KEPT_MICROSECONDS).execute(&mut write.db).await.writing()?;
         write.commit().await.map(|()| count)
     }
 
-    /// SQLite keeps them in its write-ahead log until that is emptied, and PostgreSQL until a vacuum.
+    /// SQLite keeps a row's old versions until its write-ahead log is emptied, and PostgreSQL until a vacuum.
     async fn drop_old_versions(&self) -> Result<()> {
         let mut db = self.shared.options.connect().await.writing()?;
         if self.is_shared() {
             db.allow_long_calls(true);
-            db.script(&format!("vacuum event_batches, entry_chunks, commits, {}", SMALL_TABLES.join(", ")))
-                .await
-                .writing()?;
+            let vacuum = format!("vacuum event_batches, entry_chunks, commits, {}", SMALL_TABLES.join(", "));
+            db.script(&vacuum).await.writing()?;
         } else {
             let _other_writers_wait = self.shared.writer.lock().await;
             let is_busy: i64 = sql("pragma wal_checkpoint(truncate)").fetch_one(&mut db).await.writing()?;
@@ -108,46 +93,35 @@ impl Journal {
 }
 
 impl Scrub<'_> {
-    /// An entry goes with its group even where it does not name the subject itself.
+    /// Scrubs the erased groups. An entry goes with its group even where it does not name the subject itself.
     async fn groups(&mut self) -> Result<()> {
         let mut from = 0;
         while let Some((rows, next)) = self.find("commits", "ids", from).await? {
             from = next;
             let mut write = self.journal.write().await?;
             for (rowid, json) in rows {
-                let query =
-                    sql("select route, first_seq, last_seq, event from commits where rowid = $1").bind(rowid);
+                let query = sql("select route, first_seq, last_seq, event from commits where rowid = $1");
                 let (route, first, last, event): (String, i64, i64, i64) =
-                    query.fetch_one(&mut write.db).await.reading()?;
-                if !self.suppressions.erased(read_ids(&json).iter().flatten().map(String::as_str), Seq(event))
-                {
+                    query.bind(rowid).fetch_one(&mut write.db).await.reading()?;
+                let ids = read_ids(&json).unwrap_or_default();
+                if !self.suppressions.is_erased(ids.iter().map(String::as_str), Seq(event)) {
                     continue;
                 }
-                let chunks = sql(
-                    "select rowid, entries from entry_chunks where route = $1 and first_seq > $2 and first_seq <= $3",
-                );
-                let chunks =
-                    chunks.bind(&route).bind(first - crate::journal::logs::entries::CHUNK_SPAN).bind(last);
-                let chunks: Vec<(i64, Vec<u8>)> = chunks.fetch_all(&mut write.db).await.reading()?;
+                let query = "select rowid, entries from entry_chunks \
+                    where route = $1 and first_seq > $2 and first_seq <= $3";
+                let query = sql(query).bind(&route).bind(first - CHUNK_SPAN).bind(last);
+                let chunks: Vec<(i64, Vec<u8>)> = query.fetch_all(&mut write.db).await.reading()?;
                 for (rowid, json) in chunks {
                     if let Some(json) = self.entries(&json, Some(Seq(last)))? {
-                        let update = sql("update entry_chunks set entries = $1 where rowid = $2")
-                            .bind(json)
-                            .bind(rowid);
-                        update.execute(&mut write.db).await.writing()?;
+                        let update = sql("update entry_chunks set entries = $1 where rowid = $2");
+                        update.bind(json).bind(rowid).execute(&mut write.db).await.writing()?;
                     }
                 }
-                let query =
-                    sql("select cast(length(envelope) as bigint) from commits where rowid = $1").bind(rowid);
-                let length = usize::try_from(query.fetch_one::<i64>(&mut write.db).await.reading()?)?;
-                let blank = sql("update commits set ids = $2, envelope = $3 where rowid = $1");
-                blank
-                    .bind(rowid)
-                    .bind(vec![0; json.len()])
-                    .bind(vec![0; length])
-                    .execute(&mut write.db)
-                    .await
-                    .writing()?;
+                let query = sql("select cast(length(envelope) as bigint) from commits where rowid = $1");
+                let length: i64 = query.bind(rowid).fetch_one(&mut write.db).await.reading()?;
+                let blank = sql("update commits set ids = $2, envelope = $3 where rowid = $1").bind(rowid);
+                let blank = blank.bind(vec![0; json.len()]).bind(vec![0; usize::try_from(length)?]);
+                blank.execute(&mut write.db).await.writing()?;
             }
             write.commit().await?;
         }
@@ -177,7 +151,7 @@ impl Scrub<'_> {
         Ok(())
     }
 
-    /// The next rows that may hold one of the ids, and where to go on; none at the table's end.
+    /// Returns the next rows that may hold one of the ids, and where to go on, or `None` at the table's end.
     async fn find(&self, table: &str, column: &str, mut from: i64) -> Result<Option<(Rows, i64)>> {
         let text =
             format!("select rowid, {column} from {table} where rowid > $1 order by rowid limit {STEP}");
@@ -202,11 +176,11 @@ impl Scrub<'_> {
     fn entries(&mut self, json: &[u8], group: Option<Seq>) -> Result<Option<Vec<u8>>> {
         let (mut entries, mut changed) = (decode(json)?, false);
         for entry in entries.iter_mut().filter(|entry| !entry.is_blank()) {
-            if self.suppressions.erased_entry(entry) || entry.group.is_some_and(|own| Some(own.last) == group)
-            {
-                if self.suppressions.erased_entry(entry) {
-                    self.note_resource(&entry.body.uuid);
-                }
+            let is_erased = self.suppressions.is_entry_erased(entry);
+            if is_erased {
+                self.collect_marks_on(&entry.body.uuid);
+            }
+            if is_erased || entry.group.is_some_and(|in_group| Some(in_group.last) == group) {
                 entry.blank();
                 changed = true;
             }
@@ -217,27 +191,23 @@ impl Scrub<'_> {
     fn events(&mut self, json: &[u8]) -> Result<Option<Vec<u8>>> {
         let mut events: Vec<Event> = serde_json::from_slice(json).reading()?;
         let count = events.len();
-        let erased =
-            events.iter().filter(|event| self.suppressions.erased_group(std::slice::from_ref(event)));
-        erased
-            .map(|event| &event.uuid)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .for_each(|uuid| self.note_resource(uuid));
-        retain_groups(&mut events, |group| !self.suppressions.erased_group(group));
+        let is_erased = |event: &&Event| self.suppressions.is_group_erased(std::slice::from_ref(event));
+        let erased: BTreeSet<&String> = events.iter().filter(is_erased).map(|event| &event.uuid).collect();
+        erased.into_iter().for_each(|uuid| self.collect_marks_on(uuid));
+        retain_groups(&mut events, |group| !self.suppressions.is_group_erased(group));
         (events.len() < count).then(|| padded(&events, json.len())).transpose()
     }
 
     /// A mark on the subject itself stays: it is meant for whatever comes later, too.
-    fn note_resource(&mut self, uuid: &str) {
-        if !self.suppressions.erasures.contains_key(uuid)
-            && self.journal.shared.suppressions.read().marks.contains_key(uuid)
-        {
+    fn collect_marks_on(&mut self, uuid: &str) {
+        let is_subject = self.suppressions.erasures.contains_key(uuid);
+        if !is_subject && self.journal.suppressions().marks.contains_key(uuid) {
             self.marked.insert(uuid.to_owned());
         }
     }
 
-    /// Rows come and go in these, so their pages hold stale copies. In SQLite, emptying a table zeroes them.
+    /// Rows come and go in the small tables, so their pages hold stale copies. In SQLite, emptying a table
+    /// zeroes its pages.
     async fn rebuild_small_tables(&self) -> Result<()> {
         let mut write = self.journal.write().await?;
         for id in &self.marked {
@@ -251,11 +221,8 @@ impl Scrub<'_> {
             );
             write.db.script(&rebuild).await.writing()?;
         }
-        write
-            .commit_then(|| {
-                self.journal.shared.suppressions.write().marks.retain(|id, _| !self.marked.contains(id))
-            })
-            .await
+        let suppressions = &self.journal.shared.suppressions;
+        write.commit_then(|| suppressions.write().marks.retain(|id, _| !self.marked.contains(id))).await
     }
 }
 

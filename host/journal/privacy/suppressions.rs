@@ -1,6 +1,6 @@
-//! What may not be served: the marks, and the erasures. Every way out asks here.
+//! The marks and the erasures say what may not be served. Everything that serves data asks here first.
 //!
-//! It is in memory, so asking costs next to nothing, and no index by subject slows the writes.
+//! They are kept in memory, so asking costs next to nothing, and no index by subject slows the writes.
 
 use std::collections::HashMap;
 
@@ -9,7 +9,7 @@ use anyhow::Result;
 use crate::journal::{Connection, Journal, JournalContext, Write, sql};
 use crate::model::{Entry, Event, Mark, Seq};
 
-/// On PostgreSQL, the count of changes to the marks and erasures. No route can have this log's name.
+/// On PostgreSQL, this log's head counts the changes to marks and erasures. No route can have its name.
 const SUPPRESSIONS_LOG: &str = "#veil";
 pub(crate) const SUPPRESSIONS_VERSION: &str =
     "select coalesce(max(last_seq), 0) from heads where log = '#veil'";
@@ -18,8 +18,8 @@ pub(crate) const SUPPRESSIONS_VERSION: &str =
 pub(crate) struct Suppressions {
     pub version: i64,
     pub marks: HashMap<String, Vec<Mark>>,
-    /// By id: the event before which it is erased. An id stays here after it is scrubbed, since a
-    /// route may still hold events that it read before.
+    /// Each id leads to the event before which it is erased. An id stays here after it is scrubbed, since
+    /// a route may still hold events that it read before.
     pub erasures: HashMap<String, Seq>,
 }
 
@@ -33,30 +33,27 @@ impl Suppressions {
         self.marks.is_empty() && self.erasures.is_empty()
     }
 
-    /// Whether something of this place in the event log, with these ids, is erased.
-    pub fn erased<'a>(&self, mut ids: impl Iterator<Item = &'a str>, event: Seq) -> bool {
+    /// Returns true if one of the ids was erased after this place in the event log.
+    pub fn is_erased<'a>(&self, mut ids: impl Iterator<Item = &'a str>, event: Seq) -> bool {
         ids.any(|id| self.erasures.get(id).is_some_and(|tombstone| event < *tombstone))
     }
 
-    pub fn erased_group(&self, group: &[Event]) -> bool {
-        group.iter().any(|event| !event.is_tombstone() && self.erased(event.ids(), event.place()))
+    pub fn is_group_erased(&self, group: &[Event]) -> bool {
+        group.iter().any(|event| !event.is_tombstone() && self.is_erased(event.ids(), event.place()))
     }
 
-    pub fn erased_entry(&self, entry: &Entry) -> bool {
-        !entry.is_tombstone() && self.erased(entry.ids(), entry.event)
+    pub fn is_entry_erased(&self, entry: &Entry) -> bool {
+        !entry.is_tombstone() && self.is_erased(entry.ids(), entry.event)
     }
 
     pub fn hides<'a>(&self, ids: impl Iterator<Item = &'a str>, event: Seq) -> bool {
-        ids.into_iter().any(|id| self.marks.contains_key(id) || self.erased(std::iter::once(id), event))
+        ids.into_iter().any(|id| self.marks.contains_key(id) || self.is_erased(std::iter::once(id), event))
     }
 
-    pub fn records(&self, group: &[Event]) -> bool {
-        let mut marks = group
-            .iter()
-            .filter(|event| !event.is_tombstone())
-            .flat_map(Event::ids)
-            .filter_map(|id| self.marks.get(id));
-        !marks.any(|marks| marks.iter().any(|mark| mark.stops_recording())) && !self.erased_group(group)
+    pub fn may_record(&self, group: &[Event]) -> bool {
+        let ids = group.iter().filter(|event| !event.is_tombstone()).flat_map(Event::ids);
+        let mut marks = ids.filter_map(|id| self.marks.get(id));
+        !marks.any(|marks| marks.iter().any(|mark| mark.stops_recording())) && !self.is_group_erased(group)
     }
 }
 
@@ -74,9 +71,8 @@ impl Journal {
         let erasures: Vec<(String, i64)> =
             sql("select id, event from erasures").fetch_all(&mut *db).await.reading()?;
         let mut marks: HashMap<String, Vec<Mark>> = HashMap::new();
-        for (id, word) in
-            sql("select id, mark from marks").fetch_all::<(String, String)>(db).await.reading()?
-        {
+        let rows: Vec<(String, String)> = sql("select id, mark from marks").fetch_all(db).await.reading()?;
+        for (id, word) in rows {
             marks.entry(id).or_default().extend(Mark::ALL.into_iter().filter(|mark| mark.word() == word));
         }
         let mut suppressions = self.shared.suppressions.write();
@@ -87,11 +83,11 @@ impl Journal {
         Ok(())
     }
 
-    /// Takes in what other nodes have marked and erased. It follows the read of what is to go out.
+    /// Takes in what other nodes have marked and erased. Call it after reading what is to go out.
     pub async fn refresh_suppressions(&self) -> Result<()> {
         if self.is_shared()
             && sql(SUPPRESSIONS_VERSION).fetch_one::<i64>(self.readers()).await.reading()?
-                > self.shared.suppressions.read().version
+                > self.suppressions().version
         {
             let mut borrowed = self.readers().borrow().await.reading()?;
             self.load_suppressions(borrowed.db()).await?;
@@ -101,17 +97,17 @@ impl Journal {
     }
 
     pub fn is_erased(&self, group: &[Event]) -> bool {
-        self.shared.suppressions.read().erased_group(group)
+        self.suppressions().is_group_erased(group)
     }
 
     pub fn is_marked(&self, group: &[Event]) -> bool {
-        let suppressions = self.shared.suppressions.read();
+        let suppressions = self.suppressions();
         !group[0].is_tombstone()
             && group.iter().flat_map(Event::ids).any(|id| suppressions.marks.contains_key(id))
     }
 
     pub fn marks_on(&self, id: &str) -> Vec<Mark> {
-        self.shared.suppressions.read().marks.get(id).cloned().unwrap_or_default()
+        self.suppressions().marks.get(id).cloned().unwrap_or_default()
     }
 
     /// Blanks the entries that are erased or withheld.
@@ -121,17 +117,16 @@ impl Journal {
         Ok(())
     }
 
-    /// For each: whether it is erased or withheld, alone or with its group.
+    /// Says for each entry whether it is erased or withheld, alone or with its group.
     pub async fn hidden(&self, route: &str, entries: &[&Entry]) -> Result<Vec<bool>> {
         let mut all = vec![false; entries.len()];
         self.refresh_suppressions().await?;
-        if self.shared.suppressions.read().is_empty() {
+        if self.suppressions().is_empty() {
             return Ok(all);
         }
         let mut groups = HashMap::new();
         for (entry, hidden) in entries.iter().zip(&mut all) {
-            *hidden =
-                !entry.is_tombstone() && self.shared.suppressions.read().hides(entry.ids(), entry.event);
+            *hidden = !entry.is_tombstone() && self.suppressions().hides(entry.ids(), entry.event);
             if let Some(group) = entry.group.filter(|group| group.shared && !*hidden) {
                 *hidden = match groups.get(&group.last.0) {
                     Some(hidden) => *hidden,

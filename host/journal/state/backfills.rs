@@ -1,4 +1,4 @@
-//! The backfills that sources have to do.
+//! Stores the backfills that sources have to do.
 
 use anyhow::Result;
 
@@ -26,7 +26,7 @@ impl FromRow for Backfill {
 }
 
 impl Journal {
-    /// Goes on with the same request if that was interrupted, unless it is to `restart`.
+    /// Returns the backfill's id. An equal request that was interrupted goes on, unless `restart` is set.
     pub async fn request_backfill(
         &self,
         source: &str,
@@ -38,7 +38,8 @@ impl Journal {
             ($start:literal, $end:literal) => {
                 sql(concat!(
                     $start,
-                    " where source = $1 and coalesce(kind, '') = $2 and coalesce(subject, '') = $3 and is_resend = 0 ",
+                    " where source = $1 and coalesce(kind, '') = $2 and coalesce(subject, '') = $3 \
+                    and is_resend = 0 ",
                     $end,
                     " returning id"
                 ))
@@ -50,11 +51,8 @@ impl Journal {
         let mut write = self.write().await?;
         let delete = on_same!("delete from backfills", "and ($4 = 1 or state = 'ended')").bind(restart);
         let _: Vec<i64> = delete.fetch_all(&mut write.db).await.writing()?;
-        let resumed = on_same!("update backfills set state = 'running'", "")
-            .fetch_optional(&mut write.db)
-            .await
-            .writing()?;
-        let id = match resumed {
+        let resume = on_same!("update backfills set state = 'running'", "");
+        let id = match resume.fetch_optional(&mut write.db).await.writing()? {
             Some(id) => id,
             None => write.add_backfill(source, kind, subject, false).await?,
         };
@@ -73,7 +71,7 @@ impl Journal {
         sql(format!("{SELECT} where id = $1")).bind(id).fetch_optional(self.readers()).await.reading()
     }
 
-    /// One subject's record does not wait for a whole database.
+    /// Backfills of one subject come first, so that they do not wait for that of a whole database.
     pub async fn next_backfill(&self, source: &str) -> Result<Option<Backfill>> {
         let query =
             format!("{SELECT} where source = $1 and state = 'running' order by subject is null, id limit 1");
@@ -87,7 +85,8 @@ impl Journal {
 }
 
 impl Write<'_> {
-    /// One that is under way starts again: what it has sent went to the old place.
+    /// Has a subject's records sent again. A resend that is under way starts over, since what it has sent
+    /// went to the old place.
     pub async fn resend(&mut self, source: &str, subject: &str) -> Result<()> {
         let delete = sql("delete from backfills where source = $1 and subject = $2 and is_resend = 1");
         delete.bind(source).bind(subject).execute(&mut self.db).await.writing()?;
@@ -108,21 +107,18 @@ impl Write<'_> {
         insert.fetch_one(&mut self.db).await.writing()
     }
 
-    /// A pause that came meanwhile stays.
+    /// Saves a backfill's progress. If it was paused meanwhile, it stays paused.
     pub async fn save_backfill(&mut self, backfill: &Backfill) -> Result<()> {
+        let Backfill { id, position, raised, percent, error, .. } = backfill;
         let has_ended = backfill.state == BackfillState::Ended;
         let query = if has_ended && backfill.is_resend {
-            sql("delete from backfills where id = $1").bind(backfill.id)
+            sql("delete from backfills where id = $1").bind(*id)
         } else {
-            sql("update backfills set at_table = $2, after_key = $3, raised = $4, percent = $5, error = $6,
-                 state = case when $7 = 1 then 'ended' else state end where id = $1")
-            .bind(backfill.id)
-            .bind(&backfill.position.table)
-            .bind(&backfill.position.after)
-            .bind(backfill.raised)
-            .bind(backfill.percent)
-            .bind(&backfill.error)
-            .bind(has_ended)
+            let update =
+                "update backfills set at_table = $2, after_key = $3, raised = $4, percent = $5, error = $6,
+                 state = case when $7 = 1 then 'ended' else state end where id = $1";
+            let update = sql(update).bind(*id).bind(&position.table).bind(&position.after);
+            update.bind(*raised).bind(*percent).bind(error).bind(has_ended)
         };
         query.execute(&mut self.db).await.writing().map(drop)
     }

@@ -1,12 +1,11 @@
-//! Where each stage stands, and which stages an admin has paused.
+//! Stores where each stage stands, and which stages an admin has paused.
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 
-use crate::journal::db::sql::On;
+use crate::journal::db::sql::Executor;
 use crate::journal::{EVENT_LOG, Journal, JournalContext, Signal, Write, sql};
 use crate::model::{Seq, StageId, StageKind};
 
@@ -22,17 +21,17 @@ pub(crate) struct CursorId<'a> {
 }
 
 impl<'a> CursorId<'a> {
-    /// Of a source or a route.
+    /// Names the cursor of a source or a route.
     pub fn on_events(stage: &'a StageId) -> Self {
         Self::on_entries(stage, EVENT_LOG)
     }
 
-    /// Of a reader or a sink. Given another route, the same name has another cursor.
+    /// Names the cursor of a reader or a sink. Given another route, the same stage has another cursor.
     pub fn on_entries(stage: &'a StageId, route: &'a str) -> Self {
         Self { kind: stage.kind.word(), name: &stage.name, log: route, partition: DEFAULT_PARTITION }
     }
 
-    /// Of a source that has more than one thing to keep its place in.
+    /// Names one of the cursors of a source that keeps its place in more than one thing.
     pub fn on_part(stage: &'a StageId, part: &'a str) -> Self {
         Self::on_entries(stage, part)
     }
@@ -42,10 +41,10 @@ impl<'a> CursorId<'a> {
         Self { partition, ..self }
     }
 
-    async fn read(self, db: impl Into<On<'_>>) -> Result<Cursor> {
+    async fn read(self, db: impl Into<Executor<'_>>) -> Result<Cursor> {
         let query =
-            sql("select seq, state from cursors where kind = $1 and name = $2 and log = $3 and domain = $4");
-        let query = query.bind(self.kind).bind(self.name).bind(self.log).bind(self.partition);
+            "select seq, state from cursors where kind = $1 and name = $2 and log = $3 and domain = $4";
+        let query = sql(query).bind(self.kind).bind(self.name).bind(self.log).bind(self.partition);
         let row = query.fetch_optional(db).await.reading()?;
         Ok(row.map_or_else(Cursor::default, |(seq, state)| Cursor { seq: Seq(seq), state }))
     }
@@ -53,9 +52,9 @@ impl<'a> CursorId<'a> {
 
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Cursor {
-    /// The last one that is dealt with.
+    /// The stage has dealt with everything up to and including this number.
     pub seq: Seq,
-    /// Whatever else the stage has to remember, in a form of its own.
+    /// The stage keeps whatever else it has to remember here, in a form of its own.
     pub state: Vec<u8>,
 }
 
@@ -68,7 +67,7 @@ impl Cursor {
         Ok(Self { seq, state: serde_json::to_vec(state)? })
     }
 
-    /// What [`Self::with`] was given.
+    /// Returns the state that [`Self::with`] was given, or the default if there is none.
     pub fn read<T: DeserializeOwned + Default>(&self) -> Result<T> {
         if self.state.is_empty() { Ok(T::default()) } else { serde_json::from_slice(&self.state).reading() }
     }
@@ -79,7 +78,7 @@ impl Journal {
         id.read(self.readers()).await
     }
 
-    /// In a transaction of its own.
+    /// Saves a cursor in a transaction of its own.
     pub async fn save_cursor(&self, id: CursorId<'_>, cursor: &Cursor) -> Result<()> {
         let mut write = self.write().await?;
         write.save_cursor(id, cursor).await?;
@@ -103,8 +102,9 @@ impl Journal {
     }
 }
 
-pub(crate) async fn paused(on: impl Into<On<'_>>) -> Result<BTreeSet<StageId>> {
-    let rows: Vec<(String, String)> = sql("select kind, name from paused").fetch_all(on).await.reading()?;
+pub(crate) async fn paused(executor: impl Into<Executor<'_>>) -> Result<BTreeSet<StageId>> {
+    let rows: Vec<(String, String)> =
+        sql("select kind, name from paused").fetch_all(executor).await.reading()?;
     Ok(rows.iter().filter_map(|(kind, name)| Some(StageKind::from_word(kind)?.named(name))).collect())
 }
 
@@ -114,17 +114,10 @@ impl Write<'_> {
     }
 
     pub async fn save_cursor(&mut self, id: CursorId<'_>, cursor: &Cursor) -> Result<()> {
-        sql("insert into cursors (kind, name, log, seq, state, domain) values ($1, $2, $3, $4, $5, $6)
-             on conflict (kind, name, log, domain) do update set seq = $4, state = $5")
-        .bind(id.kind)
-        .bind(id.name)
-        .bind(id.log)
-        .bind(cursor.seq.0)
-        .bind(&cursor.state)
-        .bind(id.partition)
-        .defer(&mut self.db)
-        .await
-        .writing()?;
-        Ok(())
+        let upsert =
+            "insert into cursors (kind, name, log, seq, state, domain) values ($1, $2, $3, $4, $5, $6)
+             on conflict (kind, name, log, domain) do update set seq = $4, state = $5";
+        let upsert = sql(upsert).bind(id.kind).bind(id.name).bind(id.log);
+        upsert.bind(cursor.seq.0).bind(&cursor.state).bind(id.partition).defer(&mut self.db).await.writing()
     }
 }

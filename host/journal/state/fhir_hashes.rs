@@ -1,4 +1,4 @@
-//! What `fhir` sinks know of the records that they have copied.
+//! Stores what `fhir` sinks know of the records that they have copied.
 
 use anyhow::Result;
 
@@ -11,23 +11,16 @@ impl Journal {
         query.bind(pair).bind(record).fetch_optional(self.readers()).await.reading()
     }
 
-    /// `entry` says whose record it is.
+    /// `entry` says whose record it is, so that an erasure can find the state.
     pub async fn save_fhir_state(&self, pair: &str, record: &str, entry: &Entry, state: &str) -> Result<()> {
         let mut write = self.write().await?;
-        if !self.shared.suppressions.read().erased_entry(entry) {
+        if !self.suppressions().is_entry_erased(entry) {
             // One direction's entries may name no subject.
-            sql(
+            let upsert =
                 "insert into copies (pair, record, subject, state) values ($1, $2, coalesce($3, $4), $5)
-                 on conflict (pair, record) do update set subject = coalesce($3, copies.subject), state = $5",
-            )
-            .bind(pair)
-            .bind(record)
-            .bind(entry.subject.as_deref())
-            .bind(&entry.body.uuid)
-            .bind(state)
-            .execute(&mut write.db)
-            .await
-            .writing()?;
+                 on conflict (pair, record) do update set subject = coalesce($3, copies.subject), state = $5";
+            let upsert = sql(upsert).bind(pair).bind(record).bind(entry.subject.as_deref());
+            upsert.bind(&entry.body.uuid).bind(state).execute(&mut write.db).await.writing()?;
         }
         write.commit().await
     }

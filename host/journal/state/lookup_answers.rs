@@ -1,18 +1,18 @@
-//! Lookups' last answers.
+//! Stores the last answer that each lookup gave for a key.
 
 use std::collections::HashMap;
 
 use anyhow::Result;
 
-use crate::journal::db::sql::insert_all;
+use crate::journal::db::{row::values, sql::insert_all};
 use crate::journal::{Journal, JournalContext, Write, sql};
 use crate::model::limits::KEY_BYTES;
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Remembered {
-    /// Whose it is, so that an erasure finds it.
+    /// The subject is kept so that an erasure finds the answer.
     pub subject: Option<String>,
-    /// Empty if the key has never had one.
+    /// The list is empty if the key has never had an answer.
     pub answer: Vec<(String, String)>,
 }
 
@@ -23,9 +23,8 @@ impl Journal {
         lookup: &str,
         keys: &[&str],
     ) -> Result<HashMap<String, Remembered>> {
-        let query =
-            sql("select key, subject, answer from remembered where source = ? and lookup = ? and key in ");
-        let query = query.bind(source).bind(lookup).list(keys.iter().copied());
+        let query = "select key, subject, answer from remembered where source = ? and lookup = ? and key in ";
+        let query = sql(query).bind(source).bind(lookup).list(keys.iter().copied());
         let rows: Vec<(String, Option<String>, String)> = query.fetch_all(self.readers()).await.reading()?;
         let read = |(key, subject, answer): (_, _, String)| {
             Ok((key, Remembered { subject, answer: serde_json::from_str(&answer)? }))
@@ -35,25 +34,20 @@ impl Journal {
 }
 
 impl Write<'_> {
-    /// Each has its lookup and its key.
+    /// Each answer comes with the name of its lookup and with its key.
     pub async fn remember_answers(
         &mut self,
         source: &str,
         answers: &[(&str, String, Remembered)],
     ) -> Result<()> {
         let mut rows = Vec::new();
-        for (lookup, key, own) in answers.iter().filter(|(_, key, _)| key.len() <= KEY_BYTES) {
-            rows.push(vec![
-                source.into(),
-                (*lookup).into(),
-                key.into(),
-                (&own.subject).into(),
-                serde_json::to_string(&own.answer)?.into(),
-            ]);
+        for (lookup, key, remembered) in answers.iter().filter(|(_, key, _)| key.len() <= KEY_BYTES) {
+            let answer = serde_json::to_string(&remembered.answer)?;
+            rows.push(values![source, *lookup, key, &remembered.subject, answer]);
         }
-        let end = " on conflict (source, lookup, key) do update set subject = excluded.subject, answer = excluded.answer";
-        insert_all(&mut self.db, "remembered (source, lookup, key, subject, answer)", rows, end)
-            .await
-            .writing()
+        let end = " on conflict (source, lookup, key) \
+            do update set subject = excluded.subject, answer = excluded.answer";
+        let into = "remembered (source, lookup, key, subject, answer)";
+        insert_all(&mut self.db, into, rows, end).await.writing()
     }
 }

@@ -1,4 +1,4 @@
-//! What was set aside, until an admin has it retried or discarded.
+//! Keeps the items that were set aside, until an admin has them retried or discarded.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,44 +14,44 @@ use crate::model::limits::BATCH_BYTES;
 use crate::model::text::cut;
 use crate::model::{About, Parking, Seq, StageId, StageKind, Time};
 
-/// A plugin decides how long its error is.
+/// Errors are cut to this length, since a plugin's can be of any length.
 const ERROR_BYTES: usize = 2000;
-/// In microseconds. The waits between timed retries grow with the item's age, from the first to the longest.
-const FIRST_WAIT: i64 = 1_000_000;
-const LONGEST_WAIT: i64 = 15 * 60 * FIRST_WAIT;
+/// The waits between timed retries grow with the item's age, from the first to the longest.
+const FIRST_WAIT_MICROS: i64 = 1_000_000;
+const LONGEST_WAIT_MICROS: i64 = 15 * 60 * FIRST_WAIT_MICROS;
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct Parked {
     pub id: i64,
-    /// `source`, `route` or `sink`.
+    /// The stage that parked the item is a `source`, a `route` or a `sink`.
     pub stage: String,
     pub name: String,
     pub error: String,
     pub parked_at: Time,
     pub attempts: i64,
-    /// Whether it waits for its stage to try it again.
+    /// The item is waiting for its stage to try it again.
     pub retrying: bool,
-    /// When it is tried again unasked.
+    /// The item will be tried again at this time, without being asked for.
     pub retry_at: Option<Time>,
     #[serde(flatten)]
     pub about: About,
 }
 
-/// An item that is to be tried again.
+/// Holds a parked item that is to be tried again.
 pub(crate) struct Retry {
     pub id: i64,
     pub event: Seq,
     pub item: Vec<u8>,
 }
 
-/// Some parked items: those that pass each test that is given.
+/// Selects the parked items that match every field that is given.
 #[derive(Default)]
 pub(crate) struct Selection {
     pub id: Option<i64>,
     pub stage: Option<StageKind>,
     pub name: Option<String>,
     pub event: Option<Seq>,
-    /// Its uuid or its subject.
+    /// The item must have this id as its uuid or as its subject.
     pub about: Option<String>,
 }
 
@@ -69,9 +69,8 @@ impl Selection {
             ("? in (uuid, subject)", self.about.as_ref().map(Value::from)),
         ];
         let given = tests.into_iter().filter_map(|(test, value)| Some((test, value?)));
-        given.fold(sql(start).then(" where true"), |query, (test, value)| {
-            query.then(" and ").then(test).bind(value)
-        })
+        let all = sql(start).then(" where true");
+        given.fold(all, |query, (test, value)| query.then(" and ").then(test).bind(value))
     }
 }
 
@@ -80,48 +79,31 @@ impl Write<'_> {
         self.park_for(stage, parking, false).await
     }
 
-    /// With `is_timed`, it is tried again unasked.
+    /// Parks an item. With `is_timed`, it is tried again after a wait, without an admin's request.
     pub async fn park_for(&mut self, stage: &StageId, parking: Parking, is_timed: bool) -> Result<()> {
         let Parking { event, error, about, item } = parking;
-        // An erasure may have been recorded since it was read.
-        if self
-            .journal
-            .shared
-            .suppressions
-            .read()
-            .erased(about.subject.iter().chain(&about.uuid).map(String::as_str), event)
-        {
+        let ids = about.subject.iter().chain(&about.uuid).map(String::as_str);
+        // An erasure may have been recorded since the item was read.
+        if self.journal.suppressions().is_erased(ids, event) {
             return Ok(());
         }
-        sql(
-            "insert into parked (stage_kind, stage_name, parked_at, error, kind, action, uuid, subject, item, event, retry_at)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
-        )
-        .bind(stage.kind.word())
-        .bind(&stage.name)
-        .bind(self.now)
-        .bind(cut(&error, ERROR_BYTES).into_owned())
-        .bind(about.kind)
-        .bind(about.action)
-        .bind(about.uuid)
-        .bind(about.subject)
-        .bind(item)
-        .bind(event.0).bind(is_timed.then_some(self.now + FIRST_WAIT))
-        .execute(&mut self.db)
-        .await
-        .writing()?;
-        Ok(())
+        let error = cut(&error, ERROR_BYTES).into_owned();
+        let retry_at = is_timed.then_some(self.now_micros + FIRST_WAIT_MICROS);
+        let insert = "insert into parked (stage_kind, stage_name, parked_at, error, kind, action, uuid, \
+            subject, item, event, retry_at)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)";
+        let insert = sql(insert).bind(stage.kind.word()).bind(&stage.name).bind(self.now_micros).bind(error);
+        let insert = insert.bind(about.kind).bind(about.action).bind(about.uuid).bind(about.subject);
+        insert.bind(item).bind(event.0).bind(retry_at).execute(&mut self.db).await.writing().map(drop)
     }
 
     /// Ends a retry: the item is gone if it worked, and stays with its new error if not.
     pub async fn settle_retry(&mut self, id: i64, error: Option<&str>) -> Result<()> {
+        let update =
+            "update parked set retry = 0, retry_at = null, attempts = attempts + 1, error = $2 where id = $1";
         let query = match error {
             None => sql("delete from parked where id = $1").bind(id),
-            Some(error) => {
-                sql("update parked set retry = 0, retry_at = null, attempts = attempts + 1, error = $2 where id = $1")
-                    .bind(id)
-                    .bind(cut(error, ERROR_BYTES).into_owned())
-            }
+            Some(error) => sql(update).bind(id).bind(cut(error, ERROR_BYTES).into_owned()),
         };
         let found = query.execute(&mut self.db).await.writing()?;
         // What an admin has discarded must not go out after all.
@@ -129,26 +111,30 @@ impl Write<'_> {
         Ok(())
     }
 
-    /// Has an item that is still parked tried again unasked.
+    /// Schedules the next timed retry of an item that is still parked.
     pub async fn retry_later(&mut self, id: i64) -> Result<()> {
-        let query = "update parked set retry_at = $2 + case when $2 - parked_at > $4 then $4 when $2 - parked_at < $3 then $3
+        let query = "update parked set retry_at = $2 + case when $2 - parked_at > $4 then $4 \
+            when $2 - parked_at < $3 then $3
             else $2 - parked_at end where id = $1";
-        let query = sql(query).bind(id).bind(self.now).bind(FIRST_WAIT).bind(LONGEST_WAIT);
+        let query =
+            sql(query).bind(id).bind(self.now_micros).bind(FIRST_WAIT_MICROS).bind(LONGEST_WAIT_MICROS);
         query.execute(&mut self.db).await.writing().map(drop)
     }
 }
 
 impl Journal {
-    /// Requests a stage's timed retries that are due. Gives the wait until the next one is.
+    /// Requests a stage's timed retries that are due. Returns the wait until the next one is due.
     pub async fn request_due_retries(&self, stage: &StageId) -> Result<Option<Duration>> {
-        let query = "select min(retry_at) from parked where stage_kind = $1 and stage_name = $2 and retry_at is not null";
+        let query = "select min(retry_at) from parked \
+            where stage_kind = $1 and stage_name = $2 and retry_at is not null";
         let query = sql(query).bind(stage.kind.word()).bind(&stage.name);
         let Some::<i64>(next) = query.fetch_one(self.readers()).await.reading()? else { return Ok(None) };
         let wait = u64::try_from(next - Timestamp::now().as_microsecond()).unwrap_or_default();
         if wait == 0 {
             let mut write = self.write().await?;
-            let query = "update parked set retry = 1, retry_at = null where stage_kind = $1 and stage_name = $2 and retry_at <= $3";
-            let query = sql(query).bind(stage.kind.word()).bind(&stage.name).bind(write.now.max(next));
+            let query = "update parked set retry = 1, retry_at = null \
+                where stage_kind = $1 and stage_name = $2 and retry_at <= $3";
+            let query = sql(query).bind(stage.kind.word()).bind(&stage.name).bind(write.now_micros.max(next));
             query.execute(&mut write.db).await.writing()?;
             write.signals.push(Signal::Retries);
             write.commit().await?;
@@ -156,30 +142,27 @@ impl Journal {
         Ok(Some(Duration::from_micros(wait)))
     }
 
-    /// Oldest first.
+    /// Lists the selected items, oldest first.
     pub async fn parked(&self, selection: &Selection, after_id: i64, limit: u32) -> Result<Vec<Parked>> {
         let query = selection.query(
-            "select id, stage_kind, stage_name, error, parked_at, attempts, retry, retry_at, kind, action, uuid, subject
+            "select id, stage_kind, stage_name, error, parked_at, attempts, retry, retry_at, kind, action, \
+            uuid, subject
              from parked",
         );
-        query
-            .then(" and id > ? order by id limit ?")
-            .bind(after_id)
-            .bind(limit)
-            .fetch_all(self.readers())
-            .await
-            .reading()
+        let query = query.then(" and id > ? order by id limit ?").bind(after_id).bind(limit);
+        query.fetch_all(self.readers()).await.reading()
     }
 
-    /// The JSON that was set aside.
+    /// Returns the JSON that was set aside.
     pub async fn parked_item(&self, id: i64) -> Result<Option<Vec<u8>>> {
         let query = sql("select item from parked where id = $1").bind(id);
         query.fetch_optional(self.readers()).await.reading()
     }
 
-    /// For each stage that has any: how many items, and how many of them wait for a retry.
+    /// Counts each stage's parked items, and those of them that wait for a retry.
     pub async fn parked_counts(&self) -> Result<BTreeMap<StageId, (i64, i64)>> {
-        let query = "select stage_kind, stage_name, count(*), cast(sum(retry) as bigint) from parked group by stage_kind, stage_name";
+        let query = "select stage_kind, stage_name, count(*), cast(sum(retry) as bigint) from parked \
+            group by stage_kind, stage_name";
         let rows: Vec<(String, String, i64, i64)> = sql(query).fetch_all(self.readers()).await.reading()?;
         let counts = rows.iter().filter_map(|(kind, name, all, retrying)| {
             Some((StageKind::from_word(kind)?.named(name), (*all, *retrying)))
@@ -187,7 +170,7 @@ impl Journal {
         Ok(counts.collect())
     }
 
-    /// Gives the number of items. Their stages do the work.
+    /// Asks the items' stages to try them again, and returns the number of items.
     pub async fn request_retry(&self, selection: &Selection) -> Result<u64> {
         self.change_parked(selection.query("update parked set retry = 1")).await
     }
@@ -204,18 +187,13 @@ impl Journal {
         write.commit().await.map(|()| changed)
     }
 
-    /// The next batch that a stage is to try again, oldest first.
+    /// Returns the next batch that a stage is to try again, oldest first.
     pub async fn retries(&self, stage: &StageId, limit: usize) -> Result<Vec<Retry>> {
-        let sizes: Vec<(i64, i64, i64)> = sql(
-            "select id, event, cast(length(item) as bigint) from parked where stage_kind = $1 and stage_name = $2 and retry = 1
-             order by id limit $3",
-        )
-        .bind(stage.kind.word())
-        .bind(&stage.name)
-        .bind(i64::try_from(limit)?)
-        .fetch_all(self.readers())
-        .await
-        .reading()?;
+        let query = "select id, event, cast(length(item) as bigint) from parked \
+            where stage_kind = $1 and stage_name = $2 and retry = 1
+             order by id limit $3";
+        let query = sql(query).bind(stage.kind.word()).bind(&stage.name).bind(i64::try_from(limit)?);
+        let sizes: Vec<(i64, i64, i64)> = query.fetch_all(self.readers()).await.reading()?;
         let (mut retries, mut bytes) = (Vec::new(), 0);
         for (id, event, size) in sizes {
             retries.extend(self.parked_item(id).await?.map(|item| Retry { id, event: Seq(event), item }));
@@ -231,6 +209,8 @@ impl Journal {
 impl FromRow for Parked {
     fn from_row(row: &Row) -> sqlx::Result<Self> {
         let time = |micros| Time::from(Timestamp::from_microsecond(micros).unwrap_or_default());
+        let about =
+            About { kind: row.get(8)?, action: row.get(9)?, uuid: row.get(10)?, subject: row.get(11)? };
         Ok(Self {
             id: row.get(0)?,
             stage: row.get(1)?,
@@ -240,12 +220,7 @@ impl FromRow for Parked {
             attempts: row.get(5)?,
             retrying: row.get::<i64>(6)? == 1,
             retry_at: row.get::<Option<i64>>(7)?.map(time),
-            about: About {
-                kind: row.get(8)?,
-                action: row.get(9)?,
-                uuid: row.get(10)?,
-                subject: row.get(11)?,
-            },
+            about,
         })
     }
 }

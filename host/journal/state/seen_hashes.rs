@@ -4,21 +4,20 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
-use crate::journal::db::sql::insert_all;
+use crate::journal::db::{row::values, sql::insert_all};
 use crate::journal::{Journal, JournalContext, Write, sql};
 use crate::model::limits::BATCH_ITEMS;
 
-/// For each source. A backup that is restored takes it back by fewer, or those come again as new.
+/// Each source keeps this many hashes. If a restored server goes back further, its items come again as new.
 const REMEMBERED: i64 = 100_000;
 
 impl Journal {
-    /// Those of the hashes that the source has journalled.
+    /// Returns those of the hashes that the source has journalled.
     pub async fn seen(&self, source: &str, hashes: &[i64]) -> Result<HashSet<i64>> {
         let mut found = HashSet::new();
         for hashes in hashes.chunks(BATCH_ITEMS) {
-            let query = sql("select hash from seen where source = ? and hash in ")
-                .bind(source)
-                .list(hashes.iter().copied());
+            let query = sql("select hash from seen where source = ? and hash in ").bind(source);
+            let query = query.list(hashes.iter().copied());
             found.extend(query.fetch_all::<i64>(self.readers()).await.reading()?);
         }
         Ok(found)
@@ -29,11 +28,9 @@ impl Write<'_> {
     pub async fn remember(&mut self, source: &str, hashes: &[i64]) -> Result<()> {
         let last = sql("select coalesce(max(number), 0) from seen where source = $1").bind(source);
         let last: i64 = last.fetch_one(&mut self.db).await.reading()?;
-        let rows =
-            (last + 1..).zip(hashes).map(|(number, hash)| vec![source.into(), number.into(), (*hash).into()]);
+        let rows = (last + 1..).zip(hashes).map(|(number, hash)| values![source, number, *hash]);
         insert_all(&mut self.db, "seen (source, number, hash)", rows.collect(), "").await.writing()?;
-        let forget =
-            sql("delete from seen where source = $1 and number <= $2").bind(source).bind(last - REMEMBERED);
-        forget.execute(&mut self.db).await.writing().map(drop)
+        let forget = sql("delete from seen where source = $1 and number <= $2");
+        forget.bind(source).bind(last - REMEMBERED).execute(&mut self.db).await.writing().map(drop)
     }
 }

@@ -10,17 +10,18 @@ use crate::journal::db::row::{Row, Value};
 use crate::journal::db::sql::insert_all;
 use crate::journal::{Connection, Journal, Options, sql};
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
+use crate::model::text::listed;
 
-/// Their ids are never given out twice, so the last one is copied too.
+/// These tables never give out an id twice, so the last id that each has given out is copied too.
 const NUMBERED: [&str; 2] = ["parked", "backfills"];
 
 struct Table {
     name: String,
-    /// Each with its type.
+    /// Each column has its name and its type.
     columns: Vec<(String, String)>,
 }
 
-/// All of it or nothing. `progress` gets the rows that are done, and all. Gives their number.
+/// Copies all rows or none, and returns their number. `progress` gets the rows done so far, and the total.
 pub(crate) async fn copy_all(from: &Database, to: &Database, progress: impl Fn(u64, u64)) -> Result<u64> {
     let mut source = snapshot(from).await.with_context(|| format!("cannot read the journal {from}"))?;
     let (target, tables) = (Journal::open(to).await?, tables().await?);
@@ -38,10 +39,8 @@ pub(crate) async fn copy_all(from: &Database, to: &Database, progress: impl Fn(u
             done += more;
             progress(done, all);
         };
-        table
-            .copy(&mut source, &mut write.db, report)
-            .await
-            .with_context(|| format!("cannot copy the table {}", table.name))?;
+        let copied = table.copy(&mut source, &mut write.db, report).await;
+        copied.with_context(|| format!("cannot copy the table {}", table.name))?;
     }
     for table in NUMBERED {
         let read = match source.is_sqlite() {
@@ -51,7 +50,8 @@ pub(crate) async fn copy_all(from: &Database, to: &Database, progress: impl Fn(u
         let last: i64 = sql(read).bind(table).fetch_one(&mut source).await?;
         let set = match write.db.is_sqlite() {
             true => format!(
-                "delete from sqlite_sequence where name = '{table}'; insert into sqlite_sequence values ('{table}', {last})"
+                "delete from sqlite_sequence where name = '{table}'; \
+                insert into sqlite_sequence values ('{table}', {last})"
             ),
             false => format!("select setval(pg_get_serial_sequence('{table}', 'id'), {last} + 1, false)"),
         };
@@ -72,15 +72,16 @@ async fn snapshot(database: &Database) -> Result<Connection> {
     Ok(db)
 }
 
-/// As the migrations make them.
+/// Lists the journal's tables, as the migrations make them.
 async fn tables() -> Result<Vec<Table>> {
     let mut db = Options::Sqlite(SqliteConnectOptions::new().in_memory(true)).connect().await?;
     migrate(&mut db).await?;
-    let list = "select name from sqlite_schema where type = 'table' and name not in ('_sqlx_migrations', 'sqlite_sequence')";
+    let list = "select name from sqlite_schema \
+        where type = 'table' and name not in ('_sqlx_migrations', 'sqlite_sequence')";
     let mut tables = Vec::new();
     for name in sql(list).fetch_all::<String>(&mut db).await? {
-        let columns =
-            sql("select name, lower(type) from pragma_table_info($1)").bind(&name).fetch_all(&mut db).await?;
+        let query = sql("select name, lower(type) from pragma_table_info($1)").bind(&name);
+        let columns = query.fetch_all(&mut db).await?;
         tables.push(Table { name, columns });
     }
     Ok(tables)
@@ -99,18 +100,15 @@ impl Table {
         to: &mut Connection,
         mut report: impl FnMut(u64),
     ) -> Result<()> {
-        let list = self.columns.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
+        let list = listed(self.columns.iter().map(|(name, _)| name));
         let mut rows = from.rows(&sql(format!("select {list} from {}", self.name)));
         let mut is_done = false;
         while !is_done {
             let (mut batch, mut bytes) = (Vec::new(), 0);
             while !is_done && batch.len() < BATCH_ITEMS && bytes < BATCH_BYTES {
                 let values = rows.try_next().await?.map(|row| self.values(&row)).transpose()?;
-                bytes += values
-                    .iter()
-                    .flatten()
-                    .map(|value| if let Value::Bytes(bytes) = value { bytes.len() } else { 0 })
-                    .sum::<usize>();
+                let size = |value: &Value<'_>| if let Value::Bytes(blob) = value { blob.len() } else { 0 };
+                bytes += values.iter().flatten().map(size).sum::<usize>();
                 is_done = values.is_none();
                 batch.extend(values);
             }

@@ -10,7 +10,7 @@ use crate::journal::{Journal, JournalContext, sql};
 use crate::model::Seq;
 use crate::model::limits::BATCH_BYTES;
 
-/// Rows to a step, which also ends once it has [`BATCH_BYTES`]: every other writer waits for it.
+/// A step ends at this many rows, or at [`BATCH_BYTES`], since every other writer waits for it.
 const STEP: i64 = 256;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -19,41 +19,40 @@ pub(crate) enum Pruned {
     Some,
     /// What is left is too young.
     All,
-    /// The oldest is old enough, and stays until every cursor has reached this number.
+    /// The oldest item is old enough, but stays until every cursor has reached this number.
     HeldAt(Seq),
 }
 
 impl Journal {
-    /// Every source that has events, whether or not the configuration still names it.
+    /// Lists every source that has events, whether or not the configuration still names it.
     pub async fn sources(&self) -> Result<Vec<String>> {
         let query = sql("select distinct name from cursors where kind = 'source'");
         query.fetch_all(self.readers()).await.reading()
     }
 
-    /// Every Atom feed that has more than one page: its route and its category.
+    /// Lists the route and the category of every Atom feed that has more than one page.
     pub async fn paged_feeds(&self) -> Result<Vec<(String, String)>> {
         sql("select route, category from last_pages where page > 1").fetch_all(self.readers()).await.reading()
     }
 
     pub async fn prune_events(&self, source: &str, before: Timestamp, passed: Seq) -> Result<Pruned> {
-        let query = "select last_seq, recorded_at, cast(length(events) as bigint) from event_batches where source = $1 order by last_seq limit $2";
+        let query = "select last_seq, recorded_at, cast(length(events) as bigint) from event_batches \
+            where source = $1 order by last_seq limit $2";
         let oldest: Vec<(i64, i64, i64)> =
             sql(query).bind(source).bind(STEP).fetch_all(self.readers()).await.reading()?;
-        let (through, pruned) =
-            step(oldest.into_iter().map(|(last, at, bytes)| (last, Seq(last), at, bytes)), before, passed);
+        let oldest = oldest.into_iter().map(|(last, at, bytes)| (last, Seq(last), at, bytes));
+        let (through, pruned) = step(oldest, before, passed);
         if let Some(through) = through {
             let mut write = self.write().await?;
-            let delete = sql("delete from event_batches where source = $1 and last_seq <= $2")
-                .bind(source)
-                .bind(through);
-            delete.execute(&mut write.db).await.writing()?;
+            let delete = sql("delete from event_batches where source = $1 and last_seq <= $2");
+            delete.bind(source).bind(through).execute(&mut write.db).await.writing()?;
             self.shared.event_cache.drop_through(Seq(through));
             write.commit().await?;
         }
         Ok(pruned)
     }
 
-    /// By whole pages. A page's age counts from the next one's first entry, since until then a
+    /// Prunes whole pages. A page's age counts from the next one's first entry, since until then a
     /// client may be resting on it; so the last page always stays.
     pub async fn prune_entries(
         &self,
@@ -62,18 +61,15 @@ impl Journal {
         before: Timestamp,
         passed: Seq,
     ) -> Result<Pruned> {
-        let query = sql(
-            "select page, max(last_seq), min(published_at), cast(sum(length(entries)) as bigint) from entry_chunks
-             where route = $1 and category = $2 group by page order by page limit 17",
-        );
+        let query = "select page, max(last_seq), min(published_at), cast(sum(length(entries)) as bigint) \
+            from entry_chunks
+             where route = $1 and category = $2 group by page order by page limit 17";
         let pages: Vec<(i64, i64, i64, i64)> =
-            query.bind(route).bind(category).fetch_all(self.readers()).await.reading()?;
-        let oldest =
-            pages.iter().zip(pages.iter().skip(1)).map(|(page, next)| (page.0, Seq(page.1), next.2, page.3));
+            sql(query).bind(route).bind(category).fetch_all(self.readers()).await.reading()?;
+        let with_next = pages.iter().zip(pages.iter().skip(1));
+        let oldest = with_next.map(|(&(page, last, _, bytes), &(_, _, at, _))| (page, Seq(last), at, bytes));
         let (through, pruned) = step(oldest, before, passed);
-        let Some(through) = through else {
-            return Ok(pruned);
-        };
+        let Some(through) = through else { return Ok(pruned) };
         let mut write = self.write().await?;
         let delete =
             "delete from entry_chunks where route = $1 and category = $2 and page <= $3 returning entries";
