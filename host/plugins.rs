@@ -2,12 +2,12 @@
 
 mod package;
 
-/// These find out which plugins there are.
+/// These modules find out which plugins there are.
 mod registry {
     pub mod bundled;
     pub mod files;
 }
-/// These compile plugins, and call them in their sandbox.
+/// These modules compile plugins, and call them in their sandbox.
 mod runtime {
     pub mod abi;
     pub mod engine;
@@ -29,7 +29,7 @@ pub(crate) use runtime::{abi::FilterVerdict, engine::Runtime, module::Module};
 use crate::config::{Sandbox, Settings};
 use crate::model::Role;
 
-/// A module in one role, under the name and with the settings and limits that a route gives it.
+/// A plugin is a module in one role, with the name, the settings and the limits that a route gives it.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Plugin {
     pub name: String,

@@ -1,4 +1,4 @@
-//! The ways out on which feedweir pushes.
+//! Pushes a route's entries to files, brokers and other servers.
 
 mod amqp;
 mod broker;

@@ -13,7 +13,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use indexmap::IndexMap;
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use reload::{Catalog, Notifier, Readiness, Resolution, find_plugins};
@@ -41,7 +43,7 @@ enum Command {
     Seek(StageId, Target, oneshot::Sender<Result<Moved, Problem>>),
 }
 
-/// How the API sees and steers the supervisor.
+/// The API sees and steers the supervisor through this handle.
 #[derive(Clone)]
 pub(crate) struct Handle {
     pub journal: Journal,
@@ -61,13 +63,13 @@ impl Handle {
     pub async fn set_paused(&self, stage: StageId, paused: bool) -> Result<()> {
         let name = stage.in_full();
         self.ask(|done| Command::SetPaused(stage, paused, done)).await??;
-        // A node that does not say so within two leases is dead.
-        let deadline = tokio::time::Instant::now() + 2 * LEASE;
-        let runs_on =
+        // A node that does not report the pause within two leases is dead.
+        let deadline = Instant::now() + 2 * LEASE;
+        let still_runs =
             |report: Report| report.stages.get(&name).is_some_and(|stage| stage.state != State::Paused);
         while paused
-            && tokio::time::Instant::now() < deadline
-            && self.journal.nodes().await?.iter().map(Report::read).any(runs_on)
+            && Instant::now() < deadline
+            && self.journal.nodes().await?.iter().map(Report::read).any(still_runs)
         {
             tokio::time::sleep(ASK_NODES_EVERY).await;
         }
@@ -89,18 +91,17 @@ pub(crate) struct Supervisor {
     journal: Journal,
     watcher: Watcher,
     catalog: Catalog,
-    /// The last one that validated.
+    /// The configuration in force is the last one that validated.
     config: Arc<Config>,
-    /// These are in its plugin folders.
+    /// These files are in the plugin folders of the configuration in force.
     plugin_files: PluginFiles,
-    /// Its `[journal]` holds until a restart.
+    /// The `[journal]` of the first configuration holds until a restart.
     first_config: Arc<Config>,
     paused: BTreeSet<StageId>,
-    /// By name. None outside a cluster, where every stage is this node's.
+    /// This node holds these leases, by name. Outside a cluster it needs none, and runs every stage.
     leases: Option<BTreeMap<String, Lease>>,
     pub handle: Handle,
     stages: BTreeMap<StageId, Stage>,
-
     snapshot: watch::Sender<Arc<Snapshot>>,
     commands: mpsc::Receiver<Command>,
 }
@@ -139,13 +140,13 @@ impl Supervisor {
         self.reconcile().await;
         let ((share, mut shares), leave) = (watch::channel(Share::default()), CancellationToken::new());
         let node = self.first_config.server.node.clone();
-        let member = cluster::run(self.handle.clone(), node, share, leave.clone());
-        let member = self.journal.is_shared().then(|| tokio::spawn(member));
+        let membership = cluster::run(self.handle.clone(), node, share, leave.clone());
+        let membership = self.journal.is_shared().then(|| tokio::spawn(membership));
         loop {
             tokio::select! {
                 () = stop.cancelled() => break,
                 () = self.catalog.progress() => self.reconcile().await,
-                Ok(()) = shares.changed(), if member.is_some() => {
+                Ok(()) = shares.changed(), if membership.is_some() => {
                     let Share { leases, paused } = shares.borrow_and_update().clone();
                     // The share may be from before a pause that was made here.
                     let latest = if leases.is_empty() { None } else { self.journal.paused().await.ok() };
@@ -157,14 +158,14 @@ impl Supervisor {
                     self.reconcile().await;
                 },
                 Some(command) = self.commands.recv() => match command {
-                    Command::SetPaused(stage, paused, done) => _ = done.send(self.set_paused(stage, paused).await),
-                    Command::Seek(stage, target, done) => _ = done.send(self.seek(&stage, target).await),
+                    Command::SetPaused(id, paused, done) => _ = done.send(self.set_paused(id, paused).await),
+                    Command::Seek(id, target, done) => _ = done.send(self.seek(&id, target).await),
                 },
             }
         }
         Stage::stop_all(self.stages.into_values()).await;
         leave.cancel();
-        futures_util::future::OptionFuture::from(member).await;
+        futures_util::future::OptionFuture::from(membership).await;
     }
 
     async fn set_paused(&mut self, id: StageId, paused: bool) -> Result<()> {
@@ -172,7 +173,7 @@ impl Supervisor {
         if paused {
             self.paused.insert(id);
         } else {
-            // It may have paused itself, or be waiting to try again: a fresh start ends both.
+            // The stage may have paused itself, or be waiting to try again: a fresh start ends both.
             if !self.paused.remove(&id) && self.journal.is_shared() {
                 let mut write = self.journal.write().await?;
                 write.revoke(&lease_name(&self.config, &id)).await?;
@@ -207,58 +208,54 @@ impl Supervisor {
             Readiness::Blocked(_) => None,
         });
         let plans = plans.collect();
-        let sources = config.sources.iter().map(|(name, source)| {
-            let routes = config.routes.iter().filter(|(_, route)| route.sources.contains(name));
+        let wanted = self.wanted_work(resolution.routes);
+        let runnable = wanted.iter().filter(|(id, work)| self.can_run(id, work.as_ref()));
+        let can_run = runnable.map(|(id, _)| lease_name(&config, id)).collect();
+        self.run_stages(wanted).await;
+
+        self.snapshot.send_replace(Arc::new(Snapshot {
+            reloads: before.reloads.after(!Arc::ptr_eq(&config, &before.config), &resolution.plugins),
+            monitors: self.stages.iter().map(|(id, stage)| (id.clone(), stage.monitor.clone())).collect(),
+            leases: self.stages.values().filter_map(Stage::lease).collect(),
+            ready: before.ready || !resolution.pending,
+            plugins: resolution.plugins,
+            config_error,
+            plans,
+            can_run,
+            ..Snapshot::new(config)
+        }));
+        // The log comes last, so that whoever reads of a reload finds it in force.
+        self.snapshot.borrow().log_changes(&before);
+    }
+
+    /// Returns the work of every stage, which is `None` for a route that waits for its plugins.
+    fn wanted_work(&self, routes: IndexMap<String, Readiness>) -> BTreeMap<StageId, Option<Work>> {
+        let upkeep = Work::Upkeep(Upkeep::new(&self.config, &self.first_config.journal));
+        let mut wanted = BTreeMap::from([(StageKind::Upkeep.named(""), Some(upkeep))]);
+        for (name, source) in &self.config.sources {
+            let routes = self.config.routes.iter().filter(|(_, route)| route.sources.contains(name));
             let subscribers =
                 routes.map(|(name, route)| Subscriber { route: name.clone(), page_size: route.page_size() });
-            (StageKind::Source.named(name), Some(Work::Source(source.clone(), subscribers.collect())))
-        });
-        let upkeep = Work::Upkeep(Upkeep::new(&config, &self.first_config.journal));
-        let upkeep = (StageKind::Upkeep.named(""), Some(upkeep));
-        let sinks = config
-            .sinks
-            .iter()
-            .map(|(name, sink)| (StageKind::Sink.named(name), Some(Work::Sink(sink.clone()))));
-        let routes = resolution.routes.into_iter().map(|(name, readiness)| {
+            let work = Work::Source(source.clone(), subscribers.collect());
+            wanted.insert(StageKind::Source.named(name), Some(work));
+        }
+        for (name, readiness) in routes {
             let work = match readiness {
                 Readiness::Ready(plan) => Some(Work::Route(plan)),
                 Readiness::Blocked(problems) => Some(Work::Paused(Some(problems.lines().join("; ")))),
                 Readiness::Waiting => None,
             };
-            (StageKind::Route.named(&name), work)
-        });
-        let wanted = sources.chain(routes).chain(sinks).chain([upkeep]).map(|(id, work)| match work {
-            Some(Work::Paused(_)) => (id, work),
-            _ if self.paused.contains(&id) => (id, Some(Work::Paused(None))),
-            _ => (id, work),
-        });
-        let wanted: BTreeMap<_, _> = wanted.collect();
-        let can_run = wanted
-            .iter()
-            .filter(|(id, work)| self.can_run(id, work.as_ref()))
-            .map(|(id, _)| lease_name(&config, id))
-            .collect();
-        self.run_stages(wanted).await;
-
-        let reloads = before.reloads.after(!Arc::ptr_eq(&config, &before.config), &resolution.plugins);
-        let monitors = self.stages.iter().map(|(id, stage)| (id.clone(), stage.monitor.clone())).collect();
-        let leases = self.stages.values().filter_map(Stage::lease).collect();
-        let ready = before.ready || !resolution.pending;
-        let snapshot = Snapshot {
-            config,
-            config_error,
-            monitors,
-            plugins: resolution.plugins,
-            plans,
-            reloads,
-            ready,
-            can_run,
-            leases,
-            digests: Default::default(),
-        };
-        self.snapshot.send_replace(Arc::new(snapshot));
-        // Only now, so that whoever reads of a reload finds it in force.
-        self.snapshot.borrow().log_changes(&before);
+            wanted.insert(StageKind::Route.named(&name), work);
+        }
+        for (name, sink) in &self.config.sinks {
+            wanted.insert(StageKind::Sink.named(name), Some(Work::Sink(sink.clone())));
+        }
+        for (id, work) in &mut wanted {
+            if self.paused.contains(id) && !matches!(work, Some(Work::Paused(_))) {
+                *work = Some(Work::Paused(None));
+            }
+        }
+        wanted
     }
 
     /// Takes the configuration on disk unless it breaks something that works. Gives the plugins of
@@ -278,10 +275,10 @@ impl Supervisor {
             return (current, None);
         }
         let known = current.blocking_problems();
-        let new: Vec<_> =
-            next.blocking_problems().into_iter().filter(|problem| !known.contains(problem)).collect();
-        if !new.is_empty() {
-            return (current, Some(Problems(new)));
+        let mut new_problems = next.blocking_problems();
+        new_problems.retain(|problem| !known.contains(problem));
+        if !new_problems.is_empty() {
+            return (current, Some(Problems(new_problems)));
         }
         self.watcher.dirs_in_force.send_replace(candidate.plugin_dirs.clone());
         (self.config, self.plugin_files) = (candidate, files);
@@ -289,11 +286,10 @@ impl Supervisor {
     }
 
     fn can_run(&self, id: &StageId, work: Option<&Work>) -> bool {
+        let this_node = &self.first_config.server.node;
         match work.or_else(|| self.stages.get(id)?.work.as_ref()) {
             None | Some(Work::Paused(_) | Work::Standby) => false,
-            Some(Work::Sink(sink)) => {
-                sink.node.as_ref().is_none_or(|node| *node == self.first_config.server.node)
-            }
+            Some(Work::Sink(sink)) => sink.node.as_ref().is_none_or(|node| node == this_node),
             Some(_) => true,
         }
     }
@@ -301,35 +297,31 @@ impl Supervisor {
     /// A stage whose work is not known yet goes on with what it has.
     async fn run_stages(&mut self, wanted: BTreeMap<StageId, Option<Work>>) {
         let with_lease = |(id, work): (StageId, Option<Work>)| {
-            let lease = self
-                .leases
-                .as_ref()
-                .map_or(Some(Lease::default()), |held| held.get(&lease_name(&self.config, &id)).copied());
-            let assigned = match work {
-                Some(Work::Paused(_)) => (work, None),
-                Some(_) if lease.is_none() => (Some(Work::Standby), None),
-                _ => (work, lease),
-            };
-            (id, assigned)
+            let held = |leases: &BTreeMap<String, Lease>| leases.get(&lease_name(&self.config, &id)).copied();
+            let lease = self.leases.as_ref().map_or(Some(Lease::default()), held);
+            match work {
+                Some(Work::Paused(_)) => (id, (work, None)),
+                Some(_) if lease.is_none() => (id, (Some(Work::Standby), None)),
+                _ => (id, (work, lease)),
+            }
         };
         let wanted: BTreeMap<_, _> = wanted.into_iter().map(with_lease).collect();
         let outdated = |id: &StageId, stage: &mut Stage| {
             wanted.get(id).is_none_or(|(work, lease)| match work {
-                None => stage.lease().is_some_and(|own| Some(own) != *lease),
+                None => stage.lease().is_some_and(|held| Some(held) != *lease),
                 Some(_) => (work, *lease) != (&stage.work, stage.lease()),
             })
         };
         let outdated: Vec<(StageId, Stage)> = self.stages.extract_if(.., outdated).collect();
         let mut monitors: BTreeMap<_, _> =
             outdated.iter().map(|(id, stage)| (id.clone(), stage.monitor.clone())).collect();
-        // All stop before any starts: a new stage may have the table or the file of an old one.
+        // Old stages stop before any new one starts, since it may have the table or the file of an old one.
         Stage::stop_all(outdated.into_iter().map(|(_, stage)| stage)).await;
         for (id, (work, lease)) in wanted {
             let journal = lease.map_or_else(|| self.journal.clone(), |lease| self.journal.leased(lease));
             let monitor = monitors.remove(&id).unwrap_or_else(|| Monitor::new(id.clone()));
-            self.stages
-                .entry(id)
-                .or_insert_with(|| Stage::start(work, monitor, &journal, &self.handle.routing));
+            let start = || Stage::start(work, monitor, &journal, &self.handle.routing);
+            self.stages.entry(id).or_insert_with(start);
         }
     }
 }

@@ -13,10 +13,10 @@ use crate::model::Role;
 pub(crate) const WIT: &str = include_str!("../../wit/plugin.wit");
 
 const MAGIC: &[u8] = b"\0asm";
-/// The header of a core module; a component's differs after the magic.
+/// A core module starts with this header. A component's header differs after the magic.
 const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
 
-/// What a compiler gave, as a component of one role's world.
+/// Turns a compiler's output into a component of one role's world.
 pub(crate) fn package(mut wasm: Vec<u8>, role: Role) -> Result<Vec<u8>> {
     check_magic(&wasm)?;
     if wasm.starts_with(CORE_MODULE) {
@@ -42,8 +42,6 @@ pub(crate) fn as_component(wasm: &[u8]) -> Result<Cow<'_, [u8]>> {
     // The encoder panics on a module that is cut short.
     wasmparser::validate(wasm)?;
     let encoder = ComponentEncoder::default().validate(true).module(wasm)?;
-    Ok(encoder
-        .adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)?
-        .encode()?
-        .into())
+    let (name, adapter) = (WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER);
+    Ok(encoder.adapter(name, adapter)?.encode()?.into())
 }

@@ -9,23 +9,22 @@ use uuid::Uuid;
 use crate::journal::Journal;
 use crate::model::{Entry, Seq};
 
-/// The entries to publish again after `pending`, of which those at the indexes `late` are late.
+/// Returns the entries to publish again after `pending`, of which those at the indexes `late` are late.
 pub(super) async fn repeats(
     journal: &Journal,
     route: &str,
     pending: &[Entry],
     late: &[usize],
 ) -> Result<Vec<Entry>> {
-    // By uuid, then kind: the event of the resource's last pending entry, and the entries of the
-    // newest event after that one.
+    // For each resource, by uuid and then by kind, this keeps the event of its last pending entry, and
+    // the entries of the newest event after that one.
     let mut resources: HashMap<&str, HashMap<&str, (Seq, Vec<Entry>)>> = HashMap::new();
     for entry in late.iter().map(|index| &pending[*index]) {
         resources.entry(&entry.body.uuid).or_default().entry(&entry.body.kind).or_default();
     }
     for entry in pending {
-        if let Some((last, _)) =
-            resources.get_mut(&*entry.body.uuid).and_then(|kinds| kinds.get_mut(&*entry.body.kind))
-        {
+        let found = resources.get_mut(&*entry.body.uuid).and_then(|kinds| kinds.get_mut(&*entry.body.kind));
+        if let Some((last, _)) = found {
             *last = entry.event;
         }
     }
@@ -50,8 +49,6 @@ pub(super) async fn repeats(
     let mut repeats: Vec<Entry> =
         resources.into_values().flat_map(HashMap::into_values).flat_map(|(_, newest)| newest).collect();
     repeats.sort_by_key(|entry| (entry.event, entry.id));
-    Ok(repeats
-        .into_iter()
-        .map(|entry| Entry { id: Uuid::now_v7(), group: None, original: None, ..entry })
-        .collect())
+    let as_new = |entry: Entry| Entry { id: Uuid::now_v7(), group: None, original: None, ..entry };
+    Ok(repeats.into_iter().map(as_new).collect())
 }

@@ -1,4 +1,4 @@
-//! What a route has decided and not yet committed.
+//! Collects what a route has decided and not yet committed.
 
 use std::time::{Duration, Instant};
 
@@ -15,10 +15,10 @@ const LONGEST_WAIT: Duration = Duration::from_millis(200);
 #[derive(Default)]
 pub(super) struct PendingCommit {
     pub publication: Publication,
-    /// Indexes into its entries.
+    /// The publication's entries at these indexes come later than their events' turn.
     pub late: Vec<usize>,
     pub parkings: Vec<Parking>,
-    /// Parked items that were tried again, each with its new error if it has one.
+    /// These parked items were tried again. Each id comes with the item's new error, if it has one.
     pub retried: Vec<(i64, Option<String>)>,
     pub counts: RouteCounts,
     pub bytes: usize,
@@ -52,10 +52,8 @@ impl PendingCommit {
         match outcome {
             Outcome::Publish(drafts) => return drafts,
             Outcome::Dropped { filter, reason } => {
-                tracing::debug!(
-                    "filter \"{filter}\" dropped {event}: {}",
-                    reason.as_deref().unwrap_or("no reason given")
-                );
+                let reason = reason.as_deref().unwrap_or("no reason given");
+                tracing::debug!("filter \"{filter}\" dropped {event}: {reason}");
                 self.counts.dropped += 1;
             }
             _ => count_unrouted(&mut self.counts.unrouted, &event.kind, 1),
@@ -67,12 +65,12 @@ impl PendingCommit {
         self.begun.get_or_insert_with(Instant::now);
     }
 
-    /// Whether it holds more than progress, which can be worked out again after a crash.
+    /// Returns true if the commit holds more than progress, which can be worked out again after a crash.
     pub fn has_results(&self) -> bool {
         !(self.publication.entries.is_empty() && self.parkings.is_empty() && self.retried.is_empty())
     }
 
-    /// When it must be committed at the latest; none if it is empty.
+    /// Returns the latest time for the commit, or `None` if there is nothing to commit.
     pub fn deadline(&self) -> Option<Instant> {
         self.begun.map(|begun| begun + LONGEST_WAIT)
     }

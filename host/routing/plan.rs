@@ -1,12 +1,13 @@
-//! Which plugins a route needs.
+//! Works out which plugins a route needs.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::config::{Place, PluginName, Route};
 use crate::model::Role;
 use crate::plugins::Plugin;
 
-/// A route with a plugin for each of its [`uses`], in their order.
+/// A plan is a route with a plugin for each of its [`uses`], in their order.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Plan {
     pub route: Arc<Route>,
@@ -17,18 +18,14 @@ pub(crate) struct Use<'a> {
     pub name: &'a str,
     pub role: Role,
     pub place: &'a Place,
-    /// A builder that no one named: it is used because it exists.
+    /// An automatic builder is named nowhere, and is used because it exists.
     pub automatic: bool,
 }
 
-/// Each plugin and role once, the filters first and in order. Disabled feeds need nothing.
+/// Lists each plugin once for each of its roles, the filters first and in order. Disabled feeds need nothing.
 pub(crate) fn uses<'a>(route: &'a Route, available: impl Iterator<Item = &'a str>) -> Vec<Use<'a>> {
-    let named = |plugin: &'a PluginName, role| Use {
-        name: &plugin.name,
-        role,
-        place: &plugin.place,
-        automatic: false,
-    };
+    let named =
+        |PluginName { name, place }: &'a PluginName, role| Use { name, role, place, automatic: false };
     let feeds = || route.feeds.rules.iter().filter(|(_, rule)| rule.feed.enabled);
     let filters = route.filters().map(|filter| named(filter, Role::Filter));
     let builders = feeds().filter_map(|(_, rule)| Some(named(rule.builder.as_ref()?, Role::FeedBuilder)));
@@ -43,21 +40,17 @@ pub(crate) fn uses<'a>(route: &'a Route, available: impl Iterator<Item = &'a str
     let automatic =
         automatic.map(|name| Use { name, role: Role::FeedBuilder, place: &route.place, automatic: true });
 
-    let mut seen = std::collections::HashSet::new();
-    filters
-        .chain(builders)
-        .chain(writers)
-        .chain(automatic)
-        .filter(|one| seen.insert((one.name, one.role)))
-        .collect()
+    let all = filters.chain(builders).chain(writers).chain(automatic);
+    let mut seen = HashSet::new();
+    all.filter(|used| seen.insert((used.name, used.role))).collect()
 }
 
-/// `PersonName` for `atomfeed.PersonNameFeedBuilder`.
+/// Returns `PersonName` for `atomfeed.PersonNameFeedBuilder`.
 pub(crate) fn automatic_builder_kind(plugin: &str) -> Option<&str> {
     plugin.strip_prefix("atomfeed.")?.strip_suffix("FeedBuilder")
 }
 
-/// `PersonName` for `org.openmrs.PersonName`, as Java's `getSimpleName` has it.
+/// Returns `PersonName` for `org.openmrs.PersonName`, as Java's `getSimpleName` has it.
 pub(super) fn simple_kind(kind: &str) -> &str {
     kind.rsplit(['.', '$']).next().unwrap_or(kind)
 }

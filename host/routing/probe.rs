@@ -11,25 +11,20 @@ use crate::model::{Monitor, Seq, State};
 pub(super) const FAILURES_IN_A_ROW: u32 = 10;
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
-/// How long one probe spends on waiting events.
+/// One probe spends this long on the events that wait.
 const LOOK_AHEAD: Duration = Duration::from_secs(1);
 
 /// Probes publish nothing.
 pub(super) struct Probe<'a> {
     pub router: &'a mut Router,
     pub journal: &'a Journal,
+    pub monitor: &'a Monitor,
     pub sources: &'a [String],
 }
 
 impl Probe<'_> {
     /// Returns once an event passes, and gives that event. Until then the route is paused.
-    pub async fn until_one_passes(
-        mut self,
-        last_success: Seq,
-        cursor: Seq,
-        monitor: &Monitor,
-        error: &str,
-    ) -> Result<Seq> {
+    pub async fn until_one_passes(mut self, last_success: Seq, cursor: Seq, error: &str) -> Result<Seq> {
         let known_good = self.journal.event(last_success, self.sources).await?;
         let why = match &known_good {
             Some(_) => "so did one that had passed before",
@@ -44,7 +39,7 @@ impl Probe<'_> {
             }
             let error =
                 format!("{FAILURES_IN_A_ROW} events in a row failed, and {why}. The last error: {error}");
-            monitor.set(State::Paused, Some(error));
+            self.monitor.set(State::Paused, Some(error));
             tokio::time::sleep(wait).await;
             wait = LONGEST_WAIT.min(wait * 2);
             // Otherwise a route whose very first events are bad would wait for good.

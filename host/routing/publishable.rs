@@ -1,4 +1,4 @@
-//! The last look at what is about to be published. An entry never changes, and one that a client
+//! Checks what is about to be published. An entry never changes, and one that a client
 //! cannot read would stop that client for good.
 
 use std::collections::BTreeSet;
@@ -33,12 +33,10 @@ fn check(draft: &Draft) -> Result<(), String> {
             return Err(format!("its {what} holds U+{:04X}, which XML cannot carry", u32::from(c)));
         }
     }
-    if let Some((what, _)) =
-        content.chain(links).find(|(_, text)| text.starts_with("<![CDATA[") || text.ends_with("]]>"))
-    {
-        return Err(format!(
-            "its {what} starts or ends like a CDATA section, and the ICT4H client would cut that off"
-        ));
+    let looks_like_cdata = |text: &str| text.starts_with("<![CDATA[") || text.ends_with("]]>");
+    if let Some((what, _)) = content.chain(links).find(|(_, text)| looks_like_cdata(text)) {
+        let why = "starts or ends like a CDATA section, and the ICT4H client would cut that off";
+        return Err(format!("its {what} {why}"));
     }
     if draft.action == ERASED || draft.category.eq_ignore_ascii_case(ERASURE) {
         return Err(format!("the action {ERASED} and the category \"{ERASURE}\" are for tombstones alone"));
@@ -54,21 +52,19 @@ fn check(draft: &Draft) -> Result<(), String> {
             && let Some((place, _)) = template::placeholder(&link.href)
         {
             let (name, placeholder) = (brief(&link.name), brief(&link.href[place]));
-            return Err(format!(
-                "link \"{name}\" has the unfilled placeholder {placeholder}: the event has no usable value for it"
-            ));
+            let why = "the event has no usable value for it";
+            return Err(format!("link \"{name}\" has the unfilled placeholder {placeholder}: {why}"));
         }
     }
     once_each("link", draft.links.iter().map(|link| link.name.as_str()))?;
     once_each("attribute", draft.attributes.iter().map(|(name, _)| name.as_str()))
 }
 
-/// They become the members of a JSON object.
+/// The names must differ because they become the members of a JSON object.
 fn once_each<'a>(what: &str, mut names: impl Iterator<Item = &'a str>) -> Result<(), String> {
     let mut seen = BTreeSet::new();
-    names
-        .find(|name| !seen.insert(*name))
-        .map_or(Ok(()), |name| Err(format!("it has the {what} \"{}\" twice", brief(name))))
+    let repeated = names.find(|name| !seen.insert(*name));
+    repeated.map_or(Ok(()), |name| Err(format!("it has the {what} \"{}\" twice", brief(name))))
 }
 
 #[cfg(test)]

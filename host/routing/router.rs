@@ -1,6 +1,7 @@
 //! Routes one event. It is a function of the event, the feed configuration and the plugins, and
 //! does no I/O, so trying a plugin out is the same as running it.
 
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use crate::plugins::{FilterVerdict, Plugin, Runner, Step};
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Outcome {
-    /// Its kind has no enabled feed.
+    /// The event's kind has no enabled feed.
     NoFeed,
     Dropped {
         filter: String,
@@ -27,7 +28,7 @@ pub(crate) enum Outcome {
 }
 
 impl Outcome {
-    /// Whether it shows that the route's plugins can work.
+    /// Returns true if the outcome shows that the route's plugins can work.
     pub fn is_success(&self) -> bool {
         matches!(self, Self::Dropped { .. } | Self::Publish(_))
     }
@@ -40,7 +41,7 @@ impl Outcome {
         matches!(self, Self::Publish(drafts) if !drafts.is_empty())
     }
 
-    /// For people. Only what goes out takes more than one.
+    /// Describes the outcome for people. Only published entries take more than one line.
     pub fn lines(&self) -> Vec<String> {
         let of_draft = |draft: &Draft| {
             let Draft { kind, action, uuid, title, category, .. } = draft;
@@ -50,10 +51,8 @@ impl Outcome {
         vec![match self {
             Self::NoFeed => "its kind has no enabled feed".into(),
             Self::Dropped { filter, reason } => {
-                format!(
-                    "filter \"{filter}\" drops it: {}",
-                    cut(reason.as_deref().unwrap_or("no reason given"), 1000)
-                )
+                let reason = reason.as_deref().unwrap_or("no reason given");
+                format!("filter \"{filter}\" drops it: {}", cut(reason, 1000))
             }
             Self::Publish(drafts) if drafts.is_empty() => "its writer gives no entry".into(),
             Self::Publish(drafts) => return drafts.iter().flat_map(of_draft).collect(),
@@ -75,7 +74,7 @@ impl Router {
         Self::with(plan, |plugin| Runner::new(plugin, &user))
     }
 
-    /// It writes nothing to the log, and knows what each plugin said.
+    /// Makes a router that writes nothing to the log, and remembers what each plugin said.
     pub fn for_trial(plan: &Plan) -> Self {
         Self::with(plan, Runner::for_trial)
     }
@@ -100,9 +99,8 @@ impl Router {
     }
 
     pub(super) fn count_usage(&mut self, counts: &mut RouteCounts) {
-        counts
-            .plugins
-            .extend(self.runners_mut().map(|runner| (runner.plugin().name.clone(), runner.take_usage())));
+        let usage = self.runners_mut().map(|runner| (runner.plugin().name.clone(), runner.take_usage()));
+        counts.plugins.extend(usage);
     }
 
     pub async fn route(&mut self, event: &Event) -> Outcome {
@@ -111,11 +109,9 @@ impl Router {
 
     async fn try_route(&mut self, event: &Event) -> Result<Outcome, String> {
         let feeds = &self.route.feeds;
-        let Some(rule) =
-            (if event.from_feed.is_some() { feeds.of_category(&event.kind) } else { feeds.of(&event.kind) })
-        else {
-            return Ok(Outcome::NoFeed);
-        };
+        let is_from_feed = event.from_feed.is_some();
+        let rule = if is_from_feed { feeds.of_category(&event.kind) } else { feeds.of(&event.kind) };
+        let Some(rule) = rule else { return Ok(Outcome::NoFeed) };
         let feed = &rule.feed;
 
         let mut tags: Vec<Tag> =
@@ -139,9 +135,7 @@ impl Router {
             Some(builder) => Some(named(&mut self.builders, &builder.name)?),
             None => {
                 let kind = Some(simple_kind(&event.kind));
-                self.builders
-                    .iter_mut()
-                    .find(|builder| automatic_builder_kind(&builder.plugin().name) == kind)
+                self.builders.iter_mut().find(|runner| automatic_builder_kind(&runner.plugin().name) == kind)
             }
         };
         let links = match builder {
@@ -184,27 +178,21 @@ impl Router {
 }
 
 fn named<'a>(runners: &'a mut [Runner], name: &str) -> Result<&'a mut Runner, String> {
-    runners
-        .iter_mut()
-        .find(|runner| runner.plugin().name == name)
-        .ok_or_else(|| format!("plugin \"{name}\" is not loaded"))
+    let runner = runners.iter_mut().find(|runner| runner.plugin().name == name);
+    runner.ok_or_else(|| format!("plugin \"{name}\" is not loaded"))
 }
 
 fn built_in_links(event: &Event, feed: &Feed) -> Vec<Link> {
     if feed.link_templates.is_empty() {
         return event.links.clone();
     }
-    let fill = |link: &Link| Link {
-        name: link.name.clone(),
-        href: template::fill(&link.href, |name| event.value(name)),
-    };
-    feed.link_templates.iter().map(fill).collect()
+    let href = |link: &Link| template::fill(&link.href, |name| event.value(name));
+    feed.link_templates.iter().map(|link| Link { name: link.name.clone(), href: href(link) }).collect()
 }
 
-/// A writer sees tags as plain text. Those that it passes on are still the filters'.
+/// A writer sees tags as plain text. Each tag that it passes on gets its filter's name back.
 fn restore_filters(drafts: &mut [Draft], given: &[Tag]) {
-    let by_value: std::collections::HashMap<&str, &Tag> =
-        given.iter().map(|tag| (tag.value.as_str(), tag)).collect();
+    let by_value: HashMap<&str, &Tag> = given.iter().map(|tag| (tag.value.as_str(), tag)).collect();
     for draft in drafts {
         if draft.tags.iter().map(|tag| &tag.value).eq(given.iter().map(|tag| &tag.value)) {
             // Two filters may have given the same value, which only the order tells apart.

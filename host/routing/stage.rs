@@ -18,7 +18,7 @@ struct Stage<'a> {
     monitor: &'a Monitor,
     stop: &'a CancellationToken,
     router: Router,
-    /// The last event that is in the journal's entries or in the pending.
+    /// The results up to this event are in the journal or in `pending`.
     cursor: Seq,
     pending: PendingCommit,
     state: RouteState,
@@ -65,7 +65,7 @@ pub(crate) async fn run(
 }
 
 impl Stage<'_> {
-    /// Whether there was anything to route.
+    /// Returns true if there was anything to route.
     async fn route_next(&mut self) -> Result<bool> {
         let slice = self.journal.events_for_route(self.cursor, &self.route.sources).await?;
         if slice.end == self.cursor {
@@ -74,19 +74,14 @@ impl Stage<'_> {
         for group in slice.groups() {
             let mut error_to_probe = None;
             if group[0].is_tombstone() {
-                // The configuration did not name this route when it was recorded.
+                // The configuration did not name this route when the erasure was recorded.
                 if !group[0].published_on.contains(&self.monitor.stage.name) {
                     self.pending.bytes += self.pending.publication.add_tombstones(group)?;
                 }
             } else if !self.journal.is_erased(group) {
-                let Some(outcomes) = self.route_group(group).await else {
-                    return Ok(true);
-                };
-                error_to_probe = group
-                    .iter()
-                    .zip(&outcomes)
-                    .next_back()
-                    .and_then(|(event, outcome)| self.note(event, outcome));
+                let Some(outcomes) = self.route_group(group).await else { return Ok(true) };
+                let last = group.iter().zip(&outcomes).next_back();
+                error_to_probe = last.and_then(|(event, outcome)| self.track_failures(event, outcome));
                 let start = self.pending.publication.entries.len();
                 self.pending.add(group, outcomes, None)?;
                 // What is published again must be new to every client.
@@ -109,7 +104,7 @@ impl Stage<'_> {
         Ok(true)
     }
 
-    /// Up to the first event that fails. None if the route is stopped meanwhile.
+    /// Routes a group up to the first event that fails. It returns `None` if the route is stopped meanwhile.
     async fn route_group(&mut self, group: &[Event]) -> Option<Vec<Outcome>> {
         let mut outcomes = Vec::with_capacity(group.len());
         for event in group {
@@ -121,8 +116,8 @@ impl Stage<'_> {
         Some(outcomes)
     }
 
-    /// Gives the error of the failure that calls for a probe.
-    fn note(&mut self, event: &Event, outcome: &Outcome) -> Option<String> {
+    /// Counts failures in a row, and returns the error of the one that calls for a probe.
+    fn track_failures(&mut self, event: &Event, outcome: &Outcome) -> Option<String> {
         if outcome.is_success() {
             (self.state.last_success, self.failures) = (event.seq, 0);
         } else if let Outcome::Failed(error) = outcome {
@@ -133,8 +128,9 @@ impl Stage<'_> {
     }
 
     async fn probe(&mut self, error: &str) -> Result<()> {
-        let probe = Probe { router: &mut self.router, journal: self.journal, sources: &self.route.sources };
-        let passed = probe.until_one_passes(self.state.last_success, self.cursor, self.monitor, error);
+        let sources = &self.route.sources;
+        let probe = Probe { router: &mut self.router, journal: self.journal, monitor: self.monitor, sources };
+        let passed = probe.until_one_passes(self.state.last_success, self.cursor, error);
         if let Some(passed) = self.stop.run_until_cancelled(passed).await {
             self.state.last_success = passed?;
             self.monitor.running();
@@ -142,14 +138,12 @@ impl Stage<'_> {
         Ok(())
     }
 
-    /// Whether there was anything to retry.
+    /// Returns true if there was anything to retry.
     async fn retry_parked(&mut self) -> Result<bool> {
         let retries = self.journal.retries(&self.monitor.stage, BATCH_ITEMS).await?;
         for retry in &retries {
             let group: Vec<Event> = serde_json::from_slice(&retry.item)?;
-            let Some(outcomes) = self.route_group(&group).await else {
-                break;
-            };
+            let Some(outcomes) = self.route_group(&group).await else { break };
             self.pending.add(&group, outcomes, Some(retry.id))?;
             if self.pending.is_due() {
                 // New events get their turn, however long the parked list is.

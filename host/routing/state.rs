@@ -3,14 +3,14 @@ use serde::{Deserialize, Serialize};
 use super::Plan;
 use crate::model::{Seq, hash};
 
-/// Kept with a route's cursor; part of the journal's format.
+/// This state is saved with a route's cursor, and is part of the journal's format.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct RouteState {
     pub(super) last_success: Seq,
-    /// The cursor lies before this after a seek.
+    /// The route has once come this far. After a seek, the cursor may lie before it.
     pub(super) furthest: Seq,
-    /// The digest of the plan that has routed every event after `since`.
+    /// The plan with this digest has routed every event after `since`.
     plan: i64,
     since: Seq,
 }
@@ -26,7 +26,7 @@ impl RouteState {
     }
 }
 
-/// Of all that decides an event's outcome.
+/// Hashes everything that decides an event's outcome.
 fn digest(Plan { route, plugins }: &Plan) -> i64 {
     let plugins =
         plugins.iter().map(|plugin| format!("{plugin} {} {}", plugin.module.digest, plugin.settings.json()));

@@ -1,4 +1,4 @@
-//! RabbitMQ, or any other broker of AMQP 0-9-1 with publisher confirms.
+//! Publishes entries to RabbitMQ, or to any other broker of AMQP 0-9-1 with publisher confirms.
 
 use std::pin::pin;
 use std::time::{Duration, Instant};
@@ -23,15 +23,15 @@ use serde::Deserialize;
 use super::Sink;
 use super::broker::Broker;
 use super::broker::key::{self, KEY_BYTES, KeyTemplate};
-use super::connector::{Receipt, SinkConnection, SinkContext, SinkType};
+use super::connector::{BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
 use crate::config::{FilePath, Validation};
 use crate::formats::ferroehr;
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
 use crate::model::{Monitor, State};
 use crate::publishing::{Format, Outgoing, Reader};
 
-/// In seconds. It is what ends a connection that the broker had blocked before it vanished.
-const HEARTBEAT: u16 = 30;
+/// Only the heartbeat ends a connection that the broker had blocked before it vanished.
+const HEARTBEAT_SECONDS: u16 = 30;
 const PERSISTENT: u8 = 2;
 
 /// This publishes to RabbitMQ, at `amqp://` or `amqps://`.
@@ -58,18 +58,19 @@ struct Queue {
 impl SinkType for Amqp {
     fn validate(&self, _: &Sink, Validation { table, .. }: &mut Validation<'_>) {
         self.broker.validate(table, "amqp", "amqps");
-        let queues = self
-            .queues
-            .iter()
-            .flat_map(|queue| [("queues.name", &queue.name), ("queues.binding", &queue.binding)]);
-        for (key, _) in
-            queues.chain([("exchange", &self.exchange)]).filter(|(_, name)| name.len() > KEY_BYTES)
-        {
-            table.refuse(key, format!("may have {KEY_BYTES} bytes"));
+        let check_length = |key: &str, name: &str| {
+            if name.len() > KEY_BYTES {
+                table.refuse(key, format!("may have {KEY_BYTES} bytes"));
+            }
+        };
+        for Queue { name, binding } in &self.queues {
+            check_length("queues.name", name);
+            check_length("queues.binding", binding);
         }
+        check_length("exchange", &self.exchange);
     }
 
-    fn connection<'a>(&'a self, context: SinkContext<'a>, _: &[u8]) -> Result<Box<dyn SinkConnection + 'a>> {
+    fn connection<'a>(&'a self, context: SinkContext<'a>, _: &[u8]) -> Result<BoxedConnection<'a>> {
         let SinkContext { reads, monitor, .. } = context;
         let usual = match reads.format {
             Format::FerroEhr => "{kind}.{change_type}.{template_id}",
@@ -86,7 +87,7 @@ struct AmqpSink<'a> {
     reads: &'a Reader,
     monitor: &'a Monitor,
     open: Option<(Connection, Channel)>,
-    /// It starts at one and doubles. So a full queue is not flooded with repeats, and a message
+    /// The size starts at one and doubles. So a full queue is not flooded with repeats, and a message
     /// over which the broker closes the channel is soon sent alone.
     batch_size: usize,
 }
@@ -95,8 +96,7 @@ struct Message {
     key: String,
     id: String,
     body: Vec<u8>,
-    /// Whether its item has no further messages.
-    is_last: bool,
+    ends_item: bool,
 }
 
 impl AmqpSink<'_> {
@@ -104,7 +104,7 @@ impl AmqpSink<'_> {
         let Amqp { broker, exchange, queues, .. } = self.amqp;
         let mut uri: AMQPUri =
             broker.url.whole.expose().parse().map_err(|_| anyhow!("`url` is not an AMQP URL"))?;
-        uri.query.heartbeat.get_or_insert(HEARTBEAT);
+        uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
         uri.query.connection_timeout.get_or_insert(u64::try_from(broker.timeout.as_millis())?);
         if uri.vhost.is_empty() {
             uri.vhost = "/".into();
@@ -112,50 +112,40 @@ impl AmqpSink<'_> {
         let read = |path: &FilePath| {
             std::fs::read_to_string(&**path).with_context(|| format!("cannot read {}", path.display()))
         };
-        let tls =
-            OwnedTLSConfig { identity: None, cert_chain: broker.tls_ca.as_ref().map(read).transpose()? };
-        let name = ConnectionProperties::default()
-            .with_connection_name(format!("feedweir {}", self.monitor.stage).into());
-        let builder =
-            DefaultConnectionBuilder::new()?.with_uri(uri).with_properties(name).with_tls_config(tls);
-        let connection = builder.connect().await.map_err(explain)?;
+        let cert_chain = broker.tls_ca.as_ref().map(read).transpose()?;
+        let tls = OwnedTLSConfig { identity: None, cert_chain };
+        let name = format!("feedweir {}", self.monitor.stage);
+        let properties = ConnectionProperties::default().with_connection_name(name.into());
+        let builder = DefaultConnectionBuilder::new()?.with_uri(uri).with_properties(properties);
+        let connection = builder.with_tls_config(tls).connect().await.map_err(explain)?;
         let channel = connection.create_channel().await.map_err(explain)?;
         channel.confirm_select(ConfirmSelectOptions::default()).await.map_err(explain)?;
 
+        let no_arguments = FieldTable::default;
         let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
-        let declared = channel.exchange_declare(
-            exchange.as_str().into(),
-            ExchangeKind::Topic,
-            durable,
-            FieldTable::default(),
-        );
-        declared
-            .await
-            .map_err(explain)
-            .with_context(|| format!("cannot declare \"{exchange}\" as a durable topic exchange"))?;
+        let declare =
+            channel.exchange_declare(exchange.as_str().into(), ExchangeKind::Topic, durable, no_arguments());
+        let declared = declare.await.map_err(explain);
+        declared.with_context(|| format!("cannot declare \"{exchange}\" as a durable topic exchange"))?;
         for Queue { name, binding } in queues {
             let declare = async {
                 let durable = QueueDeclareOptions { durable: true, ..Default::default() };
-                channel.queue_declare(name.as_str().into(), durable, FieldTable::default()).await?;
+                channel.queue_declare(name.as_str().into(), durable, no_arguments()).await?;
                 let [name, exchange, binding] = [name, exchange, binding].map(|text| text.as_str().into());
-                channel
-                    .queue_bind(name, exchange, binding, QueueBindOptions::default(), FieldTable::default())
-                    .await
+                channel.queue_bind(name, exchange, binding, QueueBindOptions::default(), no_arguments()).await
             };
-            declare
-                .await
-                .map_err(explain)
-                .with_context(|| format!("cannot declare \"{name}\" as a durable queue"))?;
+            let declared = declare.await.map_err(explain);
+            declared.with_context(|| format!("cannot declare \"{name}\" as a durable queue"))?;
         }
         Ok((connection, channel))
     }
 
-    /// One at a time, since each of a commit's n messages holds all n versions.
+    /// Makes the messages one at a time, since each of a FerroEHR commit's n messages holds all n versions.
     fn messages<'i>(&'i self, item: &'i Outgoing) -> Result<Box<dyn Iterator<Item = Message> + Send + 'i>> {
         let (template, id, body) = (&self.routing_key, item.id(), item.encode(self.reads)?);
         let Outgoing::Group(commit) = item else {
             let key = key::fill(template, |name| item.value(name));
-            return Ok(Box::new(std::iter::once(Message { key, id: id.to_string(), body, is_last: true })));
+            return Ok(Box::new(std::iter::once(Message { key, id: id.to_string(), body, ends_item: true })));
         };
         let versions = ferroehr::versions(&commit.envelope)?;
         let count = versions.len();
@@ -163,7 +153,7 @@ impl AmqpSink<'_> {
             key: key::fill(template, |name| version.get(name).map(String::as_str)),
             id: format!("{id}.{index}"),
             body: ferroehr::with_version_index(&body, index),
-            is_last: index + 1 == count,
+            ends_item: index + 1 == count,
         })))
     }
 
@@ -175,13 +165,13 @@ impl AmqpSink<'_> {
                 bytes += message.body.len();
                 unconfirmed.push_back(self.publish(channel, message));
                 while bytes > BATCH_BYTES
-                    && let Some(confirmed) = self.patiently(connection, unconfirmed.next()).await?
+                    && let Some(confirmed) = self.with_deadline(connection, unconfirmed.next()).await?
                 {
                     bytes -= self.settle(confirmed?, receipts)?;
                 }
             }
         }
-        while let Some(confirmed) = self.patiently(connection, unconfirmed.next()).await? {
+        while let Some(confirmed) = self.with_deadline(connection, unconfirmed.next()).await? {
             self.settle(confirmed?, receipts)?;
         }
         Ok(())
@@ -192,7 +182,7 @@ impl AmqpSink<'_> {
             .with_content_type(self.reads.format.media_type().into())
             .with_delivery_mode(PERSISTENT)
             .with_message_id(message.id.as_str().into());
-        // Without it the broker would not say that no queue took the message.
+        // Without this flag the broker would not say that no queue took the message.
         let mandatory = BasicPublishOptions { mandatory: true, ..Default::default() };
         let (exchange, key) = (self.amqp.exchange.as_str().into(), message.key.as_str().into());
         let sent = channel.basic_publish(exchange, key, mandatory, &message.body, properties).await;
@@ -200,23 +190,20 @@ impl AmqpSink<'_> {
         Ok((message, confirmation))
     }
 
-    /// Gives the bytes that are no longer in flight.
-    fn settle(
-        &self,
-        (message, confirmation): (Message, Confirmation),
-        receipts: &mut Vec<Receipt>,
-    ) -> Result<usize> {
+    /// Takes the broker's answer to one message, and returns the bytes that are no longer in flight.
+    fn settle(&self, answered: (Message, Confirmation), receipts: &mut Vec<Receipt>) -> Result<usize> {
+        let (message, confirmation) = answered;
         let Confirmation::Ack(returned) = confirmation else {
             bail!("the broker rejected a message: a queue for the key \"{}\" may be full", message.key);
         };
         self.monitor.add(|activity| &mut activity.unroutable, returned.iter().count());
-        receipts.extend(message.is_last.then_some(Receipt::Delivered));
+        receipts.extend(message.ends_item.then_some(Receipt::Delivered));
         Ok(message.body.len())
     }
 
     /// The deadline does not run while the broker says that it blocks publishers: a new connection
     /// would be blocked too, and the old one could not even be closed.
-    async fn patiently<T>(&self, connection: &Connection, call: impl Future<Output = T>) -> Result<T> {
+    async fn with_deadline<T>(&self, connection: &Connection, call: impl Future<Output = T>) -> Result<T> {
         let (mut call, mut since, timeout) = (pin!(call), Instant::now(), *self.amqp.broker.timeout);
         loop {
             if let Ok(result) = tokio::time::timeout(Duration::from_millis(250), &mut call).await {
@@ -245,15 +232,14 @@ impl SinkConnection for AmqpSink<'_> {
     }
 
     async fn deliver(&mut self, items: &[Outgoing], receipts: &mut Vec<Receipt>) -> Result<()> {
+        let server = &self.amqp.broker.url.server;
         match self.publish_all(items, receipts).await {
             Ok(()) => self.batch_size = BATCH_ITEMS.min(self.batch_size * 2),
             Err(error) if error.is::<TooLarge>() => {
                 self.open = None;
                 receipts.extend((items.len() == 1).then(|| Receipt::Refused(error.to_string())));
             }
-            Err(error) => {
-                return Err(error.context(format!("cannot publish to {}", self.amqp.broker.url.server)));
-            }
+            Err(error) => return Err(error.context(format!("cannot publish to {server}"))),
         }
         Ok(())
     }
@@ -266,11 +252,11 @@ struct TooLarge(String);
 fn explain(error: lapin::Error) -> anyhow::Error {
     match error.kind() {
         ErrorKind::ProtocolError(refusal) => match refusal.get_message().as_str() {
-            said if said.contains("Login was refused") => {
+            text if text.contains("Login was refused") => {
                 anyhow!("the broker refuses the user name or the password")
             }
-            said if said.contains("message size") => TooLarge(said.to_owned()).into(),
-            said => anyhow!("the broker says: {said}"),
+            text if text.contains("message size") => TooLarge(text.to_owned()).into(),
+            text => anyhow!("the broker says: {text}"),
         },
         ErrorKind::IOError(cause) => anyhow!("{cause}"),
         ErrorKind::InvalidChannelState(..) | ErrorKind::InvalidConnectionState(_) => {

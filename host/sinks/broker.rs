@@ -1,4 +1,4 @@
-//! What the sinks that deliver to a broker share.
+//! Holds the settings that the AMQP and NATS sinks share.
 
 pub(super) mod key;
 
@@ -56,8 +56,8 @@ impl Broker {
 
     /// Puts the deadline on a connection's set-up, and the server's name on its error.
     pub async fn connecting<T>(&self, connect: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-        let late = |_| Err(anyhow!("it did not answer within {:?}", *self.timeout));
-        let result = tokio::time::timeout(*self.timeout, connect).await.unwrap_or_else(late);
+        let timed_out = |_| Err(anyhow!("it did not answer within {:?}", *self.timeout));
+        let result = tokio::time::timeout(*self.timeout, connect).await.unwrap_or_else(timed_out);
         result.with_context(|| format!("cannot use {}", self.url.server))
     }
 }

@@ -1,4 +1,4 @@
-//! All that one type of sink has to provide.
+//! Defines what each type of sink has to provide.
 
 use anyhow::Result;
 
@@ -8,9 +8,11 @@ use crate::journal::Journal;
 use crate::model::{Entry, Monitor};
 use crate::publishing::{Outgoing, Reader};
 
-/// A sink's configuration implements this.
+pub(crate) type BoxedConnection<'a> = Box<dyn SinkConnection + 'a>;
+
+/// The configuration of each type of sink implements this trait.
 pub(crate) trait SinkType: Sync {
-    /// Notes what is wrong beyond the types of the keys. It does no I/O.
+    /// Reports the problems that the types of the keys cannot catch. It does no I/O.
     fn validate(&self, _sink: &Sink, _validation: &mut Validation<'_>) {}
 
     /// Sinks that give the same name here run on the same node of a cluster.
@@ -19,11 +21,7 @@ pub(crate) trait SinkType: Sync {
     }
 
     /// Makes the connection, which is not opened yet. `state` is what it last kept with the cursor.
-    fn connection<'a>(
-        &'a self,
-        context: SinkContext<'a>,
-        state: &[u8],
-    ) -> Result<Box<dyn SinkConnection + 'a>>;
+    fn connection<'a>(&'a self, context: SinkContext<'a>, state: &[u8]) -> Result<BoxedConnection<'a>>;
 }
 
 #[derive(Clone, Copy)]
@@ -60,15 +58,15 @@ pub(crate) trait SinkConnection: Send {
 }
 
 pub(crate) enum Receipt {
-    /// The destination has confirmed it.
+    /// The destination has confirmed the item.
     Delivered,
-    /// For its own sake, so it is parked and the others go on.
+    /// The fault lies in the item itself, so it is parked and the others go on.
     Refused(String),
-    /// The same, but time may mend it, so it is tried again unasked.
+    /// The item is parked too, but time may mend the fault, so it is retried automatically.
     Later(String),
 }
 
-/// An error that may be about one item or about all. Only another item can show which, so an item
+/// This error may be about one item or about all. Only another item can show which, so an item
 /// that is parked already stays parked and holds nothing up.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

@@ -1,19 +1,19 @@
-//! The loop that every sink shares: batches, the cursor, parking and status.
+//! Runs the loop that every sink shares: batches, the cursor, parking and status.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::OptionFuture;
+use tokio::time::{sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::Sink;
-use super::connector::{Receipt, SinkConnection};
-use super::connector::{SinkContext, SinkType};
+use super::connector::{Receipt, SinkConnection, SinkContext, SinkType};
 use crate::journal::{Cursor, CursorId, Journal, Signal};
 use crate::model::{Monitor, Parking};
 use crate::publishing::{Outgoing, Reader};
 
-/// How long a stop waits for a delivery that is under way.
+/// A stop waits this long for a delivery that is under way.
 const GRACE: Duration = Duration::from_secs(2);
 /// A synced commit for each attempt would be slower than most webhooks. So a crash repeats what
 /// was delivered in this much time.
@@ -28,12 +28,17 @@ pub(super) struct Delivery<'a> {
     pub cursor: Cursor,
     saved: Cursor,
     saved_at: Instant,
-    /// Each with whether it is to be tried again unasked.
+    /// Each item to park comes with `is_timed`, which is true if it is to be retried automatically.
     parkings: Vec<(Parking, bool)>,
-    /// Parked items that were tried again, each with its new error if it has one, and the same.
-    pub retried: Vec<(i64, Option<String>, bool)>,
-    /// When to look for timed retries that are due.
-    look_at_parked: Option<Instant>,
+    pub retried: Vec<Retried>,
+    next_timed_retry: Option<Instant>,
+}
+
+/// A parked item was tried again. It has an error if it was refused once more.
+pub(super) struct Retried {
+    pub id: i64,
+    pub error: Option<String>,
+    pub is_timed: bool,
 }
 
 /// Delivers a route's entries in order, until it is stopped or something fails. The cursor moves
@@ -47,11 +52,7 @@ pub(crate) async fn run(
     deliver_to(sink.destination.connector(), SinkContext { reads: &sink.reads, journal, monitor }, stop).await
 }
 
-pub(super) async fn deliver_to(
-    sink: &dyn SinkType,
-    context: SinkContext<'_>,
-    stop: &CancellationToken,
-) -> Result<()> {
+async fn deliver_to(sink: &dyn SinkType, context: SinkContext<'_>, stop: &CancellationToken) -> Result<()> {
     let SinkContext { reads, journal, monitor } = context;
     let saved = journal.cursor(CursorId::on_entries(&monitor.stage, &reads.route)).await?;
     let mut delivery = Delivery {
@@ -65,7 +66,7 @@ pub(super) async fn deliver_to(
         saved_at: Instant::now(),
         parkings: Vec::new(),
         retried: Vec::new(),
-        look_at_parked: Some(Instant::now()),
+        next_timed_retry: Some(Instant::now()),
     };
     let result = delivery.until_stopped().await;
     result.and(delivery.save().await)
@@ -75,12 +76,12 @@ impl Delivery<'_> {
     async fn until_stopped(&mut self) -> Result<()> {
         let mut entries = self.journal.watch(Signal::Entries(self.reads.route.clone()));
         let mut retries = self.journal.watch(Signal::Retries);
-        // Even with nothing to send, so that a wrong password shows at once.
+        // The sink connects even with nothing to send, so that a wrong password shows at once.
         self.connect().await?;
         while !self.stop.is_cancelled() {
-            if self.look_at_parked.is_some_and(|at| at <= Instant::now()) {
+            if self.next_timed_retry.is_some_and(|at| at <= Instant::now()) {
                 let wait = self.journal.request_due_retries(&self.monitor.stage).await?;
-                self.look_at_parked = wait.map(|wait| Instant::now() + wait);
+                self.next_timed_retry = wait.map(|wait| Instant::now() + wait);
             }
             if retries.borrow_and_update().has_changed() && self.retry_parked().await? {
                 retries.mark_changed();
@@ -90,20 +91,20 @@ impl Delivery<'_> {
             } else {
                 self.monitor.running();
             }
-            let is_unsaved = self.cursor != self.saved;
+            let (is_unsaved, save_at) = (self.cursor != self.saved, self.saved_at + SAVE_EVERY);
             tokio::select! {
                 biased;
-                () = tokio::time::sleep_until((self.saved_at + SAVE_EVERY).into()), if is_unsaved => self.save().await?,
+                () = sleep_until(save_at.into()), if is_unsaved => self.save().await?,
                 _ = entries.changed() => entries.mark_changed(),
                 _ = retries.changed() => retries.mark_changed(),
-                Some(()) = OptionFuture::from(self.look_at_parked.map(|at| tokio::time::sleep_until(at.into()))) => {}
+                Some(()) = OptionFuture::from(self.next_timed_retry.map(|at| sleep_until(at.into()))) => {}
                 () = self.stop.cancelled() => {}
             }
         }
         Ok(())
     }
 
-    /// Whether there was anything to deliver.
+    /// Returns true if there was anything to deliver.
     async fn deliver_next(&mut self) -> Result<bool> {
         let slice = self.reads.next_delivery(self.journal, self.cursor.seq).await?;
         if slice.end == self.cursor.seq {
@@ -121,8 +122,8 @@ impl Delivery<'_> {
             waiting = &waiting[receipts.len()..];
             for (item, receipt) in items.iter().zip(receipts) {
                 if let Receipt::Refused(why) | Receipt::Later(why) = &receipt {
-                    self.parkings
-                        .push((item.parking(&self.reads.route, why)?, matches!(receipt, Receipt::Later(_))));
+                    let is_timed = matches!(receipt, Receipt::Later(_));
+                    self.parkings.push((item.parking(&self.reads.route, why)?, is_timed));
                 }
                 self.cursor.seq = item.seq();
             }
@@ -136,9 +137,8 @@ impl Delivery<'_> {
     }
 
     pub async fn connect(&mut self) -> Result<()> {
-        let is_connected =
-            self.stop.run_until_cancelled(self.connection.connect()).await.transpose()?.is_some();
-        if is_connected && self.connection.state() != self.cursor.state {
+        let connected = self.stop.run_until_cancelled(self.connection.connect()).await.transpose()?;
+        if connected.is_some() && self.connection.state() != self.cursor.state {
             self.cursor.state = self.connection.state();
             self.save().await?;
         }
@@ -149,7 +149,7 @@ impl Delivery<'_> {
         let mut receipts = Vec::with_capacity(items.len());
         let result = tokio::select! {
             result = self.connection.deliver(items, &mut receipts) => result,
-            () = async { self.stop.cancelled().await; tokio::time::sleep(GRACE).await } => Ok(()),
+            () = async { self.stop.cancelled().await; sleep(GRACE).await } => Ok(()),
         };
         let delivered = receipts.iter().filter(|receipt| matches!(receipt, Receipt::Delivered));
         self.monitor.add(|activity| &mut activity.delivered, delivered.count());
@@ -169,21 +169,20 @@ impl Delivery<'_> {
         // If this fails, the cursor must not be saved later without what it has passed.
         let cursor = std::mem::replace(&mut self.cursor, self.saved.clone());
         let (parkings, retried) = (std::mem::take(&mut self.parkings), std::mem::take(&mut self.retried));
-        let (stage, errors) =
-            (&self.monitor.stage, parkings.iter().map(|(parking, _)| parking.error.clone()));
-        let errors: Vec<String> = errors.collect();
+        let stage = &self.monitor.stage;
+        let errors: Vec<String> = parkings.iter().map(|(parking, _)| parking.error.clone()).collect();
         let mut write = self.journal.write().await?;
         for (parking, is_timed) in parkings {
             write.park_for(stage, parking, is_timed).await?;
             if is_timed {
-                self.look_at_parked = Some(Instant::now());
+                self.next_timed_retry = Some(Instant::now());
             }
         }
-        for (id, error, is_timed) in retried {
+        for Retried { id, error, is_timed } in retried {
             write.settle_retry(id, error.as_deref()).await?;
             if is_timed {
                 write.retry_later(id).await?;
-                self.look_at_parked = Some(Instant::now());
+                self.next_timed_retry = Some(Instant::now());
             }
         }
         write.save_cursor(CursorId::on_entries(stage, &self.reads.route), &cursor).await?;

@@ -16,19 +16,18 @@ use serde_inline_default::serde_inline_default;
 use uuid::Uuid;
 
 use super::Sink;
-use super::connector::{AmbiguousRefusal, Receipt, SinkConnection, SinkContext, SinkType};
+use super::connector::{AmbiguousRefusal, BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
 use crate::config::{Period, Remote, Validation};
-use crate::journal::Journal;
 use crate::model::text::causes;
-use crate::model::{Entry, Monitor, hash};
-use crate::publishing::{Format, Outgoing, Reader};
+use crate::model::{Entry, hash};
+use crate::publishing::{Format, Outgoing};
 use copier::{Copier, Outcome};
 use record::Record;
 use server::{Refusal, Server};
 
-/// How far it looks for an entry that succeeds, to tell a refusal of one record from one of all.
+/// The sink looks this far for an entry that succeeds, to tell a refusal of one record from one of all.
 const LOOK_AHEAD: usize = 256;
-/// The cursor is saved between attempts.
+/// An attempt is kept short because the cursor is saved only between attempts.
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(1);
 
 /// This copies the FHIR resource that an entry links to, from one server to another.
@@ -81,16 +80,9 @@ impl SinkType for Fhir {
         Some(format!("fhir:{:x}", hash(&[&self.pair()])))
     }
 
-    fn connection<'a>(&'a self, context: SinkContext<'a>, _: &[u8]) -> Result<Box<dyn SinkConnection + 'a>> {
-        let SinkContext { reads, journal, monitor } = context;
+    fn connection<'a>(&'a self, context: SinkContext<'a>, _: &[u8]) -> Result<BoxedConnection<'a>> {
         let (from, to) = (Server::new(&self.from, "from")?, Server::new(&self.to, "to")?);
-        Ok(Box::new(FhirSink {
-            fhir: self,
-            reads,
-            journal,
-            monitor,
-            copier: Copier::new(self, journal, from, to),
-        }))
+        Ok(Box::new(FhirSink { fhir: self, context, copier: Copier::new(self, context.journal, from, to) }))
     }
 }
 
@@ -102,13 +94,13 @@ impl Fhir {
         servers.join(" ")
     }
 
-    /// The places of `from` and of `to` in the pair.
+    /// Returns the places of `from` and of `to` in the pair.
     fn sides(&self) -> [usize; 2] {
         let [from, to] = self.servers();
         if from < to { [0, 1] } else { [1, 0] }
     }
 
-    /// A query may hold a secret, and is left out.
+    /// Returns the URLs of `from` and `to`. A query may hold a secret, and is left out.
     fn servers(&self) -> [&str; 2] {
         [&self.from.remote, &self.to.remote]
             .map(|remote| remote.url[..url::Position::AfterPath].trim_end_matches('/'))
@@ -117,9 +109,7 @@ impl Fhir {
 
 struct FhirSink<'a> {
     fhir: &'a Fhir,
-    reads: &'a Reader,
-    journal: &'a Journal,
-    monitor: &'a Monitor,
+    context: SinkContext<'a>,
     copier: Copier<'a, Server<'a>>,
 }
 
@@ -144,29 +134,27 @@ impl SinkConnection for FhirSink<'_> {
     }
 
     async fn deliver(&mut self, items: &[Outgoing], receipts: &mut Vec<Receipt>) -> Result<()> {
-        // The receipts from a refusal on stand only once a later record has been written.
+        let SinkContext { reads, journal, monitor } = self.context;
+        // After an ambiguous refusal, receipts are held back until a later record has been written.
         let (mut ambiguous, mut waiting, begun) = (None, Vec::new(), Instant::now());
         for item in items {
-            if self.reads.withholds_any(self.journal, std::slice::from_ref(item)).await? {
+            if reads.withholds_any(journal, std::slice::from_ref(item)).await? {
                 break;
             }
             let outcome = match self.copy(item).await {
                 Ok(outcome) => outcome,
-                Err(error) => {
-                    match error.downcast_ref() {
-                        Some(Refusal::OfRecord(_)) => {}
-                        Some(Refusal::Unclear(_)) => {
-                            _ = ambiguous.get_or_insert_with(|| AmbiguousRefusal(causes(&error)))
-                        }
-                        None => return Err(error),
+                Err(error) if error.is::<Refusal>() => {
+                    if let Some(Refusal::Unclear(_)) = error.downcast_ref() {
+                        ambiguous.get_or_insert_with(|| AmbiguousRefusal(causes(&error)));
                     }
                     Outcome::Later(causes(&error))
                 }
+                Err(error) => return Err(error),
             };
             ambiguous.take_if(|_| matches!(outcome, Outcome::Written));
             waiting.push(outcome);
             if ambiguous.is_none() {
-                receipts.extend(waiting.drain(..).map(|outcome| outcome.receipt(self.monitor)));
+                receipts.extend(waiting.drain(..).map(|outcome| outcome.receipt(monitor)));
                 if begun.elapsed() > LONGEST_ATTEMPT {
                     break;
                 }

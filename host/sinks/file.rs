@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Sink;
-use super::connector::{Receipt, SinkConnection, SinkContext, SinkType};
+use super::connector::{BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
 use crate::config::{FilePath, Validation};
 use crate::model::limits::MIB;
 use crate::model::{FileStamp, Seq};
@@ -23,7 +23,7 @@ use crate::publishing::{Outgoing, Reader};
 
 /// The batches between two saves of the cursor do not come to this much, so no more can be unconfirmed.
 const LONGEST_BATCH: u64 = 512 * MIB as u64;
-/// Nor does a line, with every character escaped.
+/// No line is this long, even with every character escaped.
 const LONGEST_LINE: u64 = 16 * MIB as u64;
 
 /// This appends JSON Lines to a file.
@@ -42,18 +42,12 @@ impl SinkType for JsonLines {
         } else if let Some(other) = other {
             table.refuse("path", format!("is already the file of sink \"{other}\""));
         } else if sink.node.is_none() && journal.is_none() {
-            table.refuse(
-                "node",
-                "is missing: on a PostgreSQL journal, a file sink names the node that has its file",
-            );
+            let why = "on a PostgreSQL journal, a file sink names the node that has its file";
+            table.refuse("node", format!("is missing: {why}"));
         }
     }
 
-    fn connection<'a>(
-        &'a self,
-        context: SinkContext<'a>,
-        state: &[u8],
-    ) -> Result<Box<dyn SinkConnection + 'a>> {
+    fn connection<'a>(&'a self, context: SinkContext<'a>, state: &[u8]) -> Result<BoxedConnection<'a>> {
         let confirmed = state.try_into().ok().map(u64::from_le_bytes);
         Ok(Box::new(FileSink { path: &self.path, reads: context.reads, confirmed, open: None }))
     }
@@ -62,12 +56,12 @@ impl SinkType for JsonLines {
 struct FileSink<'a> {
     path: &'a Path,
     reads: &'a Reader,
-    /// Up to where the file holds only entries that the cursor has passed.
+    /// Up to this length, the file holds only entries that the cursor has passed.
     confirmed: Option<u64>,
-    open: Option<Open>,
+    open: Option<OpenFile>,
 }
 
-struct Open {
+struct OpenFile {
     file: File,
     stamp: FileStamp,
     len: u64,
@@ -76,20 +70,19 @@ struct Open {
 
 #[async_trait]
 impl SinkConnection for FileSink<'_> {
-    /// Opens the file, again if it was rotated.
+    /// Opens the file, and opens it again if it was rotated.
     async fn connect(&mut self) -> Result<()> {
         let (open, confirmed) = (self.open.take(), self.confirmed);
-        let (open, confirmed) = self
-            .blocking("open", move |path| {
-                let untouched = |open: &Open| {
-                    FileStamp::of(path).is_ok_and(|now| now.same_file(&open.stamp) && now.len == open.len)
-                };
-                match open.filter(untouched) {
-                    Some(open) => Ok((open, confirmed)),
-                    None => Open::new(path, confirmed).map(|(open, confirmed)| (open, Some(confirmed))),
-                }
-            })
-            .await?;
+        let reopen = move |path: &Path| {
+            let is_untouched = |open: &OpenFile| {
+                FileStamp::of(path).is_ok_and(|now| now.same_file(&open.stamp) && now.len == open.len)
+            };
+            match open.filter(is_untouched) {
+                Some(open) => Ok((open, confirmed)),
+                None => OpenFile::new(path, confirmed).map(|(open, confirmed)| (open, Some(confirmed))),
+            }
+        };
+        let (open, confirmed) = self.blocking("open", reopen).await?;
         (self.open, self.confirmed) = (Some(open), confirmed);
         Ok(())
     }
@@ -109,13 +102,12 @@ impl SinkConnection for FileSink<'_> {
                 lines.truncate(start);
             }
         }
-        let mut open = self
-            .blocking("write to", move |_| {
-                open.file.write_all(&lines)?;
-                open.file.sync_data()?;
-                Ok(Open { len: open.len + lines.len() as u64, ..open })
-            })
-            .await?;
+        let append = move |_: &Path| {
+            open.file.write_all(&lines)?;
+            open.file.sync_data()?;
+            Ok(OpenFile { len: open.len + lines.len() as u64, ..open })
+        };
+        let mut open = self.blocking("write to", append).await?;
         // Until every unconfirmed line has had its turn, another crash must find them again.
         open.unconfirmed.retain(|line| seq_of(line) > items.last().map(Outgoing::seq));
         self.confirmed = if open.unconfirmed.is_empty() { Some(open.len) } else { self.confirmed };
@@ -141,8 +133,8 @@ impl FileSink<'_> {
     }
 }
 
-impl Open {
-    /// Also gives the length up to which the file is confirmed.
+impl OpenFile {
+    /// Opens the file and repairs its end. It also returns the length up to which the file is confirmed.
     fn new(path: &Path, confirmed: Option<u64>) -> Result<(Self, u64)> {
         let folder = path.parent().context("it is no file")?;
         std::fs::create_dir_all(folder)?;
@@ -164,10 +156,8 @@ impl Open {
             None if starts_line(len) => len,
             None => {
                 let from = len.saturating_sub(LONGEST_LINE);
-                read(from, len)?
-                    .iter()
-                    .rposition(|byte| *byte == b'\n')
-                    .map_or(from, |at| from + at as u64 + 1)
+                let last_break = read(from, len)?.iter().rposition(|byte| *byte == b'\n');
+                last_break.map_or(from, |at| from + at as u64 + 1)
             }
         };
 
@@ -186,8 +176,8 @@ impl Open {
     }
 }
 
-/// feedweir's whole lines, and how many bytes to keep. Only what a crash can leave is cut off: a
-/// line of feedweir's with no end, or the zeros of a block that never reached the disk.
+/// Returns feedweir's whole lines, and how many bytes to keep. Only what a crash can leave is cut off:
+/// a line of feedweir's with no end, or the zeros of a block that never reached the disk.
 fn read_tail(tail: &[u8]) -> (HashSet<Vec<u8>>, usize) {
     const STARTS: [&[u8]; 3] = [br#"{"seq""#, br#"{"specversion""#, &[0]];
     let (mut lines, mut keep) = (HashSet::new(), 0);
@@ -202,7 +192,7 @@ fn read_tail(tail: &[u8]) -> (HashSet<Vec<u8>>, usize) {
     (lines, keep)
 }
 
-/// None for a line that is not feedweir's after all.
+/// Returns `None` for a line that is not feedweir's after all.
 fn seq_of(line: &[u8]) -> Option<Seq> {
     #[derive(Deserialize)]
     struct Line {

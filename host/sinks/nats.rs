@@ -1,6 +1,4 @@
-//! NATS JetStream.
-
-use std::sync::Mutex;
+//! Publishes entries to NATS JetStream.
 
 use anyhow::{Context as _, Result, anyhow};
 use async_nats::connection::State;
@@ -10,6 +8,7 @@ use async_nats::jetstream::stream::{Config, DiscardPolicy};
 use async_nats::jetstream::{self, Context, ErrorCode};
 use async_nats::{Auth, AuthError, Client, ConnectErrorKind, ConnectOptions};
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -19,11 +18,11 @@ use url::Url;
 use super::Sink;
 use super::broker::Broker;
 use super::broker::key::{self, KeyTemplate};
-use super::connector::{Receipt, SinkConnection, SinkContext, SinkType};
+use super::connector::{BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
 use crate::config::Validation;
 use crate::publishing::{Outgoing, Reader};
 
-/// Well below what a server queues for one stream before it starts to drop messages.
+/// This stays well below what a server queues for one stream before it starts to drop messages.
 const IN_FLIGHT: usize = 2048;
 
 const DEFAULT_SUBJECT: &str = "feedweir.{category}.{action}";
@@ -46,8 +45,8 @@ pub(crate) struct Nats {
 
 impl SinkType for Nats {
     fn validate(&self, sink: &Sink, validation: &mut Validation<'_>) {
-        let other = validation
-            .claim(format!("stream {} {} {}", self.broker.url.server, self.stream, sink.reads.route));
+        let claim = format!("stream {} {} {}", self.broker.url.server, self.stream, sink.reads.route);
+        let other = validation.claim(claim);
         let table = &validation.table;
         self.broker.validate(table, "nats", "tls");
         if !self.stream.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
@@ -60,7 +59,7 @@ impl SinkType for Nats {
         }
     }
 
-    fn connection<'a>(&'a self, context: SinkContext<'a>, _: &[u8]) -> Result<Box<dyn SinkConnection + 'a>> {
+    fn connection<'a>(&'a self, context: SinkContext<'a>, _: &[u8]) -> Result<BoxedConnection<'a>> {
         Ok(Box::new(NatsSink { nats: self, reads: context.reads, open: None }))
     }
 }
@@ -68,29 +67,26 @@ impl SinkType for Nats {
 struct NatsSink<'a> {
     nats: &'a Nats,
     reads: &'a Reader,
-    open: Option<Open>,
+    open: Option<OpenStream>,
 }
 
-struct Open {
+struct OpenStream {
     client: Client,
     context: Context,
     stream: Config,
 }
 
 impl NatsSink<'_> {
-    async fn open(&self) -> Result<Open> {
+    async fn open(&self) -> Result<OpenStream> {
         let Nats { broker, stream, subject } = self.nats;
         let url = Url::parse(broker.url.whole.expose())?;
         // The client would reconnect by itself and go on in mid-batch, past the messages that were
         // lost. It has no setting against that, but it cannot without credentials.
         let auth = Mutex::new(Some(credentials(&url)));
-        let once = move |_| {
-            let auth = auth.lock().ok().and_then(|mut auth| auth.take());
-            std::future::ready(auth.ok_or_else(|| AuthError::new("the connection was lost")))
-        };
-        let mut options =
-            ConnectOptions::with_auth_callback(once).max_reconnects(1).ignore_discovered_servers();
-        options = options.name("feedweir").connection_timeout(*broker.timeout);
+        let lost = || AuthError::new("the connection was lost");
+        let auth_once = move |_| std::future::ready(auth.lock().take().ok_or_else(lost));
+        let mut options = ConnectOptions::with_auth_callback(auth_once).max_reconnects(1);
+        options = options.ignore_discovered_servers().name("feedweir").connection_timeout(*broker.timeout);
         if let Some(roots) = &broker.tls_ca {
             options = options.add_root_certificates(roots.to_path_buf());
         }
@@ -98,16 +94,13 @@ impl NatsSink<'_> {
             ConnectErrorKind::AuthorizationViolation => anyhow!("the server refuses the credentials"),
             _ => anyhow!("{error}"),
         })?;
-        let context = ContextBuilder::new()
-            .timeout(*broker.timeout)
-            .max_ack_inflight(2 * IN_FLIGHT)
-            .build(client.clone());
+        let builder = ContextBuilder::new().timeout(*broker.timeout).max_ack_inflight(2 * IN_FLIGHT);
+        let context = builder.build(client.clone());
         let wanted = Config { name: stream.clone(), subjects: vec![subject.wildcard()], ..Config::default() };
-        let found = context.get_or_create_stream(wanted).await;
-        let found = found.map_err(|error| {
+        let found = context.get_or_create_stream(wanted).await.map_err(|error| {
             anyhow!("cannot create the stream \"{stream}\" for {}: {error}", subject.wildcard())
         })?;
-        Ok(Open { client, context, stream: found.cached_info().config.clone() })
+        Ok(OpenStream { client, context, stream: found.cached_info().config.clone() })
     }
 }
 
@@ -123,15 +116,12 @@ impl SinkConnection for NatsSink<'_> {
     /// A stream that turns new messages away when it is full could take a later one of a batch
     /// after it has refused an earlier one.
     fn batch_size(&self) -> usize {
-        if self.open.as_ref().is_some_and(|open| open.stream.discard == DiscardPolicy::New) {
-            1
-        } else {
-            IN_FLIGHT
-        }
+        let discards_new = self.open.as_ref().is_some_and(|open| open.stream.discard == DiscardPolicy::New);
+        if discards_new { 1 } else { IN_FLIGHT }
     }
 
     async fn deliver(&mut self, items: &[Outgoing], receipts: &mut Vec<Receipt>) -> Result<()> {
-        let Open { context, stream, .. } = self.open.as_ref().context("it is not connected")?;
+        let OpenStream { context, stream, .. } = self.open.as_ref().context("it is not connected")?;
         let mut sent: Vec<(String, Result<PublishAckFuture, PublishError>)> = Vec::with_capacity(items.len());
         for item in items {
             let subject = key::fill(&self.nats.subject, |name| item.value(name));
@@ -150,19 +140,18 @@ impl SinkConnection for NatsSink<'_> {
                 receipts.push(Receipt::Delivered);
                 continue;
             };
-            let said =
+            let server_error =
                 std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<jetstream::Error>());
-            let why = match (error.kind(), said.map(jetstream::Error::error_code)) {
+            let why = match (error.kind(), server_error.map(jetstream::Error::error_code)) {
                 (PublishErrorKind::MaxPayloadExceeded, _)
                 | (_, Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)) => {
                     receipts.push(Receipt::Refused(error.to_string()));
                     continue;
                 }
-                (PublishErrorKind::StreamNotFound, _) | (_, Some(ErrorCode::STREAM_NOT_MATCH)) => anyhow!(
-                    "the stream \"{}\" does not take the subject {subject}; its subjects are {}",
-                    stream.name,
-                    stream.subjects.join(", ")
-                ),
+                (PublishErrorKind::StreamNotFound, _) | (_, Some(ErrorCode::STREAM_NOT_MATCH)) => {
+                    let known = format!("its subjects are {}", stream.subjects.join(", "));
+                    anyhow!("the stream \"{}\" does not take the subject {subject}; {known}", stream.name)
+                }
                 (PublishErrorKind::BrokenPipe, _) => anyhow!("the connection is closed"),
                 (PublishErrorKind::TimedOut, _) => {
                     anyhow!("the server did not confirm within {:?}", *self.nats.broker.timeout)

@@ -5,15 +5,15 @@ use std::slice;
 use anyhow::Result;
 
 use super::connector::{AmbiguousRefusal, Receipt};
-use super::delivery::Delivery;
+use super::delivery::{Delivery, Retried};
 use crate::model::Entry;
 use crate::publishing::{Format, Outgoing, ParkedOutgoing};
 
-/// New entries get their turn, however long the parked list is.
+/// Retries go in batches of this size, so that new entries get their turn, however long the parked list is.
 const AT_ONCE: usize = 32;
 
 impl Delivery<'_> {
-    /// Whether there was anything to retry.
+    /// Returns true if there was anything to retry.
     pub async fn retry_parked(&mut self) -> Result<bool> {
         let retries = self.journal.retries(&self.monitor.stage, AT_ONCE).await?;
         for retry in &retries {
@@ -24,12 +24,13 @@ impl Delivery<'_> {
             } else {
                 Some(Receipt::Refused("it was parked while the sink had another route or format".into()))
             };
-            match receipt {
-                Some(Receipt::Delivered) => self.retried.push((retry.id, None, false)),
-                Some(Receipt::Refused(why)) => self.retried.push((retry.id, Some(item.refusal(&why)), false)),
-                Some(Receipt::Later(why)) => self.retried.push((retry.id, Some(item.refusal(&why)), true)),
+            let (error, is_timed) = match receipt {
+                Some(Receipt::Delivered) => (None, false),
+                Some(Receipt::Refused(why)) => (Some(item.refusal(&why)), false),
+                Some(Receipt::Later(why)) => (Some(item.refusal(&why)), true),
                 None => break,
-            }
+            };
+            self.retried.push(Retried { id: retry.id, error, is_timed });
         }
         self.save().await?;
         Ok(!retries.is_empty())
@@ -48,7 +49,7 @@ impl Delivery<'_> {
         Ok(receipt)
     }
 
-    /// None if the sink is stopped meanwhile.
+    /// Returns `None` if the sink is stopped meanwhile.
     async fn offer(&mut self, item: &Outgoing) -> Result<Option<Receipt>> {
         let items = slice::from_ref(item);
         loop {

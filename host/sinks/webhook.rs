@@ -1,4 +1,4 @@
-//! POSTs to another server, signed by Standard Webhooks.
+//! POSTs entries to another server, signed as Standard Webhooks describes.
 
 use std::time::Duration;
 
@@ -15,14 +15,14 @@ use serde_inline_default::serde_inline_default;
 use sha2::{Digest, Sha256};
 
 use super::Sink;
-use super::connector::{Receipt, SinkConnection, SinkContext, SinkType};
+use super::connector::{BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
 use crate::client::session::{SMALL_REPLY, Session, refuses_one_request};
 use crate::config::{Count, Node, Period, Remote, Validation};
 use crate::model::Secret;
 use crate::model::text::causes;
 use crate::publishing::{Format, Outgoing, Reader};
 
-/// A reply that says yes is read only so that its connection can be used again.
+/// The body of a successful reply is read only so that its connection can be used again.
 const READ_REPLY_FOR: Duration = Duration::from_millis(250);
 
 /// This POSTs to another server.
@@ -70,24 +70,24 @@ impl SinkType for Webhook {
         self.remote.validate(&validation.table);
     }
 
-    fn connection<'a>(&'a self, context: SinkContext<'a>, _: &[u8]) -> Result<Box<dyn SinkConnection + 'a>> {
-        let (session, most) =
-            (Session::new(&self.remote, *self.timeout)?, self.batch.map_or(1, |batch| batch.0));
-        Ok(Box::new(WebhookSink { webhook: self, reads: context.reads, session, batch_size: most, most }))
+    fn connection<'a>(&'a self, context: SinkContext<'a>, _: &[u8]) -> Result<BoxedConnection<'a>> {
+        let session = Session::new(&self.remote, *self.timeout)?;
+        let (reads, max_batch) = (context.reads, self.batch.map_or(1, |batch| batch.0));
+        Ok(Box::new(WebhookSink { webhook: self, reads, session, batch_size: max_batch, max_batch }))
     }
 }
 
 struct WebhookSink<'a> {
-    most: usize,
     webhook: &'a Webhook,
     reads: &'a Reader,
     session: Session<'a>,
-    /// Halved while batches are refused, until the entry at fault goes alone.
+    /// The size is halved while batches are refused, until the entry at fault goes alone.
     batch_size: usize,
+    max_batch: usize,
 }
 
 impl WebhookSink<'_> {
-    /// Its id, its media type and its body.
+    /// Returns the id, the media type and the body of the request that carries `items`.
     fn message(&self, items: &[Outgoing]) -> Result<(String, &'static str, Vec<u8>)> {
         let format = self.reads.format;
         if let (None, [item]) = (self.webhook.batch, items) {
@@ -96,16 +96,12 @@ impl WebhookSink<'_> {
         // A receiver skips an id that it has seen, so only the very same entries may share one.
         let ids = items.iter().fold(Sha256::new(), |hash, item| hash.chain_update(item.id()));
         let bodies = items.iter().map(|item| item.encode(self.reads)).collect::<Result<Vec<_>>>()?;
-        let media = if format == Format::CloudEvents {
-            "application/cloudevents-batch+json"
-        } else {
-            format.media_type()
+        let media = match format {
+            Format::CloudEvents => "application/cloudevents-batch+json",
+            _ => format.media_type(),
         };
-        Ok((
-            format!("batch_{:.32}", hex::encode(ids.finalize())),
-            media,
-            [b"[", &bodies.join(&b',')[..], b"]"].concat(),
-        ))
+        let id = format!("batch_{:.32}", hex::encode(ids.finalize()));
+        Ok((id, media, [b"[", &bodies.join(&b',')[..], b"]"].concat()))
     }
 
     fn signatures(&self, id: &str, time: i64, body: &[u8]) -> Result<String> {
@@ -138,7 +134,7 @@ impl SinkConnection for WebhookSink<'_> {
         let status = response.status();
         if status.is_success() {
             receipts.extend(items.iter().map(|_| Receipt::Delivered));
-            self.batch_size = self.most.min(self.batch_size + self.batch_size.div_ceil(4));
+            self.batch_size = self.max_batch.min(self.batch_size + self.batch_size.div_ceil(4));
             let _ = tokio::time::timeout(READ_REPLY_FOR, self.session.body(response, SMALL_REPLY)).await;
             return Ok(());
         }

@@ -10,17 +10,17 @@ use anyhow::Result;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::Handle;
-use crate::root_config::Config;
+pub(super) use report::{Report, describe_nodes};
 
+use super::Handle;
 use crate::journal::{LEASE, Lease, Membership, Signal};
 use crate::model::text::causes;
 use crate::model::{StageId, StageKind};
-pub(super) use report::{Report, describe_nodes};
+use crate::root_config::Config;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
-/// What this node is to run.
+/// A share says what this node is to run.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Share {
     pub leases: BTreeMap<String, Lease>,
@@ -38,17 +38,17 @@ struct Member {
     membership: Membership,
     name: String,
     share: watch::Sender<Share>,
-    /// Whether the other nodes should look at once.
+    /// This is true if the other nodes should look at the cluster's state at once.
     has_news: bool,
 }
 
-/// `stop` must come after the stages have stopped.
+/// `stop` must be cancelled only after the stages have stopped.
 pub(super) async fn run(handle: Handle, name: String, share: watch::Sender<Share>, stop: CancellationToken) {
     let journal = handle.journal.clone();
     let mut member = Member { membership: Membership::new(&journal), handle, name, share, has_news: true };
     tokio::select! {
         () = journal.listen() => {}
-        () = member.stay() => {}
+        () = member.keep_beating() => {}
         () = stop.cancelled() => {}
     }
     if let Err(error) = member.membership.leave().await {
@@ -57,31 +57,29 @@ pub(super) async fn run(handle: Handle, name: String, share: watch::Sender<Share
 }
 
 impl Member {
-    async fn stay(&mut self) {
-        let (mut changes, mut snapshots) =
-            (self.handle.journal.watch(Signal::Cluster), self.handle.snapshot.clone());
-        let (mut renewed, mut trouble) = (Instant::now(), None);
+    async fn keep_beating(&mut self) {
+        let mut changes = self.handle.journal.watch(Signal::Cluster);
+        let mut snapshots = self.handle.snapshot.clone();
+        let (mut renewed, mut last_error) = (Instant::now(), None);
         loop {
             changes.mark_unchanged();
             let begun = Instant::now();
-            let result = self.beat().await;
-            let error = result.as_ref().err().map(causes);
+            let error = self.beat().await.err().map(|error| causes(&error));
             match &error {
-                Some(error) if trouble.as_ref() != Some(error) => {
+                Some(error) if last_error.as_ref() != Some(error) => {
                     tracing::warn!("this node cannot renew its leases: {error}")
                 }
-                None if trouble.is_some() => tracing::info!("this node renews its leases again"),
+                None if last_error.is_some() => tracing::info!("this node renews its leases again"),
                 _ => {}
             }
-            trouble = error;
-            let pause = match result {
-                Ok(()) => {
-                    renewed = begun;
-                    if self.has_news { Duration::ZERO } else { HEARTBEAT }
-                }
-                Err(_) => HEARTBEAT / 4,
+            last_error = error;
+            let pause = if last_error.is_some() {
+                HEARTBEAT / 4
+            } else {
+                renewed = begun;
+                if self.has_news { Duration::ZERO } else { HEARTBEAT }
             };
-            // Its writes would be refused anyway, but a sink need not go on sending.
+            // Once the leases have run out, the journal refuses writes, but a sink need not go on sending.
             if renewed.elapsed() > LEASE {
                 self.share.send_if_modified(|share| !std::mem::take(&mut share.leases).is_empty());
             }
@@ -97,16 +95,16 @@ impl Member {
         let (snapshot, journal) = (self.handle.snapshot(), &self.handle.journal);
         let report = serde_json::to_string(&Report::of(&snapshot))?;
         let nodes = self.membership.heartbeat(&self.name, &report, self.has_news).await?;
-        let own = nodes.iter().position(|node| node.instance == journal.instance());
-        let mut held = own.map(|index| nodes[index].leases.clone()).unwrap_or_default();
-        let offers: Vec<Report> = nodes.iter().map(Report::read).collect();
-        let wanted = share::out(&nodes, &offers);
-        let is_own = |name: &str| own.is_some() && wanted.get(name).copied() == own;
+        let this_node = nodes.iter().position(|node| node.instance == journal.instance());
+        let mut held = this_node.map(|index| nodes[index].leases.clone()).unwrap_or_default();
+        let reports: Vec<Report> = nodes.iter().map(Report::read).collect();
+        let wanted = share::assign_leases(&nodes, &reports);
+        let belongs_here = |name: &str| this_node.is_some() && wanted.get(name).copied() == this_node;
 
         let is_free = |name: &&str| nodes.iter().all(|node| !node.leases.contains_key(*name));
-        let take: Vec<&str> = wanted.keys().copied().filter(|name| is_own(name)).filter(is_free).collect();
+        let take = Vec::from_iter(wanted.keys().copied().filter(|name| belongs_here(name)).filter(is_free));
         // A lease goes back only once its stage has stopped, and has saved where it stands.
-        let surplus = held.extract_if(.., |name, _| !is_own(name)).map(|(_, lease)| lease);
+        let surplus = held.extract_if(.., |name, _| !belongs_here(name)).map(|(_, lease)| lease);
         let give: Vec<Lease> = surplus.filter(|lease| !snapshot.leases.contains(lease)).collect();
         self.has_news = !take.is_empty() || !give.is_empty();
         if self.has_news {

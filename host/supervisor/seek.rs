@@ -1,4 +1,4 @@
-//! Moves a cursor at an admin's word.
+//! Moves a cursor when an admin asks for it.
 
 use anyhow::Result;
 use axum::http::StatusCode;
@@ -17,9 +17,9 @@ use crate::sources::Source;
 #[derive(Clone, Copy, Deserialize, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Target {
-    /// The last number that counts as dealt with.
+    /// Everything up to and including this number counts as dealt with.
     Seq(Seq),
-    /// What was journalled then or later comes next.
+    /// What was journalled at this time or later comes next.
     #[schema(value_type = String, format = DateTime)]
     Time(Timestamp),
 }
@@ -30,7 +30,7 @@ pub(crate) struct Moved {
     pub cursor: Seq,
 }
 
-/// The stage must not be running here. On another node, it is fenced off.
+/// The stage must not be running here. If it runs on another node, revoking its lease fences it off.
 pub(super) async fn seek(
     journal: &Journal,
     config: &Config,
@@ -51,10 +51,8 @@ pub(super) async fn seek(
         (Target::Time(time), None) => journal.event_cursor_at(time).await?,
     };
     if !(Seq(0)..=head).contains(&seq) {
-        return Err(Problem::new(
-            StatusCode::CONFLICT,
-            format!("{id} can be moved to a seq from 0 to {}", head.0),
-        ));
+        let why = format!("{id} can be moved to a seq from 0 to {}", head.0);
+        return Err(Problem::new(StatusCode::CONFLICT, why));
     }
     let has_domains =
         id.kind == StageKind::Reader && reader.is_some_and(|reader| reader.format == Format::FerroEhr);
@@ -72,9 +70,8 @@ pub(super) async fn seek(
 
 async fn rewind(journal: &Journal, config: &Config, id: &StageId, target: Target) -> Result<Moved, Problem> {
     let Some(Source::Atom(source)) = config.sources.get(&id.name) else {
-        return Err(Problem::bad_request(format!(
-            "{id} cannot be moved: only a source of type \"atom\" can"
-        )));
+        let why = format!("{id} cannot be moved: only a source of type \"atom\" can");
+        return Err(Problem::bad_request(why));
     };
     let since = match target {
         Target::Seq(Seq(0)) => None,

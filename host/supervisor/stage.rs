@@ -1,4 +1,4 @@
-//! One running stage, and the retries that every stage shares.
+//! Runs one stage, and starts it again after each failure.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -26,7 +26,7 @@ const BACK_OFF: ExponentialBuilder = ExponentialBuilder::new()
 /// A stage that has run this long before it failed gets a quick retry again.
 const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 
-/// All that a stage's behaviour depends on. When it changes, the stage is stopped and started
+/// A stage's behaviour depends on its work alone. When that changes, the stage is stopped and started
 /// again: everything else that it knows is in the journal.
 #[derive(Clone, PartialEq)]
 pub(super) enum Work {
@@ -34,14 +34,14 @@ pub(super) enum Work {
     Route(Plan),
     Sink(Sink),
     Upkeep(Upkeep),
-    /// With the reason, unless an admin did it.
+    /// A pause comes with its reason, unless an admin asked for it.
     Paused(Option<String>),
-    /// It is for another node, or for none yet.
+    /// Another node has the stage's lease, or no node has it yet.
     Standby,
 }
 
 pub(super) struct Stage {
-    /// None while its plugins are being compiled.
+    /// A new route has no work while its plugins are being compiled.
     pub work: Option<Work>,
     pub monitor: Monitor,
     journal: Journal,
@@ -53,29 +53,20 @@ pub(super) struct Stage {
 impl Stage {
     pub fn start(work: Option<Work>, monitor: Monitor, journal: &Journal, routing: &Handle) -> Self {
         let stop = CancellationToken::new();
-        let task = match &work {
-            None => None,
-            Some(Work::Paused(why)) => {
-                monitor.set(State::Paused, why.clone());
-                None
-            }
-            Some(Work::Standby) => {
-                monitor.set(State::Standby, None);
-                None
-            }
+        let mut task = None;
+        match &work {
+            None => {}
+            Some(Work::Paused(why)) => monitor.set(State::Paused, why.clone()),
+            Some(Work::Standby) => monitor.set(State::Standby, None),
             Some(work) => {
                 monitor.restarting();
                 let runtime =
                     if matches!(work, Work::Route(_)) { routing.clone() } else { Handle::current() };
-                let attempt = Attempt {
-                    work: work.clone(),
-                    journal: journal.clone(),
-                    monitor: monitor.clone(),
-                    stop: stop.clone(),
-                };
-                Some(runtime.spawn(Arc::new(attempt).again_and_again()))
+                let (journal, monitor) = (journal.clone(), monitor.clone());
+                let worker = Worker { work: work.clone(), journal, monitor, stop: stop.clone() };
+                task = Some(runtime.spawn(Arc::new(worker).run_with_retries()));
             }
-        };
+        }
         Self { work, monitor, journal: journal.clone(), routing: routing.clone(), stop, task }
     }
 
@@ -83,11 +74,9 @@ impl Stage {
         self.journal.lease()
     }
 
-    /// Stops it, does something meanwhile, and starts it afresh.
+    /// Stops the stage, awaits `meanwhile`, and starts the stage afresh.
     pub async fn restart<T>(&mut self, meanwhile: impl Future<Output = T>) -> T {
-        let Some(task) = self.task.take() else {
-            return meanwhile.await;
-        };
+        let Some(task) = self.task.take() else { return meanwhile.await };
         self.stop.cancel();
         let _ = task.await;
         let result = meanwhile.await;
@@ -98,29 +87,25 @@ impl Stage {
     pub async fn stop_all(stages: impl Iterator<Item = Self>) {
         let tasks: Vec<_> =
             stages.inspect(|stage| stage.stop.cancel()).filter_map(|stage| stage.task).collect();
-        for task in tasks {
-            let _ = task.await;
-        }
+        futures_util::future::join_all(tasks).await;
     }
 }
 
-struct Attempt {
+struct Worker {
     work: Work,
     journal: Journal,
     monitor: Monitor,
     stop: CancellationToken,
 }
 
-impl Attempt {
-    async fn again_and_again(self: Arc<Self>) {
+impl Worker {
+    async fn run_with_retries(self: Arc<Self>) {
         let mut delays = BACK_OFF.build();
         while !self.stop.is_cancelled() {
             let begun = Instant::now();
-            // In a task of its own, so that a panic is one more failure and no silent stall.
-            let result = tokio::spawn(self.clone().once()).await;
-            let Err(error) = result.unwrap_or_else(|panic| Err(panic.into())) else {
-                return;
-            };
+            // Each run has a task of its own, so that a panic is one more failure and no silent stall.
+            let result = tokio::spawn(self.clone().run_once()).await;
+            let Err(error) = result.unwrap_or_else(|panic| Err(panic.into())) else { return };
             if error.is::<LeaseLost>() {
                 return self.monitor.set(State::Standby, None);
             }
@@ -129,13 +114,12 @@ impl Attempt {
                 delays = BACK_OFF.build();
             }
             let asked = error.downcast_ref().map(|RetryAfter(wait)| *wait);
-            self.stop
-                .run_until_cancelled(tokio::time::sleep(delays.next().max(asked).unwrap_or_default()))
-                .await;
+            let delay = delays.next().max(asked).unwrap_or_default();
+            self.stop.run_until_cancelled(tokio::time::sleep(delay)).await;
         }
     }
 
-    async fn once(self: Arc<Self>) -> Result<()> {
+    async fn run_once(self: Arc<Self>) -> Result<()> {
         let Self { work, journal, monitor, stop } = &*self;
         if stop.run_until_cancelled(journal.wait_for_earlier_writes()).await.transpose()?.is_none() {
             return Ok(());

@@ -1,11 +1,10 @@
-//! What the supervisor knows at one moment, and the status that an admin gets from it.
+//! Holds what the supervisor knows at one moment, and makes an admin's status from it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use jiff::Timestamp;
-
 use tracing::{error, info, warn};
 
 use super::Handle;
@@ -22,18 +21,18 @@ use crate::root_config::Config;
 use crate::routing::Plan;
 
 pub(crate) struct Snapshot {
-    /// The one in force.
+    /// This configuration is in force.
     pub config: Arc<Config>,
-    /// Why that is not the one on disk.
+    /// These problems keep the configuration on disk from taking its place.
     pub config_error: Option<Problems>,
     pub monitors: BTreeMap<StageId, Monitor>,
     pub plugins: BTreeMap<String, PluginStatus>,
-    /// Of the routes whose plugins are loaded.
+    /// Only the routes whose plugins are loaded have a plan.
     pub plans: BTreeMap<String, Plan>,
     pub reloads: Reloads,
-    /// Whether start-up is over.
+    /// This is true once start-up is over.
     pub ready: bool,
-    /// The names of the leases that this node has a use for, and those that its stages run under.
+    /// This node has a use for the leases named in `can_run`, and its stages run under `leases`.
     pub(super) can_run: BTreeSet<String>,
     pub(super) leases: BTreeSet<Lease>,
     pub(super) digests: OnceLock<BTreeMap<String, String>>,
@@ -55,7 +54,7 @@ impl Snapshot {
         }
     }
 
-    /// With the bundled ones that nothing uses, and that are not loaded.
+    /// Includes the bundled plugins that nothing uses, and that are therefore not loaded.
     pub fn all_plugins(&self) -> BTreeMap<String, PluginStatus> {
         let unused = |Bundled { name, role, .. }| {
             let (module, origin, kinds) = (name.to_owned(), Some("bundled".into()), vec![role]);
@@ -69,10 +68,11 @@ impl Snapshot {
         let (config, earlier) = (&self.config, &before.config);
         if !Arc::ptr_eq(config, earlier) {
             info!("the configuration is reloaded");
-            let fixed =
-                [("server", config.server != earlier.server), ("journal", config.journal != earlier.journal)];
-            for (section, _) in fixed.into_iter().filter(|(_, changed)| *changed) {
-                warn!("[{section}] has changed, and that takes a restart");
+            if config.server != earlier.server {
+                warn!("[server] has changed, and that takes a restart");
+            }
+            if config.journal != earlier.journal {
+                warn!("[journal] has changed, and that takes a restart");
             }
         }
         if !Arc::ptr_eq(config, earlier) || before.monitors.is_empty() {
@@ -87,15 +87,11 @@ impl Snapshot {
         }
         for (name, plugin) in &self.plugins {
             let was = before.plugins.get(name);
+            let has_new_error = was.is_none_or(|was| was.error != plugin.error);
+            let has_new_file = plugin.is_file && was.is_none_or(|was| was.digest != plugin.digest);
             match (&plugin.error, &plugin.digest) {
-                (Some(error), _) if was.is_none_or(|was| was.error != plugin.error) => {
-                    error!("plugin \"{name}\": {error}")
-                }
-                (None, Some(digest))
-                    if plugin.is_file && was.is_none_or(|was| was.digest != plugin.digest) =>
-                {
-                    info!("plugin \"{name}\" is loaded ({digest:.12})");
-                }
+                (Some(error), _) if has_new_error => error!("plugin \"{name}\": {error}"),
+                (None, Some(digest)) if has_new_file => info!("plugin \"{name}\" is loaded ({digest:.12})"),
                 _ => {}
             }
         }
@@ -106,43 +102,38 @@ impl Handle {
     /// Joins what the stages say of themselves, on whichever node, with what the journal knows.
     pub async fn status(&self) -> Result<Status> {
         let (snapshot, journal) = (self.snapshot(), &self.journal);
-        let (config, parked, nodes) =
-            (&snapshot.config, journal.parked_counts().await?, journal.nodes().await?);
+        let config = &snapshot.config;
+        let (parked, nodes) = (journal.parked_counts().await?, journal.nodes().await?);
         let reports: Vec<Report> = nodes.iter().map(Report::read).collect();
         let activity = |id: &StageId| self.activity(&snapshot, id, &nodes, &reports);
-        let stage = |id: &StageId| {
-            let (all, retrying) = parked.get(id).copied().unwrap_or_default();
-            let (parked, retrying) = (Some(all.unsigned_abs()), Some(retrying.unsigned_abs()));
-            StageStatus { activity: activity(id), parked, retrying, ..StageStatus::default() }
-        };
         let error = snapshot.config_error.as_ref().map(Problems::to_string);
+        let state = if error.is_some() { LoadState::Stale } else { LoadState::Loaded };
+        let describe = || describe_nodes(&nodes, &reports, &Report::of(&snapshot), journal.instance());
         let mut status = Status {
             version: env!("CARGO_PKG_VERSION").into(),
-            config: ConfigStatus {
-                state: if error.is_some() { LoadState::Stale } else { LoadState::Loaded },
-                error,
-            },
+            config: ConfigStatus { state, error },
             plugins: snapshot.plugins.clone(),
-            nodes: journal
-                .is_shared()
-                .then(|| describe_nodes(&nodes, &reports, &Report::of(&snapshot), journal.instance())),
+            nodes: journal.is_shared().then(describe),
             ..Status::default()
         };
         // Each cursor is read before its head, so that a lag is never negative.
         for id in snapshot.monitors.keys() {
-            let (mut own, name) = (stage(id), id.name.clone());
+            let (all, retrying) = parked.get(id).copied().unwrap_or_default();
+            let (parked, retrying) = (Some(all.unsigned_abs()), Some(retrying.unsigned_abs()));
+            let (name, activity) = (id.name.clone(), activity(id));
+            let mut stage = StageStatus { activity, parked, retrying, ..StageStatus::default() };
             if id.kind == StageKind::Source {
-                own.backfills = Some(journal.unfinished_backfills(&name).await?.unsigned_abs());
-                status.sources.insert(name, own);
+                stage.backfills = Some(journal.unfinished_backfills(&name).await?.unsigned_abs());
+                status.sources.insert(name, stage);
             } else if id.kind == StageKind::Route {
                 let cursor = journal.cursor(CursorId::on_events(id)).await?.seq;
-                own.set_lag(cursor, journal.event_head().await?, journal.event_time_after(cursor).await?);
-                own.entries = Some(journal.entry_head(&name).await?.0.unsigned_abs());
+                stage.set_lag(cursor, journal.event_head().await?, journal.event_time_after(cursor).await?);
+                stage.entries = Some(journal.entry_head(&name).await?.0.unsigned_abs());
                 let faults = config.routes.get(&name).map(|route| config.sync_warnings(route).join("\n"));
-                own.activity.warning = faults.filter(|faults| !faults.is_empty()).or(own.activity.warning);
-                status.routes.insert(name, own);
+                stage.activity.warning = faults.filter(|text| !text.is_empty()).or(stage.activity.warning);
+                status.routes.insert(name, stage);
             } else if id.kind == StageKind::Sink {
-                status.sinks.insert(name, own);
+                status.sinks.insert(name, stage);
             }
         }
         for (id, reader) in config.consumers() {
@@ -151,15 +142,12 @@ impl Handle {
                 _ => (&mut status.sinks, State::Starting),
             };
             let activity = Activity { state, ..Activity::default() };
-            let own =
-                section.entry(id.name.clone()).or_insert(StageStatus { activity, ..StageStatus::default() });
+            let blank = StageStatus { activity, ..StageStatus::default() };
+            let stage = section.entry(id.name.clone()).or_insert(blank);
             let (route, cursor) = (&reader.route, reader.passed(journal, &id).await?);
-            own.route = Some(route.clone());
-            own.set_lag(
-                cursor,
-                journal.entry_head(route).await?,
-                journal.entry_time_after(route, cursor).await?,
-            );
+            stage.route = Some(route.clone());
+            let head = journal.entry_head(route).await?;
+            stage.set_lag(cursor, head, journal.entry_time_after(route, cursor).await?);
         }
         status.journal = JournalStatus {
             activity: activity(&StageKind::Upkeep.named("")),
@@ -173,20 +161,19 @@ impl Handle {
 
     /// Gives what a stage says of itself on the node that holds its lease.
     fn activity(&self, snapshot: &Snapshot, id: &StageId, nodes: &[Node], reports: &[Report]) -> Activity {
-        let mut own = snapshot.monitors.get(id).map(Monitor::activity).unwrap_or_default();
+        let mut local = snapshot.monitors.get(id).map(Monitor::activity).unwrap_or_default();
         let lease = lease_name(&snapshot.config, id);
-        if let Some((node, report)) =
-            nodes.iter().zip(reports).find(|(node, _)| node.leases.contains_key(&lease))
-        {
-            let theirs =
-                report.stages.get(&id.in_full()).filter(|_| node.instance != self.journal.instance());
-            return Activity { node: Some(node.name.clone()), ..theirs.cloned().unwrap_or(own) };
-        } else if own.state == State::Standby && id.kind == StageKind::Sink {
+        let holder = nodes.iter().zip(reports).find(|(node, _)| node.leases.contains_key(&lease));
+        if let Some((node, report)) = holder {
+            let is_remote = node.instance != self.journal.instance();
+            let remote = report.stages.get(&id.in_full()).filter(|_| is_remote);
+            return Activity { node: Some(node.name.clone()), ..remote.cloned().unwrap_or(local) };
+        } else if local.state == State::Standby && id.kind == StageKind::Sink {
             let named = snapshot.config.sinks.get(&id.name).and_then(|sink| sink.node.as_ref());
             let absent = named.filter(|name| nodes.iter().all(|node| node.name != **name));
-            own.error = absent.map(|name| format!("it waits for the node \"{name}\""));
+            local.error = absent.map(|name| format!("it waits for the node \"{name}\""));
         }
-        own
+        local
     }
 }
 
@@ -194,7 +181,7 @@ impl StageStatus {
     /// `oldest` is the time of the first item beyond the cursor.
     fn set_lag(&mut self, cursor: Seq, head: Seq, oldest: Option<Timestamp>) {
         let millis = oldest.map_or(0, |time| Timestamp::now().duration_since(time).as_millis().max(0));
-        (self.cursor, self.lag, self.lag_seconds) =
-            (Some(cursor), Some(head.0 - cursor.0), Some(millis as f64 / 1000.0));
+        (self.cursor, self.lag) = (Some(cursor), Some(head.0 - cursor.0));
+        self.lag_seconds = Some(millis as f64 / 1000.0);
     }
 }

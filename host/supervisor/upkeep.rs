@@ -18,12 +18,12 @@ const GATHER_ERASURES: Duration = Duration::from_secs(1);
 const QUICKEST_ROUND: Duration = Duration::from_millis(250);
 const SLOWEST_ROUND: Duration = Duration::from_secs(60);
 
-/// What is kept, and for whom. A name that the configuration no longer has holds nothing back.
+/// Upkeep knows what is kept, and for whom. A name that the configuration no longer has holds nothing back.
 #[derive(Clone, PartialEq)]
 pub(super) struct Upkeep {
     event_retention: Duration,
     entry_retention: Option<Duration>,
-    /// Each with its sources.
+    /// Each route comes with the names of its sources.
     routes: Vec<(StageId, Vec<String>)>,
     consumers: Vec<(StageId, Reader)>,
 }
@@ -33,8 +33,8 @@ impl Upkeep {
         let routes =
             config.routes.iter().map(|(name, route)| (StageKind::Route.named(name), route.sources.clone()));
         let consumers = config.consumers().map(|(id, reader)| (id, reader.clone()));
-        let (event_retention, entry_retention) =
-            (*journal.event_retention, journal.entry_retention.as_deref().copied());
+        let event_retention = *journal.event_retention;
+        let entry_retention = journal.entry_retention.as_deref().copied();
         Self { event_retention, entry_retention, routes: routes.collect(), consumers: consumers.collect() }
     }
 
@@ -59,19 +59,17 @@ impl Upkeep {
                 continue;
             }
             monitor.update(|activity| {
-                (activity.events_held_by, activity.entries_held_by) =
-                    (Some(events_held_by), Some(entries_held_by));
+                activity.events_held_by = Some(events_held_by);
+                activity.entries_held_by = Some(entries_held_by);
             });
-            if tokio::time::timeout((shortest / 4).clamp(QUICKEST_ROUND, SLOWEST_ROUND), erasures.changed())
-                .await
-                .is_ok()
-            {
+            let pause = (shortest / 4).clamp(QUICKEST_ROUND, SLOWEST_ROUND);
+            if tokio::time::timeout(pause, erasures.changed()).await.is_ok() {
                 tokio::time::sleep(GATHER_ERASURES).await;
             }
         }
     }
 
-    /// One step for each source. Gives whether there may be more.
+    /// Takes one step of pruning for each source, and returns true if there may be more to prune.
     async fn prune_events(&self, journal: &Journal, held_by: &mut BTreeSet<String>) -> Result<bool> {
         let mut more = false;
         for source in journal.sources().await? {
@@ -79,30 +77,24 @@ impl Upkeep {
             for (route, _) in self.routes.iter().filter(|(_, sources)| sources.contains(&source)) {
                 cursors.push((route, journal.cursor(CursorId::on_events(route)).await?.seq));
             }
-            more |= note(
-                journal.prune_events(&source, ago(self.event_retention), least(&cursors)).await?,
-                &cursors,
-                held_by,
-            );
+            let pruned = journal.prune_events(&source, ago(self.event_retention), least(&cursors)).await?;
+            held_by.extend(holders(pruned, &cursors));
+            more |= pruned == Pruned::Some;
         }
         Ok(more)
     }
 
     async fn prune_entries(&self, journal: &Journal, held_by: &mut BTreeSet<String>) -> Result<bool> {
-        let Some(retention) = self.entry_retention else {
-            return Ok(false);
-        };
+        let Some(retention) = self.entry_retention else { return Ok(false) };
         let mut more = false;
         for (route, category) in journal.paged_feeds().await? {
             let mut cursors = Vec::new();
             for (id, reader) in self.consumers.iter().filter(|(_, reader)| reader.route == route) {
                 cursors.push((id, reader.passed(journal, id).await?));
             }
-            more |= note(
-                journal.prune_entries(&route, &category, ago(retention), least(&cursors)).await?,
-                &cursors,
-                held_by,
-            );
+            let pruned = journal.prune_entries(&route, &category, ago(retention), least(&cursors)).await?;
+            held_by.extend(holders(pruned, &cursors));
+            more |= pruned == Pruned::Some;
         }
         Ok(more)
     }
@@ -116,9 +108,8 @@ fn least(cursors: &[(&StageId, Seq)]) -> Seq {
     cursors.iter().map(|(_, seq)| *seq).min().unwrap_or(Seq(i64::MAX))
 }
 
-fn note(pruned: Pruned, cursors: &[(&StageId, Seq)], held_by: &mut BTreeSet<String>) -> bool {
-    if let Pruned::HeldAt(needed) = pruned {
-        held_by.extend(cursors.iter().filter(|(_, seq)| *seq < needed).map(|(id, _)| id.in_full()));
-    }
-    pruned == Pruned::Some
+/// Names the stages whose cursors keep something old from being pruned.
+fn holders(pruned: Pruned, cursors: &[(&StageId, Seq)]) -> Vec<String> {
+    let Pruned::HeldAt(needed) = pruned else { return Vec::new() };
+    cursors.iter().filter(|(_, seq)| *seq < needed).map(|(id, _)| id.in_full()).collect()
 }

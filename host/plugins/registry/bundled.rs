@@ -1,4 +1,4 @@
-//! The plugins that are built into the program.
+//! Lists the plugins that are built into the program.
 
 use serde_json::Map;
 
@@ -34,7 +34,7 @@ impl Bundled {
         Self { name: "atomfeed.PersonNameFeedBuilder", role: Role::FeedBuilder, wasm: SUB_RESOURCE },
     ];
 
-    /// The settings that lie under the admin's. In OpenMRS the location strategy only tags.
+    /// Returns the settings that the admin's are laid over. In OpenMRS the location strategy only tags.
     pub fn defaults(self) -> Settings {
         let tag = (self.name == LOCATION_STRATEGY).then(|| ("tag".to_owned(), true.into()));
         Settings::new(Map::from_iter(tag))

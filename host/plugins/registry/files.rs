@@ -14,16 +14,16 @@ use crate::plugins::Bundled;
 #[derive(Clone, PartialEq)]
 pub(crate) enum Origin {
     Bundled(Bundled),
-    /// With no stamp if it cannot be reached, like a link to nowhere.
+    /// A file has no stamp if it cannot be reached, like a link to nowhere.
     File(PathBuf, Option<FileStamp>),
 }
 
-/// By name. A file shadows a bundled plugin, and an earlier folder a later one.
+/// Lists the plugins by name. A file shadows a bundled plugin, and an earlier folder a later one.
 ///
 /// A folder that cannot be read is an error, since it may hold a filter that shadows a bundled one.
 pub(crate) fn find(dirs: &[PathBuf]) -> Result<BTreeMap<String, Origin>> {
     let mut found: BTreeMap<_, _> =
-        Bundled::ALL.map(|one| (one.name.to_owned(), Origin::Bundled(one))).into();
+        Bundled::ALL.map(|plugin| (plugin.name.to_owned(), Origin::Bundled(plugin))).into();
     for dir in dirs.iter().rev() {
         let files = match std::fs::read_dir(dir) {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
@@ -53,10 +53,10 @@ impl Origin {
             Self::File(path, _) => path,
         };
         let limit = PLUGIN_FILE_BYTES as u64;
-        let about = path.metadata().context("it cannot be read")?;
-        ensure!(about.is_file(), "it is not a file");
-        ensure!(about.len() <= limit, "it is larger than the limit of {} MiB", PLUGIN_FILE_BYTES / MIB);
-        let mut wasm = Vec::with_capacity(usize::try_from(about.len())?);
+        let metadata = path.metadata().context("it cannot be read")?;
+        ensure!(metadata.is_file(), "it is not a file");
+        ensure!(metadata.len() <= limit, "it is larger than the limit of {} MiB", PLUGIN_FILE_BYTES / MIB);
+        let mut wasm = Vec::with_capacity(usize::try_from(metadata.len())?);
         let read = std::fs::File::open(path).and_then(|file| file.take(limit).read_to_end(&mut wasm));
         read.context("it cannot be read")?;
         Ok(wasm.into())

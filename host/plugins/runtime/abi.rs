@@ -1,4 +1,4 @@
-//! `wit/plugin.wit` as Rust types. Generated bindings would own their strings, and copy each event
+//! Restates `wit/plugin.wit` as Rust types. Generated bindings would own their strings, and copy each event
 //! once more on its way into each plugin. wasmtime checks these against every component.
 
 use wasmtime::component::{ComponentType, Lift, Linker, Lower, TypedFunc, WasmStr};
@@ -91,11 +91,10 @@ pub(crate) enum Level {
 }
 
 pub(crate) fn add_log(linker: &mut Linker<Host>) -> wasmtime::Result<()> {
-    linker
-        .instance("feedweir:plugin/log@1.0.0")?
-        .func_wrap("log", |store, (level, message): (Level, WasmStr)| {
-            store.data().output.log(level, &message.to_str(&store)?)
-        })
+    let mut interface = linker.instance("feedweir:plugin/log@1.0.0")?;
+    interface.func_wrap("log", |store, (level, message): (Level, WasmStr)| {
+        store.data().output.log(level, &message.to_str(&store)?)
+    })
 }
 
 fn links_in(links: &[model::Link]) -> Vec<LinkIn<'_>> {

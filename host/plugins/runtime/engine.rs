@@ -1,4 +1,4 @@
-//! The engine that all plugins share.
+//! Sets up the engine that all plugins share.
 
 use std::collections::HashMap;
 use std::os::unix::fs::DirBuilderExt;
@@ -18,10 +18,10 @@ use super::instance::Host;
 use crate::model::text::causes;
 use crate::plugins::{Module, Origin};
 
-/// How long a plugin may compute before it has to let other tasks run, and its deadline is checked.
+/// A plugin may compute this long before it has to let other tasks run, and its deadline is checked.
 const TIME_SLICE: Duration = Duration::from_millis(10);
 
-/// The module of one digest, for as long as anything uses it.
+/// A slot holds the module of one digest, for as long as anything uses it.
 type Slot = Arc<Mutex<Weak<Module>>>;
 
 pub(crate) struct Runtime {
@@ -91,10 +91,8 @@ impl Runtime {
 fn open_cache(dir: &Path, plugin_dirs: &[PathBuf]) -> Result<Cache> {
     let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let parent = real(dir.parent().unwrap_or(dir));
-    ensure!(
-        !plugin_dirs.iter().any(|plugins| parent.starts_with(real(plugins))),
-        "it is inside a plugin folder"
-    );
+    let is_among_plugins = plugin_dirs.iter().any(|plugins| parent.starts_with(real(plugins)));
+    ensure!(!is_among_plugins, "it is inside a plugin folder");
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     let mut config = CacheConfig::new();
     config.with_directory(std::path::absolute(dir)?);

@@ -1,4 +1,4 @@
-//! One sandboxed instance of a plugin.
+//! Makes and calls one sandboxed instance of a plugin.
 
 use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lift, Lower, ResourceTable};
 use wasmtime::error::Context;
@@ -12,7 +12,7 @@ use crate::model::Role;
 use crate::model::limits::MIB;
 use crate::plugins::Plugin;
 
-/// What a plugin may have the host copy in one go. wasmtime's default is 128 MiB.
+/// A plugin may have the host copy this much in one go. wasmtime's default is 128 MiB.
 pub(crate) const RESULT_BYTES: usize = 16 * MIB;
 /// WASI's streams and timers live in the host's memory, outside the instance's own limit.
 const WASI_RESOURCES: usize = 1000;
@@ -30,8 +30,8 @@ impl WasiView for Host {
     }
 }
 
-/// The function of a role, with its types checked once.
-pub(crate) enum Work {
+/// Each role has one function, whose types are checked once.
+pub(crate) enum RoleFunction {
     Evaluate(Function<(EventIn<'static>,), abi::FilterVerdict>),
     Links(Function<(EventIn<'static>, FeedIn<'static>), Vec<abi::Link>>),
     Write(Function<(EventIn<'static>, FeedIn<'static>, abi::Entry), Vec<abi::Entry>>),
@@ -40,7 +40,7 @@ pub(crate) enum Work {
 pub(crate) struct Instance {
     store: Store<Host>,
     pub configure: Function<(&'static str,), ()>,
-    pub work: Work,
+    pub role_function: RoleFunction,
 }
 
 impl Instance {
@@ -64,12 +64,12 @@ impl Instance {
         let interface = instance.get_export_index(&mut store, None, &abi::interface(plugin.role));
         let mut exports = Exports { instance, interface, store: &mut store };
         let configure = exports.function("configure")?;
-        let work = match plugin.role {
-            Role::Filter => Work::Evaluate(exports.function("evaluate")?),
-            Role::FeedBuilder => Work::Links(exports.function("links")?),
-            Role::FeedWriter => Work::Write(exports.function("write")?),
+        let role_function = match plugin.role {
+            Role::Filter => RoleFunction::Evaluate(exports.function("evaluate")?),
+            Role::FeedBuilder => RoleFunction::Links(exports.function("links")?),
+            Role::FeedWriter => RoleFunction::Write(exports.function("write")?),
         };
-        Ok(Self { store, configure, work })
+        Ok(Self { store, configure, role_function })
     }
 
     pub fn memory(&self) -> usize {

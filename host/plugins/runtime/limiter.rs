@@ -5,7 +5,7 @@ use wasmtime::{ResourceLimiter, Result};
 
 use crate::model::limits::MIB;
 
-/// Of core instances, memories or tables. Python's component has a few dozen.
+/// A plugin may have this many core instances, memories or tables. Python's component has a few dozen.
 const MOST_PARTS: usize = 500;
 
 #[derive(Debug, thiserror::Error)]

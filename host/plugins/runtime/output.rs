@@ -16,7 +16,7 @@ use crate::model::limits::MIB;
 use crate::model::text::cut;
 
 const LINE_BYTES: usize = 1000;
-/// Enough for a stack trace; further lines are left out, which fails nothing.
+/// This is enough for a stack trace. Further lines are left out, which fails nothing.
 const SHOWN_PER_SECOND: u32 = 100;
 const KEPT_LINES: usize = 30;
 /// Past either of these in one call, the plugin is taken to be out of control.
@@ -27,12 +27,14 @@ const BYTES_PER_CALL: usize = 4 * MIB;
 #[error("it flooded the log: more than {LINES_PER_CALL} lines or {} MiB in one call", BYTES_PER_CALL / MIB)]
 pub(crate) struct Flood;
 
-/// It outlives instances, so that a plugin gains nothing by crashing.
+/// The output and its limits outlive instances, so that a plugin gains nothing by crashing.
 #[derive(Clone)]
-pub(crate) struct Output(Arc<Mutex<State>>);
+pub(crate) struct Output {
+    state: Arc<Mutex<State>>,
+}
 
 struct State {
-    speaker: String,
+    label: String,
     settings: Settings,
     second: Instant,
     shown: u32,
@@ -46,46 +48,41 @@ struct Call {
     event: Option<Uuid>,
     lines: usize,
     bytes: usize,
-    /// Printed, with no line break yet.
+    /// The plugin has printed these bytes, with no line break yet.
     unfinished: Vec<u8>,
     last_line: Option<String>,
 }
 
 impl Output {
-    pub fn new(speaker: String, settings: Settings) -> Self {
-        Self(Arc::new(Mutex::new(State {
-            speaker,
-            settings,
-            second: Instant::now(),
-            shown: 0,
-            kept: None,
-            call: Call::default(),
-        })))
+    pub fn new(label: String, settings: Settings) -> Self {
+        let state =
+            State { label, settings, second: Instant::now(), shown: 0, kept: None, call: Call::default() };
+        Self { state: Arc::new(Mutex::new(state)) }
     }
 
     pub fn begin_call(&self, event: Option<Uuid>) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.call = Call { event, ..Call::default() };
         state.kept.iter_mut().for_each(Vec::clear);
     }
 
     pub fn keep_lines(&self) {
-        self.0.lock().kept = Some(Vec::new());
+        self.state.lock().kept = Some(Vec::new());
     }
 
     pub fn kept_lines(&self) -> Vec<String> {
-        self.0.lock().kept.clone().unwrap_or_default()
+        self.state.lock().kept.clone().unwrap_or_default()
     }
 
     /// Gives the last line of the call: after a trap, that is usually the reason.
     pub fn end_call(&self) -> Option<String> {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.finish_line();
         state.call.last_line.take()
     }
 
     pub fn log(&self, level: Level, message: &str) -> wasmtime::Result<()> {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.charge(1, message.len())?;
         state.show(level, message);
         Ok(())
@@ -124,10 +121,8 @@ impl State {
         }
         let line = cut(&self.settings.redact(message), LINE_BYTES).into_owned();
         if let Some(kept) = &mut self.kept {
-            kept.extend(
-                (kept.len() < KEPT_LINES)
-                    .then(|| format!("{}: {line}", ["debug", "info", "warn", "error"][level as usize])),
-            );
+            let level = ["debug", "info", "warn", "error"][level as usize];
+            kept.extend((kept.len() < KEPT_LINES).then(|| format!("{level}: {line}")));
             self.call.last_line = Some(line);
             return;
         }
@@ -137,8 +132,8 @@ impl State {
         self.shown = self.shown.saturating_add(1);
         if self.shown <= SHOWN_PER_SECOND + 1 {
             let who = match self.call.event {
-                Some(event) => format!("{}, event {event}", self.speaker),
-                None => self.speaker.clone(),
+                Some(event) => format!("{}, event {event}", self.label),
+                None => self.label.clone(),
             };
             match level {
                 _ if self.shown > SHOWN_PER_SECOND => {
@@ -173,7 +168,7 @@ impl StdoutStream for Output {
 
 impl OutputStream for Output {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        self.0.lock().print(&bytes).map_err(|flood| StreamError::Trap(flood.into()))
+        self.state.lock().print(&bytes).map_err(|flood| StreamError::Trap(flood.into()))
     }
 
     fn flush(&mut self) -> StreamResult<()> {

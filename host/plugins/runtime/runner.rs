@@ -9,9 +9,8 @@ use uuid::Uuid;
 use wasmtime::Trap;
 use wasmtime::component::{ComponentNamedList, Lift, Lower};
 
-use super::abi::FilterVerdict;
-use super::abi::{EventIn, FeedIn, Function};
-use super::instance::{Instance, RESULT_BYTES, Work};
+use super::abi::{EventIn, FeedIn, FilterVerdict, Function};
+use super::instance::{Instance, RESULT_BYTES, RoleFunction};
 use super::limiter::OutOfMemory;
 use super::output::{Flood, Output};
 use crate::model::limits::MIB;
@@ -19,17 +18,17 @@ use crate::model::text::{causes, count, cut};
 use crate::model::{Draft, Event, Feed, Link, Usage};
 use crate::plugins::Plugin;
 
-/// Of an error that a plugin wrote.
+/// An error that a plugin wrote is cut to this length.
 const MESSAGE_BYTES: usize = 1000;
 
 enum Failure {
     /// The plugin answered with an error.
     Refused(String),
-    /// It gave no answer, and its instance is of no further use.
+    /// The plugin gave no answer, and its instance is of no further use.
     Broke(String),
 }
 
-/// What one plugin said of one event.
+/// A step shows what one plugin said of one event.
 #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
 pub(crate) struct Step {
     pub plugin: String,
@@ -38,15 +37,15 @@ pub(crate) struct Step {
     pub log: Vec<String>,
 }
 
-/// Errors are sentences for an admin.
+/// A runner's errors are sentences for an admin.
 pub(crate) struct Runner {
     guard: CallGuard,
-    /// Made on the first call. It is taken out for each call, so a cancelled call drops it.
+    /// The first call makes the instance. It is taken out for each call, so a cancelled call drops it.
     instance: Option<Box<Instance>>,
     last_breakdown: Option<String>,
     usage: Usage,
     is_trial: bool,
-    /// Of the last call, in a trial.
+    /// In a trial, the last call's verdict is kept here.
     verdict: Option<String>,
 }
 
@@ -54,17 +53,11 @@ impl Runner {
     /// `user` says in the log whom the plugin works for.
     pub fn new(plugin: Plugin, user: impl Display) -> Self {
         let output = Output::new(format!("{user}, {plugin}"), plugin.settings.clone());
-        Self {
-            guard: CallGuard { plugin, output },
-            instance: None,
-            last_breakdown: None,
-            usage: Usage::default(),
-            is_trial: false,
-            verdict: None,
-        }
+        let (guard, usage) = (CallGuard { plugin, output }, Usage::default());
+        Self { guard, usage, instance: None, last_breakdown: None, is_trial: false, verdict: None }
     }
 
-    /// It writes nothing to the log, and keeps its last [`Step`].
+    /// Makes a runner that writes nothing to the log, and keeps its last [`Step`].
     pub fn for_trial(plugin: Plugin) -> Self {
         let runner = Self { is_trial: true, ..Self::new(plugin, "a trial") };
         runner.guard.output.keep_lines();
@@ -73,12 +66,8 @@ impl Runner {
 
     pub fn take_step(&mut self) -> Option<Step> {
         let (verdict, Plugin { name, role, .. }) = (self.verdict.take()?, self.plugin());
-        Some(Step {
-            plugin: name.clone(),
-            role: role.to_string(),
-            verdict,
-            log: self.guard.output.kept_lines(),
-        })
+        let log = self.guard.output.kept_lines();
+        Some(Step { plugin: name.clone(), role: role.to_string(), verdict, log })
     }
 
     pub fn take_usage(&mut self) -> Usage {
@@ -89,12 +78,12 @@ impl Runner {
         &self.guard.plugin
     }
 
-    /// The bytes that its instance holds, and why an instance last had to be replaced.
+    /// Returns the bytes that the instance holds, and why an instance last had to be replaced.
     pub fn health(&self) -> (usize, Option<&str>) {
         (self.instance.as_ref().map_or(0, |instance| instance.memory()), self.last_breakdown.as_deref())
     }
 
-    /// Whether the plugin has its role, starts and accepts its settings. An error has no subject.
+    /// Checks that the plugin has its role, starts and accepts its settings. An error omits its subject.
     pub async fn verify(self) -> Result<(), String> {
         let Plugin { role, module, .. } = self.plugin();
         if !module.roles.contains(role) {
@@ -114,25 +103,27 @@ impl Runner {
     pub async fn evaluate(&mut self, event: &Event) -> Result<FilterVerdict, String> {
         let id = &mut Uuid::encode_buffer();
         let id = &*event.id.hyphenated().encode_lower(id);
-        let word = |verdict: &FilterVerdict| match verdict {
+        let describe = |verdict: &FilterVerdict| match verdict {
             FilterVerdict::Keep(tags) if tags.is_empty() => "keep".into(),
             FilterVerdict::Keep(tags) => format!("keep, with the tags {}", tags.join(", ")),
             FilterVerdict::Drop(reason) => {
                 format!("drop ({})", reason.as_deref().unwrap_or("no reason given"))
             }
         };
-        self.call(event, word, |work| match *work {
-            Work::Evaluate(function) => Some((function, (EventIn::new(event, id),))),
+        let verdict = self.call(event, describe, |function| match *function {
+            RoleFunction::Evaluate(function) => Some((function, (EventIn::new(event, id),))),
             _ => None,
-        })
-        .await
+        });
+        verdict.await
     }
 
     pub async fn links(&mut self, event: &Event, feed: &Feed) -> Result<Vec<Link>, String> {
         let id = event.id.to_string();
-        let word = |links: &Vec<_>| count(links.len(), "link", "links");
-        let links = self.call(event, word, |work| match *work {
-            Work::Links(function) => Some((function, (EventIn::new(event, &id), FeedIn::new(feed, event)))),
+        let describe = |links: &Vec<_>| count(links.len(), "link", "links");
+        let links = self.call(event, describe, |function| match *function {
+            RoleFunction::Links(function) => {
+                Some((function, (EventIn::new(event, &id), FeedIn::new(feed, event))))
+            }
             _ => None,
         });
         Ok(links.await?.into_iter().map(Into::into).collect())
@@ -140,9 +131,9 @@ impl Runner {
 
     pub async fn write(&mut self, event: &Event, feed: &Feed, draft: &Draft) -> Result<Vec<Draft>, String> {
         let id = event.id.to_string();
-        let word = |entries: &Vec<_>| count(entries.len(), "entry", "entries");
-        let entries = self.call(event, word, |work| match *work {
-            Work::Write(function) => {
+        let describe = |entries: &Vec<_>| count(entries.len(), "entry", "entries");
+        let entries = self.call(event, describe, |function| match *function {
+            RoleFunction::Write(function) => {
                 Some((function, (EventIn::new(event, &id), FeedIn::new(feed, event), draft.clone().into())))
             }
             _ => None,
@@ -150,12 +141,12 @@ impl Runner {
         Ok(entries.await?.into_iter().map(Into::into).collect())
     }
 
-    /// `prepare` gives the function to call and its parameters, and `word` puts its answer in words.
+    /// `prepare` gives the function to call and its parameters, and `describe` puts its answer in words.
     async fn call<P, V>(
         &mut self,
         event: &Event,
-        word: impl Fn(&V) -> String,
-        prepare: impl Fn(&Work) -> Option<(Function<P, V>, P)>,
+        describe: impl Fn(&V) -> String,
+        prepare: impl Fn(&RoleFunction) -> Option<(Function<P, V>, P)>,
     ) -> Result<V, String>
     where
         P: ComponentNamedList + Lower,
@@ -168,8 +159,8 @@ impl Runner {
                     Some(instance) => instance,
                     None => Box::pin(self.guard.start()).await?,
                 };
-                let (function, parameters) =
-                    prepare(&instance.work).ok_or_else(|| self.guard.refused("it has another role"))?;
+                let (function, parameters) = prepare(&instance.role_function)
+                    .ok_or_else(|| self.guard.refused("it has another role"))?;
                 let begun = Instant::now();
                 let answer = self.guard.watch_call(Some(event.id), instance.call(function, parameters)).await;
                 self.usage += Usage { calls: 1, seconds: begun.elapsed().as_secs_f64() };
@@ -182,9 +173,7 @@ impl Runner {
                     if let Some(why) = self.last_breakdown.as_ref().filter(|_| is_retry && !self.is_trial) {
                         warn!("{} needed a fresh instance for {event}: {why}", self.plugin());
                     }
-                    self.verdict = self.is_trial.then(|| {
-                        cut(&self.plugin().settings.redact(&word(&value)), MESSAGE_BYTES).into_owned()
-                    });
+                    self.verdict = self.is_trial.then(|| self.guard.sanitise(&describe(&value)));
                     return Ok(value);
                 }
                 Err(Failure::Broke(why)) if !is_retry => (is_retry, self.last_breakdown) = (true, Some(why)),
@@ -227,19 +216,26 @@ impl CallGuard {
     }
 
     fn refused(&self, why: &str) -> Failure {
-        Failure::Refused(cut(&self.plugin.settings.redact(why), MESSAGE_BYTES).into_owned())
+        Failure::Refused(self.sanitise(why))
+    }
+
+    /// Hides the secrets in a text of the plugin's, and cuts it to length.
+    fn sanitise(&self, text: &str) -> String {
+        cut(&self.plugin.settings.redact(text), MESSAGE_BYTES).into_owned()
     }
 }
 
 fn explain(error: wasmtime::Error, last_line: Option<String>) -> String {
-    let said = last_line.map(|line| format!("; it last logged: {line}")).unwrap_or_default();
+    let last_log = last_line.map(|line| format!("; it last logged: {line}")).unwrap_or_default();
     match error.downcast_ref() {
         Some(Trap::StackOverflow) => "it overflowed its stack: the recursion is too deep".into(),
-        Some(trap) => format!("it trapped ({}){said}", trap.to_string().trim_start_matches("wasm trap: ")),
+        Some(trap) => {
+            format!("it trapped ({}){last_log}", trap.to_string().trim_start_matches("wasm trap: "))
+        }
         None if error.is::<OutOfMemory>() || error.is::<Flood>() => error.root_cause().to_string(),
         None if error.root_cause().to_string().contains("fuel") => {
             format!("its result is larger than the limit of {} MiB", RESULT_BYTES / MIB)
         }
-        None => format!("{}{said}", cut(&causes(&error.into()), MESSAGE_BYTES)),
+        None => format!("{}{last_log}", cut(&causes(&error.into()), MESSAGE_BYTES)),
     }
 }

@@ -1,4 +1,4 @@
-//! Routing keys and subjects. A value is always one word, so it cannot change where a message goes.
+//! Makes routing keys and subjects. A value is always one word, so it cannot change where a message goes.
 
 use sha2::{Digest, Sha256};
 
@@ -33,7 +33,7 @@ impl KeyTemplate {
         Self(parts)
     }
 
-    /// The NATS subject that covers every key of this template.
+    /// Returns the NATS subject that covers every key of this template.
     pub fn wildcard(&self) -> String {
         match self.0.as_slice() {
             [KeyPart::Text(fixed)] => fixed.clone(),
@@ -66,13 +66,11 @@ impl TryFrom<Node> for KeyTemplate {
 }
 
 pub(crate) fn fill<'a>(template: &KeyTemplate, value_of: impl Fn(&str) -> Option<&'a str>) -> String {
-    let mut parts: Vec<(bool, String)> = Vec::with_capacity(template.0.len());
-    for part in &template.0 {
-        parts.push(match part {
-            KeyPart::Text(text) => (false, text.clone()),
-            KeyPart::Value(name) => (true, word(value_of(name))),
-        });
-    }
+    let fill_part = |part: &KeyPart| match part {
+        KeyPart::Text(text) => (false, text.clone()),
+        KeyPart::Value(name) => (true, word(value_of(name))),
+    };
+    let mut parts: Vec<(bool, String)> = template.0.iter().map(fill_part).collect();
     // The longest value gives way first, so that a binding on a short one still matches.
     loop {
         let excess = parts.iter().map(|(_, text)| text.len()).sum::<usize>().saturating_sub(KEY_BYTES);
@@ -84,7 +82,7 @@ pub(crate) fn fill<'a>(template: &KeyTemplate, value_of: impl Fn(&str) -> Option
     }
 }
 
-/// With a hash at its end, so that it does not turn into another value.
+/// The shortened word ends in a hash, so that it does not turn into another value.
 fn shorten(word: &mut String, by: usize) {
     let hash = hex::encode(Sha256::digest(&word));
     word.truncate(word.len().saturating_sub(by + HASH_DIGITS));

@@ -12,14 +12,14 @@ use crate::journal::Journal;
 use crate::model::{Entry, Monitor, hash};
 use crate::sinks::connector::Receipt;
 
-/// After these, a server may go on serving the record.
+/// After these actions, a server may go on serving the record.
 pub(super) const WITHDRAWALS: [&str; 2] = ["VOIDED", "RETIRED"];
 const RESTORATIONS: [&str; 2] = ["UNVOIDED", "UNRETIRED"];
-/// For a record that changes between each read and its write.
+/// The copier gives up after this many rounds on a record that changes between each read and its write.
 const MOST_ROUNDS: usize = 3;
 
-/// Pull and push take turns on a record. Records share these by their hash.
-static TURNS: [Mutex<()>; 251] = [const { Mutex::const_new(()) }; 251];
+/// The sinks of both directions take turns on a record. A record's hash picks its lock.
+static LOCKS: [Mutex<()>; 251] = [const { Mutex::const_new(()) }; 251];
 
 pub(super) enum Outcome {
     Written,
@@ -29,12 +29,12 @@ pub(super) enum Outcome {
     /// The source does not have the record, and the entry is no deletion.
     Missing,
     Refused(String),
-    /// A server refused it, and it is tried again unasked.
+    /// A server refused the record, and the entry is retried automatically.
     Later(String),
 }
 
 impl Outcome {
-    /// Also counts the outcome for `status`.
+    /// Makes the receipt, and counts the outcome for `status`.
     pub fn receipt(self, monitor: &Monitor) -> Receipt {
         match self {
             Self::Written => monitor.add(|activity| &mut activity.copied, 1),
@@ -63,7 +63,7 @@ impl<'a, S: RecordStore> Copier<'a, S> {
 
     pub async fn copy(&mut self, entry: &Entry, record: &Record) -> Result<Outcome> {
         let name = record.to_string();
-        let _turn = TURNS[hash(&[&self.pair, &name]).unsigned_abs() as usize % TURNS.len()].lock().await;
+        let _turn = LOCKS[hash(&[&self.pair, &name]).unsigned_abs() as usize % LOCKS.len()].lock().await;
         let saved = self.journal.fhir_state(&self.pair, &name).await?;
         let mut state: State = saved.map(|json| serde_json::from_str(&json)).transpose()?.unwrap_or_default();
         for _ in 0..MOST_ROUNDS {
@@ -71,12 +71,11 @@ impl<'a, S: RecordStore> Copier<'a, S> {
                 return Ok(outcome);
             }
         }
-        bail!(Refusal::OfRecord(format!(
-            "{record} keeps changing at `to`, or its version is not taken in If-Match"
-        )))
+        let why = format!("{record} keeps changing at `to`, or its version is not taken in If-Match");
+        bail!(Refusal::OfRecord(why))
     }
 
-    /// None if the target changed meanwhile.
+    /// Reads, compares and writes once. It returns `None` if the target changed meanwhile.
     async fn round(&mut self, entry: &Entry, record: &Record, state: &mut State) -> Result<Option<Outcome>> {
         let ([from, to], action) = (self.fhir.sides(), entry.body.action.as_str());
         self.resolve(entry, record, state).await?;
@@ -93,29 +92,25 @@ impl<'a, S: RecordStore> Copier<'a, S> {
             Some(source) => Some(source),
         };
         // A record can be voided, or be brought back, with no change in what is served.
-        let is_turned = match new {
+        let is_withdrawn_or_restored = match new {
             None => source.is_some() && !state.is_deleted,
             Some(_) => state.is_deleted && state.deleted_on == Some(to) && RESTORATIONS.contains(&action),
         };
-        if !is_turned
-            && state.pending.is_none()
-            && state.hashes.is_some_and(|hashes| hashes[from] == source_hash)
-        {
+        let is_unchanged =
+            !is_withdrawn_or_restored && state.hashes.is_some_and(|hashes| hashes[from] == source_hash);
+        if is_unchanged && state.pending.is_none() {
             return Ok(Some(Outcome::Unchanged));
         }
 
         let old = self.to.read(record).await?;
         let old_hash = hash_of(old.as_ref());
-        if state
-            .pending
-            .as_ref()
-            .is_some_and(|pending| pending.target == to && !pending.is_before(old.as_ref()))
-        {
+        let pending_write = state.pending.as_ref().filter(|pending| pending.target == to);
+        if pending_write.is_some_and(|pending| !pending.is_target_unchanged(old.as_ref())) {
             return Ok(None);
         } else if old_hash == hash_of(new) {
             state.settle(to, source_hash, old_hash, new.is_none());
             return self.save(entry, record, state).await.map(|()| Some(Outcome::Unchanged));
-        } else if !is_turned && state.hashes.is_some_and(|hashes| hashes[from] == source_hash) {
+        } else if is_unchanged {
             return Ok(Some(Outcome::Unchanged));
         }
         let conflict = match state.hashes {
@@ -140,13 +135,13 @@ impl<'a, S: RecordStore> Copier<'a, S> {
         new: Option<&Resource>,
     ) -> Result<Option<Outcome>> {
         let ([_, to], before) = (self.fhir.sides(), state.clone());
-        state.expect(to, source, old, new);
+        state.intend(to, source, old, new);
         self.save(entry, record, state).await?;
         match self.to.write(record, old, new).await {
             Ok(Written::Yes(Some(now))) if new.is_some() => state.settle(to, source, Some(now.hash), false),
             Ok(Written::Yes(_)) => {
                 self.resolve(entry, record, state).await?;
-                // It did land, whatever the server has made of it. Some go on serving what is deleted.
+                // The write did land, whatever the server has made of it. Some go on serving what is deleted.
                 if state.hashes == before.hashes || state.pending.is_some() {
                     let now = self.to.read(record).await?;
                     state.settle(to, source, hash_of(now.as_ref()), new.is_none());
@@ -169,7 +164,7 @@ impl<'a, S: RecordStore> Copier<'a, S> {
         let Some(pending) = &state.pending else { return Ok(()) };
         let server = if pending.target == self.fhir.sides()[1] { &mut self.to } else { &mut self.from };
         let now = server.read(record).await?;
-        if !pending.is_before(now.as_ref()) {
+        if !pending.is_target_unchanged(now.as_ref()) {
             state.resolve(now.as_ref(), &server.history(record).await?);
             self.save(entry, record, state).await?;
         }
@@ -177,9 +172,8 @@ impl<'a, S: RecordStore> Copier<'a, S> {
     }
 
     async fn save(&self, entry: &Entry, record: &Record, state: &State) -> Result<()> {
-        self.journal
-            .save_fhir_state(&self.pair, &record.to_string(), entry, &serde_json::to_string(state)?)
-            .await
+        let json = serde_json::to_string(state)?;
+        self.journal.save_fhir_state(&self.pair, &record.to_string(), entry, &json).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! A FHIR resource, and the hashes by which it is compared.
+//! Parses a FHIR resource, and makes the hashes by which it is compared.
 
 use std::collections::BTreeSet;
 
@@ -10,9 +10,9 @@ use serde_json::value::{RawValue, to_raw_value};
 use crate::model::hash;
 
 pub(super) struct Resource {
-    /// As it came: a decimal's zeros say how precise it is, and a parsed one loses them.
+    /// The JSON is kept as it came: a decimal's zeros say how precise it is, and a parsed one loses them.
     json: Vec<u8>,
-    /// Less what each server makes for itself.
+    /// The content leaves out what each server makes for itself.
     content: Value,
     pub hash: i64,
     pub version: Option<String>,
@@ -20,7 +20,7 @@ pub(super) struct Resource {
 }
 
 impl Resource {
-    /// None if it is not the resource of this type and id.
+    /// Returns `None` if `json` is not the resource of this type and id.
     pub fn parse(json: Vec<u8>, kind: &str, id: &str) -> Option<Self> {
         let mut content: Value = serde_json::from_slice(&json).ok()?;
         if content["resourceType"] != kind || content["id"] != id {
@@ -33,7 +33,7 @@ impl Resource {
         Some(Self { hash: hash(&[&content.to_string()]), json, content, version, updated })
     }
 
-    /// For another server, which keeps versions of its own.
+    /// Returns the JSON to send to another server, which keeps versions of its own.
     pub fn body(&self) -> Result<Vec<u8>> {
         let mut members: IndexMap<String, Box<RawValue>> = serde_json::from_slice(&self.json)?;
         let meta = members.shift_remove("meta").and_then(|meta| serde_json::from_str(meta.get()).ok());
@@ -45,7 +45,7 @@ impl Resource {
         Ok(serde_json::to_vec(&members)?)
     }
 
-    /// A hash of each value with the names on its path. A server may add to what it is sent, so
+    /// Returns a hash of each value with the names on its path. A server may add to what it is sent, so
     /// this is how one version is known to contain another.
     pub fn leaves(&self) -> BTreeSet<i64> {
         fn visit(value: &Value, path: &str, leaves: &mut BTreeSet<i64>) {

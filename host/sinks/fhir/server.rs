@@ -1,8 +1,8 @@
-//! FHIR's REST requests, on one server.
+//! Makes FHIR's REST requests to one server.
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use reqwest::{Method, Response, StatusCode, header};
+use reqwest::{Response, StatusCode, header};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -20,13 +20,16 @@ const MEDIA: &str = "application/fhir+json";
 pub(super) enum Refusal {
     #[error("{0}")]
     OfRecord(String),
-    /// Servers say the same of one record, such as one of a type that they lack, and of all.
+    /// The status may be about one record, such as one of a type that the server lacks, or about all.
     #[error("{0}")]
     Unclear(String),
 }
 
+/// A version of a record is `None` where the record does not exist.
+type Version<'a> = Option<&'a Resource>;
+
 pub(super) enum Written {
-    /// With the new version, if the reply has it.
+    /// The write has landed. The new version is here if the reply has it.
     Yes(Option<Resource>),
     /// The record is not what it was when it was read.
     Stale,
@@ -35,7 +38,7 @@ pub(super) enum Written {
 pub(super) struct Server<'a> {
     remote: &'a Remote,
     session: Session<'a>,
-    /// `from` or `to`.
+    /// Messages name the server by its key in the configuration, `from` or `to`.
     key: &'static str,
 }
 
@@ -46,12 +49,7 @@ pub(super) trait RecordStore {
     /// Gives the record's latest versions, oldest first, or none if the server keeps none.
     async fn history(&mut self, record: &Record) -> Result<Vec<Resource>>;
     /// Puts `new` in the place of `old`. With no `new` it deletes.
-    async fn write(
-        &mut self,
-        record: &Record,
-        old: Option<&Resource>,
-        new: Option<&Resource>,
-    ) -> Result<Written>;
+    async fn write(&mut self, record: &Record, old: Version<'_>, new: Version<'_>) -> Result<Written>;
 }
 
 impl RecordStore for Server<'_> {
@@ -71,11 +69,8 @@ impl RecordStore for Server<'_> {
         }
         let response = self.get(record, &["_history"]).await?;
         if matches!(response.status().as_u16(), 401 | 408 | 429 | 502..=504) {
-            return Err(self
-                .session
-                .refusal(response)
-                .await
-                .context(format!("cannot read the history of {record}")));
+            let refusal = self.session.refusal(response).await;
+            return Err(refusal.context(format!("cannot read the history of {record}")));
         }
         let body = match self.session.body(response, PAGE_BYTES).await {
             Err(error) if error.is::<TooLarge>() => Vec::new(),
@@ -89,12 +84,7 @@ impl RecordStore for Server<'_> {
         Ok(versions)
     }
 
-    async fn write(
-        &mut self,
-        record: &Record,
-        old: Option<&Resource>,
-        new: Option<&Resource>,
-    ) -> Result<Written> {
+    async fn write(&mut self, record: &Record, old: Version<'_>, new: Version<'_>) -> Result<Written> {
         let (key, verb) = (self.key, if new.is_some() { "write" } else { "delete" });
         self.try_write(record, old, new).await.with_context(|| format!("cannot {verb} {record} at `{key}`"))
     }
@@ -108,44 +98,34 @@ impl<'a> Server<'a> {
     async fn try_read(&mut self, record: &Record) -> Result<Option<Resource>> {
         let response = self.get(record, &[]).await?;
         match response.status() {
-            StatusCode::OK => Ok(Some(
-                self.resource(record, response).await?.context("the reply is not that resource in JSON")?,
-            )),
-            StatusCode::NOT_FOUND | StatusCode::GONE => {
+            StatusCode::OK => {
+                let resource = self.resource(record, response).await?;
+                resource.context("the reply is not that resource in JSON").map(Some)
+            }
+            status @ (StatusCode::NOT_FOUND | StatusCode::GONE) => {
                 // With a wrong URL, every record would be passed over as missing.
                 let media = response.headers().get(header::CONTENT_TYPE);
                 let is_page = media.is_some_and(|media| media.as_bytes().starts_with(b"text/html"));
-                ensure!(
-                    !is_page,
-                    Refusal::Unclear(format!(
-                        "it answered {} with a web page: check `url`",
-                        response.status()
-                    ))
-                );
+                let wrong_url = || format!("it answered {status} with a web page: check `url`");
+                ensure!(!is_page, Refusal::Unclear(wrong_url()));
                 Ok(None)
             }
             _ => Err(self.refusal(response).await),
         }
     }
 
-    async fn try_write(
-        &mut self,
-        record: &Record,
-        old: Option<&Resource>,
-        new: Option<&Resource>,
-    ) -> Result<Written> {
-        let (url, body) =
-            (record.url(&self.remote.url, &[]), new.map(Resource::body).transpose()?.map(Bytes::from));
+    async fn try_write(&mut self, record: &Record, old: Version<'_>, new: Version<'_>) -> Result<Written> {
+        let url = record.url(&self.remote.url, &[]);
+        let body = new.map(Resource::body).transpose()?.map(Bytes::from);
         let request = |client: &reqwest::Client| {
-            let mut request =
-                client.request(if new.is_some() { Method::PUT } else { Method::DELETE }, url.clone());
-            if let Some(body) = &body {
-                request = request
-                    .header(header::CONTENT_TYPE, MEDIA)
-                    .header("prefer", "return=representation")
-                    .body(body.clone());
-            }
-            request = request.header(header::ACCEPT, MEDIA);
+            let request = match &body {
+                Some(body) => {
+                    let put = client.put(url.clone()).header(header::CONTENT_TYPE, MEDIA);
+                    put.header("prefer", "return=representation").body(body.clone())
+                }
+                None => client.delete(url.clone()),
+            };
+            let request = request.header(header::ACCEPT, MEDIA);
             match old.map(|old| &old.version) {
                 Some(Some(version)) => request.header(header::IF_MATCH, format!("W/\"{version}\"")),
                 Some(None) => request,
@@ -173,14 +153,13 @@ impl<'a> Server<'a> {
     async fn resource(&self, record: &Record, response: Response) -> Result<Option<Resource>> {
         let tag = response.headers().get(header::ETAG).and_then(|tag| tag.to_str().ok());
         let tag = tag.map(|tag| tag.trim_start_matches("W/").trim_matches('"').to_owned());
-        let body =
-            self.session.body(response, PAGE_BYTES).await.map_err(|error| match error.is::<TooLarge>() {
-                true => Refusal::OfRecord(error.to_string()).into(),
-                false => error,
-            })?;
-        let mut resource = Resource::parse(body, &record.kind, &record.id);
-        resource.iter_mut().for_each(|resource| resource.version = resource.version.take().or(tag.clone()));
-        Ok(resource)
+        let body = match self.session.body(response, PAGE_BYTES).await {
+            Err(error) if error.is::<TooLarge>() => return Err(Refusal::OfRecord(error.to_string()).into()),
+            body => body?,
+        };
+        let Some(mut resource) = Resource::parse(body, &record.kind, &record.id) else { return Ok(None) };
+        resource.version = resource.version.or(tag);
+        Ok(Some(resource))
     }
 
     async fn refusal(&self, response: Response) -> anyhow::Error {

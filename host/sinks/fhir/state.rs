@@ -1,4 +1,4 @@
-//! What is known of one record on two servers. It is hashes and versions, and nothing of the record.
+//! Keeps what is known of one record on two servers: hashes and versions, and nothing of its content.
 //!
 //! The serialised forms here are part of the journal's format.
 
@@ -14,21 +14,21 @@ const MOST_UNCONFIRMED: usize = 4;
 /// Sides are numbered as in [`super::Fhir::sides`].
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct State {
-    /// Each side's hash after the last copy in either direction, or none where it had no record.
-    /// None as a whole before the first.
+    /// Each side had this hash after the last copy in either direction, or `None` if it had no record.
+    /// The whole field is `None` before the first copy.
     pub hashes: Option<[Option<i64>; 2]>,
-    /// The side on which feedweir last deleted it. That side's own entries of that are echoes.
+    /// feedweir last deleted the record on this side, whose entries about that deletion are only echoes.
     pub deleted_on: Option<usize>,
-    /// Whether the last copy was that deletion.
+    /// This is true if the last copy was that deletion.
     pub is_deleted: bool,
     pub pending: Option<Pending>,
 }
 
-/// Writes that were about to be sent, and may or may not have landed.
+/// These writes were about to be sent, and may or may not have landed.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Pending {
     pub target: usize,
-    /// Of the target, when they were sent.
+    /// The target had this hash and this version when the writes were sent.
     hash: Option<i64>,
     version: Option<String>,
     sent: Vec<Sent>,
@@ -37,9 +37,9 @@ pub(super) struct Pending {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Sent {
     source: Option<i64>,
-    /// None for a deletion.
+    /// A deletion has no leaves.
     leaves: Option<BTreeSet<i64>>,
-    /// Where the write only took values away: those.
+    /// If the write only took values away, these are the leaves that it removed.
     removed: BTreeSet<i64>,
 }
 
@@ -48,43 +48,27 @@ pub(super) fn hash_of(resource: Option<&Resource>) -> Option<i64> {
 }
 
 impl State {
-    /// The two sides are in step.
-    pub fn settle(
-        &mut self,
-        target: usize,
-        source_hash: Option<i64>,
-        target_hash: Option<i64>,
-        is_deletion: bool,
-    ) {
-        self.hashes = Some(if target == 0 { [target_hash, source_hash] } else { [source_hash, target_hash] });
-        self.deleted_on = is_deletion.then_some(target).or(self.deleted_on);
+    /// Records that the two sides are in step after a copy to the side `to`.
+    pub fn settle(&mut self, to: usize, from_hash: Option<i64>, to_hash: Option<i64>, is_deletion: bool) {
+        self.hashes = Some(if to == 0 { [to_hash, from_hash] } else { [from_hash, to_hash] });
+        self.deleted_on = is_deletion.then_some(to).or(self.deleted_on);
         (self.is_deleted, self.pending) = (is_deletion, None);
     }
 
-    /// Before a write of `new`, or with none a deletion, over `old`.
-    pub fn expect(
-        &mut self,
-        target: usize,
-        source: Option<i64>,
-        old: Option<&Resource>,
-        new: Option<&Resource>,
-    ) {
+    /// Records that `new` is about to be written over `old` on the side `to`. With no `new` it is a deletion.
+    pub fn intend(&mut self, to: usize, source: Option<i64>, old: Option<&Resource>, new: Option<&Resource>) {
         let (before, leaves) = (old.map(Resource::leaves).unwrap_or_default(), new.map(Resource::leaves));
-        let removed =
-            leaves.as_ref().filter(|leaves| leaves.is_subset(&before)).map(|leaves| &before - leaves);
+        let kept = leaves.as_ref().filter(|leaves| leaves.is_subset(&before));
+        let removed = kept.map(|kept| &before - kept).unwrap_or_default();
         let earlier =
-            self.pending.take().filter(|pending| pending.target == target && pending.is_before(old));
+            self.pending.take().filter(|pending| pending.target == to && pending.is_target_unchanged(old));
         let mut sent = earlier.map(|pending| pending.sent).unwrap_or_default();
-        let this = Sent { source, leaves, removed: removed.unwrap_or_default() };
-        sent.retain(|other| *other != this);
-        sent.insert(0, this);
+        let newest = Sent { source, leaves, removed };
+        sent.retain(|other| *other != newest);
+        sent.insert(0, newest);
         sent.truncate(MOST_UNCONFIRMED);
-        self.pending = Some(Pending {
-            target,
-            hash: hash_of(old),
-            version: old.and_then(|old| old.version.clone()),
-            sent,
-        });
+        let version = old.and_then(|old| old.version.clone());
+        self.pending = Some(Pending { target: to, hash: hash_of(old), version, sent });
     }
 
     /// Finds out whether the target's change is one of the pending writes. `history` is oldest first.
@@ -93,7 +77,7 @@ impl State {
         let before =
             history.iter().rposition(|old| pending.version.is_some() && old.version == pending.version);
         let later = history[before.map_or(0, |index| index + 1)..].iter();
-        // Of a record that is being made anew, what an earlier life held counts for nothing.
+        // If the record is being created again, its versions from before the deletion do not count.
         let later = later.filter(|_| before.is_some() || self.hashes.is_none());
         for version in later.map(Some).chain([now]) {
             if let Some(sent) = pending.sent.iter().find(|sent| sent.is_in(version)) {
@@ -104,8 +88,7 @@ impl State {
 }
 
 impl Pending {
-    /// Whether the target is still as it was.
-    pub fn is_before(&self, now: Option<&Resource>) -> bool {
+    pub fn is_target_unchanged(&self, now: Option<&Resource>) -> bool {
         hash_of(now) == self.hash && now.and_then(|now| now.version.as_ref()) == self.version.as_ref()
     }
 }

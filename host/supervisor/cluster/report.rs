@@ -1,4 +1,4 @@
-//! What a node tells the others of itself, and what `status` makes of that.
+//! Makes the report that a node gives the others, and describes the nodes for `status`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
@@ -12,15 +12,15 @@ use crate::model::{State, hash};
 use crate::root_config::Config;
 use crate::supervisor::Snapshot;
 
-/// Nodes of different versions read each other's during an upgrade.
+/// Nodes of different versions read each other's reports during an upgrade.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Report {
-    /// The names of the leases that it has a use for.
+    /// The node has a use for the leases of these names.
     pub can_run: BTreeSet<String>,
-    /// By `kind:name`.
+    /// The keys have the form `kind:name`.
     pub stages: BTreeMap<String, Activity>,
-    /// Of its version, each table of its configuration, and each plugin in use.
+    /// The digests cover the node's version, each table of its configuration, and each plugin in use.
     digests: BTreeMap<String, String>,
 }
 
@@ -46,8 +46,8 @@ fn digests(config: &Config) -> BTreeMap<String, String> {
         items.iter().map(|(name, item)| (format!("[{section}.{name}]"), item as _)).collect()
     }
     let Config { dir, sources, routes, plugins, readers, sinks, clients, sandbox, journal, .. } = config;
-    let (version, retention) =
-        (env!("CARGO_PKG_VERSION"), (&journal.event_retention, &journal.entry_retention));
+    let version = env!("CARGO_PKG_VERSION");
+    let retention = (&journal.event_retention, &journal.entry_retention);
     let all = [
         vec![
             ("the version".into(), &version as _),
@@ -66,30 +66,25 @@ fn digests(config: &Config) -> BTreeMap<String, String> {
     all.into_iter().flatten().map(|(name, item)| (name, digest(item))).collect()
 }
 
-/// The member `nodes` of the status. Each is compared with the node that is asked.
+/// Makes the member `nodes` of the status. Each node is compared with the node that is asked.
 pub(crate) fn describe_nodes(
     nodes: &[Node],
     reports: &[Report],
-    own: &Report,
+    local: &Report,
     instance: &str,
 ) -> IndexMap<String, NodeStatus> {
     let mut described = IndexMap::new();
     for (node, report) in nodes.iter().zip(reports) {
-        let is_own = node.instance == instance;
-        let keys: BTreeSet<&String> = own.digests.keys().chain(report.digests.keys()).collect();
-        let differs: Vec<String> = keys
-            .into_iter()
-            .filter(|key| !is_own && own.digests.get(*key) != report.digests.get(*key))
-            .cloned()
-            .collect();
+        let answers = node.instance == instance;
+        let keys: BTreeSet<&String> = local.digests.keys().chain(report.digests.keys()).collect();
+        let is_different = |key: &String| !answers && local.digests.get(key) != report.digests.get(key);
+        let differs: Vec<String> = keys.into_iter().filter(|key| is_different(key)).cloned().collect();
         let error = (!differs.is_empty())
             .then(|| format!("it differs from the node that answers in {}", differs.join(", ")));
         let holds = node.leases.keys().map(|name| name.trim_end_matches(':').into()).collect();
         let is_taken = described.contains_key(&node.name);
-        described.insert(
-            if is_taken { format!("{} ({:.8})", node.name, node.instance) } else { node.name.clone() },
-            NodeStatus { state: State::Running, error, answers: is_own, holds, differs },
-        );
+        let name = if is_taken { format!("{} ({:.8})", node.name, node.instance) } else { node.name.clone() };
+        described.insert(name, NodeStatus { state: State::Running, error, answers, holds, differs });
     }
     described
 }

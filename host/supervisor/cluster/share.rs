@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::Report;
 use crate::journal::Node;
 
-/// For each lease that any node can use, the index of the node that is to hold it. As few as
-/// possible move.
-pub(super) fn out<'a>(nodes: &[Node], reports: &'a [Report]) -> BTreeMap<&'a str, usize> {
+/// Returns, for each lease that any node can use, the index of the node that is to hold it. As few
+/// leases as possible move.
+pub(super) fn assign_leases<'a>(nodes: &[Node], reports: &'a [Report]) -> BTreeMap<&'a str, usize> {
     let mut able: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     for (index, report) in reports.iter().enumerate() {
         report.can_run.iter().for_each(|name| able.entry(name).or_default().push(index));
@@ -19,7 +19,7 @@ pub(super) fn out<'a>(nodes: &[Node], reports: &'a [Report]) -> BTreeMap<&'a str
             loads[holder] += 1;
         }
     }
-    // The free ones first, which may be enough to even the loads.
+    // The free leases are assigned first, which may be enough to even the loads.
     let (held, free): (Vec<_>, Vec<_>) = able.iter().partition(|(name, _)| holders.contains_key(*name));
     for (name, able) in free.into_iter().chain(held) {
         let Some(idlest) = able.iter().copied().min_by_key(|index| loads[*index]) else { continue };

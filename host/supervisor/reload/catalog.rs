@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-
 use tokio::sync::Notify;
 
 use super::jobs::Jobs;
@@ -24,7 +23,7 @@ const TRY_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
 pub(crate) enum Readiness {
     Ready(Plan),
-    /// One of its plugins is being compiled or tried.
+    /// One of the route's plugins is being compiled or tried.
     Waiting,
     Blocked(Problems),
 }
@@ -33,9 +32,9 @@ pub(crate) enum Readiness {
 pub(crate) struct Resolution {
     pub routes: IndexMap<String, Readiness>,
     pub plugins: BTreeMap<String, PluginStatus>,
-    /// Whether anything is still being compiled or tried.
+    /// This is true while anything is still being compiled or tried.
     pub pending: bool,
-    /// By module name: what the routes use.
+    /// The routes use these versions, which are listed by module name.
     versions: HashMap<String, Vec<Version>>,
 }
 
@@ -50,17 +49,17 @@ pub(crate) struct Catalog {
     loads: Jobs<Origin, Arc<Module>>,
     trials: Jobs<Plugin, ()>,
     progress: Arc<Notify>,
-    /// By module name, newest first.
+    /// These versions are known to work. They are listed by module name, newest first.
     last_good: HashMap<String, Vec<Version>>,
-    /// The routes that have had all their plugins at some time.
+    /// These routes have had all their plugins at some time.
     have_run: BTreeSet<String>,
 }
 
 impl Catalog {
     pub fn new(runtime: Arc<Runtime>, threads: tokio::runtime::Handle) -> Self {
         let progress = Arc::new(Notify::new());
-        let (loads, trials) =
-            (Jobs::new(threads.clone(), progress.clone()), Jobs::new(threads, progress.clone()));
+        let loads = Jobs::new(threads.clone(), progress.clone());
+        let trials = Jobs::new(threads, progress.clone());
         Self { runtime, loads, trials, progress, last_good: HashMap::new(), have_run: BTreeSet::new() }
     }
 
@@ -73,7 +72,7 @@ impl Catalog {
         self.trials.forget_failures(TRY_AGAIN_AFTER)
     }
 
-    /// For a command that has no use for an unfinished answer.
+    /// Waits until nothing is pending, for a command that has no use for an unfinished answer.
     pub async fn resolve_fully(&mut self, config: &Config, found: &PluginFiles, also: &[&str]) -> Resolution {
         loop {
             let mut resolver = Resolver::new(self, config, found);
@@ -85,7 +84,7 @@ impl Catalog {
         }
     }
 
-    /// Never waits: slow work is started, and [`Self::progress`] says when to ask again.
+    /// Answers without waiting: slow work is started, and [`Self::progress`] says when to ask again.
     pub fn resolve(&mut self, config: &Config, found: &PluginFiles) -> Resolution {
         Resolver::new(self, config, found).run()
     }
@@ -93,7 +92,7 @@ impl Catalog {
     /// Makes a resolution the one to fall back on, and lets go of what it does not need.
     pub fn adopt(&mut self, resolution: &Resolution) {
         let is_among = |version: &Version, all: Option<&Vec<Version>>| {
-            all.into_iter().flatten().any(|one| one.module == version.module)
+            all.into_iter().flatten().any(|other| other.module == version.module)
         };
         for (name, used) in &resolution.versions {
             let known = self.last_good.entry(name.clone()).or_default();
@@ -110,8 +109,7 @@ impl Catalog {
             });
             !known.is_empty()
         });
-        let ready =
-            resolution.routes.iter().filter(|(_, readiness)| matches!(readiness, Readiness::Ready(_)));
+        let ready = resolution.routes.iter().filter(|(_, route)| matches!(route, Readiness::Ready(_)));
         self.have_run.extend(ready.map(|(name, _)| name.clone()));
         self.loads.sweep();
         // While a new version is tried, the trial of the one that runs may still be needed.
@@ -123,11 +121,11 @@ impl Catalog {
 
 impl Resolution {
     pub fn blocking_problems(&self) -> Vec<Problem> {
-        let blocked = self.routes.values().filter_map(|readiness| match readiness {
-            Readiness::Blocked(problems) => Some(problems.0.iter().cloned()),
-            _ => None,
+        let blocked = self.routes.values().flat_map(|readiness| match readiness {
+            Readiness::Blocked(problems) => problems.0.clone(),
+            _ => Vec::new(),
         });
-        blocked.flatten().collect()
+        blocked.collect()
     }
 
     pub fn is_waiting(&self) -> bool {

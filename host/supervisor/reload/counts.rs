@@ -7,7 +7,7 @@ use crate::model::status::PluginStatus;
 #[derive(Clone, Default)]
 pub(crate) struct Reloads {
     pub of_config: u64,
-    /// By name, each with its last digest.
+    /// Each plugin's name leads to its count of reloads and its last digest.
     pub of_plugins: BTreeMap<String, (u64, String)>,
 }
 
@@ -21,9 +21,7 @@ impl Reloads {
             };
             Some((name.clone(), now))
         };
-        Self {
-            of_config: self.of_config + u64::from(has_new_config),
-            of_plugins: plugins.iter().filter_map(count).collect(),
-        }
+        let of_config = self.of_config + u64::from(has_new_config);
+        Self { of_config, of_plugins: plugins.iter().filter_map(count).collect() }
     }
 }

@@ -16,7 +16,7 @@ pub(super) struct Jobs<K, V> {
 struct Job<K, V> {
     key: K,
     result: Arc<OnceLock<(Result<V, String>, Instant)>>,
-    /// The result from before it was begun again, which stands until there is a new one.
+    /// When a job is begun again, its earlier result stands until there is a new one.
     earlier: Option<Result<V, String>>,
     asked_for: bool,
     task: Option<AbortOnDropHandle<()>>,
@@ -27,19 +27,15 @@ impl<K: PartialEq + Clone, V: Clone + Send + Sync + 'static> Jobs<K, V> {
         Self { jobs: Vec::new(), runtime, finished }
     }
 
-    /// The result, or none while the work goes on. The first call with a key starts it.
+    /// Returns the result, or `None` while the work goes on. The first call with a key starts it.
     pub fn get<F>(&mut self, key: &K, work: impl FnOnce() -> F) -> Option<Result<V, String>>
     where
         F: Future<Output = Result<V, String>> + Send + 'static,
     {
         let index = self.jobs.iter().position(|job| job.key == *key).unwrap_or_else(|| {
-            self.jobs.push(Job {
-                key: key.clone(),
-                result: Arc::default(),
-                earlier: None,
-                asked_for: true,
-                task: None,
-            });
+            let job =
+                Job { key: key.clone(), result: Arc::default(), earlier: None, asked_for: true, task: None };
+            self.jobs.push(job);
             self.jobs.len() - 1
         });
         let job = &mut self.jobs[index];
@@ -59,15 +55,16 @@ impl<K: PartialEq + Clone, V: Clone + Send + Sync + 'static> Jobs<K, V> {
         self.jobs.retain_mut(|job| std::mem::take(&mut job.asked_for));
     }
 
-    /// Has failed work done again when it is next asked for. Gives whether there was any.
+    /// Lets failed work be done again when it is next asked for. It returns true if there was any.
     pub fn forget_failures(&mut self, older_than: Duration) -> bool {
         let mut any = false;
         for job in &mut self.jobs {
             if let Some((failure @ Err(_), at)) = job.result.get()
                 && at.elapsed() > older_than
             {
-                (job.earlier, job.result, job.task, any) =
-                    (Some(failure.clone()), Arc::default(), None, true);
+                job.earlier = Some(failure.clone());
+                (job.result, job.task) = (Arc::default(), None);
+                any = true;
             }
         }
         any

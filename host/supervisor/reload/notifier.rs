@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-/// Some mounts give no notifications, and a system may have no watches left, so a wait ends after this anyway.
+/// A wait ends after this anyway: some mounts give no notifications, and a system may have no watches left.
 const SLOW_POLL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Notifier {
@@ -18,8 +18,9 @@ pub(crate) struct Notifier {
 
 impl Notifier {
     pub fn new() -> Self {
-        let channel = sync_channel(1);
-        let (wake, changes) = (channel.0.clone(), Config::default().with_event_kinds(EventKindMask::CORE));
+        let (wake, notifications) = sync_channel(1);
+        let channel = (wake.clone(), notifications);
+        let changes = Config::default().with_event_kinds(EventKindMask::CORE);
         let watcher = RecommendedWatcher::new(move |_| _ = wake.try_send(()), changes);
         let unavailable = |error| tracing::warn!("files are only looked at every {SLOW_POLL:?}: {error}");
         Self { watcher: watcher.map_err(unavailable).ok(), channel }
@@ -32,12 +33,13 @@ impl Notifier {
     /// often lies beside the configuration, where each commit would be one more notification.
     pub fn wait(&mut self, paths: &[PathBuf], has_changed: impl FnOnce() -> bool) {
         let folders: BTreeSet<PathBuf> = paths.iter().flat_map(|path| folders_around(path)).collect();
-        self.channel.1.try_iter().for_each(drop);
+        let (_, notifications) = &self.channel;
+        notifications.try_iter().for_each(drop);
         for folder in &folders {
             _ = self.watcher.as_mut().map(|watcher| watcher.watch(folder, RecursiveMode::NonRecursive));
         }
         if !has_changed() {
-            _ = self.channel.1.recv_timeout(SLOW_POLL);
+            _ = notifications.recv_timeout(SLOW_POLL);
         }
         folders.iter().for_each(|folder| _ = self.watcher.as_mut().map(|watcher| watcher.unwatch(folder)));
     }

@@ -18,10 +18,10 @@ use crate::model::text::causes;
 use crate::plugins::{self, Origin};
 use crate::root_config::{Config, Reading};
 
-/// This lies between the two looks that must agree.
+/// The two looks that must agree are this far apart.
 const SETTLE: Duration = Duration::from_millis(125);
 
-/// These are the plugins by name, or the reason why a folder cannot be listed.
+/// A listing holds the plugins by name, or the reason why a folder cannot be listed.
 pub(crate) type PluginFiles = Result<BTreeMap<String, Origin>, String>;
 
 pub(crate) fn find_plugins(dirs: &[PathBuf]) -> PluginFiles {
@@ -31,11 +31,11 @@ pub(crate) fn find_plugins(dirs: &[PathBuf]) -> PluginFiles {
 #[derive(Clone)]
 pub(crate) struct OnDisk {
     pub config: Result<Arc<Config>, Problems>,
-    /// These are for the `plugin_dirs` of the configuration in force, and for those of the one on disk.
+    /// There is a listing for the `plugin_dirs` of the configuration in force, and of the one on disk.
     pub plugins: BTreeMap<Vec<PathBuf>, PluginFiles>,
 }
 
-/// The thread ends when this is dropped.
+/// The thread ends when the watcher is dropped.
 pub(crate) struct Watcher {
     pub on_disk: watch::Receiver<OnDisk>,
     /// The supervisor says here which plugin folders the configuration in force has.
@@ -96,7 +96,7 @@ impl Scanner {
         self.read.keys().chain(self.last_plugins.keys().flatten()).chain(files).cloned().collect()
     }
 
-    /// Publishes what has settled. Gives whether anything is, or was until now, on the move.
+    /// Publishes what has settled. It returns true if anything is changing or has just changed.
     fn look(&mut self, publish: &watch::Sender<OnDisk>) -> bool {
         let has_changed = self.look_at_config() | self.look_at_plugins();
         if has_changed {
@@ -105,7 +105,7 @@ impl Scanner {
         has_changed || self.last_stamps != self.read || self.last_plugins != self.settled.plugins
     }
 
-    /// Gives whether the configuration was read again.
+    /// Returns true if the configuration was read again.
     fn look_at_config(&mut self) -> bool {
         let now: Stamps = self.read.keys().map(|path| (path.clone(), FileStamp::of(path).ok())).collect();
         let has_changed = now == self.last_stamps && now != self.read;
@@ -119,7 +119,7 @@ impl Scanner {
         has_changed
     }
 
-    /// Gives whether the settled plugins have changed.
+    /// Returns true if the settled plugins have changed.
     fn look_at_plugins(&mut self) -> bool {
         let on_disk = self.settled.config.iter().map(|config| config.plugin_dirs.clone());
         let wanted: BTreeSet<_> = on_disk.chain([self.dirs_in_force.borrow().clone()]).collect();

@@ -1,4 +1,4 @@
-//! One look at a configuration and the plugin folders, with what has been compiled and tried so far.
+//! Matches a configuration with the plugin folders, using what has been compiled and tried so far.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::root_config::Config;
 use crate::routing::{self, Plan, Use};
 use crate::supervisor::reload::watcher::PluginFiles;
 
-/// What is known of a plugin so far: none while that is being found out.
+/// An answer about a plugin is `None` while the plugin is being compiled or tried.
 type Answer<T> = Option<Result<T, String>>;
 
 pub(super) struct Resolver<'a> {
@@ -51,7 +51,7 @@ impl<'a> Resolver<'a> {
         for used in &uses {
             match self.plugin(name, route, used) {
                 Some(Ok(plugin)) => plugins.push(plugin),
-                // A builder that has only just appeared: the last good state is the one without it.
+                // This builder has only just appeared, so the last good state is the one without it.
                 Some(Err(_))
                     if used.automatic && self.catalog.have_run.contains(name) && self.found.is_ok() => {}
                 Some(Err(why)) => {
@@ -60,20 +60,15 @@ impl<'a> Resolver<'a> {
                 None => waiting = true,
             }
         }
-        // A slip here would leave the plugin that was meant with no rules.
+        // A misspelt name in the settings would leave the plugin that was meant with no rules.
         let feeds = route.feeds.rules.values().flat_map(|rule| [&rule.builder, &rule.writer]).flatten();
         let named: Vec<&str> =
             feeds.chain(route.filters()).map(|plugin| plugin.name.as_str()).chain(self.names()).collect();
-        for (plugin, Settings { place, .. }) in
-            route.settings.iter().filter(|(plugin, _)| !named.contains(&plugin.as_str()))
-        {
-            if routing::automatic_builder_kind(plugin).is_none() {
+        for (plugin, Settings { place, .. }) in &route.settings {
+            if !named.contains(&plugin.as_str()) && routing::automatic_builder_kind(plugin).is_none() {
                 let hint = did_you_mean(plugin, named.iter().copied());
-                problems.push(
-                    place.problem(format!(
-                        "{id}: there are settings for \"{plugin}\", but no such plugin{hint}"
-                    )),
-                );
+                let why = format!("{id}: there are settings for \"{plugin}\", but no such plugin{hint}");
+                problems.push(place.problem(why));
             }
         }
         match (problems.is_empty(), waiting) {
@@ -83,15 +78,15 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// The newest version that works for this use. An error is a sentence with no subject.
+    /// Returns the newest version that works for this use. An error is a sentence with no subject.
     fn plugin(&mut self, route_name: &str, route: &Route, used: &Use<'_>) -> Answer<Plugin> {
-        let module_name = self.module_name(used.name).to_owned();
+        let module_name = module_of(self.config, used.name);
         let newest = self.newest(used.name);
-        for name in [used.name, &module_name] {
+        for name in [used.name, module_name] {
             self.status(name).used_by.insert(route_name.to_owned());
         }
         let why = match newest? {
-            Ok(version) => match self.try_version(&module_name, version, route, used)? {
+            Ok(version) => match self.try_version(version, route, used)? {
                 Ok(plugin) => return Some(Ok(plugin)),
                 Err(why) => why,
             },
@@ -101,33 +96,26 @@ impl<'a> Resolver<'a> {
             return Some(Err(why));
         }
         let mut fallback = None;
-        for version in self.catalog.last_good.get(&module_name).cloned().unwrap_or_default() {
-            if let Ok(plugin) = self.try_version(&module_name, version, route, used)? {
+        for version in self.catalog.last_good.get(module_name).cloned().unwrap_or_default() {
+            if let Ok(plugin) = self.try_version(version, route, used)? {
                 fallback = Some(plugin);
                 break;
             }
         }
-        for name in [used.name, &module_name] {
+        for name in [used.name, module_name] {
             let status = self.status(name);
             (status.state, status.error) = (LoadState::Failed, Some(format!("it {why}")));
             if let Some(plugin) = &fallback {
                 status.describe(&plugin.module);
-                (status.state, status.error) = (
-                    LoadState::Stale,
-                    Some(format!("the last good version is running, as the new one {why}")),
-                );
+                status.state = LoadState::Stale;
+                status.error = Some(format!("the last good version is running, as the new one {why}"));
             }
         }
         Some(fallback.ok_or(why))
     }
 
-    fn try_version(
-        &mut self,
-        module_name: &str,
-        version: Version,
-        route: &Route,
-        used: &Use<'_>,
-    ) -> Answer<Plugin> {
+    fn try_version(&mut self, version: Version, route: &Route, used: &Use<'_>) -> Answer<Plugin> {
+        let module_name = module_of(self.config, used.name);
         let mut settings = match &version.origin {
             Origin::Bundled(bundled) => bundled.defaults(),
             Origin::File(..) => Settings::default(),
@@ -151,16 +139,9 @@ impl<'a> Resolver<'a> {
         }))
     }
 
-    fn module_name<'n>(&self, name: &'n str) -> &'n str
-    where
-        'a: 'n,
-    {
-        self.config.plugins.get(name).and_then(|definition| definition.module.as_deref()).unwrap_or(name)
-    }
-
-    /// The version on disk. It also begins the name's status.
+    /// Returns the version on disk, and gives the name a status if it has none yet.
     pub fn newest(&mut self, name: &str) -> Answer<Version> {
-        let module_name = self.module_name(name);
+        let module_name = module_of(self.config, name);
         let origin = self.found.as_ref().ok().and_then(|found| found.get(module_name));
         let answer = match origin {
             None => Some(Err(self.not_found(name, module_name))),
@@ -170,19 +151,15 @@ impl<'a> Resolver<'a> {
                     async move { load.await.map_err(|error| causes(&error)) }
                 });
                 let version = |module| Version { module, origin: origin.clone() };
-                loaded.map(|loaded| {
-                    loaded.map(version).map_err(|why| format!("cannot be loaded from {origin}: {why}"))
-                })
+                let explain = |why| format!("cannot be loaded from {origin}: {why}");
+                loaded.map(|loaded| loaded.map(version).map_err(explain))
             }
         };
         self.result.pending |= answer.is_none();
 
-        let mut status = PluginStatus {
-            module: module_name.to_owned(),
-            origin: origin.map(Origin::to_string),
-            ..PluginStatus::default()
-        };
-        status.is_file = name == module_name && matches!(origin, Some(Origin::File(..)));
+        let is_file = name == module_name && matches!(origin, Some(Origin::File(..)));
+        let mut status = PluginStatus { module: module_name.to_owned(), is_file, ..PluginStatus::default() };
+        status.origin = origin.map(Origin::to_string);
         (status.state, status.error) = match (&answer, origin) {
             (None, _) => (LoadState::Loading, None),
             (Some(Err(why)), None) => (LoadState::Missing, Some(why.clone())),
@@ -203,23 +180,23 @@ impl<'a> Resolver<'a> {
         if let Err(why) = self.found {
             return format!("cannot be looked for: {why}");
         }
-        let dirs: Vec<String> =
-            self.config.plugin_dirs.iter().map(|dir| format!("{}/", dir.display())).collect();
+        let dirs = Vec::from_iter(self.config.plugin_dirs.iter().map(|dir| format!("{}/", dir.display())));
+        let places = if dirs.is_empty() { "the bundled plugins".into() } else { dirs.join(" or ") };
         let hint = did_you_mean(module_name, self.names().filter(|known| *known != name));
-        let module = if name == module_name {
-            String::new()
+        if name == module_name {
+            format!("not found in {places}{hint}")
         } else {
-            format!("has the module \"{module_name}\", which is ")
-        };
-        format!(
-            "{module}not found in {}{hint}",
-            if dirs.is_empty() { "the bundled plugins".into() } else { dirs.join(" or ") }
-        )
+            format!("has the module \"{module_name}\", which is not found in {places}{hint}")
+        }
     }
 
     fn status(&mut self, name: &str) -> &mut PluginStatus {
         self.result.plugins.entry(name.to_owned()).or_default()
     }
+}
+
+fn module_of<'a>(config: &'a Config, name: &'a str) -> &'a str {
+    config.plugins.get(name).and_then(|definition| definition.module.as_deref()).unwrap_or(name)
 }
 
 impl PluginStatus {
