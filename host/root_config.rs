@@ -1,4 +1,4 @@
-//! The whole of `feedweir.toml`. It names every source and sink, so it stands above them.
+//! Reads the whole of `feedweir.toml`. It names every source and sink, so it stands above them.
 
 mod schema;
 mod sync_check;
@@ -26,6 +26,8 @@ use crate::sinks::Sink;
 use crate::sources::Source;
 
 pub(crate) const DEFAULT_FILE: &str = "feedweir.toml";
+/// A reader shares its keys with the sinks, but has only these of their formats.
+const READER_FORMATS: [&str; 2] = ["json", "ferroehr"];
 
 /// Paths are relative to the file, and `${NAME}` in a string reads the environment.
 #[serde_inline_default::serde_inline_default]
@@ -129,6 +131,9 @@ impl Config {
 
     /// Reads the tables, and then has each check what the types of its keys cannot.
     fn read(root: &Node) -> Option<Self> {
+        for reader in root.child("readers").children().values().filter(|reader| reader.has("format")) {
+            reader.one_of("format", &READER_FORMATS);
+        }
         let (mut config, claims) = (root.read::<Self>()?, &mut HashMap::new());
         let table = |section: &str, name: &str| root.child(section).child(name);
         config.dir = root.document.resolve(".");
@@ -156,25 +161,20 @@ impl Config {
                 .validate(sink, &mut Validation { name, table: table("sinks", name), journal, claims });
         }
         for (id, reader) in config.consumers() {
-            config.check_format(&id, reader, &table(&format!("{}s", id.kind), &id.name));
+            config.check_format(reader, &table(&format!("{}s", id.kind), &id.name));
         }
         config.clients.iter().for_each(|(name, client)| client.validate(&table("clients", name)));
         Some(config)
     }
 
-    fn check_format(&self, id: &StageId, Reader { route, format }: &Reader, table: &Node) {
+    fn check_format(&self, Reader { route, format }: &Reader, table: &Node) {
         let is_other = |name: &&String| {
             self.sources.get(*name).is_some_and(|source| !matches!(source, Source::Ferroehr(_)))
         };
-        match (format, self.routes.get(route).and_then(|route| route.sources.iter().find(is_other))) {
-            (Format::FerroEhr, Some(source)) => {
-                let why = format!("route \"{route}\" has the source \"{source}\"");
-                table.refuse("format", format!("is for routes fed by FerroEHR alone, and {why}"));
-            }
-            (Format::CloudEvents, _) if id.kind == StageKind::Reader => {
-                table.refuse("format", "cannot be \"cloudevents\" (known: json, ferroehr)");
-            }
-            _ => {}
+        let other = self.routes.get(route).and_then(|route| route.sources.iter().find(is_other));
+        if let (Format::FerroEhr, Some(source)) = (format, other) {
+            let why = format!("route \"{route}\" has the source \"{source}\"");
+            table.refuse("format", format!("is for routes fed by FerroEHR alone, and {why}"));
         }
     }
 }

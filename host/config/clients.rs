@@ -1,4 +1,4 @@
-//! The clients: who may ask the HTTP server, and for what.
+//! Reads the clients, which say who may ask the HTTP server, and for what.
 
 use schemars::JsonSchema;
 use serde::Deserialize;

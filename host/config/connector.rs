@@ -1,4 +1,4 @@
-//! What the configurations of all sources and sinks share.
+//! Holds what the configurations of all sources and sinks share.
 
 use std::collections::HashMap;
 

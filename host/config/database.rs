@@ -1,4 +1,4 @@
-//! Database URLs.
+//! Reads the URLs of databases and brokers.
 
 use std::path::PathBuf;
 
@@ -8,42 +8,13 @@ use super::{Document, Node};
 use crate::model::Secret;
 use crate::model::text::{brief, did_you_mean};
 
-/// The parameters that name a file, in each spelling that the drivers take.
+/// These parameters name a file, in each spelling that the drivers take.
 const FILE_PARAMETERS: &[&str] =
     &["sslrootcert", "ssl-root-cert", "ssl-ca", "sslca", "sslcert", "ssl-cert", "sslkey", "ssl-key"];
-const POSTGRES_PARAMETERS: &[&str] = &[
-    "sslmode",
-    "sslrootcert",
-    "sslcert",
-    "sslkey",
-    "ssl-mode",
-    "ssl-root-cert",
-    "ssl-ca",
-    "ssl-cert",
-    "ssl-key",
-    "host",
-    "hostaddr",
-    "port",
-    "dbname",
-    "user",
-    "password",
-    "application_name",
-    "options",
-    "statement-cache-capacity",
-];
-const MYSQL_PARAMETERS: &[&str] = &[
-    "ssl-mode",
-    "ssl-ca",
-    "ssl-cert",
-    "ssl-key",
-    "sslmode",
-    "sslca",
-    "sslcert",
-    "sslkey",
-    "tls-sni-servername",
-    "socket",
-    "statement-cache-capacity",
-];
+const POSTGRES_PARAMETERS: &str = "sslmode sslrootcert sslcert sslkey ssl-mode ssl-root-cert ssl-ca ssl-cert \
+    ssl-key host hostaddr port dbname user password application_name options statement-cache-capacity";
+const MYSQL_PARAMETERS: &str = "ssl-mode ssl-ca ssl-cert ssl-key sslmode sslca sslcert sslkey \
+    tls-sni-servername socket statement-cache-capacity";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Engine {
@@ -61,7 +32,7 @@ pub(crate) enum Database {
     Sqlite(PathBuf),
 }
 
-/// With no secret.
+/// A database is shown without its user, password and parameters.
 impl std::fmt::Display for Database {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
@@ -75,7 +46,7 @@ impl std::fmt::Display for Database {
 }
 
 impl Database {
-    /// From the command line, so a path is relative to the current folder.
+    /// Reads a URL from the command line, where a path is relative to the current folder.
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = toml::de::DeValue::String(text.into());
         Node::new(&Document::new("".as_ref(), None), String::new(), 0, &text).try_into()
@@ -119,8 +90,9 @@ impl TryFrom<Node> for Database {
     }
 }
 
-/// Checks a server's URL against the parameters that its driver knows, and makes the paths in it absolute.
-pub(crate) fn server_url(value: &Node, known: &[&str]) -> Result<Secret, String> {
+/// Checks a server's URL, and makes the paths in it absolute. `known` lists the parameters that its
+/// driver knows, with spaces between them.
+pub(crate) fn server_url(value: &Node, known: &str) -> Result<Secret, String> {
     const ENCODE: &str = "percent-encode any of / ? # @ in the password";
     let mut url = Url::parse(value.text("a URL")?.trim())
         .map_err(|error| format!("is not a valid URL: {error}; {ENCODE}"))?;
@@ -131,8 +103,8 @@ pub(crate) fn server_url(value: &Node, known: &[&str]) -> Result<Secret, String>
     let mut parameters = Vec::new();
     for (name, setting) in url.query_pairs() {
         // The drivers ignore a parameter that they do not know, and it may be the one meant to ask for TLS.
-        if !known.contains(&&*name) {
-            let hint = did_you_mean(&name, known.iter().copied());
+        if !known.split_whitespace().any(|known| known == name) {
+            let hint = did_you_mean(&name, known.split_whitespace());
             return Err(format!("has the unknown parameter \"{}\"{hint}", brief(&name)));
         }
         let is_file = FILE_PARAMETERS.contains(&&*name);

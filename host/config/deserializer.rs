@@ -70,6 +70,16 @@ impl Node {
         Keys { node: self, left: left.into_iter(), current: String::new() }
     }
 
+    /// Refuses a key unless it has one of these words.
+    pub fn one_of(&self, key: &'static str, words: &[&str]) -> Option<String> {
+        let word = if self.has(key) { self.child(key).word(words) } else { Err(Error::Missing(key)) };
+        if let Err(error) = &word {
+            self.refuse(key, error);
+            self.refused_keys.borrow_mut().insert(key.into());
+        }
+        word.ok()
+    }
+
     fn word(&self, known: &[&str]) -> Result<String, Error> {
         let word = self.text("a string").map_err(Error::Invalid)?;
         let hint = || did_you_mean(self.written(), known.iter().copied());
@@ -155,13 +165,9 @@ impl<'de> Deserializer<'de> for Node {
         }
         self.require("table", "a table")?;
         self.known_keys.borrow_mut().insert(TYPE_KEY);
-        let word = self.has(TYPE_KEY).then(|| self.child(TYPE_KEY).word(words));
-        self.allows_any_key.set(!matches!(word, Some(Ok(_))));
-        let word = word.unwrap_or(Err(Error::Missing(TYPE_KEY))).map_err(|error| {
-            self.refuse(TYPE_KEY, error);
-            self.refused_keys.borrow_mut().insert(TYPE_KEY.into());
-            Error::Missing(TYPE_KEY)
-        })?;
+        let word = self.one_of(TYPE_KEY, words);
+        self.allows_any_key.set(word.is_none());
+        let word = word.ok_or(Error::Missing(TYPE_KEY))?;
         visitor.visit_enum(MapAccessDeserializer::new(MapDeserializer::new([(word, self)].into_iter())))
     }
 

@@ -1,4 +1,4 @@
-//! A configuration file's text, and what is wrong with it.
+//! Holds a configuration file's text, and collects what is wrong with it.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -13,10 +13,10 @@ use indexmap::IndexSet;
 use crate::model::limits::{CONFIG_FILE_BYTES, MIB};
 use crate::model::text::printable;
 
-/// More would only bury the first ones, and each costs a search for the nearest key.
+/// More problems would only bury the first ones, and each costs a search for the nearest key.
 const MOST_PROBLEMS: usize = 200;
 
-/// Where something was written. All places are equal: moving a line changes no configuration.
+/// A place is a file and a line. All places are equal, since moving a line changes no configuration.
 #[derive(Clone, Default)]
 pub(crate) struct Place {
     file: Arc<PathBuf>,
@@ -54,7 +54,7 @@ impl fmt::Display for Problem {
     }
 }
 
-/// Shown one to a line.
+/// Problems are shown one to a line.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Problems(pub Vec<Problem>);
 
@@ -79,7 +79,7 @@ impl std::error::Error for Problems {}
 #[derive(Default)]
 pub(crate) struct Document {
     file: Arc<PathBuf>,
-    /// None if the file could not be read.
+    /// A file that could not be read has no text.
     text: Option<String>,
     line_starts: Vec<usize>,
     problems: RefCell<Vec<Problem>>,
@@ -107,7 +107,7 @@ impl Document {
         self.text.as_deref()
     }
 
-    /// A path as written in this file, made absolute.
+    /// Makes a path that is written in this file absolute.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         let joined = self.file.parent().unwrap_or(Path::new("")).join(path);
         std::path::absolute(&joined).unwrap_or(joined)

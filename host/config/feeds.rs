@@ -11,7 +11,7 @@ use crate::model::{Feed, Link};
 const FILTER_KEYS: [&str; 2] = ["feedFilterBeans", "feedFilters"];
 const FEED_KEYS: [&str; 8] =
     ["openMrsClass", "kind", "enabled", "title", "category", "linkTemplates", "feedBuilder", "feedWriter"];
-/// OpenMRS's names for what happens when no plugin is named.
+/// OpenMRS has these names for what happens when no plugin is named.
 const BUILT_IN: [&str; 3] =
     ["atomfeed.DefaultFeedBuilder", "atomfeed.DefaultFeedWriter1_9", "atomfeed.DefaultFeedWriter2_0"];
 
@@ -67,12 +67,12 @@ impl Default for Feeds {
 }
 
 impl Feeds {
-    /// The enabled feed of a kind.
+    /// Returns a kind's feed, if that is enabled.
     pub fn of(&self, kind: &str) -> Option<&FeedRule> {
         self.rules.get(kind).or_else(|| self.rules.get("*")).filter(|rule| rule.feed.enabled)
     }
 
-    /// The enabled feed of an event from another feed, whose kind is its category.
+    /// Returns the enabled feed for an event from another feed, whose kind is its category.
     pub fn of_category(&self, category: &str) -> Option<&FeedRule> {
         let is_named = |name: &String| name.eq_ignore_ascii_case(category);
         let by_kind = self.rules.iter().find(|(kind, _)| is_named(kind)).map(|(_, rule)| rule);
@@ -219,7 +219,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// An object's members, repeated ones too.
+/// Unlike a map, this keeps an object's repeated members, so that they can be refused.
 struct Members<'a>(Vec<(String, &'a RawValue)>);
 
 impl<'de> Deserialize<'de> for Members<'de> {

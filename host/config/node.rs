@@ -1,4 +1,4 @@
-//! A TOML file as a tree in which every value knows its line, so that a problem can name it.
+//! Holds a TOML file as a tree in which every value knows its line, so that a problem can name it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;

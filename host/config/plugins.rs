@@ -1,4 +1,4 @@
-//! The plugins' names, settings and limits.
+//! Reads the plugins' names, settings and limits.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -75,7 +75,7 @@ impl Settings {
         Json::Object(self.members.clone()).to_string()
     }
 
-    /// The members that hold nothing from the environment.
+    /// Returns the members that hold nothing from the environment.
     pub fn open(&self) -> Map<String, Json> {
         let spelled = |secret: &Secret| Json::from(secret.expose()).to_string();
         let secrets: Vec<String> = self.secrets.iter().filter(|secret| !secret.is("")).map(spelled).collect();
@@ -84,7 +84,7 @@ impl Settings {
         self.members.clone().into_iter().filter(|(_, value)| is_open(value.to_string())).collect()
     }
 
-    /// As TOML. What stands in for a secret does not validate, so it cannot be pasted in unnoticed.
+    /// Writes them as TOML. A secret's stand-in does not validate, so it cannot be pasted in unnoticed.
     pub fn shown(&self) -> Result<String, String> {
         let open = self.open();
         let member = |name: &String| {
@@ -103,7 +103,7 @@ impl Settings {
         ))
     }
 
-    /// A plugin may quote its settings in an error or a log line.
+    /// Hides the secrets, since a plugin may quote its settings in an error or a log line.
     pub fn redact(&self, text: &str) -> String {
         // A shorter value is no secret, and hiding it would garble every message.
         let secrets = self.secrets.iter().map(Secret::expose).filter(|secret| secret.len() >= 4);

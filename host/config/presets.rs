@@ -1,4 +1,4 @@
-//! The folders of `config/`, from which `init` and `demo` make a configuration.
+//! Embeds the folders of `config/`, from which `init` and `demo` make a configuration.
 
 use include_dir::{Dir, include_dir};
 
@@ -11,7 +11,7 @@ pub(crate) fn names() -> Vec<&'static str> {
     PRESETS.dirs().filter_map(|dir| dir.path().to_str()).filter(|name| *name != DEMO).collect()
 }
 
-/// The names and texts of a preset's files, each with a fresh token in place of `@TOKEN@`.
+/// Returns the names and texts of a preset's files, with a fresh token in place of `@TOKEN@`.
 pub(crate) fn files(preset: &str) -> Vec<(&'static str, String)> {
     let files = PRESETS.get_dir(preset).into_iter().flat_map(Dir::files);
     let fill = |text: &str| {

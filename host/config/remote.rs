@@ -1,4 +1,4 @@
-//! The keys that lead to another HTTP server, and sign in to it.
+//! Reads the keys that lead to another HTTP server, and sign in to it.
 
 use indexmap::IndexMap;
 use reqwest::header::{HeaderName, HeaderValue};

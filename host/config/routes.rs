@@ -1,4 +1,4 @@
-//! A route's table.
+//! Reads a route's table.
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;

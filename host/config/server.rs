@@ -1,4 +1,4 @@
-//! The table `[server]`.
+//! Reads the table `[server]`.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -57,7 +57,7 @@ impl Server {
         if self.tls_cert.is_some() { "https" } else { "http" }
     }
 
-    /// How a program on the same machine reaches a server that listens at `address`.
+    /// Returns the URL at which a program on the same machine reaches a server at `address`.
     pub fn local_url(&self, mut address: SocketAddr) -> String {
         if address.ip().is_unspecified() {
             let v6 = std::net::Ipv6Addr::LOCALHOST;

@@ -1,4 +1,4 @@
-//! Reads Sync 2.0's configuration. Sync takes a category with no feed for an empty one, silently.
+//! Reads Sync 2.0's configuration.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Document, Node, Problems};
 
-/// The classes that are enabled, each with its direction.
+/// These classes are enabled, each with its direction.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "Node")]
 #[schemars(with = "String")]

@@ -1,4 +1,4 @@
-//! The types of single values. An error completes a sentence that starts with the key, and quotes
+//! Reads single values. An error completes a sentence that starts with the key, and quotes
 //! the value only as it is written, so with nothing from the environment.
 
 use std::net::{IpAddr, SocketAddr};
@@ -189,7 +189,7 @@ fn bytes(text: &str) -> Option<usize> {
     BYTES[unit].checked_mul(number.parse().ok()?).filter(|bytes| *bytes > 0)
 }
 
-/// A whole number from 1 to `MOST`.
+/// A count is a whole number from 1 to `MOST`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "i64")]
 #[schemars(with = "i64", extend("minimum" = 1, "maximum" = MOST))]

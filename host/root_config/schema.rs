@@ -1,4 +1,4 @@
-//! The JSON Schema of `feedweir.toml`, made from the structs that read it.
+//! Makes the JSON Schema of `feedweir.toml` from the structs that read it.
 
 use schemars::Schema;
 use schemars::generate::SchemaSettings;
@@ -9,11 +9,8 @@ pub(crate) fn schema() -> Schema {
     let mut settings = SchemaSettings::draft07().with_transform(RecursiveTransform(fit_to_toml));
     settings.inline_subschemas = true;
     let mut schema = settings.into_generator().into_root_schema_for::<super::Config>();
-    if let Some(Value::Array(formats)) =
-        schema.pointer_mut("/properties/readers/additionalProperties/properties/format/enum")
-    {
-        formats.retain(|format| format != "cloudevents");
-    }
+    let formats = schema.pointer_mut("/properties/readers/additionalProperties/properties/format/enum");
+    formats.into_iter().for_each(|formats| *formats = json!(super::READER_FORMATS));
     schema
 }
 
