@@ -24,8 +24,8 @@ fn keys(messages: &[Message]) -> Vec<&str> {
 #[tokio::test]
 #[ignore = "needs RabbitMQ and NATS, which tests/run installs"]
 async fn one_route_feeds_all_three_through_kills_freezes_and_cuts() {
-    const STEP: usize = 3000;
     const SINKS: [&str; 3] = ["amqp", "nats", "webhook"];
+    let step = repeats(300, 3000);
     let mut brokers = [Broker::new("rabbitmq", false).await, Broker::new("nats", false).await];
     let receiver = Receiver::start().await;
     let proxies =
@@ -37,7 +37,7 @@ async fn one_route_feeds_all_three_through_kills_freezes_and_cuts() {
 
     let mut count = 0;
     for fault in ["cut", "silence", "freeze", "kill feedweir", "kill brokers"] {
-        site.db.insert(Row::many(&numbered("r", count..count + STEP))).await;
+        site.db.insert(Row::many(&numbered("r", count..count + step))).await;
         site.wait_for("/sinks", |sinks| {
             SINKS.iter().any(|name| sinks[name]["cursor"].as_u64() > Some(count as u64))
         })
@@ -49,8 +49,8 @@ async fn one_route_feeds_all_three_through_kills_freezes_and_cuts() {
             "kill brokers" => brokers.iter_mut().for_each(Broker::kill),
             _ => site.kill(),
         }
-        site.db.insert(Row::many(&numbered("r", count + STEP..count + 2 * STEP))).await;
-        count += 2 * STEP;
+        site.db.insert(Row::many(&numbered("r", count + step..count + 2 * step))).await;
+        count += 2 * step;
         if fault == "kill feedweir" {
             site.start().await;
         } else {

@@ -29,7 +29,7 @@ async fn each_committed_row_gives_one_entry_through_kills(engine: Engine) {
     let stop = CancellationToken::new();
     let writer = tokio::spawn(write(site.db.session().await, stop.clone()));
     let (mut client, mut random) = (site.feed("patient"), StdRng::seed_from_u64(engine as u64));
-    for round in 0..30 {
+    for round in 0..repeats(7, 30) {
         // Some kills land in the start-up itself, the very first migration included.
         if round % 5 == 0 {
             site.spawn(&["run"]);
@@ -73,10 +73,12 @@ async fn sigterm_stops_cleanly_under_load() {
 on!(a_backlog_with_holes_is_drained_once_through_kills);
 async fn a_backlog_with_holes_is_drained_once_through_kills(engine: Engine) {
     let mut site = Site::on(engine, "").await;
-    site.db.insert(Row::many(&numbered("r", 0..20_000))).await;
+    let rounds = repeats(4, 8);
+    let rows = rounds * 2500;
+    site.db.insert(Row::many(&numbered("r", 0..rows))).await;
     site.db.run("delete from feedweir_outbox where id % 100 in (50, 52, 60)").await;
     let mut random = StdRng::seed_from_u64(engine as u64);
-    for round in 1..=8 {
+    for round in 1..=rounds as i64 {
         site.start().await;
         site.wait_for("/journal/events", |events| events.as_i64().unwrap() > round * 2000).await;
         tokio::time::sleep(Duration::from_millis(random.random_range(0..40))).await;
@@ -85,6 +87,6 @@ async fn a_backlog_with_holes_is_drained_once_through_kills(engine: Engine) {
     site.start().await;
     site.db.wait_for_rows_left(0).await;
     let kept: Vec<String> =
-        (0..20_000).filter(|n| ![50, 52, 60].contains(&((n + 1) % 100))).map(|n| format!("r{n}")).collect();
+        (0..rows).filter(|n| ![50, 52, 60].contains(&((n + 1) % 100))).map(|n| format!("r{n}")).collect();
     assert_eq!(uuids(&site.entries(kept.len()).await), kept);
 }

@@ -321,7 +321,7 @@ async fn compiled_code_is_cached_beside_the_journal_and_never_among_the_plugins(
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
-async fn memory_is_flat_over_500_reloads() {
+async fn memory_is_flat_over_hundreds_of_reloads() {
     const PLUGINS: usize = 10;
     let names = numbered("p", 0..PLUGINS);
     let mut site = Site::new(&format!("filters = {names:?}")).await;
@@ -330,7 +330,8 @@ async fn memory_is_flat_over_500_reloads() {
     let dirty = "(drop (memory.grow (i32.const 16))) (memory.fill (i32.const 65536) (i32.const 1) (i32.const 1048576))";
     let process = format!("/proc/{}", site.pid().as_raw_pid());
     let mut usage = Vec::new();
-    for round in 0..55 {
+    let rounds = repeats(20, 55);
+    for round in 0..rounds {
         let versions: Vec<Vec<u8>> =
             names.iter().map(|name| wasm::filter(&format!("{name}-{round}"), "", dirty)).collect();
         names
@@ -355,7 +356,7 @@ async fn memory_is_flat_over_500_reloads() {
     let least = |rounds: &[[usize; 3]], index: usize| rounds.iter().map(|usage| usage[index]).min().unwrap();
     for (index, allowed) in [16, 150, 10].into_iter().enumerate() {
         assert!(
-            least(&usage[50..], index) <= least(&usage[5..10], index) + allowed,
+            least(&usage[rounds - 5..], index) <= least(&usage[5..10], index) + allowed,
             "MiB, mappings and files: {usage:?}"
         );
     }

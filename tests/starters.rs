@@ -23,40 +23,47 @@ fn run(command: &mut Command) -> String {
     said
 }
 
+/// Scaffolds, builds, lints and tests one plugin, and leaves it in the site's plugin folder.
+fn build_starter(site: &Site, lang: &str, kind: &str) {
+    let dir = format!("my work/{lang}.{kind}");
+    site.ok(&["plugin", "new", &dir, "--lang", lang, "--kind", kind]);
+    site.ok(&["plugin", "build", &dir, "--out", "plugins"]);
+    run(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/setup/lint-starter"))
+        .env("CARGO_TARGET_DIR", TARGET)
+        .arg(lang)
+        .arg(site.path(&dir)));
+
+    // The writer's two cases make 200,000 calls, and move the most data.
+    let is_soak = is_long_run() && kind == "feed-writer";
+    let calls = if is_soak { 100_000 } else { repeats(100, 2000) }.to_string();
+    let report: Value =
+        serde_json::from_str(&site.ok(&["plugin", "test", &dir, "--json", "--repeat", &calls])).unwrap();
+    for case in report["cases"].as_array().unwrap().iter().filter(|case| is_soak && case["passed"] == true) {
+        let [half_way, end] = [0, 1].map(|index| case["memory"][index].as_u64().unwrap());
+        assert!(end <= half_way + 512 * 1024, "{case}");
+    }
+}
+
+/// Routes an event through a plugin of each kind.
 async fn starter_works(lang: &str) -> Site {
     let mut site = with_toolchains(Site::new("").await);
-    for kind in KINDS {
-        let dir = format!("my work/{lang}.{kind}");
-        site.ok(&["plugin", "new", &dir, "--lang", lang, "--kind", kind]);
-        site.ok(&["plugin", "build", &dir, "--out", "plugins"]);
-        run(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/setup/lint-starter"))
-            .env("CARGO_TARGET_DIR", TARGET)
-            .arg(lang)
-            .arg(site.path(&dir)));
-
-        // The writer's two cases make 200,000 calls, and move the most data.
-        let repeats = if kind == "feed-writer" { "100000" } else { "2000" };
-        let report: Value =
-            serde_json::from_str(&site.ok(&["plugin", "test", &dir, "--json", "--repeat", repeats])).unwrap();
-        for case in report["cases"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|case| kind == "feed-writer" && case["passed"] == true)
-        {
-            let [half_way, end] = [0, 1].map(|index| case["memory"][index].as_u64().unwrap());
-            assert!(end <= half_way + 512 * 1024, "{case}");
-        }
-    }
+    // These languages put their runtime into each plugin, which then takes long to compile. A usual
+    // run tries their writer alone, beside a filter and a builder in C.
+    let carries_a_runtime = ["go", "js", "python"].contains(&lang);
+    let beside = if carries_a_runtime && !is_long_run() { "c" } else { lang };
+    let [filter, builder, writer] = [(beside, KINDS[0]), (beside, KINDS[1]), (lang, KINDS[2])].map(|(lang, kind)| {
+        build_starter(&site, lang, kind);
+        format!("{lang}.{kind}")
+    });
 
     let feed = json!({
         "kind": "*", "enabled": true, "linkTemplates": {"rest": "/{ward}/{uuid}"},
-        "feedBuilder": format!("{lang}.feed-builder"), "feedWriter": format!("{lang}.feed-writer"),
+        "feedBuilder": builder, "feedWriter": writer,
     });
     site.write("feeds.json", json!({"feedConfigurations": [feed]}).to_string());
     site.configure(&format!(
-        "feeds = 'feeds.json'\nfilters = ['{lang}.filter']\nexpose = ['note']
-         settings = {{ '{lang}.filter'.ward = 'क 😀', '{lang}.feed-builder'.base = '/emr', '{lang}.feed-writer'.tag = 'é\"' }}"
+        "feeds = 'feeds.json'\nfilters = ['{filter}']\nexpose = ['note']
+         settings = {{ '{filter}'.ward = 'क 😀', '{builder}'.base = '/emr', '{writer}'.tag = 'é\"' }}"
     ));
     // What `plugin test` compiled serves the router too.
     std::os::unix::fs::symlink(site.path("cache/feedweir/compiled"), site.path("feedweir-cache")).unwrap();

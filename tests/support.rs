@@ -42,6 +42,16 @@ pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Result<T, 
     }
 }
 
+/// Whether this is `tests/run --long`, in which soaks and repeats run at their full length.
+pub fn is_long_run() -> bool {
+    std::env::var_os("FEEDWEIR_TEST_LONG").is_some()
+}
+
+/// How often to repeat something: a few times in a usual run, and many in a long one.
+pub fn repeats(usual: usize, long: usize) -> usize {
+    if is_long_run() { long } else { usual }
+}
+
 /// What `tests/run` has set up.
 pub fn provided(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set: use tests/run"))

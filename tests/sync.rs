@@ -166,7 +166,7 @@ async fn a_parent_and_two_children_converge_through_every_fault() {
     let (mut random, mut expected) = (StdRng::seed_from_u64(7), [BTreeMap::new(), BTreeMap::new()]);
     parent.faults(json!({"lose": 4, "language": "en"})).await;
     children[0].faults(json!({"lose": 5, "language": "sw"})).await;
-    for step in 0..160 {
+    for step in 0..repeats(60, 160) {
         // Each record is edited in one place only, so any conflict would be invented.
         let (index, is_above, number) =
             (random.random_range(0..2), random.random_bool(0.5), random.random_range(0..3));

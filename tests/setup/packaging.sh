@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs feedweir from git and from its package, and uses each with its source gone.
+# Installs feedweir from its package, in a long run from git too, and uses each with its source gone.
 set -euo pipefail
 work=$1/packaging
 mkdir "$work"
@@ -27,6 +27,7 @@ tar -xzf "$work"/package/feedweir-*.crate -C "$work" --touch
 rm -r "$work"/feedweir-*/
 use the-package
 
+[ -n "${FEEDWEIR_TEST_LONG:-}" ] || exit 0
 if git rev-parse --quiet --verify HEAD >/dev/null 2>&1; then
   "${install[@]}" --git "file://$PWD" --rev "$(git rev-parse HEAD)" --root "$work/git" feedweir
   use git
