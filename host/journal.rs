@@ -56,7 +56,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use tokio::sync::{Mutex, watch};
 
-pub(crate) use cluster::membership::{LEASE, Lease, LeaseLost, Membership, Node};
+pub(crate) use cluster::membership::{LEASE_DURATION, Lease, LeaseLost, Membership, Node};
 pub(crate) use config::JournalConfig;
 pub(crate) use db::write::Write;
 pub(crate) use logs::groups::{Group, NewGroup};

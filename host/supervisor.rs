@@ -24,7 +24,7 @@ pub(crate) use status::Snapshot;
 
 use crate::config::Problems;
 use crate::formats::problem::Problem;
-use crate::journal::{Journal, LEASE, Lease};
+use crate::journal::{Journal, LEASE_DURATION, Lease};
 use crate::model::{Monitor, StageId, StageKind, State};
 use crate::plugins::Runtime;
 use crate::root_config::Config;
@@ -64,7 +64,7 @@ impl Handle {
         let name = stage.in_full();
         self.ask(|done| Command::SetPaused(stage, paused, done)).await??;
         // A node that does not report the pause within two leases is dead.
-        let deadline = Instant::now() + 2 * LEASE;
+        let deadline = Instant::now() + 2 * LEASE_DURATION;
         let still_runs =
             |report: Report| report.stages.get(&name).is_some_and(|stage| stage.state != State::Paused);
         while paused

@@ -51,10 +51,11 @@ async fn starter_works(lang: &str) -> Site {
     // run tries their writer alone, beside a filter and a builder in C.
     let carries_a_runtime = ["go", "js", "python"].contains(&lang);
     let beside = if carries_a_runtime && !is_long_run() { "c" } else { lang };
-    let [filter, builder, writer] = [(beside, KINDS[0]), (beside, KINDS[1]), (lang, KINDS[2])].map(|(lang, kind)| {
-        build_starter(&site, lang, kind);
-        format!("{lang}.{kind}")
-    });
+    let [filter, builder, writer] =
+        [(beside, KINDS[0]), (beside, KINDS[1]), (lang, KINDS[2])].map(|(lang, kind)| {
+            build_starter(&site, lang, kind);
+            format!("{lang}.{kind}")
+        });
 
     let feed = json!({
         "kind": "*", "enabled": true, "linkTemplates": {"rest": "/{ward}/{uuid}"},

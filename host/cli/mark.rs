@@ -37,8 +37,8 @@ pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
         Command::List(format) => return list(&api, format).await,
     };
     ensure!(!matches!(id.as_str(), "" | "." | ".."), "\"{id}\" cannot be an id");
-    api.call::<()>(method, &format!("/admin/marks/{}/{}", encode(&id), mark.word()), &[]).await?;
-    print::line(format!("{done} the mark {} on {}.", mark.word(), printable(&id)));
+    api.call::<()>(method, &format!("/admin/marks/{}/{}", encode(&id), mark.as_str()), &[]).await?;
+    print::line(format!("{done} the mark {} on {}.", mark.as_str(), printable(&id)));
     Ok(())
 }
 

@@ -32,7 +32,7 @@ pub(super) async fn run(file: &Path, Arguments { name, target, format }: Argumen
     let kinds: &[_] = if name.starts_with("source:") { &[Source] } else { &[Reader, Sink, Route] };
     // Moving the wrong one publishes again or skips, so a shared name is not guessed at.
     let stage = find_stage(&api.status().await?, &name, kinds, false)?;
-    let path = format!("/admin/{}s/{}/seek", stage.kind.word(), stage.name);
+    let path = format!("/admin/{}s/{}/seek", stage.kind.as_str(), stage.name);
     let moved: Moved = api.post(&path, &target).await?;
     format.print(&moved, |moved| print::line(describe(&stage, moved)));
     Ok(())

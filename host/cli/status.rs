@@ -62,7 +62,7 @@ fn stage_row((kind, name, stage): (StageKind, &String, &StageStatus)) -> Row<4> 
     let node = activity.node.as_ref().map(|node| format!("on {node}"));
     let details = counts.map(figure).into_iter().chain([lag, figure(("parked", stage.parked)), node]);
     let (cells, mut notes) =
-        row(kind.word(), name, activity.state, listed(details.flatten()), &activity.error);
+        row(kind.as_str(), name, activity.state, listed(details.flatten()), &activity.error);
     if let (Some(LastError { at, error }), None) = (&activity.last_error, &activity.error) {
         notes.push(format!("last error, at {}: {error}", at.as_str()));
     }
@@ -116,7 +116,7 @@ pub(super) fn find_stage(
         [first, second, ..] if !first_wins => bail!("say which: {} or {}", in_full(first), in_full(second)),
         [first, ..] => Ok(first.clone()),
         [] => {
-            let kinds: Vec<&str> = kinds.iter().map(|kind| kind.word()).collect();
+            let kinds: Vec<&str> = kinds.iter().map(|kind| kind.as_str()).collect();
             let hint = did_you_mean(name, stages.iter().map(|stage| stage.name.as_str()));
             bail!("there is no {} \"{name}\"{hint}", kinds.join(" or "))
         }

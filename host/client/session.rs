@@ -14,7 +14,7 @@ use crate::model::text::brief;
 use crate::model::{RetryAfter, Secret};
 
 /// A reply that is only read for its message or its token may have this many bytes.
-pub(crate) const SMALL_REPLY: usize = 64 * 1024;
+pub(crate) const SMALL_REPLY_BYTES: usize = 64 * 1024;
 /// A server cannot stop a stage for longer than this with one header.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
 
@@ -96,7 +96,7 @@ impl<'a> Session<'a> {
     /// Turns a reply that was not the one wanted into an error, with its `Retry-After` as a [`RetryAfter`].
     pub async fn refusal(&self, response: Response) -> anyhow::Error {
         let (status, wait) = (response.status(), retry_after(&response));
-        let body = self.body(response, SMALL_REPLY).await.unwrap_or_default();
+        let body = self.body(response, SMALL_REPLY_BYTES).await.unwrap_or_default();
         let body: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
         let reason = REASON_POINTERS.into_iter().find_map(|place| body.pointer(place)?.as_str());
         let reason = reason.map(|reason| format!(": {}", brief(&self.redact(reason.to_owned()))));
@@ -145,7 +145,7 @@ impl<'a> Session<'a> {
         if !response.status().is_success() {
             return Err(self.refusal(response).await);
         }
-        let granted = serde_json::from_slice(&self.body(response, SMALL_REPLY).await?).ok();
+        let granted = serde_json::from_slice(&self.body(response, SMALL_REPLY_BYTES).await?).ok();
         let Granted { access_token, expires_in } = granted.context("the reply has no `access_token`")?;
         let lifetime = Duration::from_secs(expires_in.as_u64().unwrap_or(300).min(86_400));
         Ok((Secret::new(access_token), asked + lifetime.mul_f32(0.8)))

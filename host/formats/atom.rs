@@ -20,7 +20,7 @@ pub(crate) const FEED_FILTER: &str = r#"<?xml version="1.0" encoding="UTF-8" sta
 /// little after it is stamped.
 const BAHMNI_LEAD: SignedDuration = SignedDuration::from_secs(10);
 
-pub(crate) struct Document<'a> {
+pub(crate) struct AtomPage<'a> {
     pub dialect: Dialect,
     pub title: &'a str,
     /// Links start with this URL of the feed, which ends before the slash that precedes the page.
@@ -41,7 +41,7 @@ macro_rules! line {
     }};
 }
 
-impl fmt::Display for Document<'_> {
+impl fmt::Display for AtomPage<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { number, entries, .. } = *self;
         line!(f, r#"<?xml version="1.0" encoding="UTF-8"?>"#);
@@ -80,7 +80,7 @@ impl fmt::Display for Document<'_> {
     }
 }
 
-impl Document<'_> {
+impl AtomPage<'_> {
     fn entry(&self, f: &mut fmt::Formatter<'_>, entry: &Entry, time: &str) -> fmt::Result {
         line!(f, "  <entry>");
         line!(f, "    <title>{}</title>", Escaped(&entry.body.title));

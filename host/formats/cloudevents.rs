@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use serde::Serialize;
 use uuid::Uuid;
 
+use super::dotted_name::name_part;
 use super::json::JsonEntry;
-use super::word::word;
 use crate::model::{Entry, Time, template};
 
 #[derive(Serialize)]
@@ -34,7 +34,7 @@ impl<'a> CloudEvent<'a> {
             specversion: "1.0",
             id: entry.id,
             source: format!("/feedweir/{route}"),
-            r#type: format!("feedweir.{}.{}", word(Some(&body.category)), word(Some(&body.action))),
+            r#type: format!("feedweir.{}.{}", name_part(Some(&body.category)), name_part(Some(&body.action))),
             subject: if needs_encoding { template::encode(&body.uuid).into() } else { (&body.uuid).into() },
             time: &entry.time,
             sequence: format!("{:019}", entry.seq.0),

@@ -21,7 +21,7 @@ pub(crate) enum Domain {
 impl Domain {
     pub const ALL: [Self; 2] = [Self::Clinical, Self::Party];
 
-    pub fn word(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Clinical => "clinical",
             Self::Party => "party",
@@ -30,7 +30,7 @@ impl Domain {
 }
 
 /// Returns the envelope without its `seq`, and with only the versions that passed, each with its links.
-pub(crate) fn pass_on<'a>(
+pub(crate) fn outgoing_envelope<'a>(
     envelope: &str,
     passed: impl Iterator<Item = Option<&'a [Link]>>,
 ) -> Result<String> {
@@ -46,8 +46,8 @@ pub(crate) fn pass_on<'a>(
     Ok(serde_json::to_string(&envelope)?)
 }
 
-/// Puts feedweir's own `seq` into an envelope that [`pass_on`] returned.
-pub(crate) fn numbered(seq: Seq, envelope: &[u8]) -> Vec<u8> {
+/// Puts feedweir's own `seq` into an envelope that [`outgoing_envelope`] returned.
+pub(crate) fn with_seq(seq: Seq, envelope: &[u8]) -> Vec<u8> {
     [format!("{{\"seq\":{},", seq.0).as_bytes(), envelope.get(1..).unwrap_or_default()].concat()
 }
 

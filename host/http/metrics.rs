@@ -40,7 +40,7 @@ fn render(snapshot: &Snapshot, status: Option<&Status>) -> Result<String> {
     scrape.counter("config_reloads", "Changes of the configuration.", &[], snapshot.reloads.of_config as f64);
     for (name, plugin) in &snapshot.plugins {
         let (labels, has_failed) = (&[("plugin", name.as_str())], plugin.error.is_some());
-        let reloads = snapshot.reloads.of_plugins.get(name).map_or(0, |(count, _)| *count);
+        let reloads = snapshot.reloads.of_plugins.get(name).map_or(0, |reloads| reloads.count);
         scrape.gauge("plugin_failed", "Whether its newest version cannot be used.", labels, has_failed);
         scrape.counter("plugin_reloads", "New versions that were loaded.", labels, reloads as f64);
     }
@@ -61,7 +61,7 @@ impl Scrape {
     /// Adds only this node's own work, so that the figures of a cluster's nodes add up.
     fn stage(&mut self, kind: StageKind, name: &str, activity: &Activity) {
         use StageState::{Paused, Retrying, Running, Standby, Starting};
-        let stage = [("name", name), ("stage", kind.word())];
+        let stage = [("name", name), ("stage", kind.as_str())];
         for state in [Starting, Running, Retrying, Paused, Standby] {
             let (word, help) = (state.to_string(), "1 for the state that a stage is in on this node.");
             self.gauge("stage_state", help, &[stage[0], stage[1], ("state", &word)], activity.state == state);
@@ -84,7 +84,7 @@ impl Scrape {
             StageKind::Reader | StageKind::Upkeep => return,
         };
         for (what, help, count) in counters {
-            self.counter(&format!("{kind}_{what}"), help, &[(kind.word(), name)], *count as f64);
+            self.counter(&format!("{kind}_{what}"), help, &[(kind.as_str(), name)], *count as f64);
         }
         self.counter("parks", "Items that were parked.", &stage, activity.parks as f64);
         for (plugin, usage) in activity.plugins.iter().flatten() {
@@ -97,7 +97,7 @@ impl Scrape {
     /// Adds what is the same on every node.
     fn journal(&mut self, status: &Status) {
         for (kind, name, stage) in status.all_stages() {
-            let labels = &[("name", name.as_str()), ("stage", kind.word())];
+            let labels = &[("name", name.as_str()), ("stage", kind.as_str())];
             let help = "Events that a route, or entries that a reader or a sink, has yet to take.";
             stage.lag.inspect(|lag| self.gauge("lag_items", help, labels, *lag as f64));
             let help = "The age of the oldest of those.";

@@ -135,7 +135,7 @@ async fn answer(handle: Handle, question: Question) -> Result<Explanation, Probl
 async fn notes(handle: &Handle, id: &str, has_no_events: bool) -> Result<Vec<String>> {
     let mark = |mark: Mark| {
         let more = if mark.stops_recording() { ", and events that arrive are not recorded" } else { "" };
-        format!("It has the mark \"{}\": its entries are withheld{more}.", mark.word())
+        format!("It has the mark \"{}\": its entries are withheld{more}.", mark.as_str())
     };
     let mut notes: Vec<String> = handle.journal.marks_on(id).into_iter().map(mark).collect();
     if has_no_events {

@@ -111,7 +111,7 @@ impl<'a> RouteHistory<'a> {
             let is_parked_here = |item: &Parked| {
                 let is_about_entry =
                     reader.format == Format::FerroEhr || item.error.contains(&entry.id.to_string());
-                item.stage == id.kind.word() && item.name == id.name && is_about_entry
+                item.stage == id.kind.as_str() && item.name == id.name && is_about_entry
             };
             let state = match (reader.passed(&self.handle.journal, &id).await? >= entry.seq, is_withheld) {
                 _ if parked.iter().any(is_parked_here) => "parked",

@@ -19,7 +19,7 @@ pub(crate) enum Mark {
 impl Mark {
     pub const ALL: [Self; 3] = [Self::Restriction, Self::Objection, Self::Access];
 
-    pub fn word(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         self.into()
     }
 

@@ -17,15 +17,15 @@ pub(crate) enum StageKind {
 
 impl StageKind {
     /// Stages of these kinds can be paused, and can park items.
-    pub const ALL: [Self; 3] = [Self::Source, Self::Route, Self::Sink];
+    pub const PAUSABLE: [Self; 3] = [Self::Source, Self::Route, Self::Sink];
 
     /// Returns the kind's name in messages, the API and the journal.
-    pub fn word(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         self.into()
     }
 
-    pub fn from_word(word: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.word() == word)
+    pub fn parse(word: &str) -> Option<Self> {
+        Self::PAUSABLE.into_iter().find(|kind| kind.as_str() == word)
     }
 
     pub fn named(self, name: &str) -> StageId {
@@ -42,7 +42,7 @@ pub(crate) struct StageId {
 impl StageId {
     /// Returns the kind with the name, as in `route:main`.
     pub fn in_full(&self) -> String {
-        format!("{}:{}", self.kind.word(), self.name)
+        format!("{}:{}", self.kind.as_str(), self.name)
     }
 }
 
@@ -50,7 +50,7 @@ impl fmt::Display for StageId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
             StageKind::Upkeep => f.write_str("the journal's upkeep"),
-            kind => write!(f, "{} \"{}\"", kind.word(), self.name),
+            kind => write!(f, "{} \"{}\"", kind.as_str(), self.name),
         }
     }
 }
@@ -72,7 +72,7 @@ impl Role {
     pub const ALL: [Self; 3] = [Self::Filter, Self::FeedBuilder, Self::FeedWriter];
 
     /// Returns the name of the role's interface in the WIT.
-    pub fn word(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         self.into()
     }
 }

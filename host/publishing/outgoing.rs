@@ -70,7 +70,7 @@ impl Outgoing {
                 serde_json::to_writer(json, &CloudEvent::new(&reader.route, entry))?
             }
             (Self::Entry(entry), _) => serde_json::to_writer(json, &JsonEntry::from(entry))?,
-            (Self::Group(group), _) => json.extend(ferroehr::numbered(group.seq, group.envelope.as_bytes())),
+            (Self::Group(group), _) => json.extend(ferroehr::with_seq(group.seq, group.envelope.as_bytes())),
         }
         Ok(())
     }

@@ -32,7 +32,7 @@ impl Publication {
                 partition: envelope.partition.clone(),
                 event: group[0].place(),
                 ids: ids.into_iter().map(String::from).collect(),
-                envelope: ferroehr::pass_on(&envelope.json, passed)?,
+                envelope: ferroehr::outgoing_envelope(&envelope.json, passed)?,
             };
             bytes += new_group.envelope.len();
             self.groups.push(new_group);

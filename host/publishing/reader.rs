@@ -51,7 +51,7 @@ impl Reader {
         after: Seq,
         limit: usize,
     ) -> Result<LogSlice<Outgoing>> {
-        let (route, partition) = (&self.route, domain.map(Domain::word));
+        let (route, partition) = (&self.route, domain.map(Domain::as_str));
         if self.format == Format::FerroEhr {
             Ok(wrap(journal.groups_after(route, partition, after, limit).await?, Outgoing::Group))
         } else {
@@ -84,7 +84,7 @@ impl Reader {
             return Ok(journal.cursor(cursor).await?.seq);
         }
         let mut passed = journal.entry_head(&self.route).await?;
-        for partition in Domain::ALL.map(Domain::word) {
+        for partition in Domain::ALL.map(Domain::as_str) {
             let at = journal.cursor(cursor.in_partition(partition)).await?.seq;
             let before_next = journal.before_next_group(&self.route, partition, at).await?;
             passed = passed.min(before_next.unwrap_or(passed));

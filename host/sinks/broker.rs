@@ -36,7 +36,7 @@ impl TryFrom<Node> for BrokerUrl {
 
     fn try_from(node: Node) -> Result<Self, String> {
         let is_amqp = node.text("a URL")?.trim().starts_with("amqp");
-        let whole = server_url(&node, if is_amqp { &["heartbeat", "frame_max"] } else { &[] })?;
+        let whole = server_url(&node, if is_amqp { "heartbeat frame_max" } else { "" })?;
         let server =
             |url: Url| format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPort]);
         Ok(Self { server: Url::parse(whole.expose()).map(server).unwrap_or_default(), whole })

@@ -173,7 +173,7 @@ impl Delivery<'_> {
         let errors: Vec<String> = parkings.iter().map(|(parking, _)| parking.error.clone()).collect();
         let mut write = self.journal.write().await?;
         for (parking, is_timed) in parkings {
-            write.park_for(stage, parking, is_timed).await?;
+            write.park_with_retry(stage, parking, is_timed).await?;
             if is_timed {
                 self.next_timed_retry = Some(Instant::now());
             }

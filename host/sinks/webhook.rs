@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 use super::Sink;
 use super::connector::{BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
-use crate::client::session::{SMALL_REPLY, Session, refuses_one_request};
+use crate::client::session::{SMALL_REPLY_BYTES, Session, refuses_one_request};
 use crate::config::{Count, Node, Period, Remote, Validation};
 use crate::model::Secret;
 use crate::model::text::causes;
@@ -135,7 +135,8 @@ impl SinkConnection for WebhookSink<'_> {
         if status.is_success() {
             receipts.extend(items.iter().map(|_| Receipt::Delivered));
             self.batch_size = self.max_batch.min(self.batch_size + self.batch_size.div_ceil(4));
-            let _ = tokio::time::timeout(READ_REPLY_FOR, self.session.body(response, SMALL_REPLY)).await;
+            let _ =
+                tokio::time::timeout(READ_REPLY_FOR, self.session.body(response, SMALL_REPLY_BYTES)).await;
             return Ok(());
         }
         let refusal = self.session.refusal(response).await;

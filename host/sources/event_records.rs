@@ -128,7 +128,8 @@ impl Follower<'_> {
     async fn record(&mut self, records: Vec<Record>) -> Result<()> {
         let (journal, stage) = (self.intake.journal, &self.intake.monitor.stage);
         let (mut hashes, mut placed) = (Vec::new(), Vec::new());
-        let known = journal.seen(&stage.name, &records.iter().map(Record::hash).collect::<Vec<_>>()).await?;
+        let known =
+            journal.seen_hashes(&stage.name, &records.iter().map(Record::hash).collect::<Vec<_>>()).await?;
         for record in records {
             self.state.mark_read(&record);
             if !known.contains(&record.hash()) {
@@ -141,7 +142,7 @@ impl Follower<'_> {
             }
         }
         let on_pages: Vec<i64> = placed.iter().map(|(on_page, ..)| *on_page).collect();
-        let mut taken: HashSet<i64> = journal.seen(&stage.name, &on_pages).await?;
+        let mut taken: HashSet<i64> = journal.seen_hashes(&stage.name, &on_pages).await?;
         let mut arrivals = Vec::new();
         for (on_page, page, Record { id, published, entry }) in placed {
             // With an id twice on a page, a client would replay what lies between at every poll.
@@ -153,7 +154,7 @@ impl Follower<'_> {
         }
         let mut write = journal.write().await?;
         let recorded = self.intake.record(&mut write, arrivals).await?;
-        write.remember(&stage.name, &[hashes, on_pages].concat()).await?;
+        write.remember_hashes(&stage.name, &[hashes, on_pages].concat()).await?;
         write.save_cursor(CursorId::on_events(stage), &Cursor::with(Seq::default(), &self.state)?).await?;
         self.intake.commit(write, recorded).await
     }
@@ -165,7 +166,7 @@ impl Follower<'_> {
         self.state.last = loop {
             let records = self.table.read(&format!("id < {before}"), true).await?;
             let hashes: Vec<i64> = records.iter().map(Record::hash).collect();
-            let known = journal.seen(&monitor.stage.name, &hashes).await?;
+            let known = journal.seen_hashes(&monitor.stage.name, &hashes).await?;
             match (records.iter().find(|record| known.contains(&record.hash())), records.last()) {
                 (None, Some(oldest)) if records.len() == ROWS => before = oldest.id,
                 (found, _) => break found.map(|record| (record.id, record.hash())),

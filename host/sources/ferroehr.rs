@@ -97,7 +97,7 @@ impl SourceConnection for Follower<'_> {
             for poller in &mut pollers {
                 let polled = poller.poll_if_due(&mut feed, stop).await;
                 // One domain's trouble need not hold up the other, unless the server asks for a pause.
-                match polled.with_context(|| format!("the {} feed", poller.domain.word())) {
+                match polled.with_context(|| format!("the {} feed", poller.domain.as_str())) {
                     Ok(()) => {}
                     Err(error) if error.is::<RetryAfter>() => return Err(error),
                     Err(error) => _ = failure.get_or_insert(error),
@@ -119,7 +119,7 @@ impl SourceConnection for Follower<'_> {
 }
 
 fn cursor_id<'a>(intake: &Intake<'a>, domain: Domain) -> CursorId<'a> {
-    CursorId::on_events(&intake.monitor.stage).in_partition(domain.word())
+    CursorId::on_events(&intake.monitor.stage).in_partition(domain.as_str())
 }
 
 impl DomainPoller<'_> {
@@ -159,7 +159,7 @@ impl DomainPoller<'_> {
         }
         let (intake, name) = (self.intake, &self.intake.monitor.stage.name);
         let hashes: Vec<i64> = page.iter().map(|served| served.hash).collect();
-        let mut seen = intake.journal.seen(name, &hashes).await?;
+        let mut seen = intake.journal.seen_hashes(name, &hashes).await?;
         // A tombstone has no id of its own. After a restore, the same one can stand for a new erasure.
         let comes_again = |served: &RawEnvelope| {
             served.is_tombstone && served.seq.is_some_and(|seq| seq <= self.acknowledged)
@@ -172,7 +172,7 @@ impl DomainPoller<'_> {
         let arrivals = new.iter().map(|served| served.arrival(self.domain, name)).collect::<Result<_>>()?;
         let mut write = intake.journal.write().await?;
         let recorded = intake.record(&mut write, arrivals).await?;
-        write.remember(name, &new.iter().map(|served| served.hash).collect::<Vec<_>>()).await?;
+        write.remember_hashes(name, &new.iter().map(|served| served.hash).collect::<Vec<_>>()).await?;
         let before_page = page.iter().filter_map(|served| served.seq).min().map(|first| Seq(first.0 - 1));
         let seq = before_page.unwrap_or(self.acknowledged).min(self.acknowledged);
         write.save_cursor(cursor_id(intake, self.domain), &Cursor::at(seq)).await?;
@@ -186,7 +186,7 @@ impl DomainPoller<'_> {
 
     fn count_conflict(&mut self, last: Seq) -> Result<()> {
         let times = self.conflict.filter(|(seq, _)| *seq == last).map_or(1, |(_, times)| times + 1);
-        let (domain, seq) = (self.domain.word(), last.0);
+        let (domain, seq) = (self.domain.as_str(), last.0);
         if times >= MOST_CONFLICTS {
             bail!(
                 "it keeps answering 409 Conflict to the acknowledgement of seq {seq}, which it has just served"
@@ -203,7 +203,7 @@ impl DomainPoller<'_> {
     /// Holes in `seq` are normal; going back is not.
     fn warn_if_rewound(&self, first: Option<Seq>) {
         if let Some(Seq(first)) = first.filter(|first| *first <= self.acknowledged) {
-            let (domain, acknowledged) = (self.domain.word(), self.acknowledged.0);
+            let (domain, acknowledged) = (self.domain.as_str(), self.acknowledged.0);
             self.intake.monitor.warn(&format!(
                 "the {domain} feed went back to seq {first} after seq {acknowledged} was acknowledged: \
                  its database was restored or replaced. \

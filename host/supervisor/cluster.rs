@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 pub(super) use report::{Report, describe_nodes};
 
 use super::Handle;
-use crate::journal::{LEASE, Lease, Membership, Signal};
+use crate::journal::{LEASE_DURATION, Lease, Membership, Signal};
 use crate::model::text::causes;
 use crate::model::{StageId, StageKind};
 use crate::root_config::Config;
@@ -80,7 +80,7 @@ impl Member {
                 if self.has_news { Duration::ZERO } else { HEARTBEAT }
             };
             // Once the leases have run out, the journal refuses writes, but a sink need not go on sending.
-            if renewed.elapsed() > LEASE {
+            if renewed.elapsed() > LEASE_DURATION {
                 self.share.send_if_modified(|share| !std::mem::take(&mut share.leases).is_empty());
             }
             tokio::select! {
@@ -108,7 +108,7 @@ impl Member {
         let give: Vec<Lease> = surplus.filter(|lease| !snapshot.leases.contains(lease)).collect();
         self.has_news = !take.is_empty() || !give.is_empty();
         if self.has_news {
-            self.membership.trade(&take, &give).await?;
+            self.membership.exchange_leases(&take, &give).await?;
         }
         let now = Share { leases: held, paused: self.membership.paused().await? };
         self.share.send_if_modified(|share| std::mem::replace(share, now) != *share);

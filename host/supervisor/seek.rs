@@ -58,9 +58,9 @@ pub(super) async fn seek(
         id.kind == StageKind::Reader && reader.is_some_and(|reader| reader.format == Format::FerroEhr);
     let (mut write, mut from) = (journal.write().await?, Seq(0));
     for domain in Domain::ALL.into_iter().filter(|domain| has_domains || *domain == Domain::default()) {
-        let was = write.cursor(cursor.in_partition(domain.word())).await?;
+        let was = write.cursor(cursor.in_partition(domain.as_str())).await?;
         from = from.max(was.seq);
-        write.save_cursor(cursor.in_partition(domain.word()), &Cursor { seq, ..was }).await?;
+        write.save_cursor(cursor.in_partition(domain.as_str()), &Cursor { seq, ..was }).await?;
     }
     write.revoke(&lease_name(config, id)).await?;
     write.commit().await?;

@@ -79,7 +79,7 @@ impl Upkeep {
             }
             let pruned = journal.prune_events(&source, ago(self.event_retention), least(&cursors)).await?;
             held_by.extend(holders(pruned, &cursors));
-            more |= pruned == Pruned::Some;
+            more |= pruned == Pruned::Partly;
         }
         Ok(more)
     }
@@ -94,7 +94,7 @@ impl Upkeep {
             }
             let pruned = journal.prune_entries(&route, &category, ago(retention), least(&cursors)).await?;
             held_by.extend(holders(pruned, &cursors));
-            more |= pruned == Pruned::Some;
+            more |= pruned == Pruned::Partly;
         }
         Ok(more)
     }

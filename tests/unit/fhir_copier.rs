@@ -68,7 +68,7 @@ impl RecordStore for &Server {
         self.edit(body["name"].as_str());
         *self.writes.borrow_mut() += 1;
         anyhow::ensure!(fault != Some(Fault::LostReply), "the reply was lost");
-        Ok(Written::Yes(self.read(record).await?))
+        Ok(Written::Landed(self.read(record).await?))
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::{Floor, STEP};
+use super::{Floor, RAISE_AFTER_ROWS};
 
 const BATCH: usize = 1024;
 
@@ -44,7 +44,7 @@ impl Postgres {
 
     /// Reads and deletes one batch as the outbox does, and insists that the floor hides no row.
     fn drain_batch(&mut self, floor: &mut Floor) {
-        if floor.deleted >= STEP {
+        if floor.deleted >= RAISE_AFTER_ROWS {
             let next = self.last_ended + 1;
             floor.after_snapshot(self.open.keys().next().map_or(next, |oldest| next.min(*oldest)), next);
         }
@@ -88,7 +88,7 @@ fn no_committed_row_ever_lies_below_the_floor() {
 
 #[test]
 fn the_floor_waits_for_an_open_transaction_and_then_rises_past_it() {
-    let (mut db, mut floor, backlog) = (Postgres::default(), Floor::default(), 3 * STEP as i64);
+    let (mut db, mut floor, backlog) = (Postgres::default(), Floor::default(), 3 * RAISE_AFTER_ROWS as i64);
     let slow = db.begin();
     db.insert(slow, 1);
     db.commit_rows(backlog);

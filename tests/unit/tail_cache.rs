@@ -44,11 +44,11 @@ fn stages_share_a_run_that_is_no_longer_cached_for_as_long_as_one_holds_it() {
 fn a_source_waits_for_a_route_that_keeps_up_and_not_for_one_that_has_fallen_behind() {
     let (cache, large) = (TailCache::default(), |seq| run("a", seq, seq, TAIL_CACHE_BYTES * 2 / 3));
     cache.add(large(1));
-    assert!(cache.room().now_or_never().is_none());
+    assert!(cache.wait_for_room().now_or_never().is_none());
     cache.share(large(1));
-    assert!(cache.room().now_or_never().is_some());
+    assert!(cache.wait_for_room().now_or_never().is_some());
 
     [2, 3].into_iter().for_each(|seq| cache.add(large(seq)));
     assert!(cache.following(None, Seq(1)).is_empty());
-    assert!(cache.room().now_or_never().is_some());
+    assert!(cache.wait_for_room().now_or_never().is_some());
 }

@@ -39,7 +39,7 @@ pub(super) fn run(Arguments { name: dir, lang, kind }: &Arguments) -> Result<()>
 
     let mut files = BTreeMap::from([(PathBuf::from("wit/plugin.wit"), WIT)]);
     for lang in [ANY_LANGUAGE, lang] {
-        for layer in ["common", kind.word()].map(|part| Path::new(lang).join(part)) {
+        for layer in ["common", kind.as_str()].map(|part| Path::new(lang).join(part)) {
             if let Some(dir) = STARTERS.get_dir(&layer) {
                 collect(dir, &layer, Path::new(""), &mut files);
             }
@@ -54,8 +54,10 @@ pub(super) fn run(Arguments { name: dir, lang, kind }: &Arguments) -> Result<()>
         // Some files end in `.in`: under their real names, cargo would leave the starter out of the package.
         let is_disguised = path.extension().is_some_and(|suffix| suffix == "in");
         let path = dir.join(if is_disguised { path.with_extension("") } else { path.clone() });
-        let text =
-            text.replace("@NAME@", &name).replace("@IDENTIFIER@", &identifier).replace("@KIND@", kind.word());
+        let text = text
+            .replace("@NAME@", &name)
+            .replace("@IDENTIFIER@", &identifier)
+            .replace("@KIND@", kind.as_str());
         let written =
             std::fs::create_dir_all(path.parent().unwrap_or(dir)).and_then(|()| std::fs::write(&path, text));
         written.with_context(|| format!("cannot write {}", path.display()))?;

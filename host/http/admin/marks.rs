@@ -48,7 +48,7 @@ pub(crate) async fn change(app: &App, id: String, mark: Mark, is_set: bool) -> R
         return Err(Problem::bad_request(format!("an id that is marked may have {KEY_BYTES} bytes")));
     }
     app.supervisor.journal.mark(id, mark, is_set).await?;
-    tracing::info!("an admin {} a mark: {}", if is_set { "set" } else { "lifted" }, mark.word());
+    tracing::info!("an admin {} a mark: {}", if is_set { "set" } else { "lifted" }, mark.as_str());
     Ok(StatusCode::NO_CONTENT)
 }
 

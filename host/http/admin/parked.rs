@@ -56,7 +56,7 @@ struct Many {
 
 fn selection(stage: Option<String>, name: Option<String>) -> Result<Selection, Problem> {
     let unknown = || Problem::bad_request("`stage` must be source, route or sink");
-    let stage = stage.map(|word| StageKind::from_word(&word).ok_or_else(unknown)).transpose()?;
+    let stage = stage.map(|word| StageKind::parse(&word).ok_or_else(unknown)).transpose()?;
     Ok(Selection { stage, name, ..Selection::default() })
 }
 

@@ -83,6 +83,6 @@ pub(crate) fn find(app: &App, kind: StageKind, name: &str) -> Result<StageId, Pr
         snapshot.monitors.keys().cloned().chain(readers).filter(|known| known.kind == kind).collect();
     known.iter().find(|known| known.name == name).cloned().ok_or_else(|| {
         let hint = did_you_mean(name, known.iter().map(|known| known.name.as_str()));
-        Problem::not_found(format!("there is no {} \"{}\"{hint}", kind.word(), brief(name)))
+        Problem::not_found(format!("there is no {} \"{}\"{hint}", kind.as_str(), brief(name)))
     })
 }

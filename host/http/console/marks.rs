@@ -1,6 +1,6 @@
 use axum::extract::{Query, State};
 use axum::response::Redirect;
-use maud::{Markup, html};
+use maud::html;
 use serde::Deserialize;
 
 use super::page::{self, Failure, Page, ROWS, link};
@@ -38,7 +38,7 @@ pub(super) async fn show(State(app): State<App>, admin: Admin, Query(query): Que
         form.fields method="post" action="marks.html" {
             (admin.proof())
             label.wide { "Subject or resource" input name="id" required; }
-            label { "Mark" select name="mark" { @for mark in Mark::ALL.into_iter().rev() { option { (mark.word()) } } } }
+            label { "Mark" select name="mark" { @for mark in Mark::ALL.into_iter().rev() { option { (mark.as_str()) } } } }
             button.primary name="do" value="set" { "Set the mark" }
         }
         @if marks.is_empty() { p { "There are no marks." } } @else { (page::table(["Id", "Mark", "Set at", "Actions"], marks.iter().map(row))) }
@@ -51,7 +51,7 @@ pub(super) async fn show(State(app): State<App>, admin: Admin, Query(query): Que
 }
 
 pub(super) async fn change(State(app): State<App>, posted: Posted) -> Result<Redirect, Failure> {
-    let mark = Mark::ALL.into_iter().find(|mark| mark.word() == posted.get("mark"));
+    let mark = Mark::ALL.into_iter().find(|mark| mark.as_str() == posted.get("mark"));
     let mark = mark.ok_or_else(|| Problem::bad_request("the form names no mark"))?;
     marks::change(&app, posted.get("id").to_owned(), mark, posted.get("do") != "lift").await?;
     Ok(Redirect::to("marks.html"))

@@ -42,8 +42,8 @@ pub(super) async fn show(State(app): State<App>, admin: Admin) -> Page {
 }
 
 pub(super) async fn pause(State(app): State<App>, posted: Posted) -> Result<Redirect, Failure> {
-    let kind = StageKind::from_word(posted.get("stage"))
-        .ok_or_else(|| Problem::bad_request("that cannot be paused"))?;
+    let kind =
+        StageKind::parse(posted.get("stage")).ok_or_else(|| Problem::bad_request("that cannot be paused"))?;
     app.supervisor.set_paused(find(&app, kind, posted.get("name"))?, posted.get("do") == "Pause").await?;
     Ok(Redirect::to("./"))
 }
@@ -57,7 +57,7 @@ impl Overview<'_> {
         let Status { config, journal, plugins, nodes, .. } = self.status;
         let journal = StageStatus { activity: journal.activity.clone(), ..StageStatus::default() };
         let stages =
-            self.status.all_stages().map(|(kind, name, stage)| stage_trouble(kind.word(), name, stage));
+            self.status.all_stages().map(|(kind, name, stage)| stage_trouble(kind.as_str(), name, stage));
         let plugins =
             plugins.iter().map(|(name, plugin)| error_of("plugin", name, plugin.state, &plugin.error));
         let nodes =

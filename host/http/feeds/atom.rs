@@ -6,7 +6,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
 use crate::config::{Dialect, Route, Scope};
-use crate::formats::atom::Document;
+use crate::formats::atom::AtomPage;
 use crate::formats::problem::Problem;
 use crate::formats::xml::illegal_char;
 use crate::http::auth::Caller;
@@ -49,7 +49,7 @@ pub(crate) async fn page(
     for (entry, _) in entries.iter_mut().filter(|(entry, _)| entry.is_blank()) {
         fill_blank(&mut entry.body, route);
     }
-    let document = Document {
+    let document = AtomPage {
         dialect: route.atom.dialect,
         title: &format!("{name}: {category}"),
         // Links keep the request's spelling of the category: a client's marker is keyed by it.

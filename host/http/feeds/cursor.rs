@@ -59,7 +59,7 @@ impl Feed<'_> {
     pub async fn acknowledge(&self, last: Seq) -> Result<(), Problem> {
         let Reader { route, format } = self.reader;
         let tail = match format {
-            Format::FerroEhr => self.journal.last_group(route, self.domain.word()).await?,
+            Format::FerroEhr => self.journal.last_group(route, self.domain.as_str()).await?,
             _ if self.has_entries() => self.journal.entry_head(route).await?,
             _ => Seq(0),
         };
@@ -84,6 +84,6 @@ impl Feed<'_> {
     }
 
     fn cursor_id(&self) -> CursorId<'_> {
-        CursorId::on_entries(self.id, &self.reader.route).in_partition(self.domain.word())
+        CursorId::on_entries(self.id, &self.reader.route).in_partition(self.domain.as_str())
     }
 }

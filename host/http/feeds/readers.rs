@@ -38,7 +38,7 @@ fn domain(parameters: &Parameters) -> Result<Domain, Problem> {
     let Some(word) = parameters.get("domain") else {
         return Ok(Domain::default());
     };
-    let domain = Domain::ALL.into_iter().find(|domain| domain.word() == word);
+    let domain = Domain::ALL.into_iter().find(|domain| domain.as_str() == word);
     domain.ok_or_else(|| Problem::bad_request("`domain` must be clinical or party"))
 }
 
@@ -98,7 +98,7 @@ pub(crate) async fn read(
         _ => String::new(),
     };
     let (client, count) = (caller.names(), events.len());
-    tracing::info!("access: client={client} reader={name} domain={} events={count}{range}", domain.word());
+    tracing::info!("access: client={client} reader={name} domain={} events={count}{range}", domain.as_str());
     let events = events.into_iter().map(|(_, json)| json).collect::<Vec<_>>().join(&b',');
     let body = [format!(r#"{{"reader":"{name}","events":["#).as_bytes(), &events, b"]}"].concat();
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())

@@ -97,7 +97,7 @@ impl<T: Clone> TailCache<T> {
     }
 
     /// Returns once one more run would push out none that a stage is about to ask for.
-    pub async fn room(&self) {
+    pub async fn wait_for_room(&self) {
         loop {
             let was_read = self.was_read.notified();
             if !self.is_full() {

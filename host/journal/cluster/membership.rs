@@ -12,7 +12,7 @@ use crate::journal::{Connection, Journal, JournalContext, Signal, Write, sql};
 use crate::model::StageId;
 
 /// A node counts as alive for this long after a heartbeat.
-pub(crate) const LEASE: Duration = Duration::from_secs(5);
+pub(crate) const LEASE_DURATION: Duration = Duration::from_secs(5);
 /// The timeout leaves room for a second try, on a new connection, before the lease ends.
 const TIMEOUT: Duration = Duration::from_millis(2500);
 
@@ -97,7 +97,7 @@ impl Membership {
             clock_timestamp() + $3 * interval '1 ms', $4)
             on conflict (instance) \
             do update set pid = excluded.pid, expires_at = excluded.expires_at, report = $4";
-        let millis = i64::try_from(LEASE.as_millis())?;
+        let millis = i64::try_from(LEASE_DURATION.as_millis())?;
         let renew = sql(renew).bind(self.journal.instance()).bind(name).bind(millis).bind(report);
         renew.execute(&mut db).await.writing()?;
         // A frozen node's sessions could hold the write lock, or hold back the queue of notices.
@@ -118,7 +118,7 @@ impl Membership {
     }
 
     /// Gives back the leases in `give`, and takes those in `take` that are free.
-    pub async fn trade(&mut self, take: &[&str], give: &[Lease]) -> Result<()> {
+    pub async fn exchange_leases(&mut self, take: &[&str], give: &[Lease]) -> Result<()> {
         let mut db = self.connection().await?;
         let release = sql("delete from leases where token in ").list(give.iter().map(|lease| lease.0));
         release.execute(&mut db).await.writing()?;

@@ -67,7 +67,8 @@ impl Journal {
     /// Makes a source wait for routes that have kept up so far, since reading a batch back costs a third as
     /// much as routing it. A route that is slow or paused holds a source up just once, and briefly.
     pub async fn wait_for_routes(&self) {
-        let _ = tokio::time::timeout(Duration::from_millis(100), self.shared.event_cache.room()).await;
+        let _ =
+            tokio::time::timeout(Duration::from_millis(100), self.shared.event_cache.wait_for_room()).await;
     }
 
     /// Returns about one batch of the next events of these sources. Some of them may have been erased.

@@ -11,7 +11,7 @@ use crate::journal::{Journal, JournalContext, sql};
 use crate::model::{Entry, Event, Seq, groups};
 
 /// One statement searches this many batches, so that no reader stays open for long.
-const STEP: usize = 128;
+const BATCHES_PER_READ: usize = 128;
 /// A search stops after this long, and tells the caller where to go on.
 const LONGEST_SEARCH: Duration = Duration::from_secs(10);
 
@@ -41,7 +41,7 @@ impl Journal {
         let text = format!(
             "select first_seq, last_seq, {position} from event_batches
              where last_seq <= coalesce((select min(last_seq) from event_batches where last_seq >= $1), $1)
-             order by last_seq desc limit {STEP}"
+             order by last_seq desc limit {BATCHES_PER_READ}"
         );
         let (quoted_id, begun, mut hits) = (serde_json::to_vec(id)?, Instant::now(), Vec::new());
         self.refresh_suppressions().await?;
@@ -64,7 +64,7 @@ impl Journal {
                 }
                 before = before.min(Seq(*first));
             }
-            if batches.len() < STEP {
+            if batches.len() < BATCHES_PER_READ {
                 return Ok((hits, None));
             }
         }

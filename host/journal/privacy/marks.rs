@@ -26,7 +26,7 @@ impl Journal {
             } else {
                 sql("delete from marks where id = $1 and mark = $2")
             };
-            query.bind(&id).bind(mark.word()).execute(&mut write.db).await.writing()?;
+            query.bind(&id).bind(mark.as_str()).execute(&mut write.db).await.writing()?;
             write.announce_suppressions().await?;
             write.signals.push(Signal::Marks);
             let update_memory = || {

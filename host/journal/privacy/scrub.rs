@@ -19,7 +19,7 @@ use crate::model::limits::BATCH_BYTES;
 use crate::model::{Event, Seq, retain_groups};
 
 /// One read takes this many rows, so that no reader stays open for long.
-const STEP: i64 = 512;
+const ROWS_PER_READ: i64 = 512;
 /// An erasure is listed for this long after its scrub: far longer than a node holds an event it has read.
 const KEPT_MICROSECONDS: i64 = 24 * 3600 * 1_000_000;
 const SMALL_TABLES: [&str; 5] = ["parked", "marks", "remembered", "backfills", "copies"];
@@ -153,8 +153,9 @@ impl Scrub<'_> {
 
     /// Returns the next rows that may hold one of the ids, and where to go on, or `None` at the table's end.
     async fn find(&self, table: &str, column: &str, mut from: i64) -> Result<Option<(Rows, i64)>> {
-        let text =
-            format!("select rowid, {column} from {table} where rowid > $1 order by rowid limit {STEP}");
+        let text = format!(
+            "select rowid, {column} from {table} where rowid > $1 order by rowid limit {ROWS_PER_READ}"
+        );
         loop {
             let (mut found, mut bytes, mut count) = (Vec::new(), 0, 0);
             let query = sql(text.clone()).bind(from);
@@ -167,7 +168,7 @@ impl Scrub<'_> {
                 if bytes < BATCH_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             };
             query.each(self.journal.readers(), search).await.reading()?;
-            if !found.is_empty() || count < STEP {
+            if !found.is_empty() || count < ROWS_PER_READ {
                 return Ok((!found.is_empty()).then_some((found, from)));
             }
         }

@@ -73,7 +73,7 @@ impl Journal {
         let mut marks: HashMap<String, Vec<Mark>> = HashMap::new();
         let rows: Vec<(String, String)> = sql("select id, mark from marks").fetch_all(db).await.reading()?;
         for (id, word) in rows {
-            marks.entry(id).or_default().extend(Mark::ALL.into_iter().filter(|mark| mark.word() == word));
+            marks.entry(id).or_default().extend(Mark::ALL.into_iter().filter(|mark| mark.as_str() == word));
         }
         let mut suppressions = self.shared.suppressions.write();
         erasures.into_iter().for_each(|(id, event)| suppressions.erase(id, Seq(event)));

@@ -28,7 +28,7 @@ impl<'a> CursorId<'a> {
 
     /// Names the cursor of a reader or a sink. Given another route, the same stage has another cursor.
     pub fn on_entries(stage: &'a StageId, route: &'a str) -> Self {
-        Self { kind: stage.kind.word(), name: &stage.name, log: route, partition: DEFAULT_PARTITION }
+        Self { kind: stage.kind.as_str(), name: &stage.name, log: route, partition: DEFAULT_PARTITION }
     }
 
     /// Names one of the cursors of a source that keeps its place in more than one thing.
@@ -96,7 +96,7 @@ impl Journal {
             "delete from paused where kind = $1 and name = $2"
         };
         let mut write = self.write().await?;
-        sql(statement).bind(stage.kind.word()).bind(&stage.name).execute(&mut write.db).await.writing()?;
+        sql(statement).bind(stage.kind.as_str()).bind(&stage.name).execute(&mut write.db).await.writing()?;
         write.signals.push(Signal::Cluster);
         write.commit().await
     }
@@ -105,7 +105,7 @@ impl Journal {
 pub(crate) async fn paused(executor: impl Into<Executor<'_>>) -> Result<BTreeSet<StageId>> {
     let rows: Vec<(String, String)> =
         sql("select kind, name from paused").fetch_all(executor).await.reading()?;
-    Ok(rows.iter().filter_map(|(kind, name)| Some(StageKind::from_word(kind)?.named(name))).collect())
+    Ok(rows.iter().filter_map(|(kind, name)| Some(StageKind::parse(kind)?.named(name))).collect())
 }
 
 impl Write<'_> {

@@ -63,7 +63,7 @@ impl Selection {
     fn query(&self, start: &'static str) -> Sql<'_> {
         let tests = [
             ("id = ?", self.id.map(Value::from)),
-            ("stage_kind = ?", self.stage.map(|stage| stage.word().into())),
+            ("stage_kind = ?", self.stage.map(|stage| stage.as_str().into())),
             ("stage_name = ?", self.name.as_ref().map(Value::from)),
             ("event = ?", self.event.map(|event| event.0.into())),
             ("? in (uuid, subject)", self.about.as_ref().map(Value::from)),
@@ -76,11 +76,11 @@ impl Selection {
 
 impl Write<'_> {
     pub async fn park(&mut self, stage: &StageId, parking: Parking) -> Result<()> {
-        self.park_for(stage, parking, false).await
+        self.park_with_retry(stage, parking, false).await
     }
 
     /// Parks an item. With `is_timed`, it is tried again after a wait, without an admin's request.
-    pub async fn park_for(&mut self, stage: &StageId, parking: Parking, is_timed: bool) -> Result<()> {
+    pub async fn park_with_retry(&mut self, stage: &StageId, parking: Parking, is_timed: bool) -> Result<()> {
         let Parking { event, error, about, item } = parking;
         let ids = about.subject.iter().chain(&about.uuid).map(String::as_str);
         // An erasure may have been recorded since the item was read.
@@ -92,7 +92,8 @@ impl Write<'_> {
         let insert = "insert into parked (stage_kind, stage_name, parked_at, error, kind, action, uuid, \
             subject, item, event, retry_at)
              values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)";
-        let insert = sql(insert).bind(stage.kind.word()).bind(&stage.name).bind(self.now_micros).bind(error);
+        let insert =
+            sql(insert).bind(stage.kind.as_str()).bind(&stage.name).bind(self.now_micros).bind(error);
         let insert = insert.bind(about.kind).bind(about.action).bind(about.uuid).bind(about.subject);
         insert.bind(item).bind(event.0).bind(retry_at).execute(&mut self.db).await.writing().map(drop)
     }
@@ -127,14 +128,15 @@ impl Journal {
     pub async fn request_due_retries(&self, stage: &StageId) -> Result<Option<Duration>> {
         let query = "select min(retry_at) from parked \
             where stage_kind = $1 and stage_name = $2 and retry_at is not null";
-        let query = sql(query).bind(stage.kind.word()).bind(&stage.name);
+        let query = sql(query).bind(stage.kind.as_str()).bind(&stage.name);
         let Some::<i64>(next) = query.fetch_one(self.readers()).await.reading()? else { return Ok(None) };
         let wait = u64::try_from(next - Timestamp::now().as_microsecond()).unwrap_or_default();
         if wait == 0 {
             let mut write = self.write().await?;
             let query = "update parked set retry = 1, retry_at = null \
                 where stage_kind = $1 and stage_name = $2 and retry_at <= $3";
-            let query = sql(query).bind(stage.kind.word()).bind(&stage.name).bind(write.now_micros.max(next));
+            let query =
+                sql(query).bind(stage.kind.as_str()).bind(&stage.name).bind(write.now_micros.max(next));
             query.execute(&mut write.db).await.writing()?;
             write.signals.push(Signal::Retries);
             write.commit().await?;
@@ -165,7 +167,7 @@ impl Journal {
             group by stage_kind, stage_name";
         let rows: Vec<(String, String, i64, i64)> = sql(query).fetch_all(self.readers()).await.reading()?;
         let counts = rows.iter().filter_map(|(kind, name, all, retrying)| {
-            Some((StageKind::from_word(kind)?.named(name), (*all, *retrying)))
+            Some((StageKind::parse(kind)?.named(name), (*all, *retrying)))
         });
         Ok(counts.collect())
     }
@@ -192,7 +194,7 @@ impl Journal {
         let query = "select id, event, cast(length(item) as bigint) from parked \
             where stage_kind = $1 and stage_name = $2 and retry = 1
              order by id limit $3";
-        let query = sql(query).bind(stage.kind.word()).bind(&stage.name).bind(i64::try_from(limit)?);
+        let query = sql(query).bind(stage.kind.as_str()).bind(&stage.name).bind(i64::try_from(limit)?);
         let sizes: Vec<(i64, i64, i64)> = query.fetch_all(self.readers()).await.reading()?;
         let (mut retries, mut bytes) = (Vec::new(), 0);
         for (id, event, size) in sizes {

@@ -13,7 +13,7 @@ const REMEMBERED: i64 = 100_000;
 
 impl Journal {
     /// Returns those of the hashes that the source has journalled.
-    pub async fn seen(&self, source: &str, hashes: &[i64]) -> Result<HashSet<i64>> {
+    pub async fn seen_hashes(&self, source: &str, hashes: &[i64]) -> Result<HashSet<i64>> {
         let mut found = HashSet::new();
         for hashes in hashes.chunks(BATCH_ITEMS) {
             let query = sql("select hash from seen where source = ? and hash in ").bind(source);
@@ -25,7 +25,7 @@ impl Journal {
 }
 
 impl Write<'_> {
-    pub async fn remember(&mut self, source: &str, hashes: &[i64]) -> Result<()> {
+    pub async fn remember_hashes(&mut self, source: &str, hashes: &[i64]) -> Result<()> {
         let last = sql("select coalesce(max(number), 0) from seen where source = $1").bind(source);
         let last: i64 = last.fetch_one(&mut self.db).await.reading()?;
         let rows = (last + 1..).zip(hashes).map(|(number, hash)| values![source, number, *hash]);

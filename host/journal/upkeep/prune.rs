@@ -11,14 +11,14 @@ use crate::model::Seq;
 use crate::model::limits::BATCH_BYTES;
 
 /// A step ends at this many rows, or at [`BATCH_BYTES`], since every other writer waits for it.
-const STEP: i64 = 256;
+const ROWS_PER_STEP: i64 = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Pruned {
     /// There may be more to prune.
-    Some,
+    Partly,
     /// What is left is too young.
-    All,
+    Fully,
     /// The oldest item is old enough, but stays until every cursor has reached this number.
     HeldAt(Seq),
 }
@@ -39,7 +39,7 @@ impl Journal {
         let query = "select last_seq, recorded_at, cast(length(events) as bigint) from event_batches \
             where source = $1 order by last_seq limit $2";
         let oldest: Vec<(i64, i64, i64)> =
-            sql(query).bind(source).bind(STEP).fetch_all(self.readers()).await.reading()?;
+            sql(query).bind(source).bind(ROWS_PER_STEP).fetch_all(self.readers()).await.reading()?;
         let oldest = oldest.into_iter().map(|(last, at, bytes)| (last, Seq(last), at, bytes));
         let (through, pruned) = step(oldest, before, passed);
         if let Some(through) = through {
@@ -102,7 +102,7 @@ fn step(
     let (mut through, mut total) = (None, 0);
     for (key, last, at, bytes) in oldest {
         if at >= before.as_microsecond() {
-            return (through, Pruned::All);
+            return (through, Pruned::Fully);
         } else if last > passed {
             return (through, Pruned::HeldAt(last));
         }
@@ -111,5 +111,5 @@ fn step(
             break;
         }
     }
-    (through, if through.is_some() { Pruned::Some } else { Pruned::All })
+    (through, if through.is_some() { Pruned::Partly } else { Pruned::Fully })
 }

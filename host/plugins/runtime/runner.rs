@@ -87,7 +87,7 @@ impl Runner {
     pub async fn verify(self) -> Result<(), String> {
         let Plugin { role, module, .. } = self.plugin();
         if !module.roles.contains(role) {
-            let roles: Vec<&str> = module.roles.iter().map(|role| role.word()).collect();
+            let roles: Vec<&str> = module.roles.iter().map(|role| role.as_str()).collect();
             return Err(format!("is a {}, not a {role}", roles.join(" and a ")));
         }
         let started = match self.guard.start().await {

@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use crate::config::Node;
-use crate::formats::word::word;
+use crate::formats::dotted_name::name_part;
 use crate::model::template;
 
 /// AMQP allows this much for a key or a name. NATS recommends the same for a subject.
@@ -68,7 +68,7 @@ impl TryFrom<Node> for KeyTemplate {
 pub(crate) fn fill<'a>(template: &KeyTemplate, value_of: impl Fn(&str) -> Option<&'a str>) -> String {
     let fill_part = |part: &KeyPart| match part {
         KeyPart::Text(text) => (false, text.clone()),
-        KeyPart::Value(name) => (true, word(value_of(name))),
+        KeyPart::Value(name) => (true, name_part(value_of(name))),
     };
     let mut parts: Vec<(bool, String)> = template.0.iter().map(fill_part).collect();
     // The longest value gives way first, so that a binding on a short one still matches.

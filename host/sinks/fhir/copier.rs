@@ -138,8 +138,10 @@ impl<'a, S: RecordStore> Copier<'a, S> {
         state.intend(to, source, old, new);
         self.save(entry, record, state).await?;
         match self.to.write(record, old, new).await {
-            Ok(Written::Yes(Some(now))) if new.is_some() => state.settle(to, source, Some(now.hash), false),
-            Ok(Written::Yes(_)) => {
+            Ok(Written::Landed(Some(now))) if new.is_some() => {
+                state.settle(to, source, Some(now.hash), false)
+            }
+            Ok(Written::Landed(_)) => {
                 self.resolve(entry, record, state).await?;
                 // The write did land, whatever the server has made of it. Some go on serving what is deleted.
                 if state.hashes == before.hashes || state.pending.is_some() {

@@ -30,7 +30,7 @@ type Version<'a> = Option<&'a Resource>;
 
 pub(super) enum Written {
     /// The write has landed. The new version is here if the reply has it.
-    Yes(Option<Resource>),
+    Landed(Option<Resource>),
     /// The record is not what it was when it was read.
     Stale,
 }
@@ -134,8 +134,8 @@ impl<'a> Server<'a> {
         };
         let response = self.session.send(request).await?;
         match response.status() {
-            status if status.is_success() => Ok(Written::Yes(self.resource(record, response).await?)),
-            StatusCode::NOT_FOUND | StatusCode::GONE if new.is_none() => Ok(Written::Yes(None)),
+            status if status.is_success() => Ok(Written::Landed(self.resource(record, response).await?)),
+            StatusCode::NOT_FOUND | StatusCode::GONE if new.is_none() => Ok(Written::Landed(None)),
             StatusCode::PRECONDITION_FAILED => Ok(Written::Stale),
             _ => Err(self.refusal(response).await),
         }

@@ -5,7 +5,7 @@ use reqwest::{StatusCode, header};
 use url::Url;
 
 use super::AtomSource;
-use crate::client::session::{SMALL_REPLY, Session};
+use crate::client::session::{SMALL_REPLY_BYTES, Session};
 use crate::formats::atom_parser::{PageEntry, ParsedPage};
 use crate::model::limits::PAGE_BYTES;
 
@@ -51,7 +51,7 @@ impl<'a> Pages<'a> {
             StatusCode::NOT_FOUND | StatusCode::GONE => return Ok(None),
             // ICT4H's server reports a missing page as an internal error.
             status @ StatusCode::INTERNAL_SERVER_ERROR => {
-                let body = self.session.body(response, 16 * SMALL_REPLY).await.unwrap_or_default();
+                let body = self.session.body(response, 16 * SMALL_REPLY_BYTES).await.unwrap_or_default();
                 let is_missing = String::from_utf8_lossy(&body).contains("feed does not exist");
                 ensure!(is_missing, "it answered {status}");
                 return Ok(None);

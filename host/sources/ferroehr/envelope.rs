@@ -37,7 +37,7 @@ impl RawEnvelope {
         }
         let mut value = serde_json::from_str(json).unwrap_or_else(|_| Value::from(json));
         value.sort_all_objects();
-        let hash = hash(&[domain.word(), &value.to_string()]);
+        let hash = hash(&[domain.as_str(), &value.to_string()]);
         let seq = serde_json::from_str(json).ok().map(|Numbered { seq }| seq).filter(|seq| seq.0 > 0);
         Self { json: json.to_owned(), seq, is_tombstone: value["event"] == "erase", hash }
     }
@@ -57,7 +57,7 @@ impl RawEnvelope {
     fn events(&self, domain: Domain, source: &str) -> Result<Vec<Event>, String> {
         let which = self.seq.map_or("an event".into(), |seq| format!("seq {}", seq.0));
         self.read(domain, source)
-            .map_err(|why| format!("{which} of the {} feed cannot be read: {why}", domain.word()))
+            .map_err(|why| format!("{which} of the {} feed cannot be read: {why}", domain.as_str()))
     }
 
     /// Checks the envelope as strictly as FerroBRIDGE, which refuses a whole page over one bad envelope.
@@ -114,7 +114,7 @@ impl RawEnvelope {
                 return Err(format!("an event may have {each} MiB, and a commit's events {all} MiB"));
             }
             let kind = version.get("kind").and_then(Value::as_str).filter(|kind| !kind.is_empty());
-            let envelope = || Envelope { partition: domain.word().into(), json: self.json.clone() };
+            let envelope = || Envelope { partition: domain.as_str().into(), json: self.json.clone() };
             group.push(Event {
                 id: Uuid::now_v7(),
                 source: source.to_owned(),

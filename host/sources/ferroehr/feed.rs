@@ -54,7 +54,7 @@ impl<'a> Feed<'a> {
                 Err(error) if error.is::<TooLarge>() => {
                     let problem = format!("a page is larger than the limit of {} MiB", PAGE_BYTES / MIB);
                     ensure!(limit > 1, "{problem}, even with one event on it");
-                    let domain = domain.word();
+                    let domain = domain.as_str();
                     monitor.warn(&format!("{problem}, so the {domain} feed is asked for fewer events"));
                     self.limit = limit.div_ceil(10);
                 }
@@ -91,7 +91,7 @@ impl<'a> Feed<'a> {
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(["admin", "outbox", &self.source.reader]).extend(more);
         }
-        url.query_pairs_mut().append_pair("domain", domain.word());
+        url.query_pairs_mut().append_pair("domain", domain.as_str());
         url
     }
 

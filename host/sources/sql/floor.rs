@@ -14,7 +14,7 @@ use anyhow::Result;
 use super::connection::{Connection, Query};
 
 /// Walking over fewer deleted rows than this costs less than asking which transactions are open.
-const STEP: usize = 4000;
+const RAISE_AFTER_ROWS: usize = 4000;
 /// Looking below the floor takes a five-hundredth of the time, within these bounds.
 const QUICKEST_LOOK: Duration = Duration::from_secs(1);
 const SLOWEST_LOOK: Duration = Duration::from_secs(5);
@@ -45,7 +45,7 @@ impl Floor {
             self.next_look =
                 Some(Instant::now() + (begun.elapsed() * 500).clamp(QUICKEST_LOOK, SLOWEST_LOOK));
         }
-        if self.deleted >= STEP {
+        if self.deleted >= RAISE_AFTER_ROWS {
             let (mut oldest_open, mut next) = (0, 0);
             let sql =
                 "select txid_snapshot_xmin(now), txid_snapshot_xmax(now) from txid_current_snapshot() now";

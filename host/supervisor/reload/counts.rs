@@ -7,16 +7,23 @@ use crate::model::status::PluginStatus;
 #[derive(Clone, Default)]
 pub(crate) struct Reloads {
     pub of_config: u64,
-    /// Each plugin's name leads to its count of reloads and its last digest.
-    pub of_plugins: BTreeMap<String, (u64, String)>,
+    pub of_plugins: BTreeMap<String, PluginReloads>,
+}
+
+#[derive(Clone)]
+pub(crate) struct PluginReloads {
+    pub count: u64,
+    last_digest: String,
 }
 
 impl Reloads {
     pub fn after(&self, has_new_config: bool, plugins: &BTreeMap<String, PluginStatus>) -> Self {
         let count = |(name, plugin): (&String, &PluginStatus)| {
             let now = match (self.of_plugins.get(name), &plugin.digest) {
-                (Some((count, last)), Some(digest)) => (count + u64::from(last != digest), digest.clone()),
-                (None, Some(digest)) => (0, digest.clone()),
+                (known, Some(digest)) => PluginReloads {
+                    count: known.map_or(0, |known| known.count + u64::from(known.last_digest != *digest)),
+                    last_digest: digest.clone(),
+                },
                 (known, None) => known?.clone(),
             };
             Some((name.clone(), now))

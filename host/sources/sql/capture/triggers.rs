@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::rules::{Flag, Rule};
 use super::schema::Schema;
 use crate::config::Engine;
-use crate::formats::word::word;
+use crate::formats::dotted_name::name_part;
 use crate::model::text::listed;
 use crate::sources::sql::connection::Connection;
 use crate::sources::sql::dialect::{literal, quote, quote_table};
@@ -96,7 +96,7 @@ pub(crate) fn of_rule(engine: Engine, outbox: &str, table: &str, rule: &Rule) ->
     let trigger = |operation: &str| {
         let body = Some(body(engine, outbox, rule, operation)).filter(|body| !body.is_empty())?;
         let hash = hex::encode(Sha256::new().chain_update(table).chain_update(&body).finalize());
-        let table_part = word(Some(table)).replace('-', "_").to_lowercase();
+        let table_part = name_part(Some(table)).replace('-', "_").to_lowercase();
         let name = format!("{}{table_part:.30}_{operation}_{hash:.8}", prefix(outbox));
         let head =
             format!("create trigger {name} after {operation} on {} for each row", quote_table(engine, table));
