@@ -12,7 +12,7 @@ mod runtime {
     pub mod abi;
     pub mod engine;
     pub mod instance;
-    pub mod limiter;
+    pub mod memory_limit;
     pub mod module;
     pub mod output;
     pub mod runner;

@@ -134,7 +134,11 @@ impl Config {
         for reader in root.child("readers").children().values().filter(|reader| reader.has("format")) {
             reader.one_of("format", &READER_FORMATS);
         }
-        let (mut config, claims) = (root.read::<Self>()?, &mut HashMap::new());
+        let config = root.read::<Self>();
+        if root.document.has_problems() {
+            root.report_missing_keys(schema().as_value());
+        }
+        let (mut config, claims) = (config?, &mut HashMap::new());
         let table = |section: &str, name: &str| root.child(section).child(name);
         config.dir = root.document.resolve(".");
         config.plugin_dirs.iter_mut().for_each(|dir| *dir = root.document.resolve(&dir));

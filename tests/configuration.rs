@@ -111,6 +111,21 @@ scopes = ["admin", "feed:other"]
 }
 
 #[tokio::test]
+async fn each_key_that_a_table_lacks_is_named_once() {
+    let config =
+        "[sources.ehr]\ntype = 'ferroehr'\nauth.oauth2 = {}\n[sinks.out]\ntype = 'amqp'\nqueues = [{}]";
+    let said = site_with(config).await.fails(&["check"]);
+    let oauth2 = ["token_endpoint", "client_id", "client_secret"].map(|key| format!("auth.oauth2.{key}"));
+    let of_source =
+        oauth2.iter().map(String::as_str).chain(["url", "reader"]).map(|key| format!("sources.ehr.{key}"));
+    let of_sink =
+        ["route", "url", "exchange", "queues.name", "queues.binding"].map(|key| format!("sinks.out.{key}"));
+    for key in of_source.chain(of_sink) {
+        assert_eq!(said.matches(&format!("{key} is missing")).count(), 1, "{key}: {said}");
+    }
+}
+
+#[tokio::test]
 async fn a_file_saved_with_a_bom_and_crlf_reads_the_same() {
     let mut site = Site::new("feeds = 'feeds.json'").await;
     let feeds = json!({"feedConfigurations": [{"kind": "*", "enabled": true, "linkTemplates": {"rest": "/é/{uuid}"}}]});

@@ -108,6 +108,13 @@ async fn a_bad_file_leaves_the_last_good_version_running_and_says_what_is_wrong(
         assert_eq!(next_entry(&mut site).await["tags"], json!(["good"]));
     }
     assert_has(site.ok(&["status"]), &["stale", "the last good version is running"]);
+
+    // The log must not end on an error that is over.
+    site.write("plugins/mine.wasm", tagging("good"));
+    site.wait_for_state("/plugins/mine", "loaded").await;
+    next_entry(&mut site).await;
+    let log = site.log();
+    assert_has(log.lines().rfind(|line| line.contains("plugin \"mine\"")).unwrap(), &["is loaded"]);
 }
 
 #[tokio::test]

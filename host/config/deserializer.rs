@@ -16,7 +16,7 @@ use serde_json::Value as Json;
 use super::Node;
 use crate::model::text::{brief, did_you_mean};
 
-/// An enum that is renamed to this takes its variant from this key, and its content from the same table.
+/// In a table that is read as an enum with `#[serde(rename = "type")]`, this key names the variant.
 const TYPE_KEY: &str = "type";
 
 thread_local! {
@@ -65,9 +65,27 @@ impl Node {
         }
     }
 
+    /// Notes each key that the JSON Schema requires of a table that failed. serde names only the first.
+    pub fn report_missing_keys(&self, schema: &Json) {
+        let is_chosen = |variant: &&Json| {
+            variant["properties"][TYPE_KEY]["const"] == self.child(TYPE_KEY).string().unwrap_or_default()
+        };
+        let schema = schema["oneOf"].as_array().and_then(|all| all.iter().find(is_chosen)).unwrap_or(schema);
+        let mut refused = self.refused_keys.borrow_mut();
+        for key in schema["required"].as_array().into_iter().flatten().filter_map(Json::as_str) {
+            if !refused.is_empty() && !self.has(key) && refused.insert(key.into()) {
+                self.refuse(key, "is missing");
+            }
+        }
+        for (key, child) in self.children() {
+            let choices = [&schema["properties"][&key], &schema["additionalProperties"], &schema["items"]];
+            choices.into_iter().find(|own| own.is_object()).inspect(|own| child.report_missing_keys(own));
+        }
+    }
+
     fn keys(self, keys: impl Iterator<Item = String>) -> Keys {
-        let left: Vec<String> = keys.filter(|key| !self.refused_keys.borrow().contains(key)).collect();
-        Keys { node: self, left: left.into_iter(), current: String::new() }
+        let remaining: Vec<String> = keys.filter(|key| !self.refused_keys.borrow().contains(key)).collect();
+        Keys { node: self, remaining: remaining.into_iter(), current: String::new(), is_struct: false }
     }
 
     /// Refuses a key unless it has one of these words.
@@ -108,8 +126,22 @@ impl IntoDeserializer<'_, Error> for Node {
     }
 }
 
+/// TOML has one type of whole number, and serde checks that it fits the field.
+macro_rules! whole_numbers {
+    ($($method:ident)*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+            visitor.visit_i64(self.require("integer", "a whole number")?.as_i64().unwrap_or_default())
+        }
+    )*};
+}
+
 impl<'de> Deserializer<'de> for Node {
     type Error = Error;
+
+    whole_numbers! {
+        deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64
+        deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64
+    }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         visitor.visit_string(self.string().map_err(Error::Invalid)?)
@@ -119,8 +151,9 @@ impl<'de> Deserializer<'de> for Node {
         visitor.visit_bool(*self.require("boolean", "true or false")? == true)
     }
 
-    fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_i64(self.require("integer", "a whole number")?.as_i64().unwrap_or_default())
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let number = self.require("integer", "a number").or_else(|_| self.require("float", "a number"))?;
+        visitor.visit_f64(number.as_f64().unwrap_or_default())
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -151,7 +184,7 @@ impl<'de> Deserializer<'de> for Node {
         self.require("table", "a table")?;
         self.known_keys.borrow_mut().extend(keys.iter().filter(|key| !key.starts_with('*')));
         let present = keys.iter().filter(|key| key.starts_with('*') || self.has(key));
-        visitor.visit_map(self.clone().keys(present.map(ToString::to_string)))
+        visitor.visit_map(Keys { is_struct: true, ..self.clone().keys(present.map(ToString::to_string)) })
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -172,30 +205,31 @@ impl<'de> Deserializer<'de> for Node {
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 i32 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf unit newtype_struct tuple
-        tuple_struct identifier ignored_any
+        f32 char str string bytes byte_buf unit newtype_struct tuple tuple_struct identifier ignored_any
     }
 }
 
 /// Hands serde the keys of a table, or the items of a list.
 struct Keys {
     node: Node,
-    left: std::vec::IntoIter<String>,
+    remaining: std::vec::IntoIter<String>,
     current: String,
+    /// Only a struct has flattened fields. In a map, `*` may begin a key like any other.
+    is_struct: bool,
 }
 
 impl<'de> de::MapAccess<'de> for Keys {
     type Error = Error;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Error> {
-        let Some(key) = self.left.next() else { return Ok(None) };
+        let Some(key) = self.remaining.next() else { return Ok(None) };
         self.current.clone_from(&key);
         seed.deserialize(StringDeserializer::new(key)).map(Some)
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
-        let Self { node, current, .. } = self;
-        let value = if node.has(current) { node.child(current) } else { node.clone() };
+        let Self { node, current, is_struct, .. } = self;
+        let value = if *is_struct && current.starts_with('*') { node.clone() } else { node.child(current) };
         seed.deserialize(value.clone()).map_err(|error| {
             if !matches!(error, Error::ReadAgain) {
                 value.report(error);
@@ -210,8 +244,12 @@ impl<'de> de::SeqAccess<'de> for Keys {
     type Error = Error;
 
     fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Error> {
-        let Some(number) = self.left.next() else { return Ok(None) };
+        let Some(number) = self.remaining.next() else { return Ok(None) };
         self.current = number;
         de::MapAccess::next_value_seed(self, seed).map(Some)
     }
 }
+
+#[cfg(test)]
+#[path = "../../tests/unit/deserializer.rs"]
+mod tests;

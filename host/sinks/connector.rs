@@ -42,11 +42,12 @@ pub(crate) trait SinkConnection: Send {
     /// The next attempt takes at most this many items.
     fn batch_size(&self) -> usize;
 
-    /// Makes one attempt. It adds a receipt for each item that is settled, from the first on, and the
-    /// others are offered again. The receipts count even if it then fails or is cancelled.
+    /// Makes one attempt. The receipts that it adds belong to the items in their order, and items
+    /// that get none are offered again. The receipts count even if it then fails or is cancelled.
     async fn deliver(&mut self, items: &[Outgoing], receipts: &mut Vec<Receipt>) -> Result<()>;
 
-    /// Says whether an entry that arrives late could undo a newer one of its resource.
+    /// A parked entry that is retried arrives after newer ones. If this is true, the newest entry of the
+    /// same resource is then sent again, so that the destination does not end on the older change.
     fn needs_newest_last(&self, _late: &Entry) -> bool {
         true
     }
@@ -66,8 +67,8 @@ pub(crate) enum Receipt {
     Later(String),
 }
 
-/// This error may be about one item or about all. Only another item can show which, so an item
-/// that is parked already stays parked and holds nothing up.
+/// `deliver` fails with this when a refusal may be the item's fault or the destination's. A new item
+/// then waits, as after any error. A retried item goes back among the parked, and holds nothing up.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(super) struct AmbiguousRefusal(pub String);

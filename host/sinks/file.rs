@@ -16,7 +16,7 @@ use serde::Deserialize;
 
 use super::Sink;
 use super::connector::{BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
-use crate::config::{FilePath, Validation};
+use crate::config::{Database, FilePath, Validation};
 use crate::model::limits::MIB;
 use crate::model::{FileStamp, Seq};
 use crate::publishing::{Outgoing, Reader};
@@ -41,7 +41,7 @@ impl SinkType for JsonLines {
             table.refuse("path", "is already the file of the journal");
         } else if let Some(other) = other {
             table.refuse("path", format!("is already the file of sink \"{other}\""));
-        } else if sink.node.is_none() && journal.is_none() {
+        } else if sink.node.is_none() && matches!(validation.journal, Database::Postgres(_)) {
             let why = "on a PostgreSQL journal, a file sink names the node that has its file";
             table.refuse("node", format!("is missing: {why}"));
         }

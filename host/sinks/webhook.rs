@@ -59,7 +59,8 @@ impl TryFrom<Node> for SigningKeys {
             let key = STANDARD_NO_PAD.decode(text).ok().filter(|key| !key.is_empty());
             Ok(Secret::new(STANDARD.encode(key.ok_or(wrong)?)))
         };
-        let is_list = node.has("1") && node.type_name == "array";
+        node.require_items();
+        let is_list = node.type_name == "array";
         let nodes = if is_list { node.children().into_values().collect() } else { vec![node] };
         nodes.into_iter().map(read).collect::<Result<_, _>>().map(Self)
     }

@@ -1,4 +1,8 @@
 //! Reads a transactional outbox in PostgreSQL, MySQL, MariaDB or SQLite.
+//!
+//! Start at `drain`, the loop that reads, commits and deletes. It reads through `outbox`, whose columns
+//! `layout` finds, and `recorder` takes the rows into the journal. `undeleted` keeps a row from being
+//! recorded twice, and `floor` keeps reads on PostgreSQL quick. `capture` fills the outbox with triggers.
 
 pub(super) mod capture;
 mod config;

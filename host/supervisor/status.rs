@@ -88,10 +88,11 @@ impl Snapshot {
         for (name, plugin) in &self.plugins {
             let was = before.plugins.get(name);
             let has_new_error = was.is_none_or(|was| was.error != plugin.error);
-            let has_new_file = plugin.is_file && was.is_none_or(|was| was.digest != plugin.digest);
+            let is_news =
+                plugin.is_file && (has_new_error || was.is_some_and(|was| was.digest != plugin.digest));
             match (&plugin.error, &plugin.digest) {
                 (Some(error), _) if has_new_error => error!("plugin \"{name}\": {error}"),
-                (None, Some(digest)) if has_new_file => info!("plugin \"{name}\" is loaded ({digest:.12})"),
+                (None, Some(digest)) if is_news => info!("plugin \"{name}\" is loaded ({digest:.12})"),
                 _ => {}
             }
         }

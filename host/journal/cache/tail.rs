@@ -1,5 +1,8 @@
 //! Keeps the newest commits of a log in memory, so that a stage which keeps up need not read them
 //! back and parse them. The event log has one such cache, and the entry logs share another.
+//!
+//! All of a source's routes read the same events, so they [`TailCache::share`] them, and the source
+//! waits for room. A route seldom has more than one sink, so that sink may [`TailCache::take`] the entries.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
@@ -66,13 +69,15 @@ impl<T: Clone> TailCache<T> {
         let (tail, mut reached) = (self.tail.lock(), after);
         let is_wanted = |run: &&Run<T>| run.last > after && writer.is_none_or(|name| name == run.writer);
         let is_next = |run: &&Run<T>| {
-            reached.0 - after.0 < BATCH_ITEMS as i64
-                && run.first <= std::mem::replace(&mut reached, run.last).next()
+            let fits = reached.0 - after.0 < BATCH_ITEMS as i64 && run.first <= reached.next();
+            reached = run.last;
+            fits
         };
         tail.runs.iter().filter(is_wanted).take_while(is_next).cloned().collect()
     }
 
     /// Hands over the items of [`Self::following`] without a copy. The next to ask reads the journal.
+    /// It is for a cache whose runs are all filled when they are added.
     pub fn take(&self, writer: &str, after: Seq) -> impl Iterator<Item = T> + use<T> {
         let runs = self.following(Some(writer), after);
         if let Some(newest) = runs.last() {
@@ -87,6 +92,7 @@ impl<T: Clone> TailCache<T> {
         let Tail { in_use, newest_read, runs, .. } = &mut *self.tail.lock();
         *newest_read = last.max(*newest_read);
         self.was_read.notify_waiters();
+        // The map is swept only when it would otherwise grow.
         if in_use.len() == in_use.capacity() {
             in_use.retain(|_, items| items.strong_count() > 0);
         }
@@ -110,9 +116,10 @@ impl<T: Clone> TailCache<T> {
     fn is_full(&self) -> bool {
         let Tail { runs, newest_read, newest_evicted, .. } = &*self.tail.lock();
         let unread: usize = runs.iter().filter(|run| run.last > *newest_read).map(|run| run.bytes).sum();
-        newest_read >= newest_evicted
-            && unread > 0
-            && unread + runs.back().map_or(0, |run| run.bytes) > TAIL_CACHE_BYTES
+        // Stages that have fallen out of the cache read the journal, so waiting would gain them nothing.
+        let stages_keep_up = newest_read >= newest_evicted;
+        let likely_next = runs.back().map_or(0, |run| run.bytes);
+        stages_keep_up && unread > 0 && unread + likely_next > TAIL_CACHE_BYTES
     }
 
     /// Forgets the runs up to `last`, since what is pruned must not be served from memory.

@@ -1,4 +1,4 @@
-//! Reads the entry log by category and page, as Atom clients do.
+//! Gives each entry its Atom page, and reads the entry log by category and page, as Atom clients do.
 
 use anyhow::Result;
 use jiff::Timestamp;

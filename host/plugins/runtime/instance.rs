@@ -6,7 +6,7 @@ use wasmtime::{Result, Store};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 use super::abi::{self, EventIn, FeedIn, Function};
-use super::limiter::Limiter;
+use super::memory_limit::Limiter;
 use super::output::Output;
 use crate::model::Role;
 use crate::model::limits::MIB;

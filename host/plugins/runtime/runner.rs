@@ -11,7 +11,7 @@ use wasmtime::component::{ComponentNamedList, Lift, Lower};
 
 use super::abi::{EventIn, FeedIn, FilterVerdict, Function};
 use super::instance::{Instance, RESULT_BYTES, RoleFunction};
-use super::limiter::OutOfMemory;
+use super::memory_limit::OutOfMemory;
 use super::output::{Flood, Output};
 use crate::model::limits::MIB;
 use crate::model::text::{causes, count, cut};

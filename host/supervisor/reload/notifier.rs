@@ -36,7 +36,11 @@ impl Notifier {
         let (_, notifications) = &self.channel;
         notifications.try_iter().for_each(drop);
         for folder in &folders {
-            _ = self.watcher.as_mut().map(|watcher| watcher.watch(folder, RecursiveMode::NonRecursive));
+            if let Some(Err(error)) =
+                self.watcher.as_mut().map(|watcher| watcher.watch(folder, RecursiveMode::NonRecursive))
+            {
+                tracing::debug!("{folder:?} is only looked at every {SLOW_POLL:?}: {error}");
+            }
         }
         if !has_changed() {
             _ = notifications.recv_timeout(SLOW_POLL);

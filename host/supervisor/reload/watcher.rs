@@ -47,13 +47,19 @@ impl Watcher {
     pub fn start(file: &Path) -> anyhow::Result<Self> {
         let reading = Reading::of(file);
         // A file that has no stamp yet is read once more, since it may have changed while it was read.
-        let read = reading.files.iter().map(|path| (path.clone(), None)).collect();
+        let stamps_as_read = reading.files.iter().map(|path| (path.clone(), None)).collect();
         let config = Arc::new(reading.valid()?);
         let (dirs_in_force, dirs) = watch::channel(config.plugin_dirs.clone());
         let settled = OnDisk { config: Ok(config), plugins: BTreeMap::new() };
         let (last_stamps, last_plugins) = Default::default();
-        let mut scanner =
-            Scanner { file: file.to_owned(), dirs_in_force: dirs, settled, read, last_stamps, last_plugins };
+        let mut scanner = Scanner {
+            file: file.to_owned(),
+            dirs_in_force: dirs,
+            settled,
+            stamps_as_read,
+            last_stamps,
+            last_plugins,
+        };
         scanner.look_at_plugins();
         let (publish, on_disk) = watch::channel(scanner.settled.clone());
         std::thread::Builder::new().name("watcher".into()).spawn(move || scanner.run(&publish))?;
@@ -68,7 +74,8 @@ struct Scanner {
     dirs_in_force: watch::Receiver<Vec<PathBuf>>,
     settled: OnDisk,
     /// The configuration came from these files, which had these stamps before it was read.
-    read: Stamps,
+    stamps_as_read: Stamps,
+    /// The last look saw these, whether or not they had settled.
     last_stamps: Stamps,
     last_plugins: BTreeMap<Vec<PathBuf>, PluginFiles>,
 }
@@ -82,6 +89,7 @@ impl Scanner {
                 is_unsettled = self.look(publish);
                 is_unsettled
             });
+            // Something has ended the wait, so this is the first of the two looks that must agree.
             if !is_unsettled {
                 self.look(publish);
             }
@@ -93,25 +101,27 @@ impl Scanner {
         let origins = self.last_plugins.values().flatten().flat_map(BTreeMap::values);
         let files =
             origins.filter_map(|origin| if let Origin::File(path, _) = origin { Some(path) } else { None });
-        self.read.keys().chain(self.last_plugins.keys().flatten()).chain(files).cloned().collect()
+        self.stamps_as_read.keys().chain(self.last_plugins.keys().flatten()).chain(files).cloned().collect()
     }
 
     /// Publishes what has settled. It returns true if anything is changing or has just changed.
     fn look(&mut self, publish: &watch::Sender<OnDisk>) -> bool {
-        let has_changed = self.look_at_config() | self.look_at_plugins();
+        let has_new_config = self.look_at_config();
+        let has_changed = self.look_at_plugins() || has_new_config;
         if has_changed {
             publish.send_replace(self.settled.clone());
         }
-        has_changed || self.last_stamps != self.read || self.last_plugins != self.settled.plugins
+        has_changed || self.last_stamps != self.stamps_as_read || self.last_plugins != self.settled.plugins
     }
 
     /// Returns true if the configuration was read again.
     fn look_at_config(&mut self) -> bool {
-        let now: Stamps = self.read.keys().map(|path| (path.clone(), FileStamp::of(path).ok())).collect();
-        let has_changed = now == self.last_stamps && now != self.read;
+        let now: Stamps =
+            self.stamps_as_read.keys().map(|path| (path.clone(), FileStamp::of(path).ok())).collect();
+        let has_changed = now == self.last_stamps && now != self.stamps_as_read;
         if has_changed {
             let reading = Reading::of(&self.file);
-            self.read =
+            self.stamps_as_read =
                 reading.files.iter().map(|path| (path.clone(), now.get(path).copied().flatten())).collect();
             self.settled.config = reading.valid().map(Arc::new);
         }
@@ -125,9 +135,9 @@ impl Scanner {
         let wanted: BTreeSet<_> = on_disk.chain([self.dirs_in_force.borrow().clone()]).collect();
         let now = BTreeMap::from_iter(wanted.into_iter().map(|dirs| (dirs.clone(), find_plugins(&dirs))));
         let settle_each = |(dirs, now): (&Vec<PathBuf>, &PluginFiles)| {
-            let [last, before] =
+            let [last, settled] =
                 [&self.last_plugins, &self.settled.plugins].map(|all| all.get(dirs).unwrap_or(now));
-            (dirs.clone(), settle(now, last, before))
+            (dirs.clone(), settle(now, last, settled))
         };
         let settled = now.iter().map(settle_each).collect();
         self.last_plugins = now;
@@ -136,13 +146,13 @@ impl Scanner {
 }
 
 /// Plugins settle file by file, so that one that takes minutes to copy holds up no other.
-fn settle(now: &PluginFiles, last: &PluginFiles, before: &PluginFiles) -> PluginFiles {
-    let (Ok(now), Ok(last), Ok(before)) = (now, last, before) else {
-        return if now == last { now } else { before }.clone();
+fn settle(now: &PluginFiles, last: &PluginFiles, settled: &PluginFiles) -> PluginFiles {
+    let (Ok(now), Ok(last), Ok(settled)) = (now, last, settled) else {
+        return if now == last { now } else { settled }.clone();
     };
     let choose = |name: &String| {
-        let origin = if now.get(name) == last.get(name) { now } else { before }.get(name)?;
+        let origin = if now.get(name) == last.get(name) { now } else { settled }.get(name)?;
         Some((name.clone(), origin.clone()))
     };
-    Ok(now.keys().chain(before.keys()).filter_map(choose).collect())
+    Ok(now.keys().chain(settled.keys()).filter_map(choose).collect())
 }
