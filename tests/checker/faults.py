@@ -9,9 +9,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from random import Random
 
+import edits
+import privacy
+from history import History
 from postgres import Postgres, limit_files
 from proxy import Proxy
-from system import GUARD, Node, System
+from records import NUMBERS, UUIDS
+from system import PLUGINS, Node, System
 
 Fault = Iterator[float]
 # Seconds, and longer than a lease.
@@ -44,11 +48,12 @@ def fill_servers_disk(server: Postgres, random: Random) -> Fault:
     server.start()
 
 
-def swap_plugin(node: Node, random: Random) -> Fault:
-    node.plugin.write_bytes(GUARD[: len(GUARD) // 2])
+def swap_plugin(node: Node, name: str, random: Random) -> Fault:
+    module = PLUGINS[name]
+    node.plugin(name).write_bytes(module[: len(module) // 2])
     yield random.choice([0, 2])
     # A custom section makes it another version.
-    node.plugin.write_bytes(GUARD + b"\0\5\0" + random.randbytes(4))
+    node.plugin(name).write_bytes(module + b"\0\5\0" + random.randbytes(4))
 
 
 def crash(server: Postgres, random: Random) -> Fault:
@@ -63,7 +68,7 @@ def spoil(proxy: Proxy, harm: Callable[[], None], longest: float, random: Random
     proxy.heal()
 
 
-def catalogue(system: System) -> dict[str, list[tuple[object, Callable[[Random], Fault]]]]:
+def catalogue(system: System, history: History) -> dict[str, list[tuple[object, Callable[[Random], Fault]]]]:
     """By name: the fault on each thing that it can strike."""
     faults: dict[str, list[tuple[object, Callable[[Random], Fault]]]] = {}
 
@@ -78,7 +83,15 @@ def catalogue(system: System) -> dict[str, list[tuple[object, Callable[[Random],
         add("SIGTERM", node, partial(kill, node, signal.SIGTERM))
         add("SIGSTOP", node, partial(freeze, node))
         add("node's disk full", node, partial(fill_disk, partial(pid_of, node)))
-        add("plugin swapped", node.plugin, partial(swap_plugin, node))
+        for name in PLUGINS:
+            add("plugin swapped", node.plugin(name), partial(swap_plugin, node, name))
+        for fault, name in (("plugin removed", "guard"), ("shadowing plugin removed", "match")):
+            add(fault, node.plugin(name), partial(edits.remove_plugin, node, history, name))
+        for keys in (("filters",), ("settings",), ("filters", "settings")):
+            add(f"{' and '.join(keys)} deleted", node.file, partial(edits.delete_lines, node, history, keys))
+        add("file cut off and open", node.file, partial(edits.cut_off, node, True))
+        add("file cut off and closed", node.file, partial(edits.cut_off, node, False))
+        add("harmless edit", node.file, partial(edits.edit_harmlessly, node))
         for name, proxy, write in (
             ("source", node.to_source, b"delete from"),
             ("journal", node.to_journal, b"; commit"),
@@ -95,6 +108,11 @@ def catalogue(system: System) -> dict[str, list[tuple[object, Callable[[Random],
         add(f"{name} crashed", server, partial(crash, server))
     for server in system.servers[1:]:
         add("journal's disk full", server, partial(fill_servers_disk, server))
+    for name, owners in (("UUID", UUIDS), ("number", NUMBERS)):
+        for owner in owners:
+            add(f"{name} erased", (owner, "erasure"), partial(privacy.erase, system, owner))
+            for kind in ("access", "restriction"):
+                add(f"marked for {kind}", (owner, kind), partial(privacy.mark, system, history, kind, owner))
     return faults
 
 
@@ -103,9 +121,9 @@ def suffer(fault: Fault) -> None:
         time.sleep(seconds)
 
 
-def strike(system: System, seed: int, seconds: float) -> Counter[str]:
+def strike(system: System, history: History, seed: int, seconds: float, pause: float) -> Counter[str]:
     """Faults overlap, but not on one thing. Every kind has its turn before any comes again."""
-    faults, random, deadline = catalogue(system), Random(seed), time.monotonic() + seconds
+    faults, random, deadline = catalogue(system, history), Random(seed), time.monotonic() + seconds
     struck: Counter[str] = Counter()
     under_way: dict[object, threading.Thread] = {}
     while time.monotonic() < deadline:
@@ -115,15 +133,17 @@ def strike(system: System, seed: int, seconds: float) -> Counter[str]:
                 under_way[target] = threading.Thread(target=suffer, args=(fault(own),))
                 under_way[target].start()
                 struck[name] += 1
-                time.sleep(own.uniform(0.2, 6))
+                time.sleep(own.uniform(0.2, pause))
                 restart_the_fallen(system, under_way)
-    for thread in under_way.values():
-        thread.join()
+    # A mark waits for its node, which may have fallen.
+    while any(thread.is_alive() for thread in under_way.values()):
+        time.sleep(0.5)
+        restart_the_fallen(system, under_way)
     return struck
 
 
 def restart_the_fallen(system: System, under_way: dict[object, threading.Thread]) -> None:
-    """As a service manager would: a node does not start while its journal is down."""
+    """As a service manager would: a node does not start while its journal is down or its file is invalid."""
     for node in system.nodes:
         if not (node in under_way and under_way[node].is_alive()) and node.process.poll() is not None:
             node.start()

@@ -1,25 +1,64 @@
-"""What the clients saw, and whether that keeps feedweir's promises."""
+"""What was done, and what the clients saw. All times are those of `time.monotonic`."""
 
-import copy
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from records import RECORDS
+
+# An Atom entry that is erased or withheld has this in place of its token.
+BLANK = "00000000-0000-0000-0000-000000000000"
+# The route `guarded` has a filter against each of these attributes.
+SECRETS = {"secret": "the guard's settings", "drop": "the site's own plugin"}
 
 
 class Change(NamedTuple):
     record: int
     version: int
-    is_secret: bool
+    # This is one of `SECRETS`, or empty.
+    secret: str
+    # Its owner had been erased this many times.
+    era: int
+    # Its row was inserted after this time.
+    written: float
+
+    @property
+    def owner(self) -> str:
+        return RECORDS[self.record].owner
+
+
+class Mark(NamedTuple):
+    """It surely held from `confirmed` to `lifting`, and may have from `asked` to `lifted`."""
+
+    owner: str
+    kind: str
+    asked: float
+    confirmed: float
+    lifting: float
+    lifted: float
+    # The changes with these tokens both entered and left the outbox while a restriction surely held.
+    unrecorded: frozenset[str] = frozenset()
+
+
+class Span(NamedTuple):
+    began: float
+    ended: float
 
 
 class Delivery(NamedTuple):
     id: str
+    # A tombstone has the erased id here, in small letters.
     token: str
+    # feedweir decided to send it between these two times.
+    began: float
+    ended: float
+    # Atom does not tell it.
+    seq: int = 0
 
 
 class Sighting(NamedTuple):
     number: int
-    ids: list[str]
+    entries: list[Delivery]
     has_next: bool
 
 
@@ -28,82 +67,43 @@ class Stream:
     """One client's entries, as they arrived."""
 
     route: str
-    may_repeat: bool
+    may_repeat: bool = False
+    # An Atom client reads one category. A reader or a sink has none, and gets them all.
+    category: str | None = None
+    # The client asked for nothing before this time.
+    since: float = -math.inf
     deliveries: list[Delivery] = field(default_factory=list)
+    tombstones: list[Delivery] = field(default_factory=list)
     pages: list[Sighting] = field(default_factory=list)
     # Broken promises that the client met with itself.
     complaints: list[str] = field(default_factory=list)
+
+    def served(self) -> list[Delivery]:
+        """An Atom client is served more than is new to it."""
+        looked_at = [entry for page in self.pages for entry in page.entries]
+        return self.deliveries + looked_at if self.category == "record" else self.deliveries
 
 
 @dataclass
 class History:
     # By token: every change that committed.
     changes: dict[str, Change] = field(default_factory=dict)
+    # By owner and by the era that it ended: a time before each erasure committed.
+    erasures: dict[tuple[str, int], float] = field(default_factory=dict)
+    marks: list[Mark] = field(default_factory=list)
+    # In each of these, a lone node had said that `guarded` was held, and the cause was still there.
+    holds: list[Span] = field(default_factory=list)
     streams: dict[str, Stream] = field(default_factory=dict)
+    # Broken promises that an admin met with.
+    complaints: list[str] = field(default_factory=list)
 
-    def due(self, stream: Stream) -> set[str]:
-        """The route `guarded` has a filter against secrets."""
-        return {token for token, change in self.changes.items() if stream.route != "guarded" or not change.is_secret}
+    def due(self, route: str) -> set[str]:
+        return {token for token, change in self.changes.items() if route != "guarded" or not change.secret}
 
+    def may_be_erased(self, change: Change, by: float) -> bool:
+        return self.erasures.get((change.owner, change.era), math.inf) < by
 
-def violations(history: History) -> Iterator[str]:
-    orders: dict[str, list[Delivery]] = {}
-    for name, stream in history.streams.items():
-        firsts = list(dict.fromkeys(stream.deliveries))
-        yield from (
-            f"{name}: {found}"
-            for found in (*in_entries(history, stream, firsts), *in_pages(stream), *stream.complaints)
-        )
-        if orders.setdefault(stream.route, firsts) != firsts:
-            yield f"{name}: other ids or another order than the route's other clients"
-
-
-def in_entries(history: History, stream: Stream, firsts: list[Delivery]) -> Iterator[str]:
-    due, seen = history.due(stream), set()
-    versions: dict[int, int] = {}
-    for _, token in firsts:
-        if token not in due:
-            yield f"invented or leaked {token}"
-        elif token in seen:
-            yield f"doubled {token}, under a second id"
-        else:
-            record, version, _ = history.changes[token]
-            if version < versions.get(record, 0):
-                yield f"reordered {token}: version {version} of record {record} after {versions[record]}"
-            versions[record] = version
-        seen.add(token)
-    yield from (f"lost {token}" for token in due - seen)
-    if not stream.may_repeat and len(firsts) < len(stream.deliveries):
-        yield f"doubled {len(stream.deliveries) - len(firsts)} deliveries"
-
-
-def in_pages(stream: Stream) -> Iterator[str]:
-    last: dict[int, Sighting] = {}
-    for now in stream.pages:
-        before = last.get(now.number, now)
-        if now.ids[: len(before.ids)] != before.ids or (before.has_next and now != before):
-            yield f"changed page {now.number}"
-        last[now.number] = now
-
-
-def planted(history: History) -> Iterator[tuple[str, History]]:
-    """A sound history, with one fault put in. All of a route's clients see it, so comparing them would not show it."""
-    entries = history.streams["atom guarded"].deliveries
-    first = entries[0]
-    later = next(one for one in entries[1:] if history.changes[one.token].record == history.changes[first.token].record)
-    secret = next(token for token, change in history.changes.items() if change.is_secret)
-    faults: dict[str, dict[Delivery, list[Delivery]]] = {
-        "lost": {first: []},
-        "doubled": {first: [first, first._replace(id="another")]},
-        "reordered": {first: [later], later: [first]},
-        "invented": {first: [first, Delivery("another", "rolled back")]},
-        "leaked": {first: [first, Delivery("another", secret)]},
-    }
-    for fault, swaps in faults.items():
-        spoiled = copy.deepcopy(history)
-        for stream in spoiled.streams.values():
-            stream.deliveries = [new for old in stream.deliveries for new in swaps.get(old, [old])]
-        yield fault, spoiled
-    spoiled = copy.deepcopy(history)
-    spoiled.streams["atom guarded"].pages.append(Sighting(1, [later.id], True))
-    yield "changed page", spoiled
+    def possible_marks(self, change: Change, began: float, ended: float) -> set[str]:
+        """Gives the kinds of mark that may have covered the change at some time between the two."""
+        owner = change.owner
+        return {mark.kind for mark in self.marks if mark.owner == owner and mark.asked < ended and began < mark.lifted}

@@ -2,21 +2,26 @@
 
 import argparse
 import contextlib
-import json
 import shutil
 import sys
 import threading
-from collections.abc import Callable
+import time
+import traceback
+from collections.abc import Callable, Iterable
 from functools import partial
 from random import Random
 
-import psycopg
 from harness import wait_until
 
+import application
 import clients
 import faults
-from history import Change, History, Stream, planted, violations
+from history import BLANK, History, Stream
+from invariants import violations
+from planted import planted
 from system import System
+
+ROUTES = ("guarded", "all")
 
 
 def in_background(work: list[Callable[[threading.Event], None]]) -> Callable[[], None]:
@@ -34,37 +39,55 @@ def in_background(work: list[Callable[[threading.Event], None]]) -> Callable[[],
     return finish
 
 
-def run(system: System, is_cluster: bool, seed: int, seconds: float) -> tuple[History, dict[str, int]]:
-    streams = {f"atom {route}": Stream(route, False) for route in ("guarded", "all")}
-    streams |= {"reader": Stream("guarded", True), "file": Stream("guarded", False), "webhook": Stream("all", True)}
+def run(system: System, is_cluster: bool, seed: int, seconds: float, pause: float) -> tuple[History, dict[str, int]]:
+    streams = {f"atom {route}": Stream(route, category="record") for route in ROUTES}
+    streams |= {f"atom erasures {route}": Stream(route, category="erasure") for route in ROUTES}
+    streams |= {"reader": Stream("guarded", may_repeat=True)}
+    askers = list(streams.values())
+    streams |= {"file": Stream("guarded"), "webhook": Stream("all", may_repeat=True)}
     history = History(streams=streams)
     system.start(is_cluster, clients.receive(streams["webhook"]))
     source = system.servers[0].url()
-    readers = {
-        name: clients.Client(system, streams[name], Random(seed)) for name in ("atom guarded", "atom all", "reader")
-    }
-    stop_readers = in_background(
-        [partial(one.run, one.read_cursor if name == "reader" else one.read_atom) for name, one in readers.items()]
-    )
-    stop_writers = in_background([partial(clients.write, source, Random(seed * 10 + index)) for index in range(4)])
+
+    def read(these: Iterable[Stream]) -> Callable[[], None]:
+        return in_background([clients.Client(system, stream, Random(seed)).run for stream in these])
+
+    stops = [read(askers), in_background([partial(clients.follow, system.nodes[0].output, streams["file"])])]
+    stop_writers = in_background([partial(application.write, source, Random(seed * 10 + index)) for index in range(4)])
     wait_until(lambda: len(streams["atom guarded"].deliveries) > 50, every=0.2, patience=120)
-    struck = faults.strike(system, seed, seconds)
+    struck = faults.strike(system, history, seed, seconds, pause)
     stop_writers()
-    with psycopg.connect(source) as db:
-        history.changes = {token: Change(*change) for token, *change in db.execute("select * from ledger")}
+    last = application.write_last(source, Random(seed))
+    application.read_ledger(source, history)
+
+    def is_through(stream: Stream) -> bool:
+        if stream.category == "erasure":
+            return len(stream.tombstones) >= len(history.erasures)
+        return any(one.token == last for one in stream.deliveries)
 
     def has_all() -> bool:
         faults.restart_the_fallen(system, {})
-        whole = system.nodes[0].output.read_bytes().split(b"\n")[:-1]
-        streams["file"].deliveries = [clients.delivery(json.loads(line)) for line in whole]
         status = system.nodes[0].status(patience=5)
         is_idle = not any(stage["lag"] for part in ("routes", "sinks", "readers") for stage in status[part].values())
-        return is_idle and all(history.due(one) <= {token for _, token in one.deliveries} for one in streams.values())
+        return is_idle and all(map(is_through, streams.values()))
 
-    # What has not come by then is reported as lost.
-    with contextlib.suppress(TimeoutError):
-        wait_until(has_all, every=1, patience=120)
-    stop_readers()
+    def settle() -> None:
+        """Waits for as long as new entries keep coming. What has not come by then is reported as lost."""
+        before = -1
+        while before < (count := sum(len({one.id for one in stream.deliveries}) for stream in streams.values())):
+            before = count
+            with contextlib.suppress(TimeoutError):
+                wait_until(has_all, every=1, patience=120)
+                return
+
+    settle()
+    # With every mark lifted, a new client must find all that was recorded and not erased.
+    newcomers = {f"last atom {route}": Stream(route, category="record", since=time.monotonic()) for route in ROUTES}
+    streams |= newcomers
+    stops.append(read(newcomers.values()))
+    settle()
+    for stop in stops:
+        stop()
     return history, struck
 
 
@@ -73,15 +96,25 @@ def main() -> int:
     parser.add_argument("--journal", choices=["sqlite", "postgres"], default="postgres", help="one node, or three")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--pause", type=float, default=3, help="the most seconds between two faults")
     options, system = parser.parse_args(), System()
+    # A client or a fault that died has left the history incomplete, so the run must not pass.
+    crashes: list[str] = []
+    threading.excepthook = lambda crash: crashes.append("".join(traceback.format_exception(crash.exc_value)))
     try:
-        history, struck = run(system, options.journal == "postgres", options.seed, options.seconds)
+        history, struck = run(system, options.journal == "postgres", options.seed, options.seconds, options.pause)
     finally:
         system.stop()
     print(
         f"{options.journal}, seed {options.seed}, {options.seconds:.0f} s: {len(history.changes)} events, {sum(struck.values())} faults"
     )
     print(", ".join(f"{name} {count}" for name, count in sorted(struck.items())))
+    blanks = {one.id for stream in history.streams.values() for one in stream.served() if one.token == BLANK}
+    unrecorded = sum(len(mark.unrecorded) for mark in history.marks)
+    print(f"Seen: {len(blanks)} blank entries, {unrecorded} events unrecorded, {len(history.holds)} holds")
+    if crashes:
+        print("The checker is broken: a thread of its own failed.", *crashes, sep="\n")
+        return 1
     logs = [(node.dir / "log").read_text(errors="replace") for node in system.nodes]
     found = [*violations(history), *("a node panicked" for log in logs if "panicked" in log)]
     if found:
@@ -91,7 +124,7 @@ def main() -> int:
         return 1
     for fault, spoiled in planted(history):
         if not any(fault in violation for violation in violations(spoiled)):
-            print(f"The checker is broken: it misses what is {fault}.")
+            print(f'The checker is broken: it does not say "{fault}".')
             return 1
     for node in system.nodes:
         shutil.rmtree(node.dir)

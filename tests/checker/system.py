@@ -1,16 +1,23 @@
 """The nodes, their databases and the links between them."""
 
 import json
+import math
 import shutil
+from pathlib import Path
 
-import psycopg
 from harness import ROOT, Feedweir
 
+import application
 from postgres import Postgres
 from proxy import Proxy
 
 FEEDS = {"feedConfigurations": [{"kind": "record", "enabled": True, "linkTemplates": {"rest": "{token}"}}]}
-GUARD = (ROOT / "plugins/prebuilt/match.wasm").read_bytes()
+# Each filter stops secrets of its own. `guard` needs its settings for that. `match` drops what has the attribute
+# `drop`, and shadows the bundled plugin of that name, which would keep everything.
+PLUGINS = {
+    "guard": (ROOT / "plugins/prebuilt/match.wasm").read_bytes(),
+    "match": (ROOT / "tests/fixtures/puppet.wasm").read_bytes(),
+}
 CONFIG = """
 node = '{node}'
 public_url = 'http://feeds.example'
@@ -23,7 +30,7 @@ timeout = '3s'
 [routes.guarded]
 sources = ['app']
 feeds = 'feeds.json'
-filters = ['guard']
+filters = ['guard', 'match']
 settings.guard.deny = [{{ secret = 'yes' }}]
 atom.page_size = 17
 [routes.all]
@@ -51,9 +58,17 @@ class Node(Feedweir):
         url = journal.url(self.to_journal.port) if journal and self.to_journal else "sqlite://feedweir.db"
         super().__init__(CONFIG.format(node=name, journal=url, source=source.url(self.to_source.port), hook=hook))
         (self.dir / "feeds.json").write_text(json.dumps(FEEDS))
-        self.plugin = self.dir / "plugins/guard.wasm"
-        self.plugin.parent.mkdir()
-        self.plugin.write_bytes(GUARD)
+        self.file = self.dir / "feedweir.toml"
+        self.config = "on_missing = 'hold'\n" + self.file.read_text()
+        self.file.write_text(self.config)
+        # Its file was last cut off until this time.
+        self.cut_until = -math.inf
+        (self.dir / "plugins").mkdir()
+        for plugin, module in PLUGINS.items():
+            self.plugin(plugin).write_bytes(module)
+
+    def plugin(self, name: str) -> Path:
+        return self.dir / f"plugins/{name}.wasm"
 
 
 class System:
@@ -65,9 +80,7 @@ class System:
         """The first server is the source's, and any second the journal's."""
         self.servers.extend(Postgres() for _ in range(1 + is_cluster))
         source, journal = self.servers[0], self.servers[1] if is_cluster else None
-        with psycopg.connect(source.url()) as db:
-            db.execute("create table record as select generate_series(0, 39) id, 0 as version")
-            db.execute("create table ledger (token text, record int, version int, is_secret bool)")
+        application.create_tables(source.url())
         for index in range(3 if is_cluster else 1):
             node = Node(f"n{index}", source, journal, hook)
             node.cli("outbox", "install", "app")
