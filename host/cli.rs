@@ -10,6 +10,7 @@ mod journal;
 mod log;
 mod mark;
 mod outbox;
+mod park;
 mod parked;
 mod plugin;
 mod preview;
@@ -68,6 +69,8 @@ enum Command {
     Pause(status::Named),
     /// Start a paused source, route or sink again
     Resume(status::Named),
+    /// Set aside the entry that a sink cannot get past
+    Park(park::Arguments),
     /// List, retry or discard what was set aside
     #[command(subcommand)]
     Parked(parked::Command),
@@ -130,6 +133,7 @@ fn execute(Arguments { config, log_format, command }: Arguments) -> Result<()> {
             Command::Status(format) => status::show(&config, format).await,
             Command::Pause(named) => status::set_paused(&config, named, true).await,
             Command::Resume(named) => status::set_paused(&config, named, false).await,
+            Command::Park(arguments) => park::run(&config, arguments).await,
             Command::Parked(command) => parked::run(&config, command).await,
         }
     });

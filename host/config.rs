@@ -22,11 +22,11 @@ pub(crate) use clients::{Client, Scope};
 pub(crate) use connector::{Validation, connectors};
 pub(crate) use database::{Database, Engine, server_url};
 pub(crate) use document::{Document, Place, Problem, Problems, read_text};
-pub(crate) use feeds::{Feeds, PluginName};
+pub(crate) use feeds::{FeedRule, Feeds, PluginName};
 pub(crate) use node::Node;
 pub(crate) use plugins::{PluginDefinition, Sandbox, Settings};
-pub(crate) use remote::{Auth, OAuth2, Remote};
-pub(crate) use routes::{Dialect, Route};
+pub(crate) use remote::{Auth, Basic, OAuth2, Remote};
+pub(crate) use routes::{Dialect, OnMissing, Route};
 pub(crate) use server::Server;
 pub(crate) use sync_classes::{SyncClass, SyncClasses};
 pub(crate) use values::{

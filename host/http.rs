@@ -1,6 +1,7 @@
 //! Serves the feeds, the admin's API, the console and the metrics over HTTP.
 
 mod auth;
+mod connections;
 mod console;
 mod errors;
 mod listener;
@@ -29,6 +30,7 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json, Router, middleware};
 use tokio_util::sync::CancellationToken;
+use tower_http::timeout::RequestBodyTimeoutLayer;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -77,6 +79,8 @@ fn router(app: App) -> Router {
         .fallback(not_found)
         .layer(middleware::from_fn(errors::as_problems))
         .layer(DefaultBodyLimit::max(REQUEST_BODY_BYTES))
+        .layer(RequestBodyTimeoutLayer::new(connections::PATIENCE))
+        .layer(middleware::from_fn(connections::serve))
         .with_state(app)
 }
 

@@ -10,6 +10,7 @@ mod cache {
 }
 /// Several nodes can share a journal on PostgreSQL.
 mod cluster {
+    pub mod failover;
     pub mod membership;
     pub mod notices;
 }
@@ -28,12 +29,16 @@ mod logs {
     pub mod events;
     pub mod groups;
     pub mod pages;
+    pub mod scan;
     pub mod search;
 }
 /// Marks withhold a subject's data, and erasures remove it.
 mod privacy {
+    pub mod erased;
     pub mod erasure;
+    pub mod marked;
     pub mod marks;
+    pub mod reach;
     pub mod scrub;
     pub mod suppressions;
 }
@@ -41,9 +46,13 @@ mod privacy {
 mod state {
     pub mod backfills;
     pub mod cursors;
+    pub mod ended_sessions;
     pub mod fhir_hashes;
+    pub mod holes;
     pub mod lookup_answers;
+    pub mod narrowings;
     pub mod parked;
+    pub mod passed_over;
     pub mod seen_hashes;
 }
 mod upkeep {
@@ -62,9 +71,10 @@ pub(crate) use db::write::Write;
 pub(crate) use logs::groups::{Group, NewGroup};
 pub(crate) use logs::pages::{FeedPage, fold_category};
 pub(crate) use logs::search::{FoundEntry, FoundEvent};
-pub(crate) use privacy::marks::Marked;
+pub(crate) use privacy::{marks::Marked, reach::Reach};
 pub(crate) use signals::Signal;
 pub(crate) use state::cursors::{Cursor, CursorId};
+pub(crate) use state::holes::Hole;
 pub(crate) use state::lookup_answers::Remembered;
 pub(crate) use state::parked::{Parked, Retry, Selection};
 pub(crate) use upkeep::{backup::copy_all, prune::Pruned};
@@ -83,6 +93,8 @@ pub(crate) struct Journal {
     shared: Arc<Shared>,
     /// A stage's journal has its lease, which every write then checks.
     lease: Option<Lease>,
+    /// A stage's journal has the term of the server in which the stage started, and writes in no other.
+    term: Option<u64>,
 }
 
 struct Shared {
@@ -99,6 +111,7 @@ struct Shared {
     entry_cache: TailCache<Entry>,
     head_cache: parking_lot::Mutex<cache::heads::HeadCache>,
     suppressions: parking_lot::RwLock<Suppressions>,
+    terms: Arc<cluster::failover::Terms>,
     /// On SQLite, this file lock keeps other processes out for as long as the journal is open.
     _lock: Option<std::fs::File>,
 }
@@ -107,6 +120,14 @@ struct Shared {
 pub(crate) struct LogSlice<T> {
     pub items: Vec<T>,
     pub end: Seq,
+    /// The items with these numbers are left out because they are withheld or erased.
+    pub hidden: Vec<Seq>,
+}
+
+impl<T> LogSlice<T> {
+    fn empty(end: Seq) -> Self {
+        Self { items: Vec::new(), end, hidden: Vec::new() }
+    }
 }
 
 impl Journal {
@@ -147,7 +168,7 @@ impl Journal {
 
     /// Returns true on PostgreSQL, where other nodes may be at work on the same journal.
     pub fn is_shared(&self) -> bool {
-        matches!(self.shared.options, Options::Postgres(_))
+        matches!(self.shared.options, Options::Postgres(..))
     }
 
     fn suppressions(&self) -> parking_lot::RwLockReadGuard<'_, Suppressions> {

@@ -15,6 +15,7 @@ mod runtime {
     pub mod memory_limit;
     pub mod module;
     pub mod output;
+    pub mod own_time;
     pub mod runner;
 }
 

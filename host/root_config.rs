@@ -1,9 +1,10 @@
 //! Reads the whole of `feedweir.toml`. It names every source and sink, so it stands above them.
 
+mod doubts;
 mod schema;
 mod sync_check;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,8 +16,8 @@ use serde::Deserialize;
 pub(crate) use schema::schema;
 
 use crate::config::{
-    Client, Database, Document, Node, PluginDefinition, Problems, Route, Sandbox, Server, Settings,
-    Validation, by_name,
+    Client, Database, Document, Node, OnMissing, PluginDefinition, Problem, Problems, Route, Sandbox, Server,
+    Settings, Validation, by_name,
 };
 use crate::journal::JournalConfig;
 use crate::model::text::{brief, did_you_mean};
@@ -37,6 +38,11 @@ pub(crate) struct Config {
     /// The file lies in this folder.
     #[serde(skip)]
     pub dir: PathBuf,
+    /// The file is valid, but an admin should mend these things.
+    #[serde(skip)]
+    pub warnings: Vec<Problem>,
+    /// With `"hold"`, a route waits when something that narrows it goes missing; with `"warn"` it goes on. Without the key, its last value holds, and at first `"warn"`.
+    pub on_missing: Option<OnMissing>,
     /// These folders hold the `NAME.wasm` files. They need not exist yet, and an earlier one wins.
     #[serde_inline_default(vec!["plugins".into()])]
     pub plugin_dirs: Vec<PathBuf>,
@@ -66,6 +72,8 @@ pub(crate) struct Reading<T = Config> {
     pub problems: Problems,
     /// These files were read, or should have been.
     pub files: Vec<PathBuf>,
+    /// Readers or sinks name these routes, which the file does not define.
+    pub undefined_routes: BTreeSet<String>,
 }
 
 impl Reading {
@@ -90,7 +98,7 @@ impl<T> Reading<T> {
         let config = root.as_ref().and_then(read);
         root.inspect(Node::report_unknown_keys);
         let (problems, files) = document.finish();
-        Self { config, problems, files }
+        Self { config, problems, files, undefined_routes: document.undefined_routes.take() }
     }
 
     pub fn valid(self) -> Result<T, Problems> {
@@ -127,6 +135,32 @@ impl Config {
     pub fn consumers(&self) -> impl Iterator<Item = (StageId, &Reader)> {
         let readers = self.readers.iter().map(|(name, reader)| (StageKind::Reader.named(name), reader));
         readers.chain(self.sinks.iter().map(|(name, sink)| (StageKind::Sink.named(name), &sink.reads)))
+    }
+
+    /// Gives the name of the file's stem or of the bundled plugin that a plugin's name stands for.
+    pub fn module_of<'a>(&'a self, plugin: &'a str) -> &'a str {
+        self.plugins.get(plugin).and_then(|definition| definition.module.as_deref()).unwrap_or(plugin)
+    }
+
+    /// Leaves out some routes, with their readers and sinks.
+    pub fn without_routes(&self, gone: &BTreeSet<String>) -> Self {
+        let mut rest = self.clone();
+        rest.routes.retain(|name, _| !gone.contains(name));
+        rest.readers.retain(|_, reader| !gone.contains(&reader.route));
+        rest.sinks.retain(|_, sink| !gone.contains(&sink.reads.route));
+        rest
+    }
+
+    /// Names the clients that have another's token. Whoever holds it has the scopes of both.
+    pub fn shared_tokens(&self) -> Vec<Problem> {
+        let mut by_token = HashMap::new();
+        let shared = self.clients.iter().filter_map(|(name, client)| {
+            let first = *by_token.entry(client.token.as_ref()?.expose()).or_insert(name);
+            let [one, other] = [first.min(name), first.max(name)];
+            let why = format!("the clients \"{one}\" and \"{other}\" have the same token, so each can read all that the other can: give each its own");
+            (first != name).then(|| client.place.problem(why))
+        });
+        shared.collect()
     }
 
     /// Reads the tables, and then has each check what the types of its keys cannot.
@@ -167,7 +201,8 @@ impl Config {
         for (id, reader) in config.consumers() {
             config.check_format(reader, &table(&format!("{}s", id.kind), &id.name));
         }
-        config.clients.iter().for_each(|(name, client)| client.validate(&table("clients", name)));
+        config.clients.iter_mut().for_each(|(name, client)| client.validate(&table("clients", name)));
+        config.warnings = [config.shared_tokens(), root.document.take_warnings()].concat();
         Some(config)
     }
 

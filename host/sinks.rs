@@ -6,11 +6,14 @@ mod connector;
 mod delivery;
 mod fhir;
 mod file;
+mod look_ahead;
 mod nats;
+mod park;
 mod retry;
 mod webhook;
 
 pub(crate) use delivery::run;
+pub(crate) use park::park_next;
 
 use crate::config::connectors;
 use crate::publishing::Reader;

@@ -8,7 +8,7 @@ mod ferroehr;
 mod intake;
 pub(crate) mod sql;
 
-pub(crate) use connector::run;
+pub(crate) use connector::{Tried, run};
 pub(crate) use intake::{Intake, Subscriber};
 
 use crate::config::connectors;

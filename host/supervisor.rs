@@ -1,6 +1,8 @@
 //! Keeps the stages that run in step with the configuration and the plugins on disk.
 
+mod adopt;
 mod cluster;
+mod holds;
 mod reload;
 mod seek;
 mod stage;
@@ -22,25 +24,27 @@ pub(crate) use reload::{Catalog, Notifier, Readiness, Resolution, find_plugins};
 pub(crate) use seek::{Moved, Target};
 pub(crate) use status::Snapshot;
 
-use crate::config::Problems;
 use crate::formats::problem::Problem;
-use crate::journal::{Journal, LEASE_DURATION, Lease};
-use crate::model::{Monitor, StageId, StageKind, State};
+use crate::journal::{Journal, LEASE_DURATION, Lease, Signal};
+use crate::model::{Monitor, Seq, StageId, StageKind, State};
 use crate::plugins::Runtime;
 use crate::root_config::Config;
 use crate::sources::Subscriber;
+use adopt::Choice;
 use cluster::{Report, Share, lease_name};
+use holds::Holds;
 use reload::{PluginFiles, Watcher};
 use stage::{Stage, Work};
 use upkeep::Upkeep;
 
-/// This often, plugins that failed to start are considered for another try.
-const RETRY_PLUGINS_EVERY: Duration = Duration::from_secs(1);
+/// This often, what waits or has failed is considered again.
+const TICK: Duration = Duration::from_secs(1);
 const ASK_NODES_EVERY: Duration = Duration::from_millis(30);
 
 enum Command {
     SetPaused(StageId, bool, oneshot::Sender<Result<()>>),
     Seek(StageId, Target, oneshot::Sender<Result<Moved, Problem>>),
+    Park(StageId, Seq, oneshot::Sender<Result<(), Problem>>),
 }
 
 /// The API sees and steers the supervisor through this handle.
@@ -80,6 +84,10 @@ impl Handle {
         self.ask(|done| Command::Seek(stage, target, done)).await?
     }
 
+    pub async fn park(&self, sink: StageId, seq: Seq) -> Result<(), Problem> {
+        self.ask(|done| Command::Park(sink, seq, done)).await?
+    }
+
     async fn ask<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> Result<T> {
         let (done, result) = oneshot::channel();
         let _ = self.commands.send(command(done)).await;
@@ -98,6 +106,9 @@ pub(crate) struct Supervisor {
     /// The `[journal]` of the first configuration holds until a restart.
     first_config: Arc<Config>,
     paused: BTreeSet<StageId>,
+    holds: Holds,
+    /// These routes were added live with no line `filters`, and wait for the file to be still.
+    newcomers: BTreeSet<String>,
     /// This node holds these leases, by name. Outside a cluster it needs none, and runs every stage.
     leases: Option<BTreeMap<String, Lease>>,
     pub handle: Handle,
@@ -110,18 +121,27 @@ impl Supervisor {
     pub async fn new(file: &Path, routing: tokio::runtime::Handle) -> Result<Self> {
         let file = file.to_owned();
         let watcher = tokio::task::spawn_blocking(move || Watcher::start(&file)).await??;
-        let on_disk = watcher.on_disk.borrow().clone();
-        let config = on_disk.config?;
+        let config = watcher.on_disk.borrow().config.clone()?;
+        let plugin_files = watcher
+            .plugins
+            .borrow()
+            .get(&config.plugin_dirs)
+            .cloned()
+            .context("the plugin folders do not answer")?;
         let journal = Journal::open(&config.journal.database).await?;
         let runtime = Runtime::new(Some(&config.journal.cache_dir), &config.plugin_dirs)?;
         let catalog = Catalog::new(runtime.clone(), routing.clone());
         let (snapshot, seen) = watch::channel(Arc::new(Snapshot::new(config.clone())));
         let (send, commands) = mpsc::channel(16);
         let handle = Handle { journal: journal.clone(), snapshot: seen, commands: send, runtime, routing };
+        let mut holds = Holds::default();
+        holds.load(&journal).await?;
         Ok(Self {
+            holds,
+            newcomers: BTreeSet::new(),
             paused: journal.paused().await?,
             leases: journal.is_shared().then(BTreeMap::new),
-            plugin_files: on_disk.plugins[&config.plugin_dirs].clone(),
+            plugin_files,
             first_config: config.clone(),
             stages: BTreeMap::new(),
             journal,
@@ -136,7 +156,9 @@ impl Supervisor {
 
     /// Returns once every stage has stopped.
     pub async fn run(mut self, stop: CancellationToken) {
-        let mut retries = tokio::time::interval(RETRY_PLUGINS_EVERY);
+        let mut ticks = tokio::time::interval(TICK);
+        let mut narrowings = self.journal.watch(Signal::Narrowings);
+        let mut has_old_holds = false;
         self.reconcile().await;
         let ((share, mut shares), leave) = (watch::channel(Share::default()), CancellationToken::new());
         let node = self.first_config.server.node.clone();
@@ -154,12 +176,24 @@ impl Supervisor {
                     self.reconcile().await;
                 }
                 Ok(()) = self.watcher.on_disk.changed() => self.reconcile().await,
-                _ = retries.tick() => if self.catalog.forget_old_failures() {
+                Ok(()) = self.watcher.plugins.changed() => self.reconcile().await,
+                Ok(()) = narrowings.changed(), if membership.is_some() && !has_old_holds => {
+                    has_old_holds = self.holds.load(&self.journal).await.is_err();
                     self.reconcile().await;
-                },
+                }
+                _ = ticks.tick() => {
+                    let _ = self.holds.save(&self.journal).await;
+                    if std::mem::take(&mut has_old_holds) {
+                        narrowings.mark_changed();
+                    }
+                    if self.catalog.forget_old_failures() || !self.newcomers.is_empty() {
+                        self.reconcile().await;
+                    }
+                }
                 Some(command) = self.commands.recv() => match command {
                     Command::SetPaused(id, paused, done) => _ = done.send(self.set_paused(id, paused).await),
                     Command::Seek(id, target, done) => _ = done.send(self.seek(&id, target).await),
+                    Command::Park(id, seq, done) => _ = done.send(self.park(&id, seq).await),
                 },
             }
         }
@@ -173,6 +207,11 @@ impl Supervisor {
         if paused {
             self.paused.insert(id);
         } else {
+            if id.kind == StageKind::Route {
+                self.newcomers.remove(&id.name);
+                self.holds.accept(&self.config, &self.plugin_files, &id.name);
+                self.holds.save(&self.journal).await?;
+            }
             // The stage may have paused itself, or be waiting to try again: a fresh start ends both.
             if !self.paused.remove(&id) && self.journal.is_shared() {
                 let mut write = self.journal.write().await?;
@@ -188,27 +227,28 @@ impl Supervisor {
     }
 
     async fn seek(&mut self, id: &StageId, target: Target) -> Result<Moved, Problem> {
-        let seek = seek::seek(&self.journal, &self.config, id, target);
-        match self.stages.get_mut(id) {
-            Some(stage) => stage.restart(seek).await,
-            None => seek.await,
-        }
+        Stage::while_stopped(self.stages.get_mut(id), seek::seek(&self.journal, &self.config, id, target))
+            .await
+    }
+
+    async fn park(&mut self, id: &StageId, seq: Seq) -> Result<(), Problem> {
+        let error = self.stages.get(id).and_then(|stage| stage.monitor.activity().error);
+        Stage::while_stopped(self.stages.get_mut(id), seek::park(&self.journal, &self.config, id, seq, error))
+            .await
     }
 
     /// Works out what should run, and makes it so. With nothing changed it changes nothing.
     async fn reconcile(&mut self) {
-        let (resolution, config_error) = self.choose_config();
+        let Choice { resolution, error: config_error, waiting } = self.choose_config();
         self.catalog.adopt(&resolution);
+        let held = self.holds.review(&self.config, &self.plugin_files);
+        // If this fails it is tried again, and meanwhile no route can commit either.
+        let _ = self.holds.save(&self.journal).await;
 
         let config = self.config.clone();
         let before = self.snapshot.borrow().clone();
-        let plans = resolution.routes.iter().filter_map(|(name, readiness)| match readiness {
-            Readiness::Ready(plan) => Some((name.clone(), plan.clone())),
-            Readiness::Waiting => Some((name.clone(), before.plans.get(name)?.clone())),
-            Readiness::Blocked(_) => None,
-        });
-        let plans = plans.collect();
-        let wanted = self.wanted_work(resolution.routes);
+        let plans = adopt::plans(&resolution, &before.plans);
+        let wanted = self.wanted_work(resolution.routes, held, waiting);
         let runnable = wanted.iter().filter(|(id, work)| self.can_run(id, work.as_ref()));
         let can_run = runnable.map(|(id, _)| lease_name(&config, id)).collect();
         self.run_stages(wanted).await;
@@ -219,6 +259,7 @@ impl Supervisor {
             leases: self.stages.values().filter_map(Stage::lease).collect(),
             ready: before.ready || !resolution.pending,
             plugins: resolution.plugins,
+            widened: self.holds.warnings(),
             config_error,
             plans,
             can_run,
@@ -228,8 +269,14 @@ impl Supervisor {
         self.snapshot.borrow().log_changes(&before);
     }
 
-    /// Returns the work of every stage, which is `None` for a route that waits for its plugins.
-    fn wanted_work(&self, routes: IndexMap<String, Readiness>) -> BTreeMap<StageId, Option<Work>> {
+    /// Returns the work of every stage, which is `None` for a route that goes on while a plugin is compiled.
+    /// `held` and `waiting` give the reasons of the routes that must not run.
+    fn wanted_work(
+        &self,
+        routes: IndexMap<String, Readiness>,
+        mut held: BTreeMap<String, String>,
+        mut waiting: BTreeMap<String, String>,
+    ) -> BTreeMap<StageId, Option<Work>> {
         let upkeep = Work::Upkeep(Upkeep::new(&self.config, &self.first_config.journal));
         let mut wanted = BTreeMap::from([(StageKind::Upkeep.named(""), Some(upkeep))]);
         for (name, source) in &self.config.sources {
@@ -240,10 +287,12 @@ impl Supervisor {
             wanted.insert(StageKind::Source.named(name), Some(work));
         }
         for (name, readiness) in routes {
-            let work = match readiness {
-                Readiness::Ready(plan) => Some(Work::Route(plan)),
-                Readiness::Blocked(problems) => Some(Work::Paused(Some(problems.lines().join("; ")))),
-                Readiness::Waiting => None,
+            let work = match (held.remove(&name), readiness, waiting.remove(&name)) {
+                (Some(why), ..) => Some(Work::Paused(Some(why))),
+                (_, Readiness::Blocked(problems), _) => Some(Work::Paused(Some(problems.lines().join("; ")))),
+                (.., Some(why)) => Some(Work::Waiting(why)),
+                (_, Readiness::Ready(plan), _) => Some(Work::Route(plan)),
+                (_, Readiness::Waiting, _) => None,
             };
             wanted.insert(StageKind::Route.named(&name), work);
         }
@@ -258,37 +307,10 @@ impl Supervisor {
         wanted
     }
 
-    /// Takes the configuration on disk unless it breaks something that works. Gives the plugins of
-    /// the one in force, and why that is not the one on disk.
-    fn choose_config(&mut self) -> (Resolution, Option<Problems>) {
-        let mut on_disk = self.watcher.on_disk.borrow_and_update().clone();
-        on_disk.plugins.get(&self.config.plugin_dirs).inspect(|files| self.plugin_files.clone_from(files));
-        let current = self.catalog.resolve(&self.config, &self.plugin_files);
-        let candidate = match on_disk.config {
-            Ok(candidate) if candidate != self.config => candidate,
-            unchanged => return (current, unchanged.err()),
-        };
-        let files =
-            on_disk.plugins.remove(&candidate.plugin_dirs).expect("the watcher lists the folders on disk");
-        let next = self.catalog.resolve(&candidate, &files);
-        if next.is_waiting() {
-            return (current, None);
-        }
-        let known = current.blocking_problems();
-        let mut new_problems = next.blocking_problems();
-        new_problems.retain(|problem| !known.contains(problem));
-        if !new_problems.is_empty() {
-            return (current, Some(Problems(new_problems)));
-        }
-        self.watcher.dirs_in_force.send_replace(candidate.plugin_dirs.clone());
-        (self.config, self.plugin_files) = (candidate, files);
-        (next, None)
-    }
-
     fn can_run(&self, id: &StageId, work: Option<&Work>) -> bool {
         let this_node = &self.first_config.server.node;
         match work.or_else(|| self.stages.get(id)?.work.as_ref()) {
-            None | Some(Work::Paused(_) | Work::Standby) => false,
+            None | Some(Work::Paused(_) | Work::Waiting(_) | Work::Standby) => false,
             Some(Work::Sink(sink)) => sink.node.as_ref().is_none_or(|node| node == this_node),
             Some(_) => true,
         }
@@ -300,7 +322,7 @@ impl Supervisor {
             let held = |leases: &BTreeMap<String, Lease>| leases.get(&lease_name(&self.config, &id)).copied();
             let lease = self.leases.as_ref().map_or(Some(Lease::default()), held);
             match work {
-                Some(Work::Paused(_)) => (id, (work, None)),
+                Some(Work::Paused(_) | Work::Waiting(_)) => (id, (work, None)),
                 Some(_) if lease.is_none() => (id, (Some(Work::Standby), None)),
                 _ => (id, (work, lease)),
             }

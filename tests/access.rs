@@ -134,7 +134,7 @@ async fn an_address_counts_only_as_far_as_trusted_proxies_vouch_for_it() {
         |last: u8| http().local_address(Some([127, 0, 0, last].into())).build().unwrap().get(site.url(FEED));
 
     for (peer, forwarded, expected) in [
-        (7, "127.0.0.9", 200),
+        (7, "127.0.0.9", 401),
         (1, "127.0.0.7", 401),
         (2, "127.0.0.7", 200),
         (2, "127.0.0.9, 127.0.0.7, 127.0.0.3", 200),
@@ -146,6 +146,12 @@ async fn an_address_counts_only_as_far_as_trusted_proxies_vouch_for_it() {
             expected,
             "{peer} {forwarded}"
         );
+    }
+    assert_eq!(status(from(7)).await, 200);
+    for (sign, value) in
+        [("forwarded", "for=192.0.2.1"), ("x-real-ip", "192.0.2.1"), ("x-forwarded-proto", "https")]
+    {
+        assert_eq!(status(from(7).header(sign, value)).await, 401, "{sign}");
     }
     assert_eq!(
         [
@@ -205,4 +211,32 @@ async fn text_from_events_cannot_forge_a_line_or_steer_a_terminal() {
             "{text}"
         );
     }
+}
+
+#[tokio::test]
+async fn over_plain_http_a_foreign_form_is_known_by_its_origin() {
+    let mut site = Site::new("").await;
+    site.server = "public_url = 'https://feeds.example/openmrs'".into();
+    site.configure("");
+    site.start().await;
+    let own = site.url("");
+    for (origin, expected) in [
+        ("http://evil.example", 403),
+        ("null", 403),
+        ("http://127.0.0.1:1", 403),
+        (&own, 204),
+        ("https://feeds.example", 204),
+    ] {
+        let pause = site.request(Method::POST, "/admin/routes/main/pause").basic_auth("", Some(ADMIN_TOKEN));
+        assert_eq!(status(pause.header("origin", origin)).await, expected, "{origin}");
+    }
+}
+
+#[tokio::test]
+async fn a_cursor_feed_refuses_a_parameter_that_it_would_ignore() {
+    let site = Site::running(CLIENTS).await;
+    let path = "/extensions/v1/admin/outbox/reader";
+    assert_eq!(status(site.admin(Method::GET, &format!("{path}?after=2"))).await, 400);
+    assert_eq!(site.ack("reader", "?domian=party", &json!(0)).await, 400);
+    assert_eq!(status(site.admin(Method::GET, &format!("{path}?limit=2&wait=0&domain=party"))).await, 200);
 }

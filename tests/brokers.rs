@@ -111,7 +111,7 @@ fn assert_keys(messages: &[Message], endings: [String; 4]) {
 #[tokio::test]
 #[ignore = "needs RabbitMQ, which tests/run installs"]
 async fn rabbitmq_loses_nothing_to_mistakes_blocks_and_full_queues_and_serves_ferrobridges_consumers() {
-    let broker = Broker::new("rabbitmq", true).await;
+    let mut broker = Broker::new("rabbitmq", true).await;
     let (url, ca) = (broker.url("amqps"), format!("tls_ca = '{}/server.pem'", broker.dir.path().display()));
     let amqp = |url: &str, more: &str| format!("expose = ['note']\n{}", sink("amqp", url, more));
     let (_connection, channel) = broker.channel().await;
@@ -129,15 +129,28 @@ async fn rabbitmq_loses_nothing_to_mistakes_blocks_and_full_queues_and_serves_fe
         ),
         (amqp(&url, "exchange = 'e'"), "certificate"),
         (
-            amqp(&url, &format!("{ca}\nexchange = 'taken'")),
-            "cannot declare \"taken\" as a durable topic exchange",
+            amqp(&url, &format!("{ca}\nexchange = 'amq.own'")),
+            "cannot declare \"amq.own\" as a durable topic exchange",
         ),
     ] {
         site.reconfigure(&config).await;
         site.wait_for("/sinks/amqp/error", |error| error.as_str().is_some_and(|error| error.contains(said)))
             .await;
     }
+    site.reconfigure(&amqp(&url, &format!("{ca}\nexchange = 'taken'"))).await;
+    assert_has(site.wait_for("/sinks/amqp/warning", Value::is_string).await, &["no topic exchange"]);
+    // The exchange and the queue exist, with arguments of their own.
+    let argument =
+        |name: &str, value| FieldTable::from(std::collections::BTreeMap::from([(name.into(), value)]));
+    let alternate = argument("alternate-exchange", AMQPValue::LongString("taken".into()));
+    channel.exchange_declare("e".into(), lapin::ExchangeKind::Topic, durable, alternate).await.unwrap();
+    let kept = QueueDeclareOptions { durable: true, ..Default::default() };
+    channel
+        .queue_declare("all".into(), kept, argument("x-max-length", AMQPValue::LongInt(1000)))
+        .await
+        .unwrap();
     site.reconfigure(&amqp(&url, &format!("{ca}\nexchange = 'e'\n{ALL}"))).await;
+    assert_has(site.ok(&["check", "--connect"]), &["sink \"amqp\": it signs in, and the exchange exists"]);
     let endings = send_awkward_entries(&mut site, "amqp").await;
     let mut messages = broker.consume("all", 4).await;
     messages.dedup();
@@ -192,6 +205,15 @@ async fn rabbitmq_loses_nothing_to_mistakes_blocks_and_full_queues_and_serves_fe
             .for_each(|version| version["links"] = json!({}));
         assert_eq!((message.body, message.media.as_str()), (expected, "application/json"));
     }
+
+    // The broker refuses some keys to this user by closing the channel.
+    broker.control(&["set_topic_permissions", "feedweir", "t", "^Patient", ".*"]);
+    let mut site = Site::running(&sink("amqp", &broker.url("amqp"), "exchange = 't'")).await;
+    site.db.insert([Row::new("a"), Row::new("denied").kind("Obs"), Row::new("b")]).await;
+    site.delivered("amqp", 3).await;
+    assert_has(&site.parked(1).await[0], &["denied", "ACCESS_REFUSED"]);
+    broker.kill();
+    assert_has(site.wait_for_state("/sinks/amqp", "retrying").await, &["cannot use amqp://"]);
 }
 
 #[tokio::test]
@@ -239,7 +261,107 @@ async fn jetstream_loses_nothing_to_mistakes_and_full_streams() {
     assert_eq!(messages[0].media, "application/cloudevents+json");
     assert!(!site.log().contains("s3cret"));
 
-    let mut site = Site::running(&nats(&url, &ca)).await;
+    // The server's root is now among the system's, to which `tls_ca` only adds.
+    let mut site = Site::new(&nats(&url, "tls_ca = 'other.pem'")).await;
+    site.write("other.pem", rcgen::generate_simple_self_signed(["other.example".into()]).unwrap().cert.pem());
+    site.environment
+        .push(("SSL_CERT_FILE".into(), broker.dir.path().join("server.pem").display().to_string()));
+    assert_has(site.ok(&["check", "--connect"]), &["the stream is yet to be created"]);
+    site.start().await;
     let endings = send_awkward_entries(&mut site, "nats").await;
     assert_keys(&broker.stored("feedweir").await, endings);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS, which tests/run installs"]
+async fn jetstream_parks_a_subject_that_is_denied_or_not_taken_and_ends_on_the_newest_after_a_retry() {
+    let mut broker = Broker::new("nats", false).await;
+    let restart_denying = async |broker: &mut Broker, subject: &str| {
+        let user = format!(
+            "{{ user: feedweir, password: '{PASSWORD}', permissions: {{ publish: {{ deny: '{subject}' }} }} }}"
+        );
+        std::fs::write(broker.dir.path().join("nats.conf"), format!("authorization {{ users: [{user}] }}"))
+            .unwrap();
+        broker.kill();
+        broker.start().await;
+    };
+    restart_denying(&mut broker, "feedweir.*.DENIED").await;
+    let stream =
+        Config { name: "feedweir".into(), subjects: vec!["feedweir.Patient.*".into()], ..Config::default() };
+    broker.jetstream().await.create_stream(stream).await.unwrap();
+    let mut site = Site::running(&sink("nats", &broker.url("nats"), "")).await;
+    let rows = [
+        Row::new("first"),
+        Row::new("a").action("DENIED"),
+        Row::new("o").kind("Obs"),
+        Row::new("a").action("DELETED"),
+    ];
+    site.db.insert(rows).await;
+    site.delivered("nats", 4).await;
+    let parked = site.parked(2).await;
+    assert_has(&parked[0]["error"], &["may not publish to feedweir.Patient.DENIED"]);
+    assert_has(&parked[1]["error"], &["does not take the subject feedweir.Obs.CREATED"]);
+
+    restart_denying(&mut broker, "nothing").await;
+    site.ok(&["parked", "retry", "1"]);
+    site.parked(1).await;
+    let stored: Vec<Value> =
+        broker.stored("feedweir").await.into_iter().map(|message| message.body).collect();
+    assert_eq!(each(&stored, "action"), ["CREATED", "DELETED", "DENIED", "DELETED"]);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS, which tests/run installs"]
+async fn a_replicated_stream_keeps_the_order_while_its_leader_steps_down() {
+    let cluster = Broker::nats_cluster().await;
+    let jetstream = cluster[0].jetstream().await;
+    let stream = Config {
+        name: "feedweir".into(),
+        subjects: vec!["feedweir.>".into()],
+        num_replicas: 3,
+        ..Config::default()
+    };
+    eventually("the cluster to form", async || {
+        jetstream.create_stream(stream.clone()).await.map_err(|error| error.to_string())
+    })
+    .await;
+    let mut site = Site::running(&sink("nats", &cluster[0].url("nats"), "timeout = '2s'")).await;
+    let (rounds, step) = (repeats(2, 12), 4000);
+    for round in 0..rounds {
+        site.db.insert(Row::many(&numbered("r", round * step..(round + 1) * step))).await;
+        site.wait_for("/sinks/nats/delivered", |count| count.as_u64() > Some((round * step) as u64)).await;
+        let _: Result<Value, _> = jetstream.request("STREAM.LEADER.STEPDOWN.feedweir", &json!({})).await;
+        site.delivered("nats", (round + 1) * step).await;
+    }
+    eventually("a leader", async || {
+        jetstream.get_stream("feedweir").await.map_err(|error| error.to_string())
+    })
+    .await;
+    let stored = uuids(&first_arrivals(&cluster[0].stored("feedweir").await));
+    let differs =
+        stored.iter().zip(numbered("r", 0..rounds * step)).position(|(stored, sent)| *stored != sent);
+    assert_eq!((stored.len(), differs), (rounds * step, None));
+}
+
+#[tokio::test]
+#[ignore = "needs NATS, which tests/run installs"]
+async fn two_routes_share_a_stream_and_each_keeps_its_order() {
+    let broker = Broker::new("nats", false).await;
+    let second = sink("nats", &broker.url("nats"), "")
+        .replace("sinks.nats", "sinks.second")
+        .replace("'main'", "'second'");
+    let mut site = Site::running(&format!(
+        "{}{second}[routes.second]\nsources = ['app']",
+        sink("nats", &broker.url("nats"), "")
+    ))
+    .await;
+    site.db.insert(Row::many(&numbered("r", 0..1000))).await;
+    site.delivered("nats", 1000).await;
+    site.delivered("second", 1000).await;
+    let of_main: std::collections::HashSet<String> =
+        each(&site.entries(1000).await, "id").into_iter().collect();
+    let stored = first_arrivals(&broker.stored("feedweir").await);
+    let (main, second): (Vec<Value>, Vec<Value>) =
+        stored.into_iter().partition(|entry| of_main.contains(entry["id"].as_str().unwrap()));
+    assert_eq!([uuids(&main), uuids(&second)], [numbered("r", 0..1000), numbered("r", 0..1000)]);
 }

@@ -247,9 +247,7 @@ mod reading_the_feed {
     #[tokio::test]
     async fn a_read_answers_200_with_at_most_limit_events_and_an_empty_list_when_there_are_none() {
         let (_cdr, site) = with_commits(101).await;
-        for (query, count) in
-            [("", 100), ("?limit=1", 1), ("?limit=1000&after=50", 101), ("?domain=party", 0)]
-        {
+        for (query, count) in [("", 100), ("?limit=1", 1), ("?limit=1000", 101), ("?domain=party", 0)] {
             assert_eq!(site.envelopes(query).await.len(), count);
         }
     }

@@ -199,3 +199,43 @@ async fn clients_notice_nothing_of_a_move_to_postgresql_and_back() {
     site.ok(&["mark", "lift", "r9", "access"]);
     assert_eq!(ids(&client.entries(12).await), each(&site.entries(12).await, "id"));
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL, which tests/run starts"]
+async fn a_journal_that_has_gone_back_is_noticed_and_the_stages_start_from_what_it_has() {
+    let mut site = first("").await;
+    site.db.insert([Row::new("kept")]).await;
+    site.delivered("archive", 1).await;
+    site.stop().await;
+    let name = site.journal.as_ref().unwrap().rsplit('/').next().unwrap().to_owned();
+    site.db.run(&format!("create database {name}_behind template {name}")).await;
+    site.start().await;
+    site.db.insert(Row::many(&numbered("lost", 0..20))).await;
+    site.delivered("archive", 21).await;
+    site.db.wait_for_rows_left(0).await;
+
+    site.db.run(&format!("drop database {name} with (force)")).await;
+    site.db.run(&format!("alter database {name}_behind rename to {name}")).await;
+    site.db.insert([Row::new("after")]).await;
+    assert_eq!(site.entries(22).await[21]["uuid"], "after");
+    assert_eq!(uuids(&site.events("reader", "").await), ["kept", "after"]);
+    assert_has(site.ok(&["status"]), &["the journal has gone back"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL, which tests/run starts"]
+async fn a_node_that_lacks_a_filters_line_leaves_the_route_to_the_others_until_it_is_resumed() {
+    let mut a = first("").await;
+    let mut b = joining(&a, "").await;
+    b.top = "on_missing = 'hold'".into();
+    b.reconfigure(&ROUTES.replace("filters = ['match']", "")).await;
+    b.wait_for_log("it is held").await;
+    a.wait_for("/routes/main", |route| route["node"] == "a" && route["state"] == "running").await;
+    a.reconfigure(&ROUTES.replace("filters = ['match']", "")).await;
+    a.wait_for_state("/routes/main", "paused").await;
+
+    a.ok(&["resume", "main"]);
+    a.stop().await;
+    a.db.insert([Row::new("u")]).await;
+    b.routed("main", 1).await;
+}

@@ -175,3 +175,14 @@ async fn a_time_with_no_zone_is_in_the_sources_zone(engine: Engine) {
     site.start().await;
     assert_eq!(site.entries(1).await[0]["time"], "2026-11-02T09:15:00.000000Z");
 }
+
+#[tokio::test]
+async fn a_column_that_has_a_usual_name_and_another_meaning_can_be_left_out() {
+    let table = "create table feedweir_outbox (id integer primary key, kind text, action text, uuid text, subject text, attributes text);
+                 insert into feedweir_outbox values (1, 'Mail', 'SENT', 'm', 'Your HIV result', 'not JSON')";
+    let mut site =
+        with_table(Engine::Sqlite, "columns = { subject = false, attributes = false }", table).await;
+    site.start().await;
+    assert_eq!(site.entries(1).await[0]["subject"], Value::Null);
+    site.assert_journal_lacks(&["HIV".into()]);
+}

@@ -164,3 +164,22 @@ async fn in_a_browser_an_admin_finds_the_cause_previews_the_cure_and_retries() {
     site.parked(0).await;
     site.entries(4).await;
 }
+
+#[tokio::test]
+async fn signing_out_ends_that_session_for_good_and_no_other() {
+    let mut site = Site::running("").await;
+    let (cookie, other) = (session(&site, ADMIN_TOKEN).await, session(&site, ADMIN_TOKEN).await);
+    let (_, html) = page(&site, &cookie, "marks.html").await;
+    let proof = &html.split("name=\"csrf\" value=\"").nth(1).unwrap()[..64];
+    request(&site, Method::POST, "sign-out.html")
+        .header("cookie", &cookie)
+        .form(&[("csrf", proof)])
+        .send()
+        .await
+        .unwrap();
+    site.kill();
+    site.start().await;
+    assert_eq!([page(&site, &cookie, "").await.0, page(&site, &other, "").await.0], [401, 200]);
+    let as_ticket = format!("sign-in.html?ticket={}", cookie.split_once('=').unwrap().1);
+    assert_eq!(page(&site, "", &as_ticket).await.0, 401);
+}

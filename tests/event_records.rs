@@ -117,3 +117,40 @@ async fn rows_of_any_form_keep_their_content() {
     assert_eq!(site.entries(2).await[0]["uuid"], "1");
     assert_has(&site.parked(1).await[0]["error"], &["no category"]);
 }
+
+on!(a_late_commit_is_found_behind_a_hole_at_every_row_and_after_a_restart);
+async fn a_late_commit_is_found_behind_a_hole_at_every_row_and_after_a_restart(engine: Engine) {
+    let mut site = bahmni(engine, &rows([1])).await;
+    site.db.run(&rows((5..3000).step_by(2))).await;
+    site.entries(1499).await;
+    site.kill();
+    site.start().await;
+    site.db.run(&rows([3, 2998])).await;
+    site.entries(1501).await;
+    site.db.run(&rows([2, 4])).await;
+    let mut late = each(&site.entries(1503).await[1499..], "id");
+    late.sort();
+    assert_eq!(late, [2, 3, 4, 2998].map(uuid));
+}
+
+#[tokio::test]
+async fn content_that_only_looks_like_links_is_served_as_it_came_in_either_dialect() {
+    let contents = [r#"{"code":"TB","name":"Tuberculosis"}"#, r#"{"dose":"5 mg/kg"}"#, "{}", "TB"];
+    let mut site = bahmni(Engine::Sqlite, "").await;
+    site.reconfigure("").await;
+    let values =
+        (1..).zip(contents).map(|(id, content)| format!("({id}, '{}', '{content}', 'lab')", uuid(id)));
+    site.db
+        .run(&format!(
+            "insert into event_records (id, uuid, object, category) values {}",
+            Vec::from_iter(values).join(", ")
+        ))
+        .await;
+    for dialect in ["bahmni", "sync"] {
+        site.reconfigure(&format!("atom.dialect = '{dialect}'\nexpose = ['{dialect}']")).await;
+        assert_eq!(
+            Vec::from_iter(site.feed("lab").entries(4).await.into_iter().map(|entry| entry.content)),
+            contents
+        );
+    }
+}

@@ -110,7 +110,7 @@ async fn a_mark_hides_the_details_and_an_erasure_the_events() {
 #[tokio::test]
 async fn a_writers_entries_and_a_sinks_refusal_are_found() {
     let hook = Receiver::start().await;
-    hook.answer(|body| status(if body.contains("\"uuid\":\"parent\"") { 422 } else { 204 }));
+    hook.answer(|body| status(if body.contains("\"uuid\":\"parent\"") { 409 } else { 204 }));
     let sink = format!("[sinks.hook]\nroute = 'main'\ntype = 'webhook'\nurl = '{}'", hook.url);
     let mut site =
         Site::with_feeds(&sink, json!([{"kind": "Name", "enabled": true, "feedWriter": "touch-parent"}]))
@@ -139,4 +139,43 @@ async fn a_long_history_is_paged_with_nothing_missed() {
         before = page["next"].clone();
     }
     assert_eq!(seqs, Vec::from_iter((1..=133).rev().step_by(2)));
+}
+
+#[tokio::test]
+async fn what_was_skipped_discarded_or_withheld_is_not_called_delivered() {
+    let hook = Receiver::start().await;
+    hook.answer(|body| status(if body.contains("discarded") { 409 } else { 204 }));
+    let outputs = format!(
+        "[sinks.hook]\nroute = 'main'\ntype = 'webhook'\nurl = '{}'\n[readers.r]\nroute = 'main'",
+        hook.url
+    );
+    let mut site = Site::running(&outputs).await;
+    site.ok(&["pause", "hook"]);
+    site.db.insert(["skipped", "withheld", "discarded", "delivered"].map(Row::new)).await;
+    site.entries(4).await;
+    for command in ["seek hook 1", "seek r 1", "mark set withheld access", "resume hook"] {
+        site.ok(&Vec::from_iter(command.split(' ')));
+    }
+    site.delivered("hook", 4).await;
+    site.ok(&["mark", "lift", "withheld", "access"]);
+    site.ok(&["parked", "discard", "--all"]);
+    let deliveries = |site: &Site, id: &str| {
+        site.json(&["explain", id])["events"][0]["routes"][0]["entries"][0]["deliveries"].clone()
+    };
+    for id in ["skipped", "withheld", "discarded", "delivered"] {
+        assert_eq!(
+            [&deliveries(&site, id)["sink:hook"], &deliveries(&site, id)["sink:archive"]],
+            [id, "delivered"]
+        );
+    }
+    assert_eq!(deliveries(&site, "skipped")["reader:r"], "skipped");
+    site.ok(&["seek", "hook", "0"]);
+    site.delivered("hook", 4).await;
+    assert_eq!(deliveries(&site, "skipped")["sink:hook"], "delivered");
+
+    site.ok(&["pause", "main"]);
+    site.db.insert([Row::new("unrouted")]).await;
+    site.wait_for("/journal/events", |events| events == 5).await;
+    site.ok(&["seek", "main", "5"]);
+    assert_has(site.ok(&["explain", "unrouted"]), &["it was skipped by `seek`"]);
 }

@@ -110,3 +110,36 @@ async fn a_new_route_and_a_new_sink_start_at_the_oldest() {
     assert_eq!(site.lines("again.jsonl", 2).await, first);
     assert_eq!(uuids(&site.lines("second.jsonl", 2).await), ["a", "b"]);
 }
+
+on!(the_first_releases_marks_erasures_and_parked_items_keep_their_meaning: sqlite, postgres);
+/// In the fixture, subject 5 is erased, and the subject of `Marked` has a mark in capitals. The route and the
+/// sink have each parked an item of subject 7 and one of subject 12, and the source a row of subject 7.
+async fn the_first_releases_marks_erasures_and_parked_items_keep_their_meaning(journal: Engine) {
+    let receiver = crate::support::receiver::Receiver::start().await;
+    let route = format!(
+        "filters = ['puppet']\n[readers.r]\nroute = 'main'\n[sinks.hook]\nroute = 'main'\ntype = 'webhook'\nurl = '{}'",
+        receiver.url
+    );
+    let mut site = Site::new("").await;
+    (site.journal, site.top) = (None, "[journal]\nevent_retention = '36500d'".into());
+    site.configure(&route);
+    site.write("feedweir.db", include_bytes!("fixtures/first-release/parked.db"));
+    if journal == Engine::Postgres {
+        // A copy has the format of its original, so the migration runs on PostgreSQL.
+        let url = Database::create(journal, site.dir.path()).await.url;
+        site.ok(&["journal", "copy", &url]);
+        site.journal = Some(url);
+        site.configure(&route);
+    }
+    site.start().await;
+    site.parked(5).await;
+    assert_eq!(each(&site.events("r", "").await, "kind"), ["Refused", "Refused", "Tombstone"]);
+    site.ok(&["mark", "lift", "9a2e1f4c-8c3a-7d2e-9b1a-3c5d7e9f1a2b", "access"]);
+    assert_eq!(site.events("r", "").await.len(), 4);
+
+    site.db.insert([Row::new("7").kind("Tombstone").action("ERASED")]).await;
+    assert_eq!(each(&site.parked(2).await, "subject"), ["12", "12"]);
+    site.ok(&["parked", "retry", "5"]);
+    assert_eq!(each(&site.parked(1).await, "kind"), ["Failed"]);
+    assert_eq!(uuids(&site.events("r", "").await), ["3", "8", "5", "7"]);
+}

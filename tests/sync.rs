@@ -148,11 +148,13 @@ async fn a_write_whose_reply_is_lost_is_known_even_after_a_later_edit() {
 #[ignore = "needs PostgreSQL and Node.js, which tests/run sets up"]
 async fn an_erasure_at_the_parent_reaches_the_childs_journal() {
     let (mut parent, child) = pair().await;
-    let secret = uuid::Uuid::new_v4().to_string();
-    parent.put(&observation(&secret, "p", "x")).await;
-    child.wait_for(&format!("Observation/{secret}"), Some(&observation(&secret, "p", "x"))).await;
-    child.site.wait_for("/sinks/push", |sink| sink["lag"] == 0 && sink["unchanged"] == 2).await;
-    parent.site.db.insert([Row::new("p").action("ERASED")]).await;
+    // Only a UUID reaches the child's own source too.
+    let [id, secret] = [(); 2].map(|()| uuid::Uuid::new_v4().to_string());
+    parent.put(&patient(&id, "kisumu", "x")).await;
+    parent.put(&observation(&secret, &id, "x")).await;
+    child.wait_for(&format!("Observation/{secret}"), Some(&observation(&secret, &id, "x"))).await;
+    child.site.wait_for("/sinks/push", |sink| sink["lag"] == 0 && sink["unchanged"] == 3).await;
+    parent.site.db.insert([Row::new(&id).action("ERASED")]).await;
     child.site.wait_for_log("scrubbed 1 erased id").await;
     child.site.assert_journal_lacks(&[secret]);
 }
@@ -212,4 +214,36 @@ async fn a_parent_and_two_children_converge_through_every_fault() {
         assert!(!child.site.log().contains("conflict"));
         assert!(!child.requests().await.iter().any(|request| request.contains(COUNTIES[1 - index])));
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and Node.js, which tests/run sets up"]
+async fn a_proxys_404_is_waited_out_and_a_failed_validation_shows_its_reason() {
+    let (parent, child) = pair().await;
+    let missing = child.site.get("/admin/status").await["sinks"]["pull"]["missing"].clone();
+    let replies = [
+        ("text/plain", "404 page not found"),
+        ("application/json", r#"{"message": "no Route matched"}"#),
+        ("text/plain", ""),
+    ];
+    for (index, (media, body)) in replies.into_iter().enumerate() {
+        parent.faults(json!({"proxy": {"type": media, "body": body}})).await;
+        let id = format!("q{index}");
+        parent.put(&patient(&id, "kisumu", "x")).await;
+        let error = child.site.wait_for("/sinks/pull/error", |error| error.to_string().contains(&id)).await;
+        assert_has(error, &["no FHIR server", "404"]);
+        parent.faults(json!({})).await;
+        child.wait_for(&format!("Patient/{id}"), Some(&patient(&id, "kisumu", "x"))).await;
+    }
+    let status = child.site.get("/admin/status").await;
+    assert_eq!([&status["sinks"]["pull"]["missing"], &status["journal"]["parked"]], [&missing, &json!(0)]);
+
+    parent.faults(json!({"invalid": "Observation"})).await;
+    child.put(&observation("o", "p", "x")).await;
+    let mut labelled = patient("p", "kisumu", "first");
+    labelled["meta"] = json!({"security": [{"code": "R"}]});
+    child.put(&labelled).await;
+    // A change to the labels alone is written, and so shows that others pass.
+    assert_has(&child.site.parked(1).await[0]["error"], &["412", "status is required"]);
+    assert!(parent.writes().await.contains(&"PUT Patient/p if-match".into()));
 }

@@ -141,7 +141,7 @@ async fn a_refused_batch_is_split_until_the_entry_at_fault_is_parked() {
 #[tokio::test]
 async fn what_is_marked_or_erased_while_the_receiver_is_down_or_slow_is_not_sent() {
     let (receiver, mut site) = running("").await;
-    receiver.answer(|body| status(if body.contains("refused") { 400 } else { 503 }));
+    receiver.answer(|body| status(if body.contains("refused") { 409 } else { 503 }));
     let rows = [("refused", "p1"), ("a", "p1"), ("b", "p2"), ("c", "p3")];
     site.db.insert(rows.map(|(uuid, subject)| Row::new(uuid).subject(subject))).await;
     site.parked(1).await;

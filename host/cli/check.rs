@@ -1,6 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use futures_util::{FutureExt, StreamExt};
 use serde_json::json;
 
 use super::Reported;
@@ -8,22 +9,29 @@ use super::print::{self, Format};
 use crate::config::{Settings, SyncClasses};
 use crate::http::Listener;
 use crate::model::text::{causes, count, printable};
+use crate::model::{StageId, StageKind};
 use crate::plugins::Runtime;
 use crate::root_config::{Config, Reading};
+use crate::sources::Tried;
 use crate::supervisor::{Catalog, Readiness, Resolution, find_plugins};
+
+const CONNECTIONS_AT_ONCE: usize = 32;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// Also check that each class in this configuration of Sync 2.0 has a feed
     #[arg(long, value_name = "FILE")]
     sync: Option<PathBuf>,
+    /// Also connect to each source and sink. Nothing is taken, sent or changed
+    #[arg(long)]
+    connect: bool,
     #[command(flatten)]
     format: Format,
 }
 
-pub(super) async fn run(file: &Path, Arguments { sync, format }: Arguments) -> Result<()> {
+pub(super) async fn run(file: &Path, Arguments { sync, connect, format }: Arguments) -> Result<()> {
     let Reading { config, problems, .. } = Reading::of(file);
-    let (mut problems, mut warnings) = (problems.lines(), Vec::new());
+    let (mut problems, mut warnings, mut connections) = (problems.lines(), Vec::new(), Vec::new());
     if let Some(config) = &config {
         let resolution = resolve(config, &[]).await?;
         problems.extend(resolution.blocking_problems().iter().map(ToString::to_string));
@@ -45,21 +53,52 @@ pub(super) async fn run(file: &Path, Arguments { sync, format }: Arguments) -> R
             Some(Err(unread)) => unread.lines(),
             None => Vec::new(),
         });
+        for (stage, found) in if connect { try_connections(config).await } else { Vec::new() } {
+            let line = |text: &str| printable(&format!("{stage}: {text}"));
+            match found {
+                Ok(Tried { found, warnings: more }) => {
+                    connections.push(line(&found));
+                    warnings.extend(more.iter().map(|warning| line(warning)));
+                }
+                Err(error) => problems.push(line(&causes(&error))),
+            }
+        }
     }
 
     if format.json {
-        print::json(&json!({"ok": problems.is_empty(), "problems": problems, "warnings": warnings}));
+        print::json(
+            &json!({"ok": problems.is_empty(), "problems": problems, "warnings": warnings, "connections": connections}),
+        );
     } else {
+        connections.iter().for_each(print::line);
         warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         problems.iter().for_each(|problem| eprintln!("error: {problem}"));
         if let Some(config) = config.filter(|_| problems.is_empty()) {
             let sources = count(config.sources.len(), "source", "sources");
             let routes = count(config.routes.len(), "route", "routes");
             let sinks = count(config.sinks.len(), "sink", "sinks");
-            print::line(format!("{} is valid: {sources}, {routes}, {sinks}.", file.display()));
+            let but = (!warnings.is_empty())
+                .then(|| format!(" It has {}.", count(warnings.len(), "warning", "warnings")));
+            print::line(format!(
+                "{} is valid: {sources}, {routes}, {sinks}.{}",
+                file.display(),
+                but.unwrap_or_default()
+            ));
         }
     }
     if problems.is_empty() { Ok(()) } else { Err(Reported.into()) }
+}
+
+async fn try_connections(config: &Config) -> Vec<(StageId, Result<Tried>)> {
+    let sources = config.sources.iter().map(|(name, source)| {
+        async move { (StageKind::Source.named(name), source.connector().try_connection(name).await) }
+            .boxed_local()
+    });
+    let sinks = config.sinks.iter().map(|(name, sink)| {
+        let tried = sink.destination.connector().try_connection();
+        async move { (StageKind::Sink.named(name), tried.await.map(Tried::from)) }.boxed_local()
+    });
+    futures_util::stream::iter(sources.chain(sinks)).buffered(CONNECTIONS_AT_ONCE).collect().await
 }
 
 /// Loads and tries the plugins as `run` would, and those named in `also`.
@@ -73,7 +112,8 @@ pub(super) async fn resolve(config: &Config, also: &[&str]) -> Result<Resolution
 
 /// Returns warnings about what is valid, but probably not what was meant.
 fn find_warnings(config: &Config, resolution: &Resolution) -> Vec<String> {
-    let mut warnings = Vec::new();
+    let mut warnings: Vec<String> =
+        config.warnings.iter().chain(&config.doubts()).map(ToString::to_string).collect();
     for (route_name, route) in &config.routes {
         let faults = config.sync_warnings(route);
         warnings.extend(faults.iter().map(|fault| printable(&format!("route \"{route_name}\": {fault}"))));

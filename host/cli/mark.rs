@@ -1,44 +1,77 @@
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use reqwest::Method;
 use serde_json::json;
 
 use super::api::Api;
 use super::print::{self, Format};
 use crate::http::admin::marks::MarksPage;
-use crate::journal::Marked;
-use crate::model::Mark;
+use crate::journal::{Marked, Reach};
 use crate::model::template::encode;
 use crate::model::text::printable;
+use crate::model::{Mark, Marking};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// Withhold a subject's or a resource's entries
-    Set(Marking),
+    Set(Arguments),
     /// Serve them again, to the cursors that have not passed them
-    Lift(Marking),
+    Lift(Arguments),
     /// List every mark
     List(Format),
 }
 
 #[derive(clap::Args)]
-pub(super) struct Marking {
+#[command(allow_missing_positional = true)]
+pub(super) struct Arguments {
     /// A subject, or a resource's uuid
-    id: String,
+    #[arg(required_unless_present = "subject")]
+    id: Option<String>,
     mark: Mark,
+    /// Only the data of this source
+    #[arg(long, value_name = "NAME")]
+    source: Option<String>,
+    /// Only the data of this subject; with no value, the id is that subject and no one else's resource
+    #[arg(long, value_name = "ID")]
+    subject: Option<Option<String>>,
+    #[command(flatten)]
+    format: Format,
 }
 
 pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
     let api = Api::new(file)?;
-    let (Marking { id, mark }, method, done) = match command {
-        Command::Set(marking) => (marking, Method::PUT, "Set"),
-        Command::Lift(marking) => (marking, Method::DELETE, "Lifted"),
+    let (Arguments { id, mark, source, subject, format }, is_set) = match command {
+        Command::Set(arguments) => (arguments, true),
+        Command::Lift(arguments) => (arguments, false),
         Command::List(format) => return list(&api, format).await,
     };
+    let id = id.or_else(|| subject.clone().flatten()).context("give the id before the mark")?;
     ensure!(!matches!(id.as_str(), "" | "." | ".."), "\"{id}\" cannot be an id");
-    api.call::<()>(method, &format!("/admin/marks/{}/{}", encode(&id), mark.as_str()), &[]).await?;
-    print::line(format!("{done} the mark {} on {}.", mark.as_str(), printable(&id)));
+    let subject = subject.map(|subject| subject.unwrap_or_else(|| id.clone()));
+    let path = format!("/admin/marks/{}/{}", encode(&id), mark.as_str());
+    let query = [("source", source.clone()), ("subject", subject.clone())];
+    let query: Vec<_> = query.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+    let marking = Marking { id, mark, source, subject };
+    let named = printable(&format!("the mark {} on {}{}", mark.as_str(), marking.id, marking.narrowing()));
+    if !is_set {
+        api.call::<()>(Method::DELETE, &path, &query).await?;
+        format.print(&json!({}), |_| print::line(format!("Lifted {named}.")));
+        return Ok(());
+    }
+
+    api.call::<()>(Method::PUT, &path, &query).await?;
+    let reach: Reach =
+        api.call(Method::GET, &path, &query).await.context("the mark is set, but cannot be counted")?;
+    format.print(&reach, |reach| print::line(format!("Set {named}. It withholds {}.", reach.describe())));
+    if let Some(warning) = reach.warning() {
+        let advice = if reach.subjects > 1 {
+            ". To cover one, lift the mark and set it with --subject or --source"
+        } else {
+            ""
+        };
+        eprintln!("warning: {warning}{advice}");
+    }
     Ok(())
 }
 
@@ -55,8 +88,14 @@ async fn list(api: &Api, format: Format) -> Result<()> {
     } else if marks.is_empty() {
         print::line("There are no marks.");
     } else {
-        let row = |Marked { id, mark, set_at }| ([id, mark, set_at.as_str().into()], Vec::new());
-        print::table(["ID", "MARK", "SET AT"], marks.into_iter().map(row));
+        let row = |Marked { id, mark, set_at, source, subject }| {
+            let [source, subject] = [source, subject].map(Option::unwrap_or_default);
+            ([id, mark, set_at.as_str().into(), source, subject], Vec::new())
+        };
+        print::table(
+            ["ID", "MARK", "SET AT", "ONLY IN SOURCE", "ONLY OF SUBJECT"],
+            marks.into_iter().map(row),
+        );
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use super::print::{self, Format};
 use crate::http::admin::parked::{Count, ParkedPage};
 use crate::journal::Parked;
 use crate::model::State;
-use crate::model::status::StageStatus;
+use crate::model::status::{StageStatus, Status};
 use crate::model::text::count;
 
 /// `retry` stops waiting once its stages have made no progress for this long.
@@ -96,6 +96,13 @@ fn list(page: ParkedPage, format: Format) {
 }
 
 impl Items {
+    /// Returns the stages that the items may belong to.
+    fn stages<'a>(&'a self, status: &'a Status) -> impl Iterator<Item = &'a StageStatus> {
+        let named =
+            status.all_stages().filter(|(_, name, _)| self.name.as_ref().is_none_or(|own| own == *name));
+        named.map(|(.., stage)| stage)
+    }
+
     /// Sends the request for the chosen items, and returns how many there were.
     async fn change(&self, api: &Api, method: Method, suffix: &str) -> Result<u64> {
         if self.all {
@@ -114,29 +121,73 @@ impl Items {
 async fn retry(api: &Api, items: &Items) -> Result<()> {
     let asked = items.change(api, Method::POST, "/retry").await?;
     let (mut fewest_under_way, mut last_progress) = (u64::MAX, Instant::now());
-    let (parked, waiting) = loop {
+    let retrying = |stage: &StageStatus| stage.retrying.unwrap_or_default();
+    let status = loop {
         let status = api.status().await?;
-        let stages = || status.all_stages().map(|(.., stage)| stage);
-        let retrying = |stage: &StageStatus| stage.retrying.unwrap_or_default();
         let under_way: u64 =
-            stages().filter(|stage| stage.activity.state != State::Paused).map(retrying).sum();
+            items.stages(&status).filter(|stage| stage.activity.state != State::Paused).map(retrying).sum();
         if under_way < fewest_under_way {
             (fewest_under_way, last_progress) = (under_way, Instant::now());
         }
         if under_way == 0 || last_progress.elapsed() > STALL_TIMEOUT {
-            break (status.journal.parked, stages().map(retrying).sum::<u64>());
+            break status;
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
     };
-    let left = match (parked, waiting) {
-        (0, _) => "Nothing is parked now.".into(),
-        (_, 0) => format!("Still parked: {parked}. `feedweir parked list` says why."),
-        _ => format!(
-            "Still parked: {parked}, of which {waiting} will be tried once their stage runs: see `feedweir status`."
-        ),
-    };
-    let outcome = json!({"retried": asked, "parked": parked, "waiting": waiting});
-    let summary = format!("Retried {}. {left}", count(asked, "item", "items"));
-    items.format.print(&outcome, |_| print::line(summary));
+    let waiting: u64 = items.stages(&status).map(retrying).sum();
+    let mut fates = Vec::new();
+    for id in &items.ids {
+        let query = [("after", id.saturating_sub(1).to_string()), ("limit", "1".into())];
+        let page: ParkedPage = api.call(Method::GET, "/admin/parked", &query).await?;
+        fates.push(Fate::new(*id, page.parked.into_iter().find(|item| item.id == *id)));
+    }
+    if items.format.json {
+        print::json(
+            &json!({"retried": asked, "parked": status.journal.parked, "waiting": waiting, "items": fates}),
+        );
+    } else if items.all {
+        let of_stages = items.stages(&status).filter_map(|stage| stage.parked).sum();
+        let (parked, place) =
+            if items.name.is_some() { (of_stages, " there") } else { (status.journal.parked, "") };
+        let left = match (parked, waiting) {
+            (0, _) => format!("Nothing is parked{place} now."),
+            (_, 0) => format!("Still parked{place}: {parked}. `feedweir parked list` says why."),
+            _ => format!(
+                "Still parked{place}: {parked}, of which {waiting} will be tried once their stage runs: see `feedweir status`."
+            ),
+        };
+        print::line(format!("Retried {}. {left}", count(asked, "item", "items")));
+    } else {
+        fates.iter().for_each(|fate| print::indented(0, &fate.sentence));
+    }
     Ok(())
+}
+
+/// A fate says what became of an item that was named in a retry.
+#[derive(serde::Serialize)]
+struct Fate {
+    id: i64,
+    /// The outcome is `passed`, `waiting` or `parked`.
+    outcome: &'static str,
+    error: Option<String>,
+    #[serde(skip)]
+    sentence: String,
+}
+
+impl Fate {
+    fn new(id: i64, still_parked: Option<Parked>) -> Self {
+        let (outcome, words) = match &still_parked {
+            None => ("passed", "went through, and is no longer parked.".into()),
+            Some(Parked { retrying: true, stage, name, .. }) => {
+                ("waiting", format!("will be tried once {stage} \"{name}\" runs: see `feedweir status`."))
+            }
+            Some(item) => ("parked", format!("failed again, and is still parked: {}", item.error)),
+        };
+        Self {
+            id,
+            outcome,
+            error: still_parked.map(|item| item.error),
+            sentence: format!("Item {id} {words}"),
+        }
+    }
 }

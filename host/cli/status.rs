@@ -24,16 +24,17 @@ pub(super) async fn show(file: &Path, format: Format) -> Result<()> {
         return Ok(());
     }
     let (config, file) = (&status.config, file.to_string_lossy());
-    let stale =
-        || row("config", &file, config.state, "the last good one stays in force".into(), &config.error);
+    let details = if config.error.is_some() { "the last good one stays in force" } else { "" };
+    let (cells, mut notes) = row("config", &file, config.state, details.into(), &config.error);
+    notes.extend(config.warnings.iter().map(|warning| format!("warning: {warning}")));
+    let config_row = (!notes.is_empty()).then_some((cells, notes));
     let nodes = status.nodes.iter().flatten();
     let nodes = nodes.map(|(name, node)| row("node", name, node.state, listed(&node.holds), &node.error));
     let plugins = status.plugins.iter().map(|(name, plugin)| {
         let details = listed(plugin.kinds.iter().map(ToString::to_string).chain(plugin.origin.clone()));
         row("plugin", name, plugin.state, details, &plugin.error)
     });
-    let rows =
-        config.error.is_some().then(stale).into_iter().chain(nodes).chain(status.all_stages().map(stage_row));
+    let rows = config_row.into_iter().chain(nodes).chain(status.all_stages().map(stage_row));
     print::table(["", "NAME", "STATE", ""], rows.chain(plugins).chain([journal_row(&status)]));
     Ok(())
 }
@@ -73,11 +74,12 @@ fn stage_row((kind, name, stage): (StageKind, &String, &StageStatus)) -> Row<4> 
 }
 
 fn journal_row(Status { journal, .. }: &Status) -> Row<4> {
-    let Activity { state, error, events_held_by, entries_held_by, .. } = &journal.activity;
+    let Activity { state, error, warning, events_held_by, entries_held_by, .. } = &journal.activity;
     let erasing =
         (journal.pending_erasures > 0).then(|| format!(", erasures to scrub {}", journal.pending_erasures));
     let details = format!("events {}{}", journal.events, erasing.unwrap_or_default());
     let (cells, mut notes) = row("journal", "", state, details, error);
+    notes.extend(warning.iter().flat_map(|warning| warning.lines()).map(String::from));
     for (log, holders) in [("events", events_held_by), ("entries", entries_held_by)] {
         let holders = holders.as_ref().filter(|holders| !holders.is_empty()).map(listed);
         notes.extend(holders.map(|holders| format!("old {log} are not pruned yet because of {holders}")));
@@ -88,7 +90,8 @@ fn journal_row(Status { journal, .. }: &Status) -> Row<4> {
 pub(super) async fn set_paused(file: &Path, Named { name }: Named, paused: bool) -> Result<()> {
     let api = Api::new(file)?;
     let kinds = [StageKind::Route, StageKind::Sink, StageKind::Source];
-    let stage = find_stage(&api.status().await?, &name, &kinds, true)?;
+    let status = api.status().await?;
+    let stage = find_stage(&status, &name, &kinds, true)?;
     let verb = if paused { "pause" } else { "resume" };
     api.call::<()>(Method::POST, &format!("/admin/{}s/{}/{verb}", stage.kind, stage.name), &[]).await?;
     let now = api.status().await?.stage(stage.kind, &stage.name).cloned().unwrap_or_default().activity;
@@ -96,6 +99,10 @@ pub(super) async fn set_paused(file: &Path, Named { name }: Named, paused: bool)
         bail!("{stage} is still paused: {}", now.error.unwrap_or_default());
     }
     print::line(format!("{} {stage}.", if paused { "Paused" } else { "Resumed" }));
+    let before = status.stage(stage.kind, &stage.name).map(|stage| &stage.activity);
+    if let Some(Activity { state: State::Paused, error: Some(why), .. }) = before.filter(|_| !paused) {
+        print::indented(1, &format!("It was paused with this: {why}"));
+    }
     Ok(())
 }
 

@@ -3,14 +3,17 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use reqwest::redirect::Policy;
-use reqwest::{Certificate, RequestBuilder, Response, StatusCode, header};
+use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, header};
 use serde::Deserialize;
 use url::Url;
 use url::form_urlencoded::byte_serialize;
 
-use crate::config::{Auth, OAuth2, Remote};
-use crate::model::text::brief;
+use super::reason;
+use crate::config::{Auth, Basic, OAuth2, Remote};
+use crate::model::text::cut;
 use crate::model::{RetryAfter, Secret};
 
 /// A reply that is only read for its message or its token may have this many bytes.
@@ -18,9 +21,16 @@ pub(crate) const SMALL_REPLY_BYTES: usize = 64 * 1024;
 /// A server cannot stop a stage for longer than this with one header.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
 
-/// Servers put the reason for a refusal at these JSON pointers. The last two are FHIR's.
-const REASON_POINTERS: [&str; 5] =
-    ["/detail", "/message", "/error_description", "/issue/0/diagnostics", "/issue/0/details/text"];
+/// The reason for a refusal is cut to this length, and is not waited for longer than this.
+const REASON_BYTES: usize = 1000;
+const WAIT_FOR_REASON: Duration = Duration::from_secs(2);
+/// A shorter part of a URL's path is taken for a word, and is not hidden.
+const SHORTEST_KEY_IN_PATH: usize = 16;
+
+/// The connection was made, and then broke before a reply came.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct HungUp(String);
 
 /// The reply went on past the limit.
 #[derive(Debug, thiserror::Error)]
@@ -93,18 +103,37 @@ impl<'a> Session<'a> {
         Ok(body)
     }
 
+    /// Returns as much of a reply's start as can be read, up to [`SMALL_REPLY_BYTES`] or a little more.
+    pub async fn start_of_body(mut response: Response) -> Vec<u8> {
+        let mut body = Vec::new();
+        while body.len() < SMALL_REPLY_BYTES
+            && let Ok(Ok(Some(chunk))) = tokio::time::timeout(WAIT_FOR_REASON, response.chunk()).await
+        {
+            body.extend_from_slice(&chunk);
+        }
+        body
+    }
+
     /// Turns a reply that was not the one wanted into an error, with its `Retry-After` as a [`RetryAfter`].
     pub async fn refusal(&self, response: Response) -> anyhow::Error {
         let (status, wait) = (response.status(), retry_after(&response));
-        let body = self.body(response, SMALL_REPLY_BYTES).await.unwrap_or_default();
-        let body: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-        let reason = REASON_POINTERS.into_iter().find_map(|place| body.pointer(place)?.as_str());
-        let reason = reason.map(|reason| format!(": {}", brief(&self.redact(reason.to_owned()))));
+        let error = self.refusal_with(status, &Self::start_of_body(response).await);
+        wait.into_iter().fold(error, |error, wait| error.context(RetryAfter(wait)))
+    }
+
+    pub fn refusal_with(&self, status: StatusCode, body: &[u8]) -> anyhow::Error {
+        let reason = self.redact(reason::in_body(body));
+        let colon = if reason.is_empty() { "" } else { ": " };
         let hint = if status.is_redirection() { "; redirects are not followed" } else { "" };
-        let error = anyhow!("it answered {status}{}{hint}", reason.unwrap_or_default());
-        match wait {
-            Some(wait) => error.context(RetryAfter(wait)),
-            None => error,
+        anyhow!("it answered {status}{colon}{}{hint}", cut(&reason, REASON_BYTES))
+    }
+
+    /// Asks for `url` to see whether the server is there and takes the credentials, and says what it answered.
+    pub async fn try_request(&mut self, method: Method, url: &Url) -> Result<String> {
+        let response = self.send(|client| client.request(method.clone(), url.clone())).await?;
+        match response.status().as_u16() {
+            300..=399 | 401 | 407 | 502..=504 => Err(self.refusal(response).await),
+            _ => Ok(format!("it answers {} to {method}", response.status())),
         }
     }
 
@@ -158,24 +187,33 @@ impl<'a> Session<'a> {
             let connecting = self.remote.connect_timeout.as_deref().filter(|_| error.is_connect());
             anyhow!("{server} did not answer within {:?}", connecting.unwrap_or(&self.timeout))
         } else {
-            anyhow!("cannot reach {server}: {}", anyhow::Error::from(error.without_url()).root_cause())
+            let was_connected = !error.is_connect();
+            let why =
+                format!("cannot reach {server}: {}", anyhow::Error::from(error.without_url()).root_cause());
+            if was_connected { HungUp(why).into() } else { anyhow!(why) }
         }
     }
 
     /// Hides every credential in the text, since some servers quote the one that they refuse.
     fn redact(&self, text: String) -> String {
         let Auth { bearer, basic, cookie, oauth2 } = &self.remote.auth;
-        (bearer.iter().chain(cookie).chain(self.remote.headers.values()))
+        let as_sent = |basic: &Basic| {
+            Secret::new(STANDARD.encode(format!("{}:{}", basic.username, basic.password.expose())))
+        };
+        // An error page may quote the URL that was asked for, with a key in its query or in its path.
+        let url = &self.remote.url;
+        let path_parts =
+            url.path_segments().into_iter().flatten().filter(|part| part.len() >= SHORTEST_KEY_IN_PATH);
+        let in_url = path_parts.chain(url.query()).map(Secret::new);
+        let derived: Vec<Secret> = in_url.chain(basic.iter().map(as_sent)).collect();
+        (derived.iter().chain(bearer).chain(cookie).chain(self.remote.headers.values()))
             .chain(basic.iter().map(|basic| &basic.password))
             .chain(oauth2.iter().map(|client| &client.client_secret))
             .chain(self.token.iter().map(|(token, _)| token))
-            .fold(text, |text, secret| text.replace(secret.expose().trim(), "[hidden]"))
+            .map(|secret| secret.expose().trim())
+            .filter(|secret| !secret.is_empty())
+            .fold(text, |text, secret| text.replace(secret, "[hidden]"))
     }
-}
-
-/// Returns true if the fault lies in what was sent. The other statuses would be given to any request.
-pub(crate) fn refuses_one_request(status: StatusCode) -> bool {
-    status.is_client_error() && !matches!(status.as_u16(), 401..=408 | 410 | 415 | 421 | 423..=429 | 431)
 }
 
 fn retry_after(response: &Response) -> Option<Duration> {

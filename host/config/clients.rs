@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Node;
 use super::values::AddressRange;
+use super::{Node, Place};
 use crate::model::Secret;
 use crate::model::text::{brief, did_you_mean};
 
@@ -17,6 +17,8 @@ pub(crate) struct Client {
     pub allow_from: Option<Vec<AddressRange>>,
     /// Each is `admin` (everything), `metrics`, `feed:ROUTE` or `reader:NAME`.
     pub scopes: Vec<Scope>,
+    #[serde(skip)]
+    pub place: Place,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -45,11 +47,21 @@ impl TryFrom<Node> for Scope {
 
     fn try_from(node: Node) -> Result<Self, String> {
         let word = node.string()?;
+        // It is no error, or deleting a route would leave it served. A hint could name another clinic's route.
+        let named = |what: &str, name: &str| {
+            if !node.is_defined(what, name) {
+                node.warn(format!(
+                    "names the {what} \"{}\", which is not defined, and so gives no access",
+                    brief(name)
+                ));
+            }
+            name.to_owned()
+        };
         match word.split_once(':') {
             None if word == "admin" => Ok(Self::Admin),
             None if word == "metrics" => Ok(Self::Metrics),
-            Some(("feed", route)) => Ok(Self::Feed(node.defined("route", route))),
-            Some(("reader", reader)) => Ok(Self::Reader(node.defined("reader", reader))),
+            Some(("feed", route)) => Ok(Self::Feed(named("route", route))),
+            Some(("reader", reader)) => Ok(Self::Reader(named("reader", reader))),
             _ => {
                 let hint = did_you_mean(&word, ["admin", "metrics", "feed:ROUTE", "reader:NAME"]);
                 Err(format!("has the unknown scope \"{}\"{hint}", brief(&word)))
@@ -59,7 +71,8 @@ impl TryFrom<Node> for Scope {
 }
 
 impl Client {
-    pub fn validate(&self, table: &Node) {
+    pub fn validate(&mut self, table: &Node) {
+        self.place = table.child("token").place();
         let beyond_feeds = self.scopes.iter().find(|scope| !matches!(scope, Scope::Feed(_)));
         if self
             .token

@@ -107,6 +107,12 @@ pub(crate) fn server_url(value: &Node, known: &str) -> Result<Secret, String> {
             let hint = did_you_mean(&name, known.split_whitespace());
             return Err(format!("has the unknown parameter \"{}\"{hint}", brief(&name)));
         }
+        if matches!(&*name, "sslmode" | "ssl-mode")
+            && ["verify-ca", "verify_ca"].contains(&&*setting.to_lowercase())
+        {
+            let better = if url.scheme().starts_with("postgres") { "verify-full" } else { "verify_identity" };
+            value.warn(format!("has {name}={setting}, which takes any host's certificate from any of the system's roots: use {better}"));
+        }
         let is_file = FILE_PARAMETERS.contains(&&*name);
         let setting =
             if is_file { value.document.resolve(&*setting).display().to_string() } else { setting.into() };

@@ -1,7 +1,7 @@
 //! Holds a configuration file's text, and collects what is wrong with it.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -36,6 +36,10 @@ impl PartialEq for Place {
 }
 
 impl Place {
+    pub fn of_file(file: &Path) -> Self {
+        Self { file: file.to_owned().into(), line: None }
+    }
+
     pub fn problem(&self, message: impl Into<String>) -> Problem {
         Problem { place: self.clone(), message: message.into() }
     }
@@ -83,7 +87,10 @@ pub(crate) struct Document {
     text: Option<String>,
     line_starts: Vec<usize>,
     problems: RefCell<Vec<Problem>>,
+    warnings: RefCell<Vec<Problem>>,
     included: RefCell<Vec<PathBuf>>,
+    /// Readers or sinks name these routes, which the file does not define.
+    pub undefined_routes: RefCell<BTreeSet<String>>,
     /// For each section, such as `routes`, this has the names of its tables.
     pub(super) names: RefCell<HashMap<String, IndexSet<String>>>,
 }
@@ -93,7 +100,7 @@ impl Document {
         let text = read_text(path);
         let error = text.as_ref().err().cloned();
         let document = Self::new(path, text.ok());
-        error.inspect(|error| document.add(Place { file: document.file.clone(), line: None }.problem(error)));
+        error.inspect(|error| document.add(Place::of_file(path).problem(error)));
         document
     }
 
@@ -130,6 +137,18 @@ impl Document {
         if !self.is_full() && !self.problems.borrow().iter().any(is_same) {
             self.problems.borrow_mut().push(problem);
         }
+    }
+
+    /// Notes something that is valid, but that an admin should mend.
+    pub fn warn(&self, warning: Problem) {
+        let mut warnings = self.warnings.borrow_mut();
+        if warnings.len() < MOST_PROBLEMS && !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    pub fn take_warnings(&self) -> Vec<Problem> {
+        self.warnings.take()
     }
 
     pub fn is_full(&self) -> bool {

@@ -36,6 +36,9 @@ pub(crate) struct FeedRule {
     pub feed: Feed,
     pub builder: Option<PluginName>,
     pub writer: Option<PluginName>,
+    /// The feed has the member `feedWriter`, which may be empty or name the built-in writer.
+    pub names_writer: bool,
+    pub place: Place,
 }
 
 #[derive(Clone, Debug, PartialEq, serde::Deserialize, schemars::JsonSchema)]
@@ -45,6 +48,8 @@ pub(crate) struct Feeds {
     /// The key is a kind, or `*` for every kind that is not listed.
     pub rules: IndexMap<String, FeedRule>,
     pub filters: Vec<PluginName>,
+    /// The file has a list of filters, which may be empty.
+    pub names_filters: bool,
 }
 
 impl TryFrom<Node> for Feeds {
@@ -59,10 +64,9 @@ impl TryFrom<Node> for Feeds {
 impl Default for Feeds {
     fn default() -> Self {
         let feed = Feed { enabled: true, config: "{}".into(), ..Feed::default() };
-        Self {
-            rules: [("*".into(), FeedRule { feed, builder: None, writer: None })].into(),
-            filters: Vec::new(),
-        }
+        let rule =
+            FeedRule { feed, builder: None, writer: None, names_writer: false, place: Place::default() };
+        Self { rules: [("*".into(), rule)].into(), filters: Vec::new(), names_filters: false }
     }
 }
 
@@ -82,7 +86,7 @@ impl Feeds {
     }
 
     pub fn read(document: &Document) -> Self {
-        let (mut feeds, mut filters) = (IndexMap::new(), Vec::new());
+        let (mut feeds, mut filters, mut names_filters) = (IndexMap::new(), Vec::new(), false);
         let reader = Reader(document);
         let root = document.text().and_then(|text| {
             let not_json = |error: serde_json::Error| {
@@ -92,6 +96,7 @@ impl Feeds {
         });
         for (key, value) in root.and_then(|root| reader.object(root, "the file")).unwrap_or_default() {
             if FILTER_KEYS.contains(&key.as_str()) {
+                names_filters |= value.get() != "null";
                 filters.extend(
                     reader.list(value, &key).into_iter().filter_map(|name| reader.plugin(name, &key)),
                 );
@@ -103,7 +108,7 @@ impl Feeds {
                 reader.refuse::<()>(value, format!("unknown key \"{}\"{hint}", brief(&key)));
             }
         }
-        Self { rules: feeds, filters }
+        Self { rules: feeds, filters, names_filters }
     }
 }
 
@@ -130,7 +135,14 @@ impl<'a> Reader<'a> {
                 .unwrap_or_default(),
             config: value.get().to_owned(),
         };
-        let rule = FeedRule { feed, builder: plugin("feedBuilder"), writer: plugin("feedWriter") };
+        let (names_writer, place) = (members.contains_key("feedWriter"), self.place(value));
+        let rule = FeedRule {
+            feed,
+            builder: plugin("feedBuilder"),
+            writer: plugin("feedWriter"),
+            names_writer,
+            place,
+        };
         let kind = match (members.contains_key("openMrsClass"), members.contains_key("kind")) {
             (false, false) => self.refuse(value, "a feed needs \"openMrsClass\" or \"kind\""),
             (true, true) if text("kind") != text("openMrsClass") => {

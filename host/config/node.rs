@@ -136,6 +136,26 @@ impl Node {
         self.document.add(self.place().problem(format!("{} {message}", self.name)));
     }
 
+    /// Notes a warning about this value, in the same form.
+    pub fn warn(&self, message: impl Display) {
+        self.document.warn(self.place().problem(format!("{} {message}", self.name)));
+    }
+
+    /// Returns true for `{}`. A header with no keys under it does not count: it may be a file's first half.
+    pub fn is_empty_braces(&self) -> bool {
+        let starts_with_brace = self
+            .document
+            .text()
+            .and_then(|text| text.get(self.offset..))
+            .is_some_and(|rest| rest.starts_with('{'));
+        self.type_name == "table" && self.children.borrow().is_empty() && starts_with_brace
+    }
+
+    /// Says whether the file has such a table as `[routes.NAME]`, valid or not.
+    pub fn is_defined(&self, what: &str, name: &str) -> bool {
+        self.document.names.borrow().get(&format!("{what}s")).is_some_and(|defined| defined.contains(name))
+    }
+
     /// Notes a problem with one of this table's keys, on the table's line if the key is absent or inherited.
     pub fn refuse(&self, key: &str, message: impl Display) {
         let child = self.child(key);
@@ -143,11 +163,11 @@ impl Node {
         self.document.add(place.problem(format!("{} {message}", dotted(&self.name, key))));
     }
 
-    /// Gives `name` back, and notes a problem unless the file has such a table as `[routes.NAME]`, valid or not.
+    /// Gives `name` back, and notes a problem unless it [is defined](Self::is_defined).
     pub fn defined(&self, what: &str, name: &str) -> String {
-        let defined = self.document.names.borrow();
-        let defined = defined.get(&format!("{what}s"));
-        if !defined.is_some_and(|defined| defined.contains(name)) && !self.document.is_full() {
+        if !self.is_defined(what, name) && !self.document.is_full() {
+            let names = self.document.names.borrow();
+            let defined = names.get(&format!("{what}s"));
             let hint = did_you_mean(name, defined.into_iter().flatten().map(String::as_str));
             self.note(format!("names the {what} \"{}\", which is not defined{hint}", brief(name)));
         }

@@ -13,7 +13,7 @@ use crate::model::limits::MIB;
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct Sandbox {
-    /// One call of a plugin may take this long.
+    /// One call of a plugin may compute or sleep for this long. Its wait for a core does not count.
     pub timeout: Period,
     /// One instance may hold this much, in its memories and tables together.
     pub memory: Size,
@@ -57,6 +57,8 @@ pub(crate) struct Settings {
     members: Map<String, Json>,
     /// These values came from the environment, and so may be secrets.
     secrets: Vec<Secret>,
+    /// They are written `{}`, and so are empty on purpose.
+    pub is_emptied: bool,
     pub place: Place,
 }
 
@@ -69,6 +71,10 @@ impl Settings {
     pub fn merge(&mut self, other: &Self) {
         self.members.extend(other.members.clone());
         self.secrets.extend_from_slice(&other.secrets);
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.members.keys()
     }
 
     pub fn json(&self) -> String {
@@ -117,7 +123,12 @@ impl TryFrom<Node> for Settings {
     fn try_from(node: Node) -> Result<Self, String> {
         let mut secrets = Vec::new();
         node.expect("table", "a table, such as { pattern = \"…\" }")?;
-        Ok(Self { members: members(&node, &mut secrets)?, secrets, place: node.place() })
+        Ok(Self {
+            members: members(&node, &mut secrets)?,
+            secrets,
+            is_emptied: node.is_empty_braces(),
+            place: node.place(),
+        })
     }
 }
 

@@ -33,6 +33,26 @@ pub(crate) struct Route {
     pub atom: Atom,
     #[serde(skip)]
     pub place: Place,
+    #[serde(skip)]
+    pub written: Written,
+}
+
+/// Tells a key that is absent from one that is written with the same effect.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Written {
+    pub has_filters: bool,
+    /// The route has `settings = {}`.
+    pub has_empty_settings: bool,
+    /// The route names this feed configuration.
+    pub feeds: Option<String>,
+}
+
+/// This is what happens to a route when something that narrows it goes missing.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum OnMissing {
+    Hold,
+    Warn,
 }
 
 /// These keys shape the route's Atom feeds.
@@ -75,5 +95,8 @@ impl Route {
         sources.require_items();
         self.sources.iter().for_each(|source| drop(sources.defined("source", source)));
         self.place = sources.place();
+        let (has_filters, has_empty_settings) =
+            (table.has("filters"), table.child("settings").is_empty_braces());
+        self.written = Written { has_filters, has_empty_settings, feeds: table.child("feeds").string().ok() };
     }
 }

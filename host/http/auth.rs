@@ -4,9 +4,9 @@ use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use axum::extract::{FromRequestParts, Request};
+use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64::Engine;
@@ -64,9 +64,14 @@ impl Caller {
     }
 
     pub fn identified(&self) -> Result<(), Problem> {
-        let unknown =
-            || Problem::new(StatusCode::UNAUTHORIZED, "this needs a client's token, or a client's address");
-        self.clients().next().map(drop).ok_or_else(unknown)
+        let why = match self.address {
+            Some(_) => "this needs a client's token, or a client's address",
+            None => {
+                "this needs a client's token. The address of a forwarded request counts only if a proxy in \
+                server.trusted_proxies gives it in X-Forwarded-For"
+            }
+        };
+        self.clients().next().map(drop).ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, why))
     }
 
     /// Any client's token will do, but an address alone will not.
@@ -111,18 +116,30 @@ pub(super) fn authorization(request: &Parts) -> Option<String> {
     }
 }
 
-pub(super) async fn admins_only(caller: Caller, request: Request, next: Next) -> Result<Response, Problem> {
+pub(super) async fn admins_only(
+    State(app): State<App>,
+    caller: Caller,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
     caller.require(&Scope::Admin)?;
-    if !request.method().is_safe() {
-        refuse_other_sites(request.headers())?;
+    let (head, body) = request.into_parts();
+    if !head.method.is_safe() {
+        refuse_other_sites(&app, &head)?;
     }
-    Ok(next.run(request).await)
+    Ok(next.run(Request::from_parts(head, body)).await)
 }
 
-/// A browser that was once given the token as a password adds it to other sites' forms too.
-pub(super) fn refuse_other_sites(headers: &HeaderMap) -> Result<(), Problem> {
-    if headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin") {
-        return Err(Problem::new(StatusCode::FORBIDDEN, "another site's page may not change anything here"));
-    }
-    Ok(())
+/// A browser that was once given the token as a password adds it to other sites' forms too. Over plain
+/// HTTP it sends no `Sec-Fetch-Site`, and only `Origin` tells.
+pub(super) fn refuse_other_sites(app: &App, request: &Parts) -> Result<(), Problem> {
+    let is_foreign = match (request.headers.get("sec-fetch-site"), request.headers.get(header::ORIGIN)) {
+        (Some(site), _) => site != "same-origin",
+        (None, Some(origin)) => {
+            !origin.to_str().is_ok_and(|origin| proxy::is_own_origin(&app.server, request, origin))
+        }
+        (None, None) => false,
+    };
+    let why = "another site's page may not change anything here. Behind a proxy, set server.public_url or pass on Host";
+    if is_foreign { Err(Problem::new(StatusCode::FORBIDDEN, why)) } else { Ok(()) }
 }

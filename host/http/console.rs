@@ -42,7 +42,8 @@ pub(super) fn router() -> Router<App> {
         .route("/admin/console.js", script)
         .route_layer(middleware::map_response(async |mut response: Response| {
             response.headers_mut().insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
-            response.headers_mut().insert(header::REFERRER_POLICY, HeaderValue::from_static("no-referrer"));
+            // With no referrer at all, a browser would give the console's own forms the origin `null`.
+            response.headers_mut().insert(header::REFERRER_POLICY, HeaderValue::from_static("same-origin"));
             response
         }))
 }

@@ -3,11 +3,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use hyper_util::rt::TokioTimer;
 use tokio_util::sync::CancellationToken;
 
+use super::connections::{self, Gate, PATIENCE};
 use super::{App, router};
 use crate::config::Server;
 use crate::supervisor::Handle;
@@ -46,8 +46,10 @@ impl Listener {
     }
 
     pub async fn serve(self, supervisor: Handle, stop: CancellationToken) -> Result<()> {
-        let handle = axum_server::Handle::new();
-        let mut server = axum_server::from_tcp(self.socket)?.handle(handle.clone()).acceptor(NoDelayAcceptor);
+        let (handle, cap) = (axum_server::Handle::new(), connections::make_room());
+        tracing::info!("the server takes up to {cap} connections");
+        let gate = Gate::new(cap, PATIENCE, self.tls.is_some());
+        let mut server = axum_server::from_tcp(self.socket)?.handle(handle.clone()).acceptor(gate);
         server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
         let app = router(App { supervisor, server: Arc::new(self.server), stop: stop.clone() });
         tokio::spawn(async move {

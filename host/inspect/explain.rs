@@ -11,8 +11,9 @@ use uuid::Uuid;
 use super::route_history::RouteHistory;
 use crate::formats::problem::Problem;
 use crate::journal::{FoundEvent, Parked, Selection};
+use crate::model::limits::KEY_BYTES;
 use crate::model::text::{brief, cut};
-use crate::model::{About, Mark, Seq, Time};
+use crate::model::{About, Marking, Seq, Time};
 use crate::plugins::Step;
 use crate::routing::Router;
 use crate::supervisor::Handle;
@@ -81,8 +82,9 @@ pub(crate) struct Published {
     pub category: String,
     /// The entry is on this page of its category's Atom feed.
     pub page: i64,
-    /// Each `sink:NAME` or `reader:NAME` maps to `delivered`, `acknowledged`, `waiting`, `withheld` or
-    /// `parked`. Under a mark it may be `passed`, since the cursor may have passed before the mark or after.
+    /// Each `sink:NAME` or `reader:NAME` maps to `delivered`, `acknowledged`, `waiting`, `withheld`,
+    /// `parked`, `discarded`, `skipped`, `no_record` or `missing`. Under a mark it may be `passed`, since
+    /// the cursor may have passed before the mark or after.
     pub deliveries: BTreeMap<String, String>,
 }
 
@@ -126,22 +128,23 @@ async fn answer(handle: Handle, question: Question) -> Result<Explanation, Probl
             explained.routes.push(history.fate(hit, router.as_mut()).await?);
         }
     }
-    let selection = Selection { about: Some(brief(id).into_owned()), ..Selection::default() };
+    let selection = Selection { about: Some(cut(id, KEY_BYTES).into_owned()), ..Selection::default() };
     let parked = handle.journal.parked(&selection, 0, MOST_PARKED).await?;
     let notes = notes(&handle, id, events.is_empty() && next.is_none()).await?;
     Ok(Explanation { notes, parked, events, next })
 }
 
 async fn notes(handle: &Handle, id: &str, has_no_events: bool) -> Result<Vec<String>> {
-    let mark = |mark: Mark| {
+    let mark = |marking: Marking| {
+        let (mark, narrowing) = (marking.mark, marking.narrowing());
         let more = if mark.stops_recording() { ", and events that arrive are not recorded" } else { "" };
-        format!("It has the mark \"{}\": its entries are withheld{more}.", mark.as_str())
+        format!("It has the mark \"{}\"{narrowing}: its entries are withheld{more}.", mark.as_str())
     };
     let mut notes: Vec<String> = handle.journal.marks_on(id).into_iter().map(mark).collect();
     if has_no_events {
-        let oldest = handle.journal.event_time_after(Seq(0)).await?;
+        let oldest = handle.journal.next_kept_event(Seq(0)).await?;
         let since =
-            oldest.map(|time| format!(" The oldest kept event is from {time:.0}.")).unwrap_or_default();
+            oldest.map(|(_, time)| format!(" The oldest kept event is from {time:.0}.")).unwrap_or_default();
         notes.push(format!(
             "No kept event has this subject or uuid.{since} One may still be in its source: see the status."
         ));

@@ -166,8 +166,7 @@ async fn compare(
             if group[0].is_tombstone() || handle.journal.is_erased(group) {
                 continue;
             }
-            let is_wanted =
-                |event: &&Event| scope.id.as_ref().is_none_or(|id| event.ids().any(|other| other == id));
+            let is_wanted = |event: &&Event| scope.id.as_ref().is_none_or(|id| event.names().has(id));
             for event in group.iter().filter(is_wanted) {
                 if handle.journal.is_marked(group) {
                     preview.withheld += 1;
@@ -191,7 +190,9 @@ async fn compare(
 
 /// Loads the changed route's plugins with no last good version to fall back on, which would hide a fault.
 async fn plan(handle: &Handle, config: &Config, name: &str, candidate: &Candidate) -> Result<Plan, Problem> {
-    let mut found = find_plugins(&config.plugin_dirs).map_err(invalid)?;
+    let dirs = config.plugin_dirs.clone();
+    let listed = tokio::task::spawn_blocking(move || find_plugins(&dirs)).await;
+    let mut found = listed.map_err(anyhow::Error::from)?.map_err(invalid)?;
     let mut files = Vec::new();
     for file in &candidate.plugins {
         let stem = file.file_name().and_then(|name| name.to_str()?.strip_suffix(".wasm"));

@@ -10,7 +10,7 @@ use super::explain::{Fate, Published};
 use crate::journal::{CursorId, FoundEntry, FoundEvent, Parked, Selection};
 use crate::model::status::Status;
 use crate::model::text::count;
-use crate::model::{Entry, Seq, StageKind};
+use crate::model::{Entry, PassedOver, Seq, StageKind};
 use crate::publishing::Format;
 use crate::routing::{Outcome, RouteState, Router};
 use crate::supervisor::{Handle, Snapshot};
@@ -59,6 +59,8 @@ impl<'a> RouteHistory<'a> {
         let found: Vec<&FoundEntry> =
             self.entries.iter().filter(|found| found.entry.event == event.place()).collect();
         let parked_here = parked.iter().find(|item| item.stage == "route" && item.name == self.route);
+        let stage = StageKind::Route.named(self.route);
+        let passed_over = journal.passed_over(CursorId::on_events(&stage), hit.group).await?;
         let (outcome, why) = match (parked_here, &rerun) {
             (Some(item), _) => ("parked", item.error.clone()),
             _ if found.iter().any(|found| found.is_withheld) => {
@@ -66,6 +68,12 @@ impl<'a> RouteHistory<'a> {
             }
             _ if !found.is_empty() => ("published", format!("as {}", count(found.len(), "entry", "entries"))),
             _ if event.seq > self.cursor => ("waiting", self.why_waiting()),
+            _ if passed_over == Some(PassedOver::Discarded) => {
+                ("not_published", "it was parked, and then discarded".into())
+            }
+            _ if passed_over.is_some() => {
+                ("not_published", "the route was moved past it: it was skipped by `seek`".into())
+            }
             (_, Some(outcome @ Outcome::Dropped { .. })) => ("dropped", outcome.lines().concat()),
             (_, Some(outcome @ Outcome::NoFeed)) => ("no_feed", outcome.lines().concat()),
             _ => ("not_published", self.why_absent(rerun.as_ref(), hit)),
@@ -87,10 +95,10 @@ impl<'a> RouteHistory<'a> {
     }
 
     fn why_absent(&self, rerun: Option<&Outcome>, hit: &FoundEvent) -> String {
-        let then = if hit.event.seq <= self.same_since { "dropped by the plugins of then, " } else { "" };
+        let then = if hit.event.seq <= self.same_since { "dropped by the plugins of then, or " } else { "" };
         match rerun {
             Some(now) if now.goes_out() => format!(
-                "it would go out now, but has no entry: it was {then}discarded, skipped by `seek` or pruned. `backfill` or `seek` sends it again"
+                "it would go out now, but has no entry: it was {then}pruned. `backfill` or `seek` sends it again"
             ),
             Some(now) if now.is_failure() => {
                 format!("it has no entry and is not parked, and now {}", now.lines().concat())
@@ -108,13 +116,19 @@ impl<'a> RouteHistory<'a> {
         let mut deliveries = BTreeMap::new();
         let consumers = self.snapshot.config.consumers();
         for (id, reader) in consumers.filter(|(_, reader)| reader.route == self.route) {
+            let seq = entry
+                .group
+                .filter(|_| reader.format == Format::FerroEhr)
+                .map_or(entry.seq, |group| group.last);
             let is_parked_here = |item: &Parked| {
-                let is_about_entry =
-                    reader.format == Format::FerroEhr || item.error.contains(&entry.id.to_string());
-                item.stage == id.kind.as_str() && item.name == id.name && is_about_entry
+                item.stage == id.kind.as_str() && item.name == id.name && item.entry == Some(seq)
             };
-            let state = match (reader.passed(&self.handle.journal, &id).await? >= entry.seq, is_withheld) {
+            let journal = &self.handle.journal;
+            let has_passed = reader.passed(journal, &id).await? >= entry.seq;
+            let passed_over = journal.passed_over(CursorId::on_entries(&id, self.route), seq).await?;
+            let state = match (has_passed, is_withheld) {
                 _ if parked.iter().any(is_parked_here) => "parked",
+                (true, _) if let Some(reason) = passed_over => reason.as_str(),
                 (false, false) => "waiting",
                 (false, true) => "withheld",
                 (true, true) => "passed",

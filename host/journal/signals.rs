@@ -18,6 +18,8 @@ pub(crate) enum Signal {
     Marks,
     /// The nodes, the leases or the paused stages have changed.
     Cluster,
+    /// What the journal remembers of the routes' filters has changed.
+    Narrowings,
 }
 
 #[derive(Default)]

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Event, Link, Original, Seq, Time};
+use super::{Event, Link, Names, Original, Seq, Time, ids};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tag {
@@ -67,6 +67,9 @@ pub(crate) struct Entry {
     pub id: Uuid,
     /// The entry was published for the event that has this [`Event::place`].
     pub event: Seq,
+    /// The event came from this source. An entry of journal format 1 does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject: Option<String>,
     pub time: Time,
@@ -90,8 +93,8 @@ impl Entry {
     /// The entry has no `seq` until the journal gives it one.
     pub fn new(event: &Event, body: Draft) -> Self {
         let (subject, time) = (event.subject.clone(), event.time.clone());
-        let id = Uuid::now_v7();
-        Self { seq: Seq(0), id, event: event.place(), subject, time, body, group: None, original: None }
+        let (id, source, event) = (Uuid::now_v7(), Some(event.source.clone()), event.place());
+        Self { seq: Seq(0), id, event, source, subject, time, body, group: None, original: None }
     }
 
     /// Takes the place that its event had in another feed.
@@ -104,9 +107,17 @@ impl Entry {
         self.body.action == super::ERASED
     }
 
-    /// Returns the ids by which a mark or an erasure can name the entry.
-    pub fn ids(&self) -> impl Iterator<Item = &str> {
-        self.subject.as_deref().into_iter().chain([self.body.uuid.as_str()])
+    pub fn names(&self) -> Names<'_> {
+        Names { source: self.source.as_deref(), subject: self.subject.as_deref(), uuid: &self.body.uuid }
+    }
+
+    /// Two sources may each have a resource 7.
+    pub fn is_of_same_resource(&self, other: &Self) -> bool {
+        let is_same_source =
+            self.source.as_ref().zip(other.source.as_ref()).is_none_or(|(own, others)| own == others);
+        self.body.kind == other.body.kind
+            && ids::is_same(&self.body.uuid, &other.body.uuid)
+            && (is_same_source || ids::is_uuid(&self.body.uuid))
     }
 
     /// Leaves only what Atom needs to keep its place. It never makes the serialised form longer.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use super::Names;
 use super::text::brief;
 
 /// A `seq` is a place in the event log, or in one route's entries. The first is 1.
@@ -154,9 +155,8 @@ impl Event {
         self.action == ERASED
     }
 
-    /// Returns the ids by which a mark or an erasure can name the event.
-    pub fn ids(&self) -> impl Iterator<Item = &str> {
-        self.subject.as_deref().into_iter().chain([self.uuid.as_str()])
+    pub fn names(&self) -> Names<'_> {
+        Names { source: Some(&self.source), subject: self.subject.as_deref(), uuid: &self.uuid }
     }
 
     /// Returns the number that orders events as their source did, wherever they ended up in the event log.

@@ -54,6 +54,16 @@ impl Monitor {
         self.set(State::Running, None);
     }
 
+    /// Says that a sink has got past one more entry. It is cheap enough to call for each.
+    pub fn moving(&self) {
+        let mut activity = self.activity.lock();
+        activity.stuck_at = None;
+        if activity.state != State::Running {
+            drop(activity);
+            self.running();
+        }
+    }
+
     /// A stage that was running is not shown as interrupted by a reload.
     pub fn restarting(&self) {
         if self.activity.lock().state != State::Running {
@@ -69,6 +79,7 @@ impl Monitor {
         match (&error, state) {
             (Some(error), State::Paused) => warn!("{} is paused: {error}", self.stage),
             (Some(error), State::Retrying) => warn!("{} failed, and will try again: {error}", self.stage),
+            (Some(why), State::Starting) => info!("{}: {why}", self.stage),
             (Some(error), _) => warn!("{}: {error}", self.stage),
             (None, State::Running) => info!("{} is running", self.stage),
             (None, State::Paused) => info!("{} is paused", self.stage),

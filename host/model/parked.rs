@@ -2,8 +2,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::text::brief;
-use super::{Event, Seq};
+use super::limits::KEY_BYTES;
+use super::text::{brief, cut};
+use super::{Event, Names, Seq};
 
 /// These fields are enough to recognise a parked item in a list.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
@@ -19,14 +20,21 @@ impl About {
         Self::shortened([Some(kind), Some(action), Some(uuid), subject])
     }
 
-    /// Takes the kind, the action, the uuid and the subject, and cuts each to a length that suits a list.
-    pub fn shortened(texts: [Option<&str>; 4]) -> Self {
-        let [kind, action, uuid, subject] = texts.map(|text| text.map(|text| brief(text).into_owned()));
+    /// Cuts each text to a length that suits a list. An id that can be marked stays whole.
+    pub fn shortened([kind, action, uuid, subject]: [Option<&str>; 4]) -> Self {
+        let [kind, action] = [kind, action].map(|text| text.map(|text| brief(text).into_owned()));
+        let [uuid, subject] = [uuid, subject].map(|id| id.map(|id| cut(id, KEY_BYTES).into_owned()));
         Self { kind, action, uuid, subject }
     }
 
     pub fn of(event: &Event) -> Self {
         Self::new(&event.kind, &event.action, &event.uuid, event.subject.as_deref())
+    }
+
+    /// A row that could not be read may have no uuid.
+    pub fn names<'a>(&'a self, source: Option<&'a str>) -> Names<'a> {
+        let subject = self.subject.as_deref();
+        Names { source, subject, uuid: self.uuid.as_deref().or(subject).unwrap_or_default() }
     }
 }
 
@@ -41,9 +49,14 @@ impl fmt::Display for About {
 }
 
 /// Describes an item that is about to be parked.
+#[derive(Default)]
 pub(crate) struct Parking {
     /// The item stems from the event at this place in the event log.
     pub event: Seq,
+    /// The item's event came from this source, if that is known.
+    pub source: Option<String>,
+    /// A sink's item is the entry of this route that has this `seq`.
+    pub entry: Option<(String, Seq)>,
     pub error: String,
     pub about: About,
     /// The stage can try the item again from this JSON, which leaves nothing out.
@@ -53,6 +66,12 @@ pub(crate) struct Parking {
 impl Parking {
     pub fn group(group: &[Event], error: String) -> serde_json::Result<Self> {
         let first = &group[0];
-        Ok(Self { event: first.place(), error, about: About::of(first), item: serde_json::to_vec(group)? })
+        let (source, item) = (Some(first.source.clone()), serde_json::to_vec(group)?);
+        Ok(Self { event: first.place(), source, entry: None, error, about: About::of(first), item })
+    }
+
+    /// Describes what a source could not read. The intake fills in its place and its source.
+    pub fn unreadable(error: String, about: About, item: Vec<u8>) -> Self {
+        Self { error, about, item, ..Self::default() }
     }
 }

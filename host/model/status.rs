@@ -74,6 +74,9 @@ pub(crate) enum LoadState {
 pub(crate) struct ConfigStatus {
     pub state: LoadState,
     pub error: Option<String>,
+    /// The configuration in force is valid, but an admin should mend these things.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// A stage reports its own activity. The counts begin with the process, and most are left out while zero.
@@ -90,6 +93,9 @@ pub(crate) struct Activity {
     /// Something has happened that an admin should know.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
+    /// A sink cannot get past the entry with this `seq`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stuck_at: Option<Seq>,
     /// In a cluster, this node runs the stage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
@@ -138,6 +144,14 @@ pub(crate) struct Activity {
     /// A route has made this use of its plugins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plugins: Option<BTreeMap<String, Usage>>,
+}
+
+impl Activity {
+    /// Adds each on a line of its own.
+    pub fn add_warnings(&mut self, more: impl IntoIterator<Item = String>) {
+        self.warning =
+            more.into_iter().chain(self.warning.take()).reduce(|all, next| format!("{all}\n{next}"));
+    }
 }
 
 fn is_zero(count: &u64) -> bool {

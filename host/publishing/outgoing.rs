@@ -17,6 +17,9 @@ pub(crate) enum Outgoing {
     Entry(Entry),
     #[serde(rename = "commit")]
     Group(Group),
+    /// The entry was delivered before, and must arrive again. So its message has this id of its own.
+    #[serde(skip)]
+    Repeat(Entry, Uuid),
 }
 
 /// A sink parks an item together with its route. The serialised form is part of the journal's format.
@@ -27,9 +30,25 @@ pub(crate) struct ParkedOutgoing<T = Outgoing> {
 }
 
 impl Outgoing {
+    pub fn repeat(entry: Entry) -> Self {
+        Self::Repeat(entry, Uuid::now_v7())
+    }
+
+    pub fn entry(&self) -> Option<&Entry> {
+        match self {
+            Self::Entry(entry) | Self::Repeat(entry, _) => Some(entry),
+            Self::Group(_) => None,
+        }
+    }
+
+    /// Returns the id by which a destination may drop a message that it has had already.
+    pub fn message_id(&self) -> Uuid {
+        if let Self::Repeat(_, id) = self { *id } else { self.id() }
+    }
+
     pub fn seq(&self) -> Seq {
         match self {
-            Self::Entry(entry) => entry.seq,
+            Self::Entry(entry) | Self::Repeat(entry, _) => entry.seq,
             Self::Group(group) => group.seq,
         }
     }
@@ -37,7 +56,7 @@ impl Outgoing {
     /// Returns the item's id, which is the same on every delivery.
     pub fn id(&self) -> Uuid {
         match self {
-            Self::Entry(entry) => entry.id,
+            Self::Entry(entry) | Self::Repeat(entry, _) => entry.id,
             Self::Group(group) => group.label.id,
         }
     }
@@ -45,7 +64,7 @@ impl Outgoing {
     /// Returns what `{name}` stands for in a routing key or a subject.
     pub fn value(&self, name: &str) -> Option<&str> {
         let (kind, action, category, attributes) = match self {
-            Self::Entry(Entry { body, .. }) => {
+            Self::Entry(Entry { body, .. }) | Self::Repeat(Entry { body, .. }, _) => {
                 (&body.kind, &body.action, &body.category, &body.attributes[..])
             }
             Self::Group(Group { label, .. }) => (&label.kind, &label.action, &label.category, &[][..]),
@@ -66,10 +85,12 @@ impl Outgoing {
 
     pub fn encode_into(&self, reader: &Reader, json: &mut Vec<u8>) -> Result<()> {
         match (self, reader.format) {
-            (Self::Entry(entry), Format::CloudEvents) => {
+            (Self::Entry(entry) | Self::Repeat(entry, _), Format::CloudEvents) => {
                 serde_json::to_writer(json, &CloudEvent::new(&reader.route, entry))?
             }
-            (Self::Entry(entry), _) => serde_json::to_writer(json, &JsonEntry::from(entry))?,
+            (Self::Entry(entry) | Self::Repeat(entry, _), _) => {
+                serde_json::to_writer(json, &JsonEntry::from(entry))?
+            }
             (Self::Group(group), _) => json.extend(ferroehr::with_seq(group.seq, group.envelope.as_bytes())),
         }
         Ok(())
@@ -80,12 +101,17 @@ impl Outgoing {
     }
 
     pub fn parking(&self, route: &str, why: &str) -> Result<Parking> {
-        let (event, uuid, subject) = match self {
-            Self::Entry(entry) => (entry.event, Some(entry.body.uuid.as_str()), entry.subject.as_deref()),
-            Self::Group(group) => (group.event, group.ids.first().map(String::as_str), None),
+        let (event, source, uuid, subject) = match self {
+            Self::Entry(entry) | Self::Repeat(entry, _) => {
+                (entry.event, &entry.source, Some(entry.body.uuid.as_str()), entry.subject.as_deref())
+            }
+            Self::Group(group) => {
+                (group.event, &group.label.source, group.ids.first().map(String::as_str), None)
+            }
         };
         let about = About::shortened([self.value("kind"), self.value("action"), uuid, subject]);
         let item = serde_json::to_vec(&ParkedOutgoing { route: route.to_owned(), item: self })?;
-        Ok(Parking { event, error: self.refusal(why), about, item })
+        let (source, entry) = (source.clone(), Some((route.to_owned(), self.seq())));
+        Ok(Parking { event, source, entry, error: self.refusal(why), about, item })
     }
 }

@@ -21,8 +21,11 @@ impl Publication {
         if let Some(envelope) = &group[0].envelope
             && drafts.iter().any(|drafts| !drafts.is_empty())
         {
-            let ids: BTreeSet<&str> =
-                group.iter().filter(|event| !event.is_tombstone()).flat_map(Event::ids).collect();
+            let ids: BTreeSet<&str> = group
+                .iter()
+                .filter(|event| !event.is_tombstone())
+                .flat_map(|event| event.names().ids())
+                .collect();
             let passed = group.iter().zip(&drafts).map(|(event, drafts)| {
                 let draft = drafts.iter().find(|draft| draft.uuid == event.uuid).or(drafts.first());
                 draft.map(|draft| draft.links.as_slice())

@@ -39,7 +39,12 @@ impl Format {
 
 fn defined_route<'de, D: Deserializer<'de>>(name: D) -> Result<String, D::Error> {
     let node = Node::deserialize(name)?;
-    node.string().map(|name| node.defined("route", &name)).map_err(serde::de::Error::custom)
+    let name = node.string().map_err(serde::de::Error::custom)?;
+    node.document
+        .undefined_routes
+        .borrow_mut()
+        .extend((!node.is_defined("route", &name)).then(|| name.clone()));
+    Ok(node.defined("route", &name))
 }
 
 impl Reader {
@@ -69,9 +74,7 @@ impl Reader {
 
     /// Says whether a mark or an erasure has come since these items were read.
     pub async fn withholds_any(&self, journal: &Journal, items: &[Outgoing]) -> Result<bool> {
-        let entries = items
-            .iter()
-            .filter_map(|item| if let Outgoing::Entry(entry) = item { Some(entry) } else { None });
+        let entries = items.iter().filter_map(Outgoing::entry);
         Ok(journal.hidden(&self.route, &Vec::from_iter(entries)).await?.contains(&true)
             || items.iter().any(|item| matches!(item, Outgoing::Group(group) if journal.hides_group(group))))
     }
@@ -93,6 +96,6 @@ impl Reader {
     }
 }
 
-fn wrap<T>(LogSlice { items, end }: LogSlice<T>, wrap: fn(T) -> Outgoing) -> LogSlice<Outgoing> {
-    LogSlice { items: items.into_iter().map(wrap).collect(), end }
+fn wrap<T>(LogSlice { items, end, hidden }: LogSlice<T>, wrap: fn(T) -> Outgoing) -> LogSlice<Outgoing> {
+    LogSlice { items: items.into_iter().map(wrap).collect(), end, hidden }
 }

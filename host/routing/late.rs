@@ -7,7 +7,20 @@ use anyhow::Result;
 use uuid::Uuid;
 
 use crate::journal::Journal;
-use crate::model::{Entry, Seq};
+use crate::model::Entry;
+use crate::model::ids::fold;
+
+/// A resource has its last pending entry, and the entries of the newest event after that one.
+type Resource<'a> = (&'a Entry, Vec<Entry>);
+/// The keys are folded uuids, which resources of different kinds or sources may share.
+type Resources<'a> = HashMap<String, Vec<Resource<'a>>>;
+
+fn find<'r, 'a>(resources: &'r mut Resources<'a>, entry: &Entry) -> Option<&'r mut Resource<'a>> {
+    if resources.is_empty() {
+        return None;
+    }
+    resources.get_mut(&*fold(&entry.body.uuid))?.iter_mut().find(|(last, _)| last.is_of_same_resource(entry))
+}
 
 /// Returns the entries to publish again after `pending`, of which those at the indexes `late` are late.
 pub(super) async fn repeats(
@@ -16,25 +29,23 @@ pub(super) async fn repeats(
     pending: &[Entry],
     late: &[usize],
 ) -> Result<Vec<Entry>> {
-    // For each resource, by uuid and then by kind, this keeps the event of its last pending entry, and
-    // the entries of the newest event after that one.
-    let mut resources: HashMap<&str, HashMap<&str, (Seq, Vec<Entry>)>> = HashMap::new();
+    let mut resources = Resources::new();
     for entry in late.iter().map(|index| &pending[*index]) {
-        resources.entry(&entry.body.uuid).or_default().entry(&entry.body.kind).or_default();
-    }
-    for entry in pending {
-        let found = resources.get_mut(&*entry.body.uuid).and_then(|kinds| kinds.get_mut(&*entry.body.kind));
-        if let Some((last, _)) = found {
-            *last = entry.event;
+        if find(&mut resources, entry).is_none() {
+            resources.entry(fold(&entry.body.uuid).into_owned()).or_default().push((entry, Vec::new()));
         }
     }
-    let Some(since) = resources.values().flat_map(HashMap::values).map(|(last, _)| *last).min() else {
+    for entry in pending {
+        find(&mut resources, entry).into_iter().for_each(|(last, _)| *last = entry);
+    }
+    let Some(since) = resources.values().flatten().map(|(last, _)| last.event).min() else {
         return Ok(Vec::new());
     };
 
     let mut consider = |entry: Entry| {
-        let found = resources.get_mut(&*entry.body.uuid).and_then(|kinds| kinds.get_mut(&*entry.body.kind));
-        let Some((_, newest)) = found.filter(|(last, _)| entry.event > *last && !entry.is_tombstone()) else {
+        let found = find(&mut resources, &entry);
+        let Some((_, newest)) = found.filter(|(last, _)| entry.event > last.event && !entry.is_tombstone())
+        else {
             return;
         };
         newest.retain(|known| known.event >= entry.event);
@@ -46,8 +57,7 @@ pub(super) async fn repeats(
     journal.visit_entries_since(route, since, &mut consider).await?;
     pending.iter().filter(|entry| entry.event > since).cloned().for_each(consider);
 
-    let mut repeats: Vec<Entry> =
-        resources.into_values().flat_map(HashMap::into_values).flat_map(|(_, newest)| newest).collect();
+    let mut repeats: Vec<Entry> = resources.into_values().flatten().flat_map(|(_, newest)| newest).collect();
     repeats.sort_by_key(|entry| (entry.event, entry.id));
     let as_new = |entry: Entry| Entry { id: Uuid::now_v7(), group: None, original: None, ..entry };
     Ok(repeats.into_iter().map(as_new).collect())

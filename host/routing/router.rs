@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::Arc;
 
+use indexmap::IndexSet;
+
 use super::plan::{Plan, automatic_builder_kind, simple_kind};
 use super::publishable;
 use crate::config::Route;
@@ -138,9 +140,9 @@ impl Router {
                 self.builders.iter_mut().find(|runner| automatic_builder_kind(&runner.plugin().name) == kind)
             }
         };
-        let links = match builder {
-            Some(builder) => builder.links(event, feed).await?,
-            None => built_in_links(event, feed),
+        let (links, builder) = match builder {
+            Some(builder) => (builder.links(event, feed).await?, Some(builder.plugin())),
+            None => (built_in_links(event, feed), None),
         };
 
         let exposed = event.attributes.iter().filter(|(name, _)| self.route.expose.contains(name));
@@ -171,7 +173,12 @@ impl Router {
             Ok(()) => Outcome::Publish(drafts),
             Err(why) => {
                 let by = writer.map(|writer| format!(" as {writer} wrote it")).unwrap_or_default();
-                Outcome::Unpublishable(format!("{event} cannot be published{by}: {why}"))
+                let taggers: IndexSet<&String> =
+                    drafts.iter().flat_map(|draft| &draft.tags).flat_map(|tag| &tag.filter).collect();
+                let tags = taggers.into_iter().map(|filter| format!("; filter \"{filter}\" gave it tags"));
+                let others: String =
+                    tags.chain(builder.map(|builder| format!("; {builder} built its links"))).collect();
+                Outcome::Unpublishable(format!("{event} cannot be published{by}: {why}{others}"))
             }
         })
     }

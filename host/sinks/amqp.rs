@@ -1,5 +1,7 @@
 //! Publishes entries to RabbitMQ, or to any other broker of AMQP 0-9-1 with publisher confirms.
 
+mod setup;
+
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
@@ -7,31 +9,22 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
-use lapin::options::{
-    BasicPublishOptions, ConfirmSelectOptions, ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions,
-};
-use lapin::tcp::OwnedTLSConfig;
-use lapin::types::FieldTable;
-use lapin::uri::AMQPUri;
-use lapin::{
-    BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, DefaultConnectionBuilder,
-    ErrorKind, ExchangeKind,
-};
+use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
+use lapin::protocol::AMQPErrorKind;
+use lapin::{BasicProperties, Channel, Confirmation, Connection, ErrorKind};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Sink;
 use super::broker::Broker;
 use super::broker::key::{self, KEY_BYTES, KeyTemplate};
-use super::connector::{BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
-use crate::config::{FilePath, Validation};
+use super::connector::{Blame, BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
+use crate::config::Validation;
 use crate::formats::ferroehr;
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
 use crate::model::{Monitor, State};
 use crate::publishing::{Format, Outgoing, Reader};
 
-/// Only the heartbeat ends a connection that the broker had blocked before it vanished.
-const HEARTBEAT_SECONDS: u16 = 30;
 const PERSISTENT: u8 = 2;
 
 /// This publishes to RabbitMQ, at `amqp://` or `amqps://`.
@@ -40,9 +33,9 @@ pub(crate) struct Amqp {
     #[serde(rename = "*broker")]
     #[schemars(flatten)]
     broker: Broker,
-    /// It is declared as a durable topic exchange.
+    /// It is declared as a durable topic exchange, unless it exists.
     exchange: String,
-    /// Each of these is declared as a durable queue, and bound to the exchange.
+    /// Each of these is declared as a durable queue unless it exists, and is bound to the exchange.
     #[serde(default)]
     queues: Vec<Queue>,
     /// It is by default `{category}.{action}`, and in format `ferroehr` `{kind}.{change_type}.{template_id}`.
@@ -55,6 +48,7 @@ struct Queue {
     binding: String,
 }
 
+#[async_trait]
 impl SinkType for Amqp {
     fn validate(&self, _: &Sink, Validation { table, .. }: &mut Validation<'_>) {
         self.broker.validate(table, "amqp", "amqps");
@@ -68,6 +62,19 @@ impl SinkType for Amqp {
             check_length("queues.binding", binding);
         }
         check_length("exchange", &self.exchange);
+    }
+
+    async fn try_connection(&self) -> Result<String> {
+        let look = async {
+            let connection = setup::connect(&self.broker, "check").await?;
+            let exists = setup::has_exchange(&connection, &self.exchange).await?;
+            connection.close(200, "checked".into()).await.map_err(explain)?;
+            Ok(format!(
+                "it signs in, and the exchange {}",
+                if exists { "exists" } else { "is yet to be declared" }
+            ))
+        };
+        self.broker.connecting(look).await
     }
 
     fn connection<'a>(&'a self, context: SinkContext<'a>, _: &[u8]) -> Result<BoxedConnection<'a>> {
@@ -101,48 +108,16 @@ struct Message {
 
 impl AmqpSink<'_> {
     async fn open(&self) -> Result<(Connection, Channel)> {
-        let Amqp { broker, exchange, queues, .. } = self.amqp;
-        let mut uri: AMQPUri =
-            broker.url.whole.expose().parse().map_err(|_| anyhow!("`url` is not an AMQP URL"))?;
-        uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
-        uri.query.connection_timeout.get_or_insert(u64::try_from(broker.timeout.as_millis())?);
-        if uri.vhost.is_empty() {
-            uri.vhost = "/".into();
-        }
-        let read = |path: &FilePath| {
-            std::fs::read_to_string(&**path).with_context(|| format!("cannot read {}", path.display()))
-        };
-        let cert_chain = broker.tls_ca.as_ref().map(read).transpose()?;
-        let tls = OwnedTLSConfig { identity: None, cert_chain };
-        let name = format!("feedweir {}", self.monitor.stage);
-        let properties = ConnectionProperties::default().with_connection_name(name.into());
-        let builder = DefaultConnectionBuilder::new()?.with_uri(uri).with_properties(properties);
-        let connection = builder.with_tls_config(tls).connect().await.map_err(explain)?;
+        let connection = setup::connect(&self.amqp.broker, &self.monitor.stage.to_string()).await?;
+        setup::declare(&connection, self.amqp, self.monitor).await?;
         let channel = connection.create_channel().await.map_err(explain)?;
         channel.confirm_select(ConfirmSelectOptions::default()).await.map_err(explain)?;
-
-        let no_arguments = FieldTable::default;
-        let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
-        let declare =
-            channel.exchange_declare(exchange.as_str().into(), ExchangeKind::Topic, durable, no_arguments());
-        let declared = declare.await.map_err(explain);
-        declared.with_context(|| format!("cannot declare \"{exchange}\" as a durable topic exchange"))?;
-        for Queue { name, binding } in queues {
-            let declare = async {
-                let durable = QueueDeclareOptions { durable: true, ..Default::default() };
-                channel.queue_declare(name.as_str().into(), durable, no_arguments()).await?;
-                let [name, exchange, binding] = [name, exchange, binding].map(|text| text.as_str().into());
-                channel.queue_bind(name, exchange, binding, QueueBindOptions::default(), no_arguments()).await
-            };
-            let declared = declare.await.map_err(explain);
-            declared.with_context(|| format!("cannot declare \"{name}\" as a durable queue"))?;
-        }
         Ok((connection, channel))
     }
 
     /// Makes the messages one at a time, since each of a FerroEHR commit's n messages holds all n versions.
     fn messages<'i>(&'i self, item: &'i Outgoing) -> Result<Box<dyn Iterator<Item = Message> + Send + 'i>> {
-        let (template, id, body) = (&self.routing_key, item.id(), item.encode(self.reads)?);
+        let (template, id, body) = (&self.routing_key, item.message_id(), item.encode(self.reads)?);
         let Outgoing::Group(commit) = item else {
             let key = key::fill(template, |name| item.value(name));
             return Ok(Box::new(std::iter::once(Message { key, id: id.to_string(), body, ends_item: true })));
@@ -235,9 +210,12 @@ impl SinkConnection for AmqpSink<'_> {
         let server = &self.amqp.broker.url.server;
         match self.publish_all(items, receipts).await {
             Ok(()) => self.batch_size = BATCH_ITEMS.min(self.batch_size * 2),
-            Err(error) if error.is::<TooLarge>() => {
+            // The broker closes the channel over such a message. On the next one, messages go alone at first.
+            Err(error) if error.is::<ChannelClosed>() => {
                 self.open = None;
-                receipts.extend((items.len() == 1).then(|| Receipt::Refused(error.to_string())));
+                let blame =
+                    if error.to_string().contains("message size") { Blame::Item } else { Blame::Unclear };
+                receipts.extend((items.len() == 1).then(|| blame.receipt(error)));
             }
             Err(error) => return Err(error.context(format!("cannot publish to {server}"))),
         }
@@ -245,9 +223,10 @@ impl SinkConnection for AmqpSink<'_> {
     }
 }
 
+/// The broker has refused something, and the connection is still good.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct TooLarge(String);
+#[error("the broker says: {0}")]
+struct ChannelClosed(String);
 
 fn explain(error: lapin::Error) -> anyhow::Error {
     match error.kind() {
@@ -255,7 +234,7 @@ fn explain(error: lapin::Error) -> anyhow::Error {
             text if text.contains("Login was refused") => {
                 anyhow!("the broker refuses the user name or the password")
             }
-            text if text.contains("message size") => TooLarge(text.to_owned()).into(),
+            text if matches!(refusal.kind(), AMQPErrorKind::Soft(_)) => ChannelClosed(text.to_owned()).into(),
             text => anyhow!("the broker says: {text}"),
         },
         ErrorKind::IOError(cause) => anyhow!("{cause}"),

@@ -15,7 +15,7 @@ use crate::model::Secret;
 pub(super) struct Broker {
     /// The broker is at this URL, which also holds the credentials.
     pub url: BrokerUrl,
-    /// This PEM file has the roots to trust for TLS.
+    /// This PEM file has roots to trust for TLS, besides the system's.
     pub tls_ca: Option<FilePath>,
     /// Connecting, and each confirmation, may take this long.
     #[serde_inline_default(Period::seconds(30))]
@@ -52,6 +52,15 @@ impl Broker {
         } else if self.tls_ca.is_some() && scheme == plain {
             table.refuse("tls_ca", format!("has no effect unless `url` starts with {secure}://"));
         }
+    }
+
+    /// Returns the text of `tls_ca`.
+    pub async fn own_roots(&self) -> anyhow::Result<Option<String>> {
+        let Some(path) = self.tls_ca.as_deref() else { return Ok(None) };
+        tokio::fs::read_to_string(path)
+            .await
+            .map(Some)
+            .with_context(|| format!("cannot read {}", path.display()))
     }
 
     /// Puts the deadline on a connection's set-up, and the server's name on its error.

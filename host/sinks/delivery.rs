@@ -1,16 +1,19 @@
 //! Runs the loop that every sink shares: batches, the cursor, parking and status.
 
+use std::slice;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::OptionFuture;
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{Sleep, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::Sink;
-use super::connector::{Receipt, SinkConnection, SinkContext, SinkType};
+use super::connector::{Blame, Receipt, Refusal, SinkConnection, SinkContext, SinkType};
+use super::look_ahead::{SentAhead, Stall};
 use crate::journal::{Cursor, CursorId, Journal, Signal};
-use crate::model::{Monitor, Parking};
+use crate::model::text::causes;
+use crate::model::{Monitor, Parking, PassedOver, Seq};
 use crate::publishing::{Outgoing, Reader};
 
 /// A stop waits this long for a delivery that is under way.
@@ -18,6 +21,8 @@ const GRACE: Duration = Duration::from_secs(2);
 /// A synced commit for each attempt would be slower than most webhooks. So a crash repeats what
 /// was delivered in this much time.
 const SAVE_EVERY: Duration = Duration::from_millis(200);
+/// A sink that has nothing to send looks at its connection this often, so that its status stays true.
+const CHECK_IDLE_EVERY: Duration = Duration::from_secs(5);
 
 pub(super) struct Delivery<'a> {
     pub reads: &'a Reader,
@@ -28,10 +33,22 @@ pub(super) struct Delivery<'a> {
     pub cursor: Cursor,
     saved: Cursor,
     saved_at: Instant,
+    pub unsaved: Unsaved,
+    next_timed_retry: Option<Instant>,
+    /// This is set while the next item is refused, and nothing shows whose fault that is.
+    pub stall: Option<Stall>,
+    pub sent_ahead: Option<SentAhead>,
+    /// This is true once the destination has confirmed an item in this run.
+    pub has_delivered: bool,
+}
+
+/// These results are committed with the cursor.
+#[derive(Default)]
+pub(super) struct Unsaved {
     /// Each item to park comes with `is_timed`, which is true if it is to be retried automatically.
     parkings: Vec<(Parking, bool)>,
+    passed_over: Vec<(Seq, PassedOver)>,
     pub retried: Vec<Retried>,
-    next_timed_retry: Option<Instant>,
 }
 
 /// A parked item was tried again. It has an error if it was refused once more.
@@ -55,6 +72,7 @@ pub(crate) async fn run(
 async fn deliver_to(sink: &dyn SinkType, context: SinkContext<'_>, stop: &CancellationToken) -> Result<()> {
     let SinkContext { reads, journal, monitor } = context;
     let saved = journal.cursor(CursorId::on_entries(&monitor.stage, &reads.route)).await?;
+    monitor.update(|activity| _ = activity.stuck_at.take_if(|seq| *seq <= saved.seq));
     let mut delivery = Delivery {
         reads,
         journal,
@@ -64,12 +82,18 @@ async fn deliver_to(sink: &dyn SinkType, context: SinkContext<'_>, stop: &Cancel
         cursor: saved.clone(),
         saved,
         saved_at: Instant::now(),
-        parkings: Vec::new(),
-        retried: Vec::new(),
+        unsaved: Unsaved::default(),
         next_timed_retry: Some(Instant::now()),
+        stall: None,
+        sent_ahead: None,
+        has_delivered: false,
     };
     let result = delivery.until_stopped().await;
     result.and(delivery.save().await)
+}
+
+fn timer(at: Option<Instant>) -> OptionFuture<Sleep> {
+    at.map(|at| sleep_until(at.into())).into()
 }
 
 impl Delivery<'_> {
@@ -79,6 +103,12 @@ impl Delivery<'_> {
         // The sink connects even with nothing to send, so that a wrong password shows at once.
         self.connect().await?;
         while !self.stop.is_cancelled() {
+            // New entries come first, so that a parked one which breaks every run cannot hold them up.
+            let has_news = entries.borrow_and_update().has_changed();
+            let is_due = self.stall.as_ref().map_or(has_news, |stall| stall.next_try <= Instant::now());
+            if is_due && self.deliver_next().await? {
+                entries.mark_changed();
+            }
             if self.next_timed_retry.is_some_and(|at| at <= Instant::now()) {
                 let wait = self.journal.request_due_retries(&self.monitor.stage).await?;
                 self.next_timed_retry = wait.map(|wait| Instant::now() + wait);
@@ -86,18 +116,18 @@ impl Delivery<'_> {
             if retries.borrow_and_update().has_changed() && self.retry_parked().await? {
                 retries.mark_changed();
             }
-            if entries.borrow_and_update().has_changed() && self.deliver_next().await? {
-                entries.mark_changed();
-            } else {
+            if self.stall.is_none() && !entries.has_changed()? {
                 self.monitor.running();
             }
-            let (is_unsaved, save_at) = (self.cursor != self.saved, self.saved_at + SAVE_EVERY);
+            let save_at = (self.cursor != self.saved).then(|| self.saved_at + SAVE_EVERY);
             tokio::select! {
                 biased;
-                () = sleep_until(save_at.into()), if is_unsaved => self.save().await?,
-                _ = entries.changed() => entries.mark_changed(),
+                Some(()) = timer(save_at) => self.save().await?,
+                _ = entries.changed(), if self.stall.is_none() => entries.mark_changed(),
                 _ = retries.changed() => retries.mark_changed(),
-                Some(()) = OptionFuture::from(self.next_timed_retry.map(|at| sleep_until(at.into()))) => {}
+                Some(()) = timer(self.stall.as_ref().map(|stall| stall.next_try)) => {}
+                Some(()) = timer(self.next_timed_retry) => {}
+                () = sleep(CHECK_IDLE_EVERY) => self.connect().await?,
                 () = self.stop.cancelled() => {}
             }
         }
@@ -110,30 +140,87 @@ impl Delivery<'_> {
         if slice.end == self.cursor.seq {
             return Ok(false);
         }
-        let mut waiting = slice.items.as_slice();
+        let (mut waiting, mut hidden) = (slice.items.as_slice(), slice.hidden.as_slice());
         while !waiting.is_empty() {
             self.connect().await?;
-            let items = &waiting[..self.connection.batch_size().min(waiting.len())];
+            let count = self.count_before_sent_ahead(waiting).clamp(1, self.connection.batch_size());
+            let items = &waiting[..count];
             // The next read leaves out what has been marked or erased since this one.
             if self.stop.is_cancelled() || self.reads.withholds_any(self.journal, items).await? {
                 return Ok(true);
             }
-            let (receipts, result) = self.attempt(items).await;
-            waiting = &waiting[receipts.len()..];
-            for (item, receipt) in items.iter().zip(receipts) {
-                if let Receipt::Refused(why) | Receipt::Later(why) = &receipt {
-                    let is_timed = matches!(receipt, Receipt::Later(_));
-                    self.parkings.push((item.parking(&self.reads.route, why)?, is_timed));
+            let (receipts, result) = match self.sent_ahead.take_if(|ahead| ahead.item.seq() == items[0].seq())
+            {
+                Some(SentAhead { item: Outgoing::Entry(entry), is_overtaken: true }) => {
+                    self.attempt(slice::from_ref(&Outgoing::repeat(entry))).await
                 }
-                self.cursor.seq = item.seq();
+                Some(_) => (vec![Receipt::Delivered], Ok(())),
+                None => self.attempt(items).await,
+            };
+            for (item, receipt) in items.iter().zip(receipts) {
+                if let Some(refusal) = self.settle(item, receipt)? {
+                    return self.stall_at(item, refusal).await.map(|()| true);
+                }
+                self.pass(item.seq(), &mut hidden);
+                waiting = &waiting[1..];
             }
-            result?;
-            if self.saved_at.elapsed() > SAVE_EVERY || !self.parkings.is_empty() {
+            if let Err(error) = result {
+                return Err(waiting
+                    .first()
+                    .into_iter()
+                    .fold(error, |error, item| self.stuck_at(item, error)));
+            }
+            if self.saved_at.elapsed() > SAVE_EVERY || !self.unsaved.parkings.is_empty() {
                 self.save().await?;
             }
         }
-        self.cursor.seq = slice.end;
+        self.pass(slice.end, &mut hidden);
         Ok(true)
+    }
+
+    /// Applies the rule for refusals. It gives a refusal back if the sink must wait at the item.
+    fn settle(&mut self, item: &Outgoing, receipt: Receipt) -> Result<Option<Refusal>> {
+        let others_pass = self.sent_ahead.as_ref().is_some_and(|ahead| ahead.item.seq() > item.seq());
+        match receipt {
+            Receipt::Delivered => self.note_overtaking(item),
+            Receipt::Unneeded(reason) => {
+                self.count_unneeded(reason);
+                self.unsaved.passed_over.extend(reason.map(|reason| (item.seq(), reason)));
+            }
+            Receipt::Refused(Refusal { error, blame, is_timed })
+                if blame == Blame::Item || blame == Blame::Unclear && others_pass =>
+            {
+                self.unsaved.parkings.push((item.parking(&self.reads.route, &causes(&error))?, is_timed));
+            }
+            Receipt::Refused(refusal) => return Ok(Some(refusal)),
+        }
+        Ok(None)
+    }
+
+    pub fn count_unneeded(&self, reason: Option<PassedOver>) {
+        self.monitor.update(|activity| {
+            activity.delivered += 1;
+            *match reason {
+                None => &mut activity.unchanged,
+                Some(PassedOver::Missing) => &mut activity.missing,
+                Some(_) => &mut activity.skipped,
+            } += 1;
+        });
+    }
+
+    /// Moves the cursor, and takes what it passes out of the sorted numbers in `hidden`.
+    fn pass(&mut self, seq: Seq, hidden: &mut &[Seq]) {
+        let passed = hidden.split_off(..hidden.partition_point(|hidden| *hidden <= seq)).unwrap_or_default();
+        self.unsaved.passed_over.extend(passed.iter().map(|seq| (*seq, PassedOver::Withheld)));
+        self.sent_ahead.take_if(|ahead| ahead.item.seq() <= seq);
+        (self.cursor.seq, self.stall) = (seq, None);
+        self.monitor.moving();
+    }
+
+    /// Names the item that the sink cannot get past, in the error and in the status.
+    pub fn stuck_at(&self, item: &Outgoing, error: anyhow::Error) -> anyhow::Error {
+        self.monitor.update(|activity| activity.stuck_at = Some(item.seq()));
+        error.context(format!("entry {} (seq {}) is not delivered yet", item.id(), item.seq().0))
     }
 
     pub async fn connect(&mut self) -> Result<()> {
@@ -151,25 +238,43 @@ impl Delivery<'_> {
             result = self.connection.deliver(items, &mut receipts) => result,
             () = async { self.stop.cancelled().await; sleep(GRACE).await } => Ok(()),
         };
-        let delivered = receipts.iter().filter(|receipt| matches!(receipt, Receipt::Delivered));
-        self.monitor.add(|activity| &mut activity.delivered, delivered.count());
+        let delivered = receipts.iter().filter(|receipt| matches!(receipt, Receipt::Delivered)).count();
+        self.monitor.add(|activity| &mut activity.delivered, delivered);
+        self.has_delivered |= delivered > 0;
         if !receipts.is_empty() {
             self.cursor.state = self.connection.state();
-            if result.is_ok() {
-                self.monitor.running();
-            }
         }
         (receipts, result)
     }
 
+    /// Offers one item out of its turn. It returns `None` if the sink is stopped meanwhile.
+    pub async fn offer(&mut self, item: &Outgoing) -> Result<Option<Receipt>> {
+        let items = slice::from_ref(item);
+        loop {
+            self.connect().await?;
+            if self.stop.is_cancelled() {
+                return Ok(None);
+            } else if self.reads.withholds_any(self.journal, items).await? {
+                return Ok(Some(
+                    Blame::Item.receipt(anyhow::anyhow!("a mark withheld it when it was retried")),
+                ));
+            }
+            let (mut receipts, result) = self.attempt(items).await;
+            if let Some(receipt) = result.map(|()| receipts.pop())? {
+                return Ok(Some(receipt));
+            }
+        }
+    }
+
     pub async fn save(&mut self) -> Result<()> {
-        if self.cursor == self.saved && self.retried.is_empty() {
+        if self.cursor == self.saved && self.unsaved.retried.is_empty() {
             return Ok(());
         }
         // If this fails, the cursor must not be saved later without what it has passed.
         let cursor = std::mem::replace(&mut self.cursor, self.saved.clone());
-        let (parkings, retried) = (std::mem::take(&mut self.parkings), std::mem::take(&mut self.retried));
+        let Unsaved { parkings, passed_over, retried } = std::mem::take(&mut self.unsaved);
         let stage = &self.monitor.stage;
+        let cursor_id = CursorId::on_entries(stage, &self.reads.route);
         let errors: Vec<String> = parkings.iter().map(|(parking, _)| parking.error.clone()).collect();
         let mut write = self.journal.write().await?;
         for (parking, is_timed) in parkings {
@@ -185,7 +290,8 @@ impl Delivery<'_> {
                 self.next_timed_retry = Some(Instant::now());
             }
         }
-        write.save_cursor(CursorId::on_entries(stage, &self.reads.route), &cursor).await?;
+        write.pass_over(cursor_id, &passed_over).await?;
+        write.save_cursor(cursor_id, &cursor).await?;
         write.commit().await?;
         (self.saved, self.cursor, self.saved_at) = (cursor.clone(), cursor, Instant::now());
         self.monitor.parked(&errors);

@@ -6,8 +6,6 @@ mod resource;
 mod server;
 mod state;
 
-use std::time::{Duration, Instant};
-
 use anyhow::Result;
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -16,19 +14,13 @@ use serde_inline_default::serde_inline_default;
 use uuid::Uuid;
 
 use super::Sink;
-use super::connector::{AmbiguousRefusal, BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
+use super::connector::{BoxedConnection, Receipt, Refusal, SinkConnection, SinkContext, SinkType};
 use crate::config::{Period, Remote, Validation};
-use crate::model::text::causes;
-use crate::model::{Entry, hash};
+use crate::model::hash;
 use crate::publishing::{Format, Outgoing};
 use copier::{Copier, Outcome};
 use record::Record;
-use server::{Refusal, Server};
-
-/// The sink looks this far for an entry that succeeds, to tell a refusal of one record from one of all.
-const LOOK_AHEAD: usize = 256;
-/// An attempt is kept short because the cursor is saved only between attempts.
-const LONGEST_ATTEMPT: Duration = Duration::from_secs(1);
+use server::{Refused, Server};
 
 /// This copies the FHIR resource that an entry links to, from one server to another.
 #[serde_inline_default]
@@ -64,6 +56,7 @@ enum OnConflict {
     Overwrite,
 }
 
+#[async_trait]
 impl SinkType for Fhir {
     fn validate(&self, sink: &Sink, Validation { table, .. }: &mut Validation<'_>) {
         self.from.remote.validate(&table.child("from"));
@@ -78,6 +71,12 @@ impl SinkType for Fhir {
     /// The sinks of both directions take turns on a record, which they can do only in one process.
     fn shared_lease(&self) -> Option<String> {
         Some(format!("fhir:{:x}", hash(&[&self.pair()])))
+    }
+
+    async fn try_connection(&self) -> Result<String> {
+        let from = Server::new(&self.from, "from")?.try_connection().await?;
+        let to = Server::new(&self.to, "to")?.try_connection().await?;
+        Ok(format!("{from}, and {to}; no record was read or written"))
     }
 
     fn connection<'a>(&'a self, context: SinkContext<'a>, _: &[u8]) -> Result<BoxedConnection<'a>> {
@@ -115,7 +114,7 @@ struct FhirSink<'a> {
 
 impl FhirSink<'_> {
     async fn copy(&mut self, item: &Outgoing) -> Result<Outcome> {
-        let Outgoing::Entry(entry) = item else { return Ok(Outcome::Skipped) };
+        let Some(entry) = item.entry() else { return Ok(Outcome::Skipped) };
         let link = entry.body.links.iter().find(|link| link.name == self.fhir.link);
         // A parent blanks an entry by putting the nil UUID in its links.
         let is_blank = entry.body.uuid.parse() == Ok(Uuid::nil());
@@ -130,41 +129,24 @@ impl FhirSink<'_> {
 #[async_trait]
 impl SinkConnection for FhirSink<'_> {
     fn batch_size(&self) -> usize {
-        LOOK_AHEAD
+        1
     }
 
     async fn deliver(&mut self, items: &[Outgoing], receipts: &mut Vec<Receipt>) -> Result<()> {
-        let SinkContext { reads, journal, monitor } = self.context;
-        // After an ambiguous refusal, receipts are held back until a later record has been written.
-        let (mut ambiguous, mut waiting, begun) = (None, Vec::new(), Instant::now());
-        for item in items {
-            if reads.withholds_any(journal, std::slice::from_ref(item)).await? {
-                break;
-            }
-            let outcome = match self.copy(item).await {
-                Ok(outcome) => outcome,
-                Err(error) if error.is::<Refusal>() => {
-                    if let Some(Refusal::Unclear(_)) = error.downcast_ref() {
-                        ambiguous.get_or_insert_with(|| AmbiguousRefusal(causes(&error)));
-                    }
-                    Outcome::Later(causes(&error))
-                }
-                Err(error) => return Err(error),
-            };
-            ambiguous.take_if(|_| matches!(outcome, Outcome::Written));
-            waiting.push(outcome);
-            if ambiguous.is_none() {
-                receipts.extend(waiting.drain(..).map(|outcome| outcome.receipt(monitor)));
-                if begun.elapsed() > LONGEST_ATTEMPT {
-                    break;
-                }
-            }
-        }
-        ambiguous.map_or(Ok(()), |ambiguous| Err(ambiguous.into()))
+        let receipt = match self.copy(&items[0]).await {
+            Ok(outcome) => outcome.receipt(self.context.monitor),
+            // The record may be refused only until one that it refers to has arrived.
+            Err(error) => match error.downcast_ref() {
+                Some(&Refused { blame, .. }) => Receipt::Refused(Refusal { error, blame, is_timed: true }),
+                None => return Err(error),
+            },
+        };
+        receipts.push(receipt);
+        Ok(())
     }
 
-    /// A copy is of the record as it is now, whichever entry asks for it.
-    fn needs_newest_last(&self, late: &Entry) -> bool {
-        copier::WITHDRAWALS.contains(&late.body.action.as_str())
+    /// A copy is of the record as it is now, and the copier knows which entries are out of date.
+    fn needs_newest_last(&self) -> bool {
+        false
     }
 }

@@ -9,8 +9,9 @@ use std::io::Write;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
+use rustix::fs::Access;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -33,6 +34,7 @@ pub(crate) struct JsonLines {
     path: FilePath,
 }
 
+#[async_trait]
 impl SinkType for JsonLines {
     fn validate(&self, sink: &Sink, validation: &mut Validation<'_>) {
         let other = validation.claim(format!("file {:?}", Vec::from_iter(self.path.components())));
@@ -45,6 +47,18 @@ impl SinkType for JsonLines {
             let why = "on a PostgreSQL journal, a file sink names the node that has its file";
             table.refuse("node", format!("is missing: {why}"));
         }
+    }
+
+    async fn try_connection(&self) -> Result<String> {
+        let nearest = self.path.ancestors().find(|path| path.exists()).context("it has no folder")?;
+        let (is_the_file, shown) = (nearest == *self.path, nearest.display());
+        ensure!(
+            nearest.is_dir() != is_the_file,
+            "{shown} is {}",
+            if is_the_file { "a folder" } else { "no folder" }
+        );
+        rustix::fs::access(nearest, Access::WRITE_OK).with_context(|| format!("cannot write to {shown}"))?;
+        Ok(format!("this user may write to {shown}"))
     }
 
     fn connection<'a>(&'a self, context: SinkContext<'a>, state: &[u8]) -> Result<BoxedConnection<'a>> {

@@ -1,24 +1,25 @@
 //! Publishes entries to NATS JetStream.
 
-use anyhow::{Context as _, Result, anyhow};
+mod setup;
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use async_nats::Client;
 use async_nats::connection::State;
-use async_nats::jetstream::context::{ContextBuilder, PublishAckFuture, PublishError, PublishErrorKind};
+use async_nats::jetstream::context::{
+    ContextBuilder, GetStreamErrorKind, PublishAckFuture, PublishError, PublishErrorKind,
+};
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::stream::{Config, DiscardPolicy};
+use async_nats::jetstream::stream::Config;
 use async_nats::jetstream::{self, Context, ErrorCode};
-use async_nats::{Auth, AuthError, Client, ConnectErrorKind, ConnectOptions};
 use async_trait::async_trait;
-use parking_lot::Mutex;
-use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
-use url::Url;
 
 use super::Sink;
 use super::broker::Broker;
 use super::broker::key::{self, KeyTemplate};
-use super::connector::{BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
+use super::connector::{Blame, BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
 use crate::config::Validation;
 use crate::publishing::{Outgoing, Reader};
 
@@ -43,6 +44,7 @@ pub(crate) struct Nats {
     subject: KeyTemplate,
 }
 
+#[async_trait]
 impl SinkType for Nats {
     fn validate(&self, sink: &Sink, validation: &mut Validation<'_>) {
         let claim = format!("stream {} {} {}", self.broker.url.server, self.stream, sink.reads.route);
@@ -59,8 +61,26 @@ impl SinkType for Nats {
         }
     }
 
+    async fn try_connection(&self) -> Result<String> {
+        let look = async {
+            let context = ContextBuilder::new()
+                .timeout(*self.broker.timeout)
+                .build(setup::connect(&self.broker).await?.0);
+            match context.get_stream(&self.stream).await {
+                Ok(_) => Ok("it signs in, and the stream exists".into()),
+                Err(error) => match error.kind() {
+                    GetStreamErrorKind::JetStream(why) if why.error_code() == ErrorCode::STREAM_NOT_FOUND => {
+                        Ok("it signs in, and the stream is yet to be created".into())
+                    }
+                    _ => Err(anyhow!("cannot look at the stream \"{}\": {error}", self.stream)),
+                },
+            }
+        };
+        self.broker.connecting(look).await
+    }
+
     fn connection<'a>(&'a self, context: SinkContext<'a>, _: &[u8]) -> Result<BoxedConnection<'a>> {
-        Ok(Box::new(NatsSink { nats: self, reads: context.reads, open: None }))
+        Ok(Box::new(NatsSink { nats: self, reads: context.reads, open: None, batch_size: 1 }))
     }
 }
 
@@ -68,39 +88,76 @@ struct NatsSink<'a> {
     nats: &'a Nats,
     reads: &'a Reader,
     open: Option<OpenStream>,
+    /// The size doubles while chains of messages are stored whole, and falls back to where one broke.
+    batch_size: usize,
 }
 
 struct OpenStream {
     client: Client,
     context: Context,
     stream: Config,
+    denied: setup::Denied,
+}
+
+/// The server's answer to one message means this.
+enum Answer {
+    Receipt(Receipt),
+    /// The message before it is not the stream's last, so it was not stored, and is sent again.
+    ChainBroken,
 }
 
 impl NatsSink<'_> {
     async fn open(&self) -> Result<OpenStream> {
         let Nats { broker, stream, subject } = self.nats;
-        let url = Url::parse(broker.url.whole.expose())?;
-        // The client would reconnect by itself and go on in mid-batch, past the messages that were
-        // lost. It has no setting against that, but it cannot without credentials.
-        let auth = Mutex::new(Some(credentials(&url)));
-        let lost = || AuthError::new("the connection was lost");
-        let auth_once = move |_| std::future::ready(auth.lock().take().ok_or_else(lost));
-        let mut options = ConnectOptions::with_auth_callback(auth_once).max_reconnects(1);
-        options = options.ignore_discovered_servers().name("feedweir").connection_timeout(*broker.timeout);
-        if let Some(roots) = &broker.tls_ca {
-            options = options.add_root_certificates(roots.to_path_buf());
-        }
-        let client = options.connect(&broker.url.server).await.map_err(|error| match error.kind() {
-            ConnectErrorKind::AuthorizationViolation => anyhow!("the server refuses the credentials"),
-            _ => anyhow!("{error}"),
-        })?;
+        let (client, denied) = setup::connect(broker).await?;
         let builder = ContextBuilder::new().timeout(*broker.timeout).max_ack_inflight(2 * IN_FLIGHT);
         let context = builder.build(client.clone());
         let wanted = Config { name: stream.clone(), subjects: vec![subject.wildcard()], ..Config::default() };
         let found = context.get_or_create_stream(wanted).await.map_err(|error| {
             anyhow!("cannot create the stream \"{stream}\" for {}: {error}", subject.wildcard())
         })?;
-        Ok(OpenStream { client, context, stream: found.cached_info().config.clone() })
+        Ok(OpenStream { client, context, stream: found.cached_info().config.clone(), denied })
+    }
+
+    async fn answer(&self, subject: &str, sent: Result<PublishAckFuture, PublishError>) -> Result<Answer> {
+        let OpenStream { stream, denied, .. } = self.open.as_ref().context("it is not connected")?;
+        let refused = |blame: Blame, error| Ok(Answer::Receipt(blame.receipt(error)));
+        let error = tokio::select! {
+            biased;
+            answer = async { sent?.await } => match answer {
+                // A cluster may answer so for a message that it has only begun to store.
+                Ok(ack) if ack.sequence == 0 => bail!("the server has not stored it yet"),
+                Ok(_) => return Ok(Answer::Receipt(Receipt::Delivered)),
+                Err(error) => error,
+            },
+            () = denied.subject(subject) => return refused(Blame::Unclear, anyhow!("this user may not publish to {subject}")),
+        };
+        let cause =
+            std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<jetstream::Error>());
+        match (error.kind(), cause.map(jetstream::Error::error_code)) {
+            (PublishErrorKind::WrongLastMessageId, _) => Ok(Answer::ChainBroken),
+            (PublishErrorKind::MaxPayloadExceeded, _)
+            | (_, Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)) => {
+                refused(Blame::Item, anyhow!("{error}"))
+            }
+            (PublishErrorKind::StreamNotFound, _) | (_, Some(ErrorCode::STREAM_NOT_MATCH)) => {
+                let name = &stream.name;
+                ensure!(
+                    !stream.subjects.iter().any(|taken| key::matches(taken, subject)),
+                    "the stream \"{name}\" does not answer"
+                );
+                let known = format!("its subjects are {}", stream.subjects.join(", "));
+                refused(
+                    Blame::Unclear,
+                    anyhow!("the stream \"{name}\" does not take the subject {subject}; {known}"),
+                )
+            }
+            (PublishErrorKind::BrokenPipe, _) => bail!("the connection is closed"),
+            (PublishErrorKind::TimedOut, _) => {
+                bail!("the server did not confirm within {:?}", *self.nats.broker.timeout)
+            }
+            _ => bail!("{error}"),
+        }
     }
 }
 
@@ -108,25 +165,28 @@ impl NatsSink<'_> {
 impl SinkConnection for NatsSink<'_> {
     async fn connect(&mut self) -> Result<()> {
         if !self.open.as_ref().is_some_and(|open| open.client.connection_state() == State::Connected) {
-            self.open = Some(self.nats.broker.connecting(self.open()).await?);
+            (self.open, self.batch_size) = (Some(self.nats.broker.connecting(self.open()).await?), 1);
         }
         Ok(())
     }
 
-    /// A stream that turns new messages away when it is full could take a later one of a batch
-    /// after it has refused an earlier one.
     fn batch_size(&self) -> usize {
-        let discards_new = self.open.as_ref().is_some_and(|open| open.stream.discard == DiscardPolicy::New);
-        if discards_new { 1 } else { IN_FLIGHT }
+        self.batch_size
     }
 
+    /// Each message but the first names the one before it, and is stored only right after that one. So
+    /// none can overtake one that is lost, as when the stream's leader changes, or is turned away.
     async fn deliver(&mut self, items: &[Outgoing], receipts: &mut Vec<Receipt>) -> Result<()> {
-        let OpenStream { context, stream, .. } = self.open.as_ref().context("it is not connected")?;
-        let mut sent: Vec<(String, Result<PublishAckFuture, PublishError>)> = Vec::with_capacity(items.len());
+        let OpenStream { context, stream, denied, .. } = self.open.as_ref().context("it is not connected")?;
+        denied.forget();
+        let (mut sent, mut previous) = (Vec::with_capacity(items.len()), None);
         for item in items {
-            let subject = key::fill(&self.nats.subject, |name| item.value(name));
+            let (subject, id) =
+                (key::fill(&self.nats.subject, |name| item.value(name)), item.message_id().to_string());
             let message = PublishMessage::build().payload(item.encode(self.reads)?.into());
-            let message = message.message_id(item.id().to_string()).expected_stream(&stream.name);
+            let message = message.message_id(&id).expected_stream(&stream.name);
+            let message =
+                previous.replace(id).into_iter().fold(message, PublishMessage::expected_last_message_id);
             let message = message.header("Content-Type", self.reads.format.media_type());
             let ack = context.send_publish(subject.clone(), message).await;
             let has_failed = ack.is_err();
@@ -135,42 +195,22 @@ impl SinkConnection for NatsSink<'_> {
                 break;
             }
         }
+        let server = &self.nats.broker.url.server;
         for (subject, ack) in sent {
-            let Err(error) = async { ack?.await }.await else {
-                receipts.push(Receipt::Delivered);
-                continue;
-            };
-            let server_error =
-                std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<jetstream::Error>());
-            let why = match (error.kind(), server_error.map(jetstream::Error::error_code)) {
-                (PublishErrorKind::MaxPayloadExceeded, _)
-                | (_, Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)) => {
-                    receipts.push(Receipt::Refused(error.to_string()));
-                    continue;
+            match self.answer(&subject, ack).await.with_context(|| format!("cannot publish to {server}"))? {
+                Answer::Receipt(Receipt::Delivered) => receipts.push(Receipt::Delivered),
+                Answer::Receipt(refusal) => {
+                    receipts.push(refusal);
+                    break;
                 }
-                (PublishErrorKind::StreamNotFound, _) | (_, Some(ErrorCode::STREAM_NOT_MATCH)) => {
-                    let known = format!("its subjects are {}", stream.subjects.join(", "));
-                    anyhow!("the stream \"{}\" does not take the subject {subject}; {known}", stream.name)
-                }
-                (PublishErrorKind::BrokenPipe, _) => anyhow!("the connection is closed"),
-                (PublishErrorKind::TimedOut, _) => {
-                    anyhow!("the server did not confirm within {:?}", *self.nats.broker.timeout)
-                }
-                _ => anyhow!("{error}"),
-            };
-            return Err(why.context(format!("cannot publish to {}", self.nats.broker.url.server)));
+                Answer::ChainBroken => break,
+            }
+        }
+        let is_whole = receipts.len() == self.batch_size;
+        if is_whole || receipts.len() < items.len() {
+            self.batch_size =
+                if is_whole { IN_FLIGHT.min(self.batch_size * 2) } else { receipts.len().max(1) };
         }
         Ok(())
     }
-}
-
-/// A user with no password is a token, as in NATS's own clients.
-fn credentials(url: &Url) -> Auth {
-    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let (mut auth, user) = (Auth::new(), Some(decode(url.username())).filter(|user| !user.is_empty()));
-    match url.password() {
-        Some(password) => (auth.username, auth.password) = (user, Some(decode(password))),
-        None => auth.token = user,
-    }
-    auth
 }

@@ -1,16 +1,20 @@
 //! Offers a sink's parked items to its destination again.
 
-use std::slice;
+use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
-use super::connector::{AmbiguousRefusal, Receipt};
+use super::connector::{Blame, Receipt, Refusal};
 use super::delivery::{Delivery, Retried};
-use crate::model::Entry;
+use crate::journal::{CursorId, Selection};
+use crate::model::text::causes;
+use crate::model::{Entry, StageKind};
 use crate::publishing::{Format, Outgoing, ParkedOutgoing};
 
 /// Retries go in batches of this size, so that new entries get their turn, however long the parked list is.
 const AT_ONCE: usize = 32;
+/// The search for a resource's newest delivered entry passes over at most this many that did not go out.
+const MOST_CANDIDATES: usize = 1000;
 
 impl Delivery<'_> {
     /// Returns true if there was anything to retry.
@@ -20,64 +24,87 @@ impl Delivery<'_> {
             let ParkedOutgoing { route, item } = serde_json::from_slice(&retry.item)?;
             let fits = matches!(item, Outgoing::Group(_)) == (self.reads.format == Format::FerroEhr);
             let receipt = if route == self.reads.route && fits {
-                self.offer_late(&item).await?
+                self.offer_late(&item).await
             } else {
-                Some(Receipt::Refused("it was parked while the sink had another route or format".into()))
+                Ok(Some(
+                    Blame::Item.receipt(anyhow!("it was parked while the sink had another route or format")),
+                ))
             };
-            let (error, is_timed) = match receipt {
-                Some(Receipt::Delivered) => (None, false),
-                Some(Receipt::Refused(why)) => (Some(item.refusal(&why)), false),
-                Some(Receipt::Later(why)) => (Some(item.refusal(&why)), true),
-                None => break,
+            let refused = |error, is_timed| Retried {
+                id: retry.id,
+                error: Some(item.refusal(&causes(error))),
+                is_timed,
             };
-            self.retried.push(Retried { id: retry.id, error, is_timed });
+            let retried = match &receipt {
+                Ok(None) => break,
+                Ok(Some(Receipt::Refused(Refusal { error, is_timed, .. }))) => {
+                    Some(refused(error, *is_timed))
+                }
+                Ok(Some(_)) => Some(Retried { id: retry.id, error: None, is_timed: false }),
+                // Others have just passed, so the item may be what breaks the connection.
+                Err(error) => self.has_delivered.then(|| refused(error, true)),
+            };
+            self.unsaved.retried.extend(retried);
+            if let Some(Receipt::Unneeded(reason)) = receipt? {
+                self.count_unneeded(reason);
+            }
         }
-        self.save().await?;
+        if !retries.is_empty() {
+            self.save().await?;
+        }
         Ok(!retries.is_empty())
     }
 
-    /// The resource's newest entry follows it, so that the destination still ends on the latest change.
+    /// The resource's newest entry follows the item, so that the destination still ends on the latest change.
+    /// If that one is refused, the item stays parked, and both are soon tried again.
     async fn offer_late(&mut self, item: &Outgoing) -> Result<Option<Receipt>> {
+        let late = item.entry().filter(|_| self.connection.needs_newest_last());
+        let newest = match late {
+            Some(late) => self.newest_delivered_after(late).await?,
+            None => None,
+        };
         let receipt = self.offer(item).await?;
-        if let (Some(Receipt::Delivered), Outgoing::Entry(late)) = (&receipt, item)
-            && self.connection.needs_newest_last(late)
-            && let Some(newest) = self.newest_after(late).await?
-            && self.offer(&Outgoing::Entry(newest)).await?.is_none()
-        {
-            return Ok(None);
-        }
-        Ok(receipt)
+        let (Some(Receipt::Delivered), Some(newest)) = (&receipt, newest) else { return Ok(receipt) };
+        self.note_overtaking(item);
+        let why = format!("it was sent late, and seq {} must follow it again", newest.seq.0);
+        Ok(self.offer(&Outgoing::repeat(newest)).await?.map(|receipt| match receipt {
+            Receipt::Refused(Refusal { error, blame, .. }) => {
+                Receipt::Refused(Refusal { error: error.context(why), blame, is_timed: true })
+            }
+            other => other,
+        }))
     }
 
-    /// Returns `None` if the sink is stopped meanwhile.
-    async fn offer(&mut self, item: &Outgoing) -> Result<Option<Receipt>> {
-        let items = slice::from_ref(item);
-        loop {
-            self.connect().await?;
-            if self.stop.is_cancelled() {
-                return Ok(None);
-            } else if self.reads.withholds_any(self.journal, items).await? {
-                return Ok(Some(Receipt::Refused("it is withheld by a mark".into())));
-            }
-            let (mut receipts, result) = self.attempt(items).await;
-            match result.map_err(anyhow::Error::downcast) {
-                Ok(()) if receipts.is_empty() => {}
-                Ok(()) => return Ok(receipts.pop()),
-                Err(Ok(AmbiguousRefusal(why))) => return Ok(Some(Receipt::Later(why))),
-                Err(Err(error)) => return Err(error),
-            }
-        }
-    }
-
-    async fn newest_after(&mut self, late: &Entry) -> Result<Option<Entry>> {
-        let (mut newest, passed) = (None::<Entry>, self.cursor.seq);
+    async fn newest_delivered_after(&mut self, late: &Entry) -> Result<Option<Entry>> {
+        // What has become of the entries so far must be in the journal, where it is looked up.
+        self.save().await?;
+        let (journal, stage, route) = (self.journal, &self.monitor.stage, &self.reads.route);
+        let ahead = self.sent_ahead.as_ref().map(|ahead| ahead.item.seq());
+        let mut candidates = BTreeMap::new();
         let consider = |entry: Entry| {
-            let is_same = (&entry.body.uuid, &entry.body.kind) == (&late.body.uuid, &late.body.kind);
-            if is_same && entry.seq <= passed && entry.seq > newest.as_ref().unwrap_or(late).seq {
-                newest = Some(entry);
+            let is_sent = entry.seq <= self.cursor.seq || Some(entry.seq) == ahead;
+            if is_sent && entry.is_of_same_resource(late) && !entry.is_tombstone() {
+                candidates.insert((entry.event, entry.seq), entry);
+                if candidates.len() > MOST_CANDIDATES {
+                    candidates.pop_first();
+                }
             }
         };
-        self.journal.visit_entries_since(&self.reads.route, late.event, consider).await?;
-        Ok(newest)
+        journal.visit_entries_since(route, late.event, consider).await?;
+        for entry in candidates.into_values().rev() {
+            let (name, event) = (Some(stage.name.clone()), Some(entry.event));
+            let selection = Selection { stage: Some(StageKind::Sink), name, event, ..Selection::default() };
+            let is_parked = journal
+                .parked(&selection, 0, u32::MAX)
+                .await?
+                .iter()
+                .any(|item| item.entry == Some(entry.seq));
+            if !is_parked
+                && journal.passed_over(CursorId::on_entries(stage, route), entry.seq).await?.is_none()
+            {
+                return Ok(Some(entry));
+            }
+        }
+        Ok(None)
     }
 }

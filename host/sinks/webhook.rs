@@ -8,18 +8,17 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use bytes::Bytes;
 use hmac::{Hmac, KeyInit, Mac};
-use reqwest::header;
+use reqwest::{Method, header};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 use sha2::{Digest, Sha256};
 
 use super::Sink;
-use super::connector::{BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
-use crate::client::session::{SMALL_REPLY_BYTES, Session, refuses_one_request};
+use super::connector::{Blame, BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
+use crate::client::session::Session;
 use crate::config::{Count, Node, Period, Remote, Validation};
-use crate::model::Secret;
-use crate::model::text::causes;
+use crate::model::{RetryAfter, Secret, State};
 use crate::publishing::{Format, Outgoing, Reader};
 
 /// The body of a successful reply is read only so that its connection can be used again.
@@ -66,15 +65,30 @@ impl TryFrom<Node> for SigningKeys {
     }
 }
 
+#[async_trait]
 impl SinkType for Webhook {
     fn validate(&self, _: &Sink, validation: &mut Validation<'_>) {
         self.remote.validate(&validation.table);
     }
 
+    async fn try_connection(&self) -> Result<String> {
+        let answer =
+            Session::new(&self.remote, *self.timeout)?.try_request(Method::HEAD, &self.remote.url).await?;
+        Ok(format!("{answer}; no entry was posted"))
+    }
+
     fn connection<'a>(&'a self, context: SinkContext<'a>, _: &[u8]) -> Result<BoxedConnection<'a>> {
         let session = Session::new(&self.remote, *self.timeout)?;
         let (reads, max_batch) = (context.reads, self.batch.map_or(1, |batch| batch.0));
-        Ok(Box::new(WebhookSink { webhook: self, reads, session, batch_size: max_batch, max_batch }))
+        let has_failed = context.monitor.activity().state == State::Retrying;
+        Ok(Box::new(WebhookSink {
+            webhook: self,
+            reads,
+            session,
+            batch_size: max_batch,
+            max_batch,
+            has_failed,
+        }))
     }
 }
 
@@ -85,6 +99,8 @@ struct WebhookSink<'a> {
     /// The size is halved while batches are refused, until the entry at fault goes alone.
     batch_size: usize,
     max_batch: usize,
+    /// A list that gets a 500 is halved only if the run before this one failed too.
+    has_failed: bool,
 }
 
 impl WebhookSink<'_> {
@@ -92,10 +108,10 @@ impl WebhookSink<'_> {
     fn message(&self, items: &[Outgoing]) -> Result<(String, &'static str, Vec<u8>)> {
         let format = self.reads.format;
         if let (None, [item]) = (self.webhook.batch, items) {
-            return Ok((item.id().to_string(), format.media_type(), item.encode(self.reads)?));
+            return Ok((item.message_id().to_string(), format.media_type(), item.encode(self.reads)?));
         }
         // A receiver skips an id that it has seen, so only the very same entries may share one.
-        let ids = items.iter().fold(Sha256::new(), |hash, item| hash.chain_update(item.id()));
+        let ids = items.iter().fold(Sha256::new(), |hash, item| hash.chain_update(item.message_id()));
         let bodies = items.iter().map(|item| item.encode(self.reads)).collect::<Result<Vec<_>>>()?;
         let media = match format {
             Format::CloudEvents => "application/cloudevents-batch+json",
@@ -131,20 +147,24 @@ impl SinkConnection for WebhookSink<'_> {
             let post = post.header("webhook-id", &id).header("webhook-timestamp", time).body(body.clone());
             if signatures.is_empty() { post } else { post.header("webhook-signature", &signatures) }
         };
-        let response = self.session.send(post).await?;
-        let status = response.status();
-        if status.is_success() {
-            receipts.extend(items.iter().map(|_| Receipt::Delivered));
-            self.batch_size = self.max_batch.min(self.batch_size + self.batch_size.div_ceil(4));
-            let _ =
-                tokio::time::timeout(READ_REPLY_FOR, self.session.body(response, SMALL_REPLY_BYTES)).await;
-            return Ok(());
-        }
-        let refusal = self.session.refusal(response).await;
-        match items.len() {
-            _ if !refuses_one_request(status) => return Err(refusal),
-            1 => receipts.push(Receipt::Refused(causes(&refusal))),
-            count => self.batch_size = count / 2,
+        let (blame, error) = match self.session.send(post).await {
+            Ok(response) if response.status().is_success() => {
+                receipts.extend(items.iter().map(|_| Receipt::Delivered));
+                self.batch_size = self.max_batch.min(self.batch_size + self.batch_size.div_ceil(4));
+                let _ = tokio::time::timeout(READ_REPLY_FOR, Session::start_of_body(response)).await;
+                return Ok(());
+            }
+            Ok(response) => (Blame::of_status(response.status()), self.session.refusal(response).await),
+            Err(error) => (Blame::of_failure(&error, body.len()), error),
+        };
+        match (blame, items.len()) {
+            (Some(blame), 1) => receipts.push(blame.receipt(error)),
+            (Some(blame), count)
+                if blame != Blame::Destination || self.has_failed && !error.is::<RetryAfter>() =>
+            {
+                self.batch_size = count / 2
+            }
+            _ => return Err(error),
         }
         Ok(())
     }

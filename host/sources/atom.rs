@@ -4,7 +4,7 @@ mod category;
 mod marker;
 mod pages;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -12,7 +12,7 @@ use serde_inline_default::serde_inline_default;
 use tokio_util::sync::CancellationToken;
 
 use super::Intake;
-use super::connector::{SourceConnection, SourceType};
+use super::connector::{SourceConnection, SourceType, Tried};
 use super::feed_entry::FeedEntry;
 use crate::config::{Period, Remote, Validation};
 use crate::journal::Signal;
@@ -73,6 +73,16 @@ impl SourceType for AtomSource {
 
     fn is_feed(&self) -> bool {
         true
+    }
+
+    async fn try_connection(&self, _: &str) -> Result<Tried> {
+        let mut pages = Pages::new(self)?;
+        for category in marker::categories(self).filter(|name| *name != Some(ERASURE)) {
+            let page =
+                pages.get(category, None).await.and_then(|page| page.context("the server has no such feed"));
+            page.with_context(|| category.map_or("the feed".into(), |name| format!("category \"{name}\"")))?;
+        }
+        Ok(String::from("the newest page of each feed can be read").into())
     }
 
     async fn connect<'a>(&'a self, intake: &'a Intake<'a>) -> Result<Box<dyn SourceConnection + 'a>> {

@@ -18,8 +18,26 @@ pub(crate) trait SourceType: Sync {
         false
     }
 
+    /// Tries the source for `check --connect`, with no journal. It takes no event and changes nothing.
+    async fn try_connection(&self, _name: &str) -> Result<Tried> {
+        Ok(String::from("it cannot be tried without taking an event").into())
+    }
+
     /// Checks the connection as far as it can without taking an event. Its error shows in `status`.
     async fn connect<'a>(&'a self, intake: &'a Intake<'a>) -> Result<Box<dyn SourceConnection + 'a>>;
+}
+
+/// A connection was tried, and works.
+pub(crate) struct Tried {
+    /// This says what exactly was checked.
+    pub found: String,
+    pub warnings: Vec<String>,
+}
+
+impl From<String> for Tried {
+    fn from(found: String) -> Self {
+        Self { found, warnings: Vec::new() }
+    }
 }
 
 #[async_trait]

@@ -1,9 +1,10 @@
 //! Follows `event_records`, and works out the id, page and time that each row has in its feed.
 
+mod holes;
 mod table;
 
 use std::collections::{BTreeMap, HashSet};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 use tokio_util::sync::CancellationToken;
 
-use super::connector::{SourceConnection, SourceType};
+use super::connector::{SourceConnection, SourceType, Tried};
 use super::feed_entry::FeedEntry;
 use super::intake::Intake;
 use super::sql::DatabaseAccess;
@@ -20,12 +21,8 @@ use super::sql::drain::pause;
 use crate::formats::xml::illegal_char;
 use crate::journal::{Cursor, CursorId, Signal};
 use crate::model::{Original, Seq, hash};
+use holes::HoleWatch;
 use table::{Chunking, ROWS, Record, Table};
-
-/// Where the application writes to the table directly, a transaction can commit after a later one.
-/// So this many of the newest holes in the ids are looked at again.
-const WATCHED_HOLES: usize = 200;
-const HOLE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// This follows Bahmni's or OpenMRS's `event_records`, and changes nothing there.
 #[serde_inline_default]
@@ -48,7 +45,8 @@ struct FollowState {
     history_ends: Option<i64>,
     /// Each category, in lower case, has had this many rows.
     ranks: BTreeMap<String, i64>,
-    /// Each run of missing ids is given by its first and its last id.
+    /// Journal format 1 keeps each run of missing ids here, as its first and its last id. They move to the
+    /// journal's table of holes at the start.
     holes: Vec<(i64, i64)>,
 }
 
@@ -57,13 +55,20 @@ struct Follower<'a> {
     table: Table<'a>,
     chunking: Chunking,
     state: FollowState,
-    looked_at_holes: Instant,
+    holes: HoleWatch<'a>,
 }
 
 #[async_trait]
 impl SourceType for EventRecords {
     fn is_feed(&self) -> bool {
         true
+    }
+
+    async fn try_connection(&self, _: &str) -> Result<Tried> {
+        let mut table = Table::open(self).await?;
+        table.read("id is not null", true).await?;
+        table.chunking().await?;
+        Ok(format!("this user may read \"{}\"", self.table).into())
     }
 
     async fn connect<'a>(&'a self, intake: &'a Intake<'a>) -> Result<Box<dyn SourceConnection + 'a>> {
@@ -74,8 +79,16 @@ impl SourceType for EventRecords {
             let newest = table.read("id is not null", true).await?;
             state.history_ends = Some(newest.first().map_or(0, |record| record.id));
         }
+        if !state.holes.is_empty() {
+            let (stage, mut write) = (&intake.monitor.stage, intake.journal.write().await?);
+            write
+                .add_holes(&stage.name, &Vec::from_iter(state.holes.drain(..).map(holes::found_now)))
+                .await?;
+            write.save_cursor(CursorId::on_events(stage), &Cursor::with(Seq::default(), &state)?).await?;
+            write.commit().await?;
+        }
         let chunking = table.chunking().await?;
-        Ok(Box::new(Follower { intake, table, chunking, state, looked_at_holes: Instant::now() }))
+        Ok(Box::new(Follower { intake, table, chunking, state, holes: HoleWatch::new(intake) }))
     }
 }
 
@@ -113,12 +126,7 @@ impl Follower<'_> {
                 records.split_off(1)
             }
         };
-        if !self.state.holes.is_empty() && self.looked_at_holes.elapsed() > HOLE_CHECK_INTERVAL {
-            let in_hole = |(first, last): &(i64, i64)| format!("id between {first} and {last}");
-            let tests: Vec<String> = self.state.holes.iter().map(in_hole).collect();
-            records.splice(..0, self.table.read(&tests.join(" or "), false).await?);
-            self.looked_at_holes = Instant::now();
-        }
+        records.splice(..0, self.holes.late_rows(&mut self.table).await?);
         if records.is_empty() {
             return Ok(false);
         }
@@ -127,11 +135,19 @@ impl Follower<'_> {
 
     async fn record(&mut self, records: Vec<Record>) -> Result<()> {
         let (journal, stage) = (self.intake.journal, &self.intake.monitor.stage);
-        let (mut hashes, mut placed) = (Vec::new(), Vec::new());
+        let (mut hashes, mut placed, mut new_holes, mut late) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let known =
             journal.seen_hashes(&stage.name, &records.iter().map(Record::hash).collect::<Vec<_>>()).await?;
         for record in records {
-            self.state.mark_read(&record);
+            match self.state.last {
+                Some((last, _)) if record.id <= last => late.push(record.id),
+                last => {
+                    let history_ends = self.state.history_ends.unwrap_or_default();
+                    new_holes.extend(holes::between(last.map_or(0, |(id, _)| id), record.id, history_ends));
+                    self.state.last = Some((record.id, record.hash()));
+                }
+            }
             if !known.contains(&record.hash()) {
                 let category = record.entry.category.to_lowercase();
                 let rank = self.state.ranks.entry(category.clone()).or_default();
@@ -154,6 +170,10 @@ impl Follower<'_> {
         }
         let mut write = journal.write().await?;
         let recorded = self.intake.record(&mut write, arrivals).await?;
+        write.add_holes(&stage.name, &new_holes).await?;
+        for id in late {
+            write.fill_hole(&stage.name, id).await?;
+        }
         write.remember_hashes(&stage.name, &[hashes, on_pages].concat()).await?;
         write.save_cursor(CursorId::on_events(stage), &Cursor::with(Seq::default(), &self.state)?).await?;
         self.intake.commit(write, recorded).await
@@ -173,27 +193,16 @@ impl Follower<'_> {
             }
         };
         let last = self.state.last.map_or(0, |(id, _)| id);
-        self.state.holes.retain(|(_, end)| *end < last);
         self.state.history_ends = self.state.history_ends.min(Some(last));
+        let mut write = journal.write().await?;
+        write.forget_holes(&monitor.stage.name, last, i64::MAX).await?;
+        write
+            .save_cursor(CursorId::on_events(&monitor.stage), &Cursor::with(Seq::default(), &self.state)?)
+            .await?;
+        write.commit().await?;
         monitor.warn(&format!(
             "row {from} is gone or has changed: the database was restored, or rows were deleted. The rows after {last} are taken as new"
         ));
         Ok(())
-    }
-}
-
-impl FollowState {
-    fn mark_read(&mut self, record: &Record) {
-        let (id, last) = (record.id, self.last.map_or(0, |(id, _)| id));
-        if id > last || self.last.is_none() {
-            self.holes.extend((id > last + 1).then_some((last + 1, id - 1)));
-            self.last = Some((id, record.hash()));
-        } else if let Some(index) = self.holes.iter().position(|(first, last)| (*first..=*last).contains(&id))
-        {
-            let (first, last) = self.holes[index];
-            let remains = [(first, id - 1), (id + 1, last)].into_iter().filter(|(first, last)| first <= last);
-            self.holes.splice(index..=index, remains);
-        }
-        self.holes.drain(..self.holes.len().saturating_sub(WATCHED_HOLES));
     }
 }

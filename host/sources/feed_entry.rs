@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::intake::Arrival;
 use crate::model::limits::{EVENT_BYTES, MIB};
 use crate::model::text::brief;
-use crate::model::{About, ERASED, ERASURE, Event, FromFeed, Link, Original, Parking, Seq, Time};
+use crate::model::{About, ERASED, ERASURE, Event, FromFeed, Link, Original, Parking, Time};
 
 pub(super) const ACTIONS: [&str; 7] =
     ["CREATED", "UPDATED", "DELETED", "VOIDED", "UNVOIDED", "RETIRED", "UNRETIRED"];
@@ -30,11 +30,11 @@ impl FeedEntry {
         Ok(match self.event(source, original) {
             Ok(event) => Arrival::Group(vec![event]),
             Err(error) => {
-                let short = |text: &String| brief(text).into_owned();
-                let (kind, subject) = (Some(short(&self.category)), self.subject.as_ref().map(short));
-                let about = About { kind, subject, ..About::default() };
+                let (links, _) = links(self.content.trim());
+                let uuid = links.first().and_then(|link| resource(&link.href));
+                let about = About::shortened([Some(&self.category), None, uuid, self.subject.as_deref()]);
                 let item = serde_json::to_vec(self)?;
-                Arrival::Unreadable(Parking { event: Seq::default(), error, about, item })
+                Arrival::Unreadable(Parking::unreadable(error, about, item))
             }
         })
     }
@@ -82,14 +82,22 @@ impl FeedEntry {
     }
 }
 
-/// Returns the links in an entry's content, and whether they say all that the content does.
+/// Returns the links in an entry's content, and whether they say all that the content does. Content that
+/// only has the shape of links, such as `{"code": "TB"}`, says more, and must be served as it came.
 fn links(content: &str) -> (Vec<Link>, bool) {
     if let Ok(members) = serde_json::from_str::<IndexMap<String, String>>(content) {
-        (members.into_iter().map(|(name, href)| Link { name, href }).collect(), true)
+        let is_link = |(name, href): (&String, &String)| {
+            matches!(name.as_str(), "rest" | "fhir") || href.starts_with('/') || href.contains("://")
+        };
+        let is_exact = !members.is_empty() && members.iter().all(is_link);
+        (members.into_iter().map(|(name, href)| Link { name, href }).collect(), is_exact)
     } else if content.is_empty() || content.contains(['{', '<', '"', '\n']) {
         (Vec::new(), false)
     } else {
-        (vec![Link { name: "rest".into(), href: content.into() }], true)
+        (
+            vec![Link { name: "rest".into(), href: content.into() }],
+            content.contains('/') && !content.contains(' '),
+        )
     }
 }
 

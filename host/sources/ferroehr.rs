@@ -13,12 +13,12 @@ use serde_inline_default::serde_inline_default;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::connector::{SourceConnection, SourceType};
+use super::connector::{SourceConnection, SourceType, Tried};
 use super::intake::Intake;
 use crate::config::{NAME_RULE, Period, Remote, Validation, is_name};
 use crate::formats::ferroehr::Domain;
 use crate::journal::{Cursor, CursorId, Signal};
-use crate::model::{RetryAfter, Seq};
+use crate::model::{Monitor, RetryAfter, Seq, StageKind};
 use envelope::RawEnvelope;
 use feed::Feed;
 
@@ -56,6 +56,14 @@ impl SourceType for FerroEhrSource {
             let why = "and each would get some of the events";
             validation.table.refuse("reader", format!("is also that of source \"{other}\", {why}"));
         }
+    }
+
+    async fn try_connection(&self, name: &str) -> Result<Tried> {
+        let (mut feed, monitor) = (Feed::new(self)?, Monitor::new(StageKind::Source.named(name)));
+        for domain in Domain::ALL {
+            feed.read(domain, &monitor).await.with_context(|| format!("the {} feed", domain.as_str()))?;
+        }
+        Ok(String::from("both feeds can be read; nothing was acknowledged").into())
     }
 
     async fn connect<'a>(&'a self, intake: &'a Intake<'a>) -> Result<Box<dyn SourceConnection + 'a>> {

@@ -5,7 +5,7 @@ use tokio::sync::watch;
 
 use crate::journal::{Journal, Retry, Write};
 use crate::model::limits::BATCH_ITEMS;
-use crate::model::{Event, Monitor, Parking, Seq, groups};
+use crate::model::{ERASED, Event, Monitor, Parking, Seq, groups};
 use crate::publishing::Publication;
 
 /// A subscriber is a route that takes a source's events, and therefore its tombstones.
@@ -43,7 +43,7 @@ impl Intake<'_> {
         let stage = &self.monitor.stage;
         let count = |arrival: &Arrival| if let Arrival::Group(events) = arrival { events.len() } else { 1 };
         let count = arrivals.iter().map(count).sum();
-        let (mut events, mut errors) = (Vec::with_capacity(count), Vec::new());
+        let (mut events, mut errors, mut kept_out) = (Vec::with_capacity(count), Vec::new(), 0);
         if count == 0 {
             return Ok(Recorded { errors, arrived: 0, unrecorded: 0 });
         }
@@ -55,8 +55,15 @@ impl Intake<'_> {
                     events.extend(group.into_iter().zip(&mut seqs).map(|(event, seq)| Event { seq, ..event }))
                 }
                 Arrival::Unreadable(parking) => {
-                    errors.push(parking.error.clone());
-                    write.park(stage, Parking { event: seqs.next().unwrap_or_default(), ..parking }).await?;
+                    let (event, source) = (seqs.next().unwrap_or_default(), Some(stage.name.clone()));
+                    // A tombstone that could not be read is kept, so that its erasure is not lost.
+                    let is_tombstone = parking.about.action.as_deref() == Some(ERASED);
+                    if !is_tombstone && self.journal.stops_recording(parking.about.names(Some(&stage.name))) {
+                        kept_out += 1;
+                    } else {
+                        errors.push(parking.error.clone());
+                        write.park(stage, Parking { event, source, ..parking }).await?;
+                    }
                 }
             }
         }
@@ -69,8 +76,8 @@ impl Intake<'_> {
         for event in events.iter_mut().filter(|event| event.is_tombstone()) {
             event.published_on = self.subscribers.iter().map(|subscriber| subscriber.route.clone()).collect();
         }
-        let arrived = events.len();
-        let unrecorded = write.append_events(&stage.name, numbers, events).await?;
+        let arrived = kept_out + events.len();
+        let unrecorded = kept_out + write.append_events(&stage.name, numbers, events).await?;
         for Subscriber { route, page_size } in self.subscribers {
             let mut copy = tombstones.clone();
             copy.entries.iter_mut().for_each(|entry| entry.id = uuid::Uuid::now_v7());

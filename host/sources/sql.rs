@@ -3,19 +3,23 @@
 //! Start at `drain`, the loop that reads, commits and deletes. It reads through `outbox`, whose columns
 //! `layout` finds, and `recorder` takes the rows into the journal. `undeleted` keeps a row from being
 //! recorded twice, and `floor` keeps reads on PostgreSQL quick. `capture` fills the outbox with triggers.
+//! `install` sets the database up, once `trials` and `hazards` have found nothing wrong with it.
 
+mod advice;
 pub(super) mod capture;
 mod config;
 pub(super) mod connection;
 pub(super) mod dialect;
 pub(super) mod drain;
 mod floor;
+mod hazards;
 pub(crate) mod install;
 mod layout;
 mod outbox;
 mod recorder;
 pub(super) mod row;
+mod trials;
 mod undeleted;
 
-pub(crate) use capture::discover;
+pub(crate) use capture::{discover, rules::Capture};
 pub(crate) use config::{DatabaseAccess, Field, SqlSource};

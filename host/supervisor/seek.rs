@@ -1,4 +1,4 @@
-//! Moves a cursor when an admin asks for it.
+//! Moves a cursor when an admin asks for it, or parks the entry that a sink is stuck at.
 
 use anyhow::Result;
 use axum::http::StatusCode;
@@ -12,6 +12,7 @@ use crate::journal::{Cursor, CursorId, Journal};
 use crate::model::{Seq, StageId, StageKind};
 use crate::publishing::Format;
 use crate::root_config::Config;
+use crate::sinks::park_next;
 use crate::sources::Source;
 
 #[derive(Clone, Copy, Deserialize, Serialize, utoipa::ToSchema)]
@@ -62,10 +63,37 @@ pub(super) async fn seek(
         from = from.max(was.seq);
         write.save_cursor(cursor.in_partition(domain.as_str()), &Cursor { seq, ..was }).await?;
     }
+    write.note_seek(cursor, from, seq).await?;
     write.revoke(&lease_name(config, id)).await?;
     write.commit().await?;
     tracing::info!("an admin moved {id} from seq {} to seq {}", from.0, seq.0);
     Ok(Moved { from, cursor: seq })
+}
+
+/// The sink must not be running here, as in [`seek`]. `error` is what it last said of the entry.
+pub(super) async fn park(
+    journal: &Journal,
+    config: &Config,
+    id: &StageId,
+    seq: Seq,
+    error: Option<String>,
+) -> Result<(), Problem> {
+    let sink = config.sinks.get(&id.name).ok_or_else(|| Problem::not_found(format!("{id} is gone")))?;
+    let why = format!(
+        "an admin parked it{}",
+        error.map(|error| format!(", after this: {error}")).unwrap_or_default()
+    );
+    let mut write = park_next(journal, id, &sink.reads, seq, &why).await?.map_err(|next| {
+        let now = next.map_or("has no entry waiting".into(), |next| format!("is at seq {}", next.0));
+        Problem::new(
+            StatusCode::CONFLICT,
+            format!("nothing was parked: only the next entry can be, and {id} {now}"),
+        )
+    })?;
+    write.revoke(&lease_name(config, id)).await?;
+    write.commit().await?;
+    tracing::info!("an admin parked seq {} of {id}", seq.0);
+    Ok(())
 }
 
 async fn rewind(journal: &Journal, config: &Config, id: &StageId, target: Target) -> Result<Moved, Problem> {

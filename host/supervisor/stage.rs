@@ -36,6 +36,8 @@ pub(super) enum Work {
     Upkeep(Upkeep),
     /// A pause comes with its reason, unless an admin asked for it.
     Paused(Option<String>),
+    /// A route must not run yet, for this reason, and will start by itself.
+    Waiting(String),
     /// Another node has the stage's lease, or no node has it yet.
     Standby,
 }
@@ -57,6 +59,7 @@ impl Stage {
         match &work {
             None => {}
             Some(Work::Paused(why)) => monitor.set(State::Paused, why.clone()),
+            Some(Work::Waiting(why)) => monitor.set(State::Starting, Some(why.clone())),
             Some(Work::Standby) => monitor.set(State::Standby, None),
             Some(work) => {
                 monitor.restarting();
@@ -82,6 +85,14 @@ impl Stage {
         let result = meanwhile.await;
         *self = Self::start(self.work.take(), self.monitor.clone(), &self.journal, &self.routing);
         result
+    }
+
+    /// Awaits `change` while the stage is stopped, if this node has it at all.
+    pub async fn while_stopped<T>(stage: Option<&mut Self>, change: impl Future<Output = T>) -> T {
+        match stage {
+            Some(stage) => stage.restart(change).await,
+            None => change.await,
+        }
     }
 
     pub async fn stop_all(stages: impl Iterator<Item = Self>) {
@@ -121,17 +132,26 @@ impl Worker {
 
     async fn run_once(self: Arc<Self>) -> Result<()> {
         let Self { work, journal, monitor, stop } = &*self;
-        if stop.run_until_cancelled(journal.wait_for_earlier_writes()).await.transpose()?.is_none() {
+        let Some(journal) = stop.run_until_cancelled(journal.for_new_run()).await.transpose()? else {
             return Ok(());
+        };
+        tokio::select! {
+            result = work.run(&journal, monitor, stop) => result,
+            changed = journal.server_changed() => Err(changed.into()),
         }
-        match work {
+    }
+}
+
+impl Work {
+    async fn run(&self, journal: &Journal, monitor: &Monitor, stop: &CancellationToken) -> Result<()> {
+        match self {
             Work::Source(source, subscribers) => {
                 sources::run(source, &Intake { journal, monitor, subscribers }, stop).await
             }
             Work::Upkeep(upkeep) => upkeep.run(journal, monitor, stop).await,
             Work::Route(plan) => routing::run(plan, journal, monitor, stop).await,
             Work::Sink(sink) => sinks::run(sink, journal, monitor, stop).await,
-            Work::Paused(_) | Work::Standby => Ok(()),
+            Work::Paused(_) | Work::Waiting(_) | Work::Standby => Ok(()),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Holds what the supervisor knows at one moment, and makes an admin's status from it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
@@ -29,6 +29,8 @@ pub(crate) struct Snapshot {
     pub plugins: BTreeMap<String, PluginStatus>,
     /// Only the routes whose plugins are loaded have a plan.
     pub plans: BTreeMap<String, Plan>,
+    /// The last change to each of these routes widened it, as the text says.
+    pub widened: BTreeMap<String, String>,
     pub reloads: Reloads,
     /// This is true once start-up is over.
     pub ready: bool,
@@ -46,6 +48,7 @@ impl Snapshot {
             monitors: BTreeMap::new(),
             plugins: BTreeMap::new(),
             plans: BTreeMap::new(),
+            widened: BTreeMap::new(),
             reloads: Reloads::default(),
             ready: false,
             can_run: BTreeSet::new(),
@@ -76,6 +79,15 @@ impl Snapshot {
             }
         }
         if !Arc::ptr_eq(config, earlier) || before.monitors.is_empty() {
+            let is_first = before.monitors.is_empty();
+            let known =
+                if is_first { Vec::new() } else { [earlier.warnings.clone(), earlier.doubts()].concat() };
+            let known: HashSet<&String> = known.iter().map(|warning| &warning.message).collect();
+            let warnings = [config.warnings.clone(), config.doubts()].concat();
+            warnings
+                .iter()
+                .filter(|warning| !known.contains(&warning.message))
+                .for_each(|warning| warn!("{warning}"));
             for (name, route) in &config.routes {
                 config.sync_warnings(route).iter().for_each(|fault| warn!("route \"{name}\": {fault}"));
             }
@@ -112,7 +124,11 @@ impl Handle {
         let describe = || describe_nodes(&nodes, &reports, &Report::of(&snapshot), journal.instance());
         let mut status = Status {
             version: env!("CARGO_PKG_VERSION").into(),
-            config: ConfigStatus { state, error },
+            config: ConfigStatus {
+                state,
+                error,
+                warnings: config.warnings.iter().map(ToString::to_string).collect(),
+            },
             plugins: snapshot.plugins.clone(),
             nodes: journal.is_shared().then(describe),
             ..Status::default()
@@ -128,10 +144,12 @@ impl Handle {
                 status.sources.insert(name, stage);
             } else if id.kind == StageKind::Route {
                 let cursor = journal.cursor(CursorId::on_events(id)).await?.seq;
-                stage.set_lag(cursor, journal.event_head().await?, journal.event_time_after(cursor).await?);
+                let next = journal.next_kept_event(cursor).await?;
+                stage.set_lag(cursor, next, journal.event_head().await?);
                 stage.entries = Some(journal.entry_head(&name).await?.0.unsigned_abs());
-                let faults = config.routes.get(&name).map(|route| config.sync_warnings(route).join("\n"));
-                stage.activity.warning = faults.filter(|text| !text.is_empty()).or(stage.activity.warning);
+                let faults =
+                    config.routes.get(&name).into_iter().flat_map(|route| config.sync_warnings(route));
+                stage.activity.add_warnings(snapshot.widened.get(&name).cloned().into_iter().chain(faults));
                 status.routes.insert(name, stage);
             } else if id.kind == StageKind::Sink {
                 status.sinks.insert(name, stage);
@@ -147,8 +165,8 @@ impl Handle {
             let stage = section.entry(id.name.clone()).or_insert(blank);
             let (route, cursor) = (&reader.route, reader.passed(journal, &id).await?);
             stage.route = Some(route.clone());
-            let head = journal.entry_head(route).await?;
-            stage.set_lag(cursor, head, journal.entry_time_after(route, cursor).await?);
+            let next = journal.next_kept_entry(route, cursor).await?;
+            stage.set_lag(cursor, next, journal.entry_head(route).await?);
         }
         status.journal = JournalStatus {
             activity: activity(&StageKind::Upkeep.named("")),
@@ -157,6 +175,7 @@ impl Handle {
             pending_erasures: journal.pending_erasures().await?.unsigned_abs(),
             bytes: journal.size().await?.unsigned_abs(),
         };
+        status.journal.activity.add_warnings(journal.loss());
         Ok(status)
     }
 
@@ -179,10 +198,11 @@ impl Handle {
 }
 
 impl StageStatus {
-    /// `oldest` is the time of the first item beyond the cursor.
-    fn set_lag(&mut self, cursor: Seq, head: Seq, oldest: Option<Timestamp>) {
-        let millis = oldest.map_or(0, |time| Timestamp::now().duration_since(time).as_millis().max(0));
-        (self.cursor, self.lag) = (Some(cursor), Some(head.0 - cursor.0));
+    /// `next` says where the first kept items beyond the cursor begin, and when they came. What is pruned is no lag.
+    fn set_lag(&mut self, cursor: Seq, next: Option<(Seq, Timestamp)>, head: Seq) {
+        let lag = next.map_or(0, |(first, _)| head.0 - cursor.0.max(first.0 - 1));
+        let millis = next.map_or(0, |(_, time)| Timestamp::now().duration_since(time).as_millis().max(0));
+        (self.cursor, self.lag) = (Some(cursor), Some(lag));
         self.lag_seconds = Some(millis as f64 / 1000.0);
     }
 }

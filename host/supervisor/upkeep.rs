@@ -7,14 +7,16 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use crate::journal::{CursorId, Journal, JournalConfig, Pruned, Signal};
+use crate::journal::{CursorId, Journal, JournalConfig, Pruned, Reach, Signal};
 use crate::model::text::count;
-use crate::model::{Monitor, Seq, StageId, StageKind};
+use crate::model::{Monitor, Seq, StageId, StageKind, State};
 use crate::publishing::Reader;
 use crate::root_config::Config;
 
 /// Each pass reads the whole journal, so erasures that come close together share one.
 const GATHER_ERASURES: Duration = Duration::from_secs(1);
+const LOGGED_ERASURES: usize = 10;
+const WAIT_FOR_READERS: Duration = Duration::from_secs(2);
 const QUICKEST_ROUND: Duration = Duration::from_millis(250);
 const SLOWEST_ROUND: Duration = Duration::from_secs(60);
 
@@ -48,9 +50,7 @@ impl Upkeep {
         let mut erasures = journal.watch(Signal::Erasures);
         loop {
             erasures.mark_unchanged();
-            if let erased @ 1.. = journal.scrub().await? {
-                tracing::info!("scrubbed {} from the journal", count(erased, "erased id", "erased ids"));
-            }
+            scrub(journal, monitor).await?;
             let (mut events_held_by, mut entries_held_by) = (BTreeSet::new(), BTreeSet::new());
             let more = self.prune_events(journal, &mut events_held_by).await?
                 | self.prune_entries(journal, &mut entries_held_by).await?;
@@ -58,6 +58,7 @@ impl Upkeep {
             if more {
                 continue;
             }
+            journal.prune_passed_over().await?;
             monitor.update(|activity| {
                 activity.events_held_by = Some(events_held_by);
                 activity.entries_held_by = Some(entries_held_by);
@@ -98,6 +99,32 @@ impl Upkeep {
         }
         Ok(more)
     }
+}
+
+async fn scrub(journal: &Journal, monitor: &Monitor) -> Result<()> {
+    let Some(scrubbed) = journal.scrub().await? else { return Ok(()) };
+    // The ids stay out of the log, which no erasure can reach.
+    let describe = |(event, reach): &(Seq, Reach)| {
+        format!("the erasure at event {} touched {}", event.0, reach.describe())
+    };
+    scrubbed.reaches.iter().take(LOGGED_ERASURES).for_each(|erasure| tracing::info!("{}", describe(erasure)));
+    let warn = |erasure: &(Seq, Reach)| Some(format!("{}: {}", describe(erasure), erasure.1.warning()?));
+    let warnings: Vec<String> = scrubbed.reaches.iter().filter_map(warn).collect();
+    if !warnings.is_empty() {
+        let more = warnings
+            .len()
+            .checked_sub(LOGGED_ERASURES)
+            .filter(|more| *more > 0)
+            .map(|more| format!("and {more} more"));
+        monitor.warn(&Vec::from_iter(warnings.into_iter().take(LOGGED_ERASURES).chain(more)).join("; "));
+    }
+    while !journal.finish_scrub(&scrubbed).await? {
+        let why = "erased data is still in the journal's write-ahead log, because something is reading it";
+        monitor.set(State::Retrying, Some(why.into()));
+        tokio::time::sleep(WAIT_FOR_READERS).await;
+    }
+    tracing::info!("scrubbed {} from the journal", count(scrubbed.reaches.len(), "erased id", "erased ids"));
+    Ok(())
 }
 
 fn ago(retention: Duration) -> Timestamp {

@@ -40,7 +40,10 @@ const server = createServer(async (request, response) => {
   const body = request.method === "PUT" ? await json(request).catch(() => ({})) : undefined;
   const path = request.url.replace("/fhir/", "");
   const own = request.headers["x-user"] ? {} : faults;
-  let [status, reply] = [own.refuse?.[path.split("/")[0]], {}];
+  let [status, reply] = [own.proxy ? 404 : own.refuse?.[path.split("/")[0]], {}];
+  if (own.invalid && body?.resourceType === own.invalid) {
+    [status, reply] = [412, { resourceType: "OperationOutcome", issue: [{ severity: "error", diagnostics: "status is required" }] }];
+  }
   if (request.url === "/faults") {
     [status, reply, faults] = [200, log, body ?? faults];
   } else if (!status) {
@@ -52,6 +55,9 @@ const server = createServer(async (request, response) => {
   }
   if (own.lose && request.method !== "GET" && ++writes % own.lose === 0) {
     return request.socket.destroy();
+  }
+  if (own.proxy && request.url !== "/faults") {
+    return response.writeHead(404, { "content-type": own.proxy.type }).end(own.proxy.body);
   }
   response.writeHead(status, { "content-type": "application/fhir+json" }).end(JSON.stringify(reply));
 });

@@ -51,9 +51,9 @@ start_mysql() {
   local port server
   port=$(free_port)
   local common=(--no-defaults --datadir="$PWD/mysql" "${mysql_options[@]}")
-  if [ "$mysql_flavour" = mysql8 ]; then
+  if [ "$mysql_flavour" != mariadb ]; then
     # It may lie in a home folder that no one else can enter, so it runs as whoever this is.
-    server=("$tools/mysql/bin/mysqld" "${common[@]}" --user="$(id -un)" --mysqlx=off)
+    server=("$tools/$mysql_flavour/bin/mysqld" "${common[@]}" --user="$(id -un)" --loose-mysqlx=off)
     "${server[@]}" --initialize-insecure >mysql.log 2>&1
   else
     server=("${unprivileged[@]}" mariadbd "${common[@]}")

@@ -54,13 +54,15 @@ install_tools() {
   has promtool || missing+=(prometheus)
   has openssl || missing+=(openssl)
   has git || missing+=(git)
+  has prlimit || missing+=(util-linux)
   has curl || missing+=(curl)
   python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
   [ ${#missing[@]} -eq 0 ] || apt_install "${missing[@]}"
 
-  if [ "${mysql_flavour:-}" = mysql8 ]; then
-    conda_install mysql mysql-server=8 || give_up "MySQL 8 comes from conda-forge: install micromamba"
-  fi
+  case ${mysql_flavour:-} in
+    mysql8) conda_install mysql8 mysql-server=8 ;;
+    mysql5.7) conda_install mysql5.7 mysql=5.7 ;;
+  esac || give_up "MySQL comes from conda-forge: install micromamba"
   install_python_packages
   install_c
   install_go

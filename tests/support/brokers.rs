@@ -44,6 +44,20 @@ impl Broker {
         broker
     }
 
+    /// Starts three NATS servers that are one cluster.
+    pub async fn nats_cluster() -> Vec<Self> {
+        let routes = [(); 3].map(|()| free_address().port());
+        let mut cluster = Vec::new();
+        for route in routes {
+            let ports = [free_address().port(), 0, route, routes[0]];
+            let mut node =
+                Self { kind: "nats-node", dir: TempDir::new().unwrap(), ports, processes: Vec::new() };
+            node.start().await;
+            cluster.push(node);
+        }
+        cluster
+    }
+
     fn command(&self, kind: &str) -> Command {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/setup/broker"));
         let log =
@@ -130,7 +144,7 @@ impl Broker {
         let read = |message: Result<jetstream::Message, _>| {
             let message = message.unwrap();
             let headers = message.headers.as_ref().unwrap();
-            assert_eq!(headers.len(), 3);
+            assert_eq!(headers.len() - usize::from(headers.get("Nats-Expected-Last-Msg-Id").is_some()), 3);
             let [id, media] =
                 ["Nats-Msg-Id", "Content-Type"].map(|name| headers.get(name).unwrap().to_string());
             Message {

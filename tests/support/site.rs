@@ -28,6 +28,8 @@ pub struct Site {
     pub source_type: &'static str,
     pub source: String,
     pub environment: Vec<(String, String)>,
+    /// This command, such as `prlimit`, starts feedweir.
+    pub runs_under: &'static [&'static str],
     /// Compiling the same few plugins for each test would take most of the suite's time.
     pub shares_cache: bool,
     process: Option<Child>,
@@ -78,6 +80,7 @@ impl Site {
             source_type: "sql",
             source,
             environment: Vec::new(),
+            runs_under: &[],
             shares_cache: true,
             process: None,
             log: Arc::default(),
@@ -145,8 +148,9 @@ impl Site {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_feedweir"));
-        command.args(arguments).current_dir(self.dir.path()).envs(self.environment.clone());
+        let words = [self.runs_under, &[env!("CARGO_BIN_EXE_feedweir")], arguments].concat();
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).current_dir(self.dir.path()).envs(self.environment.clone());
         command
     }
 

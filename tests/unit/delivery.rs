@@ -13,9 +13,16 @@ use crate::test_support::{entry, journal, publish, table};
 
 struct Destination {
     random: Mutex<StdRng>,
-    /// The entries with these numbers are refused for their own sake.
+    /// The entries with these numbers are refused for their own sake, with this blame.
     refuses: Mutex<BTreeSet<i64>>,
+    blame: Blame,
+    /// Every entry is refused until so many have been offered.
+    outage: Mutex<usize>,
+    /// If true, the connection breaks now and then.
+    is_flaky: bool,
     received: Mutex<Vec<i64>>,
+    /// A message whose id has come before is confirmed and dropped, as JetStream does.
+    message_ids: Mutex<BTreeSet<uuid::Uuid>>,
 }
 
 impl SinkType for Destination {
@@ -31,13 +38,20 @@ impl SinkConnection for &Destination {
     }
 
     async fn deliver(&mut self, items: &[Outgoing], receipts: &mut Vec<Receipt>) -> Result<()> {
-        for seq in items.iter().map(|item| item.seq().0) {
+        for item in items {
+            let (seq, mut outage) = (item.seq().0, self.outage.lock());
             match self.random.lock().random_range(0..15) {
-                0 => anyhow::bail!("the connection broke"),
+                0 if self.is_flaky => anyhow::bail!("the connection broke"),
                 1 => break,
-                _ if self.refuses.lock().contains(&seq) => receipts.push(Receipt::Refused("no".into())),
+                _ if *outage > 0 || self.refuses.lock().contains(&seq) => {
+                    *outage = outage.saturating_sub(1);
+                    receipts.push(self.blame.receipt(anyhow::anyhow!("no")));
+                    break;
+                }
                 _ => {
-                    self.received.lock().push(seq);
+                    self.received
+                        .lock()
+                        .extend(self.message_ids.lock().insert(item.message_id()).then_some(seq));
                     receipts.push(Receipt::Delivered);
                 }
             }
@@ -49,7 +63,12 @@ impl SinkConnection for &Destination {
 impl Destination {
     fn new(seed: u64, refuses: impl IntoIterator<Item = i64>) -> Self {
         let (random, refuses) = (StdRng::seed_from_u64(seed).into(), BTreeSet::from_iter(refuses).into());
-        Self { random, refuses, received: Mutex::default() }
+        let (outage, received, message_ids) = Default::default();
+        Self { random, refuses, blame: Blame::Item, outage, is_flaky: true, received, message_ids }
+    }
+
+    fn unclear(seed: u64, refuses: impl IntoIterator<Item = i64>) -> Self {
+        Self { blame: Blame::Unclear, is_flaky: false, ..Self::new(seed, refuses) }
     }
 
     /// Starts the sink again after each failure, as the supervisor does, until it has nothing left to do.
@@ -82,13 +101,24 @@ async fn parked(journal: &Journal) -> Vec<String> {
     items.into_iter().filter_map(|item| item.about.uuid).collect()
 }
 
+async fn with_entries(
+    entries: impl IntoIterator<Item = (impl ToString, &str)>,
+) -> (Journal, tempfile::TempDir) {
+    let (journal, dir) = journal().await;
+    let entries = (1..).zip(entries).map(|(seq, (uuid, action))| entry(seq, &uuid.to_string(), action));
+    publish(&journal, "main", entries.collect()).await;
+    (journal, dir)
+}
+
 #[tokio::test]
 async fn each_entry_is_delivered_once_and_in_order_or_else_is_parked_once() {
-    for seed in 0..5 {
-        let ((journal, _dir), is_refused) = (journal().await, |seq: &i64| seq % 17 == 0);
-        publish(&journal, "main", (1..=200).map(|seq| entry(seq, &seq.to_string(), "CREATED")).collect())
-            .await;
-        let destination = Destination::new(seed, (1..=200).filter(is_refused));
+    // The bad ones are the very first, some here and there, and a long run.
+    let is_refused = |seq: &i64| *seq < 3 || seq % 17 == 0 || (50..180).contains(seq);
+    for (seed, destination) in
+        (0..2).flat_map(|seed| [(seed, Destination::new as fn(_, _) -> _), (seed, Destination::unclear)])
+    {
+        let (journal, _dir) = with_entries((1..=200).map(|seq| (seq, "CREATED"))).await;
+        let destination = destination(seed, (1..=200).filter(is_refused));
         destination.take_all(&journal).await;
         assert_eq!(*destination.received.lock(), Vec::from_iter((1..=200).filter(|seq| !is_refused(seq))));
         assert_eq!(
@@ -99,24 +129,37 @@ async fn each_entry_is_delivered_once_and_in_order_or_else_is_parked_once() {
 }
 
 #[tokio::test]
-async fn a_retried_entry_is_followed_by_the_newest_of_its_resource() {
-    for seed in 0..5 {
-        let (journal, _dir) = journal().await;
-        let entries = [("a", "CREATED"), ("a", "UPDATED"), ("a", "DELETED"), ("b", "CREATED")];
-        publish(
-            &journal,
-            "main",
-            (1..).zip(entries).map(|(seq, (uuid, action))| entry(seq, uuid, action)).collect(),
-        )
-        .await;
-        let destination = Destination::new(seed, [1]);
-        destination.take_all(&journal).await;
-
-        destination.refuses.lock().clear();
-        journal.request_retry(&Selection::default()).await.unwrap();
+async fn an_outage_parks_nothing_and_each_resource_ends_on_its_newest_wherever_it_ends() {
+    for offers in 1..10 {
+        let (journal, _dir) =
+            with_entries(["a", "b", "a", "b", "a", "b"].map(|uuid| (uuid, "UPDATED"))).await;
+        let destination = Destination { outage: offers.into(), ..Destination::unclear(offers as u64, []) };
         destination.take_all(&journal).await;
         assert!(parked(&journal).await.is_empty());
-        let received = destination.received.lock();
-        assert!(received.starts_with(&[2, 3, 4]) && received.ends_with(&[1, 3]), "{received:?}");
+        let received = destination.received.lock().clone();
+        // One entry goes early if the outage ends in the middle of the look ahead.
+        let in_turn = if offers < 6 { &received[1..] } else { &received[..] };
+        assert!(in_turn.is_sorted() && BTreeSet::from_iter(&received).len() == 6, "{offers}: {received:?}");
+        let last_of = |parity| received.iter().rfind(|seq| *seq % 2 == parity);
+        assert_eq!([last_of(1), last_of(0)], [Some(&5), Some(&6)], "{offers}: {received:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_retried_entry_is_followed_by_the_newest_that_its_resource_had_delivered() {
+    for seed in 0..5 {
+        let entries = [("a", "CREATED"), ("a", "UPDATED"), ("a", "DELETED"), ("b", "CREATED"), ("a", "BAD")];
+        let (journal, _dir) = with_entries(entries).await;
+        let destination = Destination { is_flaky: false, ..Destination::new(seed, [1, 5]) };
+        destination.take_all(&journal).await;
+
+        // While the repeat is refused, the late entry stays parked.
+        for (refuses, still_parked) in [(vec![3, 5], 2), (vec![5], 1)] {
+            *destination.refuses.lock() = refuses.into_iter().collect();
+            journal.request_retry(&Selection::default()).await.unwrap();
+            destination.take_all(&journal).await;
+            assert_eq!(parked(&journal).await.len(), still_parked);
+        }
+        assert_eq!(*destination.received.lock(), [2, 3, 4, 1, 3]);
     }
 }

@@ -61,7 +61,7 @@ impl RecordStore for &Server {
         let fault = self.next_fault.take();
         anyhow::ensure!(fault != Some(Fault::LostRequest), "the request was lost");
         if self.read(record).await?.map(|now| now.version) != old.map(|old| old.version.clone()) {
-            return Ok(Written::Stale);
+            return Ok(Written::Stale("412".into()));
         }
         let body: serde_json::Value =
             new.map_or(json!({}), |new| serde_json::from_slice(&new.body().unwrap()).unwrap());
@@ -82,22 +82,30 @@ struct Pair {
 impl Pair {
     /// Both servers have the record, and it has been copied once.
     async fn new() -> Self {
-        let (journal, _dir) = journal().await;
-        let pair = Self { servers: Default::default(), journal, on_conflict: "park", _dir };
+        let pair = Self::empty().await;
         pair.servers[0].edit(Some("first"));
         assert!(matches!(pair.copy(0, "CREATED").await, Ok(Outcome::Written)));
         pair
     }
 
-    /// Each call has a new copier, as after a crash.
+    async fn empty() -> Self {
+        let (journal, _dir) = journal().await;
+        Self { servers: Default::default(), journal, on_conflict: "park", _dir }
+    }
+
     async fn copy(&self, from: usize, action: &str) -> Result<Outcome> {
+        self.copy_event(1, from, action).await
+    }
+
+    /// Each call has a new copier, as after a crash.
+    async fn copy_event(&self, event: i64, from: usize, action: &str) -> Result<Outcome> {
         let (to, on_conflict) = (1 - from, self.on_conflict);
         let fhir: Fhir = table(&format!(
             "from.url = 'http://s{from}'\nto.url = 'http://s{to}'\non_conflict = '{on_conflict}'"
         ));
         let record = Record::find(&fhir.from.remote.url, "Patient/p").unwrap();
         let mut copier = Copier::new(&fhir, &self.journal, &self.servers[from], &self.servers[to]);
-        copier.copy(&entry(1, "p", action), &record).await
+        copier.copy(&entry(event, "p", action), &record).await
     }
 
     fn names(&self) -> [Option<String>; 2] {
@@ -159,4 +167,68 @@ async fn a_record_that_is_absent_is_not_deleted_without_a_deletion() {
     pair.servers[0].edit(None);
     assert!(matches!(pair.copy(0, "UPDATED").await, Ok(Outcome::Missing)));
     assert_eq!(pair.names(), [None, Some("first".into())]);
+}
+
+#[tokio::test]
+async fn a_record_that_was_never_copied_is_not_deleted_for_its_namesake() {
+    for (own, action) in [(None, "DELETED"), (Some("ours"), "VOIDED")] {
+        let pair = Pair::empty().await;
+        pair.servers[0].edit(own);
+        pair.servers[1].edit(Some("theirs"));
+        assert!(
+            matches!(pair.copy(0, action).await, Ok(Outcome::Refused(why)) if why.contains("never been copied"))
+        );
+        assert_eq!(pair.servers[1].name().as_deref(), Some("theirs"));
+    }
+    // Two servers that were seeded from one dump do have the same record.
+    let pair = Pair::empty().await;
+    pair.servers.iter().for_each(|server| server.edit(Some("same")));
+    assert!(matches!(pair.copy(0, "VOIDED").await, Ok(Outcome::Written)));
+}
+
+#[tokio::test]
+async fn a_late_withdrawal_or_restoration_undoes_nothing_newer() {
+    // The late entry is that of event 2. `Ok` means that it is dropped, and `Err` that it is a conflict.
+    for (late, newer, is_edited, expected) in [
+        ("VOIDED", &["UNVOIDED", "UPDATED"][..], true, Ok(Some("edited"))),
+        ("RETIRED", &["UNRETIRED"], false, Ok(Some("first"))),
+        ("UNVOIDED", &["VOIDED"], false, Ok(None)),
+        ("VOIDED", &["UPDATED"], true, Err(Some("edited"))),
+    ] {
+        let pair = Pair::new().await;
+        if is_edited {
+            pair.servers[0].edit(Some("edited"));
+        }
+        for (event, action) in (3..).zip(newer) {
+            pair.copy_event(event, 0, action).await.unwrap();
+        }
+        let outcome = pair.copy_event(2, 0, late).await.unwrap();
+        let name = pair.servers[1].name();
+        let found =
+            if matches!(outcome, Outcome::Refused(_)) { Err(name.as_deref()) } else { Ok(name.as_deref()) };
+        assert_eq!(found, expected, "{late} after {newer:?}");
+    }
+    let pair = Pair::new().await;
+    pair.copy_event(3, 0, "UPDATED").await.unwrap();
+    assert!(matches!(pair.copy_event(2, 0, "VOIDED").await, Ok(Outcome::Written)));
+}
+
+#[test]
+fn security_labels_count_as_content_but_not_against_the_hashes_of_the_first_format() {
+    let with = |labels: serde_json::Value| {
+        let json =
+            json!({"resourceType": "Patient", "id": "p", "meta": {"versionId": "1", "security": labels}});
+        Resource::parse(json.to_string().into(), "Patient", "p").unwrap()
+    };
+    let (plain, labelled) = (with(json!([])), with(json!([{"code": "R"}, {"code": "PSY"}])));
+    assert!(
+        plain.hash != labelled.hash && labelled.hash == with(json!([{"code": "PSY"}, {"code": "R"}])).hash
+    );
+
+    let stored =
+        json!({"hashes": [plain.hash, plain.hash], "deleted_on": null, "is_deleted": false, "pending": null});
+    let mut state: State = serde_json::from_value(stored).unwrap();
+    assert_eq!(state.has_changed(1, Some(&labelled)), Some(false));
+    state.settle(1, Some(plain.hash), Some(plain.hash), false);
+    assert_eq!(state.has_changed(1, Some(&labelled)), Some(true));
 }

@@ -9,47 +9,113 @@ use utoipa_axum::routes;
 use super::parked::page_limit;
 use crate::formats::problem::Problem;
 use crate::http::{App, JsonReply};
-use crate::journal::Marked;
-use crate::model::Mark;
+use crate::journal::{Journal, Marked, Reach};
 use crate::model::limits::KEY_BYTES;
+use crate::model::text::{brief, listed};
+use crate::model::{Mark, Marking, StageKind};
 
 pub(crate) fn router() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(list)).routes(routes!(set, lift))
+    OpenApiRouter::new().routes(routes!(list)).routes(routes!(set, lift, reach))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-struct Marking {
+struct MarkPath {
     /// The id is a subject, or a resource's uuid.
     id: String,
     #[param(inline)]
     mark: Mark,
 }
 
+// Unknown parameters are refused: with one mistyped, a mark would cover other people too.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct Narrowing {
+    /// The mark covers only this source's data.
+    source: Option<String>,
+    /// The mark covers only this subject's data.
+    subject: Option<String>,
+}
+
+impl MarkPath {
+    fn narrowed(self, Narrowing { source, subject }: Narrowing) -> Marking {
+        Marking { id: self.id, mark: self.mark, source, subject }
+    }
+}
+
 /// Sets a mark. Every output obeys it by the time this returns.
-#[utoipa::path(put, path = "/admin/marks/{id}/{mark}", operation_id = "set_mark", params(Marking),
+#[utoipa::path(put, path = "/admin/marks/{id}/{mark}", operation_id = "set_mark", params(MarkPath, Narrowing),
     responses((status = NO_CONTENT, description = "It is set")))]
-async fn set(State(app): State<App>, Path(marking): Path<Marking>) -> Result<StatusCode, Problem> {
-    change(&app, marking.id, marking.mark, true).await
+async fn set(
+    State(app): State<App>,
+    Path(path): Path<MarkPath>,
+    Query(narrowing): Query<Narrowing>,
+) -> Result<StatusCode, Problem> {
+    change(&app, path.narrowed(narrowing), true).await
 }
 
-/// Lifts a mark.
-#[utoipa::path(delete, path = "/admin/marks/{id}/{mark}", operation_id = "lift_mark", params(Marking),
+/// Lifts a mark. One that is narrowed need not be named in full, if it is the only one of its kind on the id.
+#[utoipa::path(delete, path = "/admin/marks/{id}/{mark}", operation_id = "lift_mark", params(MarkPath, Narrowing),
     responses((status = NO_CONTENT, description = "It is not set")))]
-async fn lift(State(app): State<App>, Path(marking): Path<Marking>) -> Result<StatusCode, Problem> {
-    change(&app, marking.id, marking.mark, false).await
+async fn lift(
+    State(app): State<App>,
+    Path(path): Path<MarkPath>,
+    Query(narrowing): Query<Narrowing>,
+) -> Result<StatusCode, Problem> {
+    change(&app, path.narrowed(narrowing), false).await
 }
 
-pub(crate) async fn change(app: &App, id: String, mark: Mark, is_set: bool) -> Result<StatusCode, Problem> {
-    if id.trim() != id || id.is_empty() {
-        return Err(Problem::bad_request("the id is empty, or starts or ends with a space"));
+/// Counts the kept entries that a mark covers, or would cover if it were set. It takes ten seconds at most.
+#[utoipa::path(get, path = "/admin/marks/{id}/{mark}", operation_id = "mark_reach", params(MarkPath, Narrowing),
+    responses((status = OK, description = "The counts", body = Reach)))]
+async fn reach(
+    State(app): State<App>,
+    Path(path): Path<MarkPath>,
+    Query(narrowing): Query<Narrowing>,
+) -> JsonReply<Reach> {
+    Ok(Json(app.supervisor.journal.reach(&path.narrowed(narrowing)).await?))
+}
+
+pub(crate) async fn change(app: &App, mut marking: Marking, is_set: bool) -> Result<StatusCode, Problem> {
+    for id in marking.subject.iter().chain([&marking.id]) {
+        if id.trim() != id || id.is_empty() {
+            return Err(Problem::bad_request("the id is empty, or starts or ends with a space"));
+        } else if id.len() > KEY_BYTES {
+            return Err(Problem::bad_request(format!("an id that is marked may have {KEY_BYTES} bytes")));
+        }
     }
-    if id.len() > KEY_BYTES {
-        return Err(Problem::bad_request(format!("an id that is marked may have {KEY_BYTES} bytes")));
+    let journal = &app.supervisor.journal;
+    if !is_set {
+        journal.refresh_suppressions().await?;
+        marking = to_lift(marking, journal)?;
+    } else if let Some(source) = &marking.source
+        && !journal.sources().await?.contains(source)
+    {
+        super::stages::find(app, StageKind::Source, source)?;
     }
-    app.supervisor.journal.mark(id, mark, is_set).await?;
-    tracing::info!("an admin {} a mark: {}", if is_set { "set" } else { "lifted" }, mark.as_str());
+    let word = marking.mark.as_str();
+    journal.mark(marking, is_set).await?;
+    tracing::info!("an admin {} a mark: {word}", if is_set { "set" } else { "lifted" });
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Finds the mark that is meant. It never guesses between two, which may be on different people.
+fn to_lift(asked: Marking, journal: &Journal) -> Result<Marking, Problem> {
+    let mut set = journal.marks_on(&asked.id);
+    set.retain(|other| other.mark == asked.mark);
+    match &set[..] {
+        _ if set.is_empty() || set.iter().any(|other| other.is_narrowed_like(&asked)) => Ok(asked),
+        [only] if !asked.is_narrowed() => Ok(only.clone()),
+        _ => {
+            let ways = set.iter().map(|other| format!("on {}{}", brief(&other.id), other.narrowing()));
+            let why = format!(
+                "nothing was lifted: that mark is set {}. Name its source and its subject as they are there",
+                listed(ways)
+            );
+            Err(Problem::new(StatusCode::CONFLICT, why))
+        }
+    }
 }
 
 #[derive(Deserialize, IntoParams)]

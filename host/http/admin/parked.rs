@@ -80,9 +80,9 @@ pub(crate) struct ParkedPage {
 struct WholeItem {
     #[serde(flatten)]
     parked: Parked,
-    /// The stage set this content aside.
+    /// The stage set this content aside. It is null while a mark withholds it.
     #[schema(value_type = Value)]
-    item: Box<RawValue>,
+    item: Option<Box<RawValue>>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -107,10 +107,9 @@ async fn list(State(app): State<App>, Query(listing): Query<Listing>) -> JsonRep
 #[utoipa::path(get, path = "/admin/parked/{id}", operation_id = "show_parked", params(("id" = i64, Path)),
     responses((status = OK, description = "The item", body = WholeItem)))]
 async fn show(State(app): State<App>, Path(id): Path<i64>) -> JsonReply<WholeItem> {
-    let journal = &app.supervisor.journal;
-    let found = journal.parked(&Selection::one(id), 0, 1).await?.pop().zip(journal.parked_item(id).await?);
-    let (parked, item) = found.ok_or_else(|| no_item(id))?;
-    Ok(Json(WholeItem { parked, item: serde_json::from_slice(&item).map_err(anyhow::Error::from)? }))
+    let (parked, item) = app.supervisor.journal.parked_whole(id).await?.ok_or_else(|| no_item(id))?;
+    let item = item.map(|json| serde_json::from_slice(&json)).transpose().map_err(anyhow::Error::from)?;
+    Ok(Json(WholeItem { parked, item }))
 }
 
 /// Asks for an item to be tried again. The item leaves the list, or stays with a new error.

@@ -10,7 +10,7 @@ use crate::formats::problem::Problem;
 use crate::http::{App, JsonReply};
 use crate::model::status::Status;
 use crate::model::text::{brief, did_you_mean};
-use crate::model::{StageId, StageKind};
+use crate::model::{Seq, StageId, StageKind};
 use crate::supervisor::{Moved, Target};
 
 macro_rules! pausing {
@@ -65,8 +65,27 @@ pub(crate) fn router() -> OpenApiRouter<App> {
         routes!(seek_route),
         routes!(seek_reader),
         routes!(seek_sink),
+        routes!(park),
     ];
     all.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::routes)
+}
+
+#[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ToPark {
+    /// The sink's next entry must have this `seq`, which its status gives as `stuck_at`.
+    pub seq: Seq,
+}
+
+/// Parks the entry that a sink cannot get past, so that the others go on.
+#[utoipa::path(post, path = "/admin/sinks/{name}/park", params(("name" = String, Path)), request_body = ToPark,
+    responses((status = NO_CONTENT, description = "Parked")))]
+async fn park(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    Json(ToPark { seq }): Json<ToPark>,
+) -> Result<StatusCode, Problem> {
+    app.supervisor.park(find(&app, StageKind::Sink, &name)?, seq).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Shows how each part is doing.

@@ -62,8 +62,12 @@ impl Overview<'_> {
             plugins.iter().map(|(name, plugin)| error_of("plugin", name, plugin.state, &plugin.error));
         let nodes =
             nodes.iter().flatten().map(|(name, node)| error_of("node", name, node.state, &node.error));
-        let general =
-            [error_of("config", "", config.state, &config.error), stage_trouble("journal", "", &journal)];
+        let warnings = Some(config.warnings.join("\n")).filter(|text| !text.is_empty());
+        let general = [
+            error_of("config", "", config.state, &config.error),
+            error_of("config", "", config.state, &warnings),
+            stage_trouble("journal", "", &journal),
+        ];
         let mut troubles =
             Vec::from_iter(general.into_iter().chain(stages).chain(plugins).chain(nodes).flatten());
         troubles.sort_by_key(|trouble| !trouble.has_stopped);

@@ -37,7 +37,11 @@ pub(super) async fn show(State(app): State<App>, admin: Admin, Query(query): Que
     let mut items = journal.parked(&selection, query.after, ROWS + 1).await?;
     let next = (items.len() > ROWS as usize).then(|| items[ROWS as usize - 1].id.to_string());
     items.truncate(ROWS as usize);
-    let json = if let Some(id) = query.id { journal.parked_item(id).await? } else { None };
+    let json = if let Some(id) = query.id {
+        journal.parked_whole(id).await?.and_then(|(_, json)| json)
+    } else {
+        None
+    };
     let whole = json.and_then(|json| serde_json::from_slice::<serde_json::Value>(&json).ok());
     let body = html! {
         @if let Some(id) = query.discarded { p.note.good role="status" { "Item " (id) " is discarded." } }
@@ -52,6 +56,7 @@ pub(super) async fn show(State(app): State<App>, admin: Admin, Query(query): Que
         @if items.is_empty() { p { "Nothing is parked here." } } @else {
             (table(&admin, &items, name))
             @if let Some(whole) = whole { pre { (page::lines(&cut(&format!("{whole:#}"), SHOWN_BYTES))) } }
+            @else if query.id.is_some() { p { "A mark withholds what it holds." } }
             @else { form method="post" action="parked.html" { (fields(&admin, "all", name)) button name="do" value="retry" { "Retry all" } } }
         }
         nav.pager aria-label="More items" {

@@ -1,5 +1,6 @@
-//! Signs admins in. A session is its time of expiry, signed with an admin's token. So every node of a
-//! cluster accepts it, the cookie does not give the token away, and a new token ends it.
+//! Signs admins in. A session is its time of expiry and a random id, signed with an admin's token. So every
+//! node of a cluster accepts it, the cookie does not give the token away, and a new token ends it. The journal
+//! remembers the sessions that were signed out of.
 
 use axum::Form;
 use axum::extract::{FromRequest, FromRequestParts, Query, Request, State};
@@ -29,8 +30,8 @@ fn sign(token: &Secret, purpose: &str, text: &str) -> String {
 }
 
 fn new_session(token: &Secret) -> String {
-    let end = (Timestamp::now().as_second() + LIFETIME_SECONDS).to_string();
-    format!("{end}.{}", sign(token, "session", &end))
+    let id = format!("{}-{}", Timestamp::now().as_second() + LIFETIME_SECONDS, uuid::Uuid::new_v4().simple());
+    format!("{id}.{}", sign(token, "session", &id))
 }
 
 fn admin_tokens(config: &Config) -> impl Iterator<Item = &Secret> {
@@ -42,17 +43,31 @@ pub(crate) fn ticket(config: &Config) -> Option<String> {
     admin_tokens(config).next().map(|token| format!("/admin/sign-in.html?ticket={}", new_session(token)))
 }
 
-fn token_of(app: &App, session: &str) -> Option<Secret> {
-    let (end, signature) = session.split_once('.')?;
-    let is_live = end.parse::<i64>().ok()? > Timestamp::now().as_second();
+/// Returns a session's id, its time of expiry and its signature.
+fn parts_of(session: &str) -> Option<(&str, Timestamp, &str)> {
+    let (id, signature) = session.split_once('.')?;
+    Some((id, Timestamp::from_second(id.split('-').next()?.parse().ok()?).ok()?, signature))
+}
+
+/// Returns the token that has signed a session, if the session has not ended.
+async fn token_of(app: &App, session: &str) -> Result<Option<Secret>, Failure> {
+    let Some((id, _, signature)) = parts_of(session).filter(|(_, end, _)| *end > Timestamp::now()) else {
+        return Ok(None);
+    };
     let snapshot = app.supervisor.snapshot();
-    let has_signed = |token: &&Secret| is_live && Secret::new(sign(token, "session", end)).is(signature);
-    admin_tokens(&snapshot.config).find(has_signed).cloned()
+    let token =
+        admin_tokens(&snapshot.config).find(|token| Secret::new(sign(token, "session", id)).is(signature));
+    Ok(match token {
+        Some(token) if !app.supervisor.journal.has_session_ended(id).await? => Some(token.clone()),
+        _ => None,
+    })
 }
 
 pub(super) struct Admin {
     /// Each form must send this proof back. No other site can know it.
     proof: Secret,
+    /// It is empty if the admin has sent the token itself.
+    session: String,
 }
 
 impl Admin {
@@ -65,14 +80,18 @@ impl FromRequestParts<App> for Admin {
     type Rejection = Response;
 
     async fn from_request_parts(request: &mut Parts, app: &App) -> Result<Self, Response> {
-        let by_cookie = cookies(request, COOKIE).find_map(|session| Some((token_of(app, session)?, session)));
+        let mut by_cookie = None;
+        for session in Vec::from_iter(cookies(request, COOKIE)) {
+            let token = token_of(app, session).await.map_err(IntoResponse::into_response)?;
+            by_cookie = by_cookie.or(token.map(|token| (token, session)));
+        }
         let by_header = || Some((Secret::new(authorization(request)?), ""));
         let path = request.uri.path_and_query();
         let here = path.and_then(|path| path.as_str().strip_prefix("/admin/")).unwrap_or_default();
         let (token, session) =
             by_cookie.or_else(by_header).ok_or_else(|| sign_in_page(StatusCode::UNAUTHORIZED, here, None))?;
         admit(app, request, &token, here).map_err(|refusal| *refusal)?;
-        Ok(Self { proof: Secret::new(sign(&token, "csrf", session)) })
+        Ok(Self { proof: Secret::new(sign(&token, "csrf", session)), session: session.to_owned() })
     }
 }
 
@@ -148,7 +167,7 @@ pub(super) async fn with_token(
     request: Parts,
     Form(given): Form<Credentials>,
 ) -> Result<Response, Failure> {
-    refuse_other_sites(&request.headers)?;
+    refuse_other_sites(&app, &request)?;
     let token = Secret::new(given.token.trim());
     let signed_in = |()| set_session_cookie(&app, &request, &new_session(&token), &given.next);
     Ok(admit(&app, &request, &token, &given.next).map_or_else(|refusal| *refusal, signed_in))
@@ -158,12 +177,12 @@ pub(super) async fn with_ticket(
     State(app): State<App>,
     request: Parts,
     Query(Credentials { ticket, .. }): Query<Credentials>,
-) -> Response {
-    if token_of(&app, &ticket).is_some() {
-        return set_session_cookie(&app, &request, &ticket, "");
+) -> Result<Response, Failure> {
+    if token_of(&app, &ticket).await?.is_some() {
+        return Ok(set_session_cookie(&app, &request, &ticket, ""));
     }
     let why = (!ticket.is_empty()).then_some("That link is no longer valid.");
-    sign_in_page(StatusCode::UNAUTHORIZED, "", why)
+    Ok(sign_in_page(StatusCode::UNAUTHORIZED, "", why))
 }
 
 /// Sets the cookie and redirects to `next`. With no `Path`, the cookie goes to this folder alone.
@@ -176,6 +195,9 @@ fn set_session_cookie(app: &App, request: &Parts, session: &str, next: &str) -> 
     ([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response()
 }
 
-pub(super) async fn sign_out(_: Posted) -> impl IntoResponse {
-    ([(header::SET_COOKIE, format!("{COOKIE}=; HttpOnly; Max-Age=0"))], Redirect::to("./"))
+pub(super) async fn sign_out(State(app): State<App>, posted: Posted) -> Result<impl IntoResponse, Failure> {
+    if let Some((id, end, _)) = parts_of(&posted.admin.session) {
+        app.supervisor.journal.end_session(id, end).await?;
+    }
+    Ok(([(header::SET_COOKIE, format!("{COOKIE}=; HttpOnly; Max-Age=0"))], Redirect::to("./")))
 }

@@ -30,8 +30,13 @@ pub(crate) async fn page(
     if !config.routes.get(&name).is_some_and(|route| route.atom.public) {
         Caller::with_cookie(&app, &request).require(&Scope::Feed(name.clone()))?;
     }
-    // Only an admin gets this far with a route that does not exist.
-    let route = config.route(&name).map_err(Problem::not_found)?;
+    // A retired site's client gets this far too, and must not be told the names of the others.
+    let route = config.route(&name).map_err(|with_hint| {
+        match Caller::with_cookie(&app, &request).require(&Scope::Admin) {
+            Ok(()) => Problem::not_found(with_hint),
+            Err(_) => Problem::not_found(format!("there is no route \"{}\"", brief(&name))),
+        }
+    })?;
     let origin = proxy::origin(&app.server, &request)
         .ok_or_else(|| Problem::bad_request("the Host header is missing or wrong"))?;
     let no_page = || Problem::not_found(format!("this feed has no page \"{}\"", brief(&asked)));

@@ -34,6 +34,14 @@ fn find(app: &App, caller: &Caller, name: &str) -> Result<Reader, Problem> {
     caller.require(&Scope::Reader(name.to_owned())).map(|()| reader)
 }
 
+/// A client that sends `after=2` would otherwise take the reply for what comes after 2.
+fn refuse_unknown(parameters: &Parameters, known: &[&str]) -> Result<(), Problem> {
+    let unknown = parameters.keys().find(|name| !known.contains(&name.as_str()));
+    let why =
+        |name: &String| format!("there is no parameter \"{}\" here, only {}", brief(name), known.join(", "));
+    unknown.map_or(Ok(()), |name| Err(Problem::bad_request(why(name))))
+}
+
 fn domain(parameters: &Parameters) -> Result<Domain, Problem> {
     let Some(word) = parameters.get("domain") else {
         return Ok(Domain::default());
@@ -82,6 +90,7 @@ pub(crate) async fn read(
     parameters: Parameters,
 ) -> Result<Response, Problem> {
     let reader = find(&app, &caller, &name)?;
+    refuse_unknown(&parameters, &["limit", "wait", "domain"])?;
     let limit = number(&parameters, "limit", 1, 1000, 100)? as usize;
     let wait = Duration::from_secs(number(&parameters, "wait", 0, LONGEST_WAIT_SECONDS, 0)?);
     let (id, domain) = (StageKind::Reader.named(&name), domain(&parameters)?);
@@ -123,6 +132,7 @@ pub(crate) async fn acknowledge(
     body: Bytes,
 ) -> Result<StatusCode, Problem> {
     let reader = find(&app, &caller, &name)?;
+    refuse_unknown(&parameters, &["domain"])?;
     let media = headers.get(header::CONTENT_TYPE).and_then(|media| media.to_str().ok()?.split(';').next());
     if !media.is_some_and(|media| media.trim().eq_ignore_ascii_case("application/json")) {
         return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the body must be application/json"));

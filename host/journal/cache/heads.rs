@@ -20,7 +20,9 @@ pub(crate) struct HeadCache {
 
 impl Journal {
     pub(in crate::journal) fn cache_heads(&self, committed: HeadCache) {
-        if !self.is_shared() {
+        if self.is_shared() {
+            self.shared.terms.note_commit(committed.heads.iter().map(|(log, (head, _))| (log, *head)));
+        } else {
             let mut head_cache = self.shared.head_cache.lock();
             head_cache.heads.extend(committed.heads);
             head_cache.pages.extend(committed.pages);

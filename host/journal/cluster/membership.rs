@@ -40,7 +40,7 @@ pub(crate) struct Membership {
 
 impl Journal {
     pub fn leased(&self, lease: Lease) -> Self {
-        Self { shared: self.shared.clone(), lease: Some(lease) }
+        Self { shared: self.shared.clone(), lease: Some(lease), term: None }
     }
 
     pub fn lease(&self) -> Option<Lease> {
@@ -49,12 +49,6 @@ impl Journal {
 
     pub fn instance(&self) -> &str {
         &self.shared.instance
-    }
-
-    /// A stage calls this before it reads its cursor. A commit of the lease's earlier holder, or one of its
-    /// own whose reply was lost, may still be under way; afterwards that commit has landed, or never will.
-    pub async fn wait_for_earlier_writes(&self) -> Result<()> {
-        self.write().await?.commit().await
     }
 
     /// Returns the nodes in the order of their names.

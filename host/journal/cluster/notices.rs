@@ -23,7 +23,7 @@ impl Journal {
 
     /// Raises the other nodes' signals here, and never returns. The heartbeat reports an unreachable journal.
     pub async fn listen(&self) {
-        let Options::Postgres(options) = &self.shared.options else { return std::future::pending().await };
+        let Options::Postgres(options, _) = &self.shared.options else { return std::future::pending().await };
         loop {
             if let Err(error) = self.listen_once(options).await {
                 tracing::debug!("cannot hear the other nodes: {error}");

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream};
@@ -14,6 +15,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, Postgres, Result, Sql
 
 use super::row::{NUL, Row, Value};
 use super::sql::Sql;
+use crate::journal::cluster::failover::{SERVER_IDENTITY, Terms};
 
 /// A call may take longer than a frozen node's transaction can hold up the other nodes.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,7 +33,7 @@ const SESSION: &str =
 #[expect(clippy::large_enum_variant, reason = "a journal has three")]
 pub(crate) enum Options {
     Sqlite(SqliteConnectOptions),
-    Postgres(Box<PgConnectOptions>),
+    Postgres(Box<PgConnectOptions>, Arc<Terms>),
 }
 
 pub(crate) enum Connection {
@@ -48,10 +50,12 @@ impl Options {
     pub async fn connect_with(&self, timeout: Duration) -> Result<Connection> {
         match self {
             Self::Sqlite(options) => options.connect().await.map(|db| Connection::Sqlite(db, None)),
-            Self::Postgres(options) => {
+            Self::Postgres(options, terms) => {
                 let connected = within(timeout.min(TIMEOUT), options.connect()).await?;
                 let mut db = Connection::Postgres(connected, timeout);
-                db.script(SESSION).await.map(|_| db)
+                let server = db.script(&format!("{SESSION}; {SERVER_IDENTITY}")).await?;
+                terms.observe(server.ok_or(sqlx::Error::RowNotFound)?.get(0)?);
+                Ok(db)
             }
         }
     }

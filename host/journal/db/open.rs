@@ -15,14 +15,22 @@ use super::connection::{Connection, Options};
 use super::pool::Pool;
 use super::write::WRITE_LOCK;
 use crate::config::Database;
-use crate::journal::{Journal, Shared, sql};
+use crate::journal::cluster::failover::Terms;
+use crate::journal::{Journal, JournalContext, Shared, sql};
 
 /// Each format has a name, and a migration for SQLite and one for PostgreSQL. Its number is its place here.
-const FORMATS: [(&str, &str, &str); 1] = [(
-    "logs",
-    include_str!("../migrations/sqlite/0001_logs.sql"),
-    include_str!("../migrations/postgres/0001_logs.sql"),
-)];
+const FORMATS: [(&str, &str, &str); 2] = [
+    (
+        "logs",
+        include_str!("../migrations/sqlite/0001_logs.sql"),
+        include_str!("../migrations/postgres/0001_logs.sql"),
+    ),
+    (
+        "narrowing",
+        include_str!("../migrations/sqlite/0002_narrowing.sql"),
+        include_str!("../migrations/postgres/0002_narrowing.sql"),
+    ),
+];
 
 /// A row may hold megabytes, so few are read ahead of the one in use.
 const ROWS_AHEAD: usize = 8;
@@ -33,12 +41,23 @@ const PAGE_BYTES: u32 = 8192;
 
 impl Journal {
     pub async fn open(database: &Database) -> Result<Self> {
-        open(database).await.with_context(|| format!("cannot open the journal {database}"))
+        let journal = Self::open_in_format(database, FORMATS.len()).await?;
+        let mut borrowed = journal.readers().borrow().await.reading()?;
+        journal.load_suppressions(borrowed.db()).await?;
+        drop(borrowed);
+        Ok(journal)
+    }
+
+    /// Migrates no further than to this format, so the journal is only good for copying into.
+    pub(in crate::journal) async fn open_in_format(database: &Database, format: usize) -> Result<Self> {
+        open(database, format).await.with_context(|| format!("cannot open the journal {database}"))
     }
 }
 
-async fn open(database: &Database) -> Result<Journal> {
+async fn open(database: &Database, format: usize) -> Result<Journal> {
     let instance = uuid::Uuid::new_v4().simple().to_string();
+    let terms = Arc::<Terms>::default();
+    let for_reading = |terms| for_reading(database, &instance, terms);
     let (options, lock) = match database {
         Database::Sqlite(file) => {
             let lock = lock(file).await?;
@@ -56,14 +75,18 @@ async fn open(database: &Database) -> Result<Journal> {
                 .pragma("journal_size_limit", (24 << 20).to_string());
             (Options::Sqlite(options), Some(lock))
         }
-        _ => (for_reading(database, &instance)?, None),
+        _ => (for_reading(terms.clone())?, None),
     };
-    let mut writer = options.connect().await?;
-    migrate(&mut writer).await?;
+    let mut writer = match &options {
+        // The migration may create the schema, which would look like a change of the server.
+        Options::Postgres(..) => for_reading(Arc::default())?.connect().await?,
+        Options::Sqlite(_) => options.connect().await?,
+    };
+    migrate(&mut writer, format).await?;
     let shared = Shared {
         options,
-        for_stages: Pool::new(for_reading(database, &instance)?),
-        for_requests: Pool::new(for_reading(database, &instance)?),
+        for_stages: Pool::new(for_reading(terms.clone())?),
+        for_requests: Pool::new(for_reading(terms.clone())?),
         instance,
         writer: Some(writer).into(),
         signals: Default::default(),
@@ -71,15 +94,14 @@ async fn open(database: &Database) -> Result<Journal> {
         entry_cache: Default::default(),
         head_cache: Default::default(),
         suppressions: Default::default(),
+        terms,
         _lock: lock,
     };
-    let journal = Journal { shared: Arc::new(shared), lease: None };
-    journal.load_suppressions(journal.readers().borrow().await?.db()).await?;
-    Ok(journal)
+    Ok(Journal { shared: Arc::new(shared), lease: None, term: None })
 }
 
 /// Returns the options for a reading connection. Other nodes find this node's sessions by `instance`.
-pub(crate) fn for_reading(database: &Database, instance: &str) -> Result<Options> {
+pub(crate) fn for_reading(database: &Database, instance: &str, terms: Arc<Terms>) -> Result<Options> {
     Ok(match database {
         Database::Sqlite(file) => {
             let options = SqliteConnectOptions::new().filename(file).disable_statement_logging();
@@ -88,13 +110,13 @@ pub(crate) fn for_reading(database: &Database, instance: &str) -> Result<Options
         }
         Database::Postgres(url) => {
             let options = url.expose().parse::<PgConnectOptions>()?.disable_statement_logging();
-            Options::Postgres(options.application_name(&format!("feedweir {instance}")).into())
+            Options::Postgres(options.application_name(&format!("feedweir {instance}")).into(), terms)
         }
         Database::MySql(_) => bail!("a journal is on SQLite or PostgreSQL"),
     })
 }
 
-pub(crate) async fn migrate(db: &mut Connection) -> Result<()> {
+pub(crate) async fn migrate(db: &mut Connection, format: usize) -> Result<()> {
     if !db.is_sqlite() {
         let encoding: String = sql("select current_setting('server_encoding')").fetch_one(&mut *db).await?;
         ensure!(encoding == "UTF8", "its database has the encoding {encoding}, and needs UTF8");
@@ -108,15 +130,17 @@ pub(crate) async fn migrate(db: &mut Connection) -> Result<()> {
         let text = SqlStr::from_static(if db.is_sqlite() { sqlite } else { postgres });
         Migration::new(number, name.into(), MigrationType::Simple, text, false)
     };
-    let migrator = Migrator::with_migrations(FORMATS.into_iter().zip(1..).map(migration).collect());
+    let mut migrator =
+        Migrator::with_migrations(FORMATS.into_iter().zip(1..).take(format).map(migration).collect());
+    migrator.set_ignore_missing(true);
     Ok(match db {
         Connection::Sqlite(db, _) => migrator.run_direct(None, db, false).await,
         Connection::Postgres(db, _) => migrator.run_direct(None, db, false).await,
     }?)
 }
 
-/// Refuses a newer journal, or another program's database. Returns true if no migration is left to run.
-pub(crate) async fn check_version(db: &mut Connection) -> Result<bool> {
+/// Refuses a newer journal, or another program's database. Returns the format, which is 0 for none.
+pub(crate) async fn check_version(db: &mut Connection) -> Result<usize> {
     let list = match db.is_sqlite() {
         true => "select name from sqlite_schema where type = 'table'",
         false => "select tablename::text from pg_tables where schemaname = 'feedweir_journal'",
@@ -133,7 +157,7 @@ pub(crate) async fn check_version(db: &mut Connection) -> Result<bool> {
     }
     let is_new = tables.iter().all(|table| table == "_sqlx_migrations");
     ensure!(is_new || has("heads"), "it is another program's database: give [journal] one of its own");
-    Ok(found == known)
+    Ok(usize::try_from(found)?)
 }
 
 /// Checks and locks a SQLite journal. A file that is refused stays unchanged, byte for byte.

@@ -50,7 +50,8 @@ impl Journal {
             }
         };
         ensure!(begun.has_lease, LeaseLost);
-        if begun.suppressions_version > self.suppressions().version {
+        self.enter_term(&mut db).await?;
+        if self.has_older_suppressions(begun.suppressions_version) {
             self.load_suppressions(&mut db).await?;
         }
         Ok(Write {
@@ -101,7 +102,7 @@ impl Drop for SignalOnDrop<'_> {
         if !self.signals.is_empty() {
             let (journal, signals) = (self.journal.clone(), std::mem::take(&mut self.signals));
             tokio::spawn(async move {
-                let _ = journal.wait_for_earlier_writes().await;
+                let _ = journal.for_new_run().await;
                 signals.iter().for_each(|signal| journal.shared.signals.raise(signal));
             });
         }

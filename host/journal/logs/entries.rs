@@ -50,7 +50,8 @@ impl Write<'_> {
         }
         self.add_groups(route, &mut entries, groups).await?;
         // An erasure may have been recorded since their events were read.
-        let erased = entries.iter_mut().filter(|entry| self.journal.suppressions().is_entry_erased(entry));
+        let erased =
+            entries.iter_mut().filter(|entry| self.journal.suppressions().erased.has_entry(route, entry));
         erased.for_each(Entry::blank);
         let mut by_category: IndexMap<String, Vec<&Entry>> = IndexMap::new();
         for run in entries.chunk_by(|entry, next| entry.body.category == next.body.category) {
@@ -103,7 +104,7 @@ impl Journal {
         let head = self.entry_head(route).await?;
         let mut end = head.min(Seq(after.0 + i64::try_from(limit)?));
         if end <= after {
-            return Ok(LogSlice { items: Vec::new(), end: after });
+            return Ok(LogSlice::empty(after));
         }
         macro_rules! reaching_into_range {
             ($columns:literal) => {
@@ -127,7 +128,7 @@ impl Journal {
             let next = sql("select min(first_seq) - 1 from entry_chunks where route = $1 and first_seq > $2");
             let pruned_to: Option<i64> =
                 next.bind(route).bind(end.0).fetch_one(self.readers()).await.reading()?;
-            return Ok(LogSlice { items: Vec::new(), end: pruned_to.map_or(head, Seq).min(head) });
+            return Ok(LogSlice::empty(pruned_to.map_or(head, Seq).min(head)));
         }
         let mut bytes = 0;
         for (first_seq, size) in sizes {
@@ -152,15 +153,15 @@ impl Journal {
             Vec::from_iter(self.shared.entry_cache.take(route, after).filter(|entry| entry.seq > after));
         match cached.last().map(|last| last.seq) {
             Some(end) => self.without_hidden(route, cached, end).await,
-            None if self.is_known_to_end_at(route, after) => Ok(LogSlice { items: cached, end: after }),
+            None if self.is_known_to_end_at(route, after) => Ok(LogSlice::empty(after)),
             None => self.entries_after(route, after, BATCH_ITEMS).await,
         }
     }
 
     async fn without_hidden(&self, route: &str, mut items: Vec<Entry>, end: Seq) -> Result<LogSlice<Entry>> {
-        self.blank_hidden(route, items.iter_mut().collect()).await?;
+        let hidden = self.blank_hidden(route, items.iter_mut().collect()).await?;
         items.retain(|entry| !entry.is_blank());
-        Ok(LogSlice { items, end })
+        Ok(LogSlice { items, end, hidden })
     }
 
     /// Returns the cursor just before the first entry that was journalled at `time` or later.
@@ -183,7 +184,7 @@ impl Journal {
         let mut result = Ok(());
         let each = |json: Vec<u8>| {
             let is_wanted =
-                |entry: &Entry| entry.event > event && !self.suppressions().is_entry_erased(entry);
+                |entry: &Entry| entry.event > event && !self.suppressions().erased.has_entry(route, entry);
             result = decode(&json).map(|entries| entries.into_iter().filter(is_wanted).for_each(&mut visit));
             if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };

@@ -75,7 +75,18 @@ impl Journal {
     pub async fn events_after(&self, after: Seq, sources: &[String]) -> Result<Events> {
         let query = "select first_seq, last_seq, source, cast(length(events) as bigint) from event_batches
             where last_seq > $1 order by last_seq limit 256";
-        let rows = sql(query).bind(after.0).fetch_all(self.readers()).await.reading()?;
+        let read = || sql(query).bind(after.0).fetch_all(self.readers());
+        let mut rows = read().await.reading()?;
+        // What is up to the head and still not there on a second look has been pruned.
+        if rows.is_empty()
+            && let head = self.event_head().await?
+            && head > after
+        {
+            rows = read().await.reading()?;
+            if rows.is_empty() {
+                return Ok(Events { batches: Vec::new(), after, end: head });
+            }
+        }
         let run = |(first, last, writer, bytes): (i64, i64, String, i64)| {
             let items = Items::default();
             Run { writer, first: Seq(first), last: Seq(last), bytes: bytes as usize, items }

@@ -43,6 +43,9 @@ pub(crate) struct Label {
     pub kind: String,
     pub action: String,
     pub category: String,
+    /// A group of journal format 1 does not name its source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
 }
 
 /// Returns `None` once the group has been scrubbed.
@@ -62,16 +65,17 @@ impl Write<'_> {
         for NewGroup { entries: range, partition, event, ids, envelope } in groups {
             let entries = &mut entries[range];
             let (first, last) = (entries[0].seq, entries[entries.len() - 1].seq);
-            if self.journal.suppressions().is_erased(ids.iter().map(String::as_str), event) {
+            if self.journal.suppressions().erased.has_any(ids.iter().map(String::as_str), event) {
                 entries.iter_mut().for_each(Entry::blank);
                 continue;
             }
             for entry in entries.iter_mut() {
-                let shared = ids.iter().any(|id| entry.ids().all(|entry_id| entry_id != id));
+                let shared = ids.iter().any(|id| !entry.names().has(id));
                 entry.group = Some(InGroup { last, shared });
             }
             let Draft { kind, action, category, .. } = entries[0].body.clone();
-            let label = serde_json::to_string(&Label { id: entries[0].id, kind, action, category })?;
+            let (id, source) = (entries[0].id, entries[0].source.clone());
+            let label = serde_json::to_string(&Label { id, kind, action, category, source })?;
             let (ids, envelope) = (serde_json::to_vec(&ids)?, envelope.into_bytes());
             let count = last.0 - first.0 + 1;
             rows.push(values![route, first.0, last.0, partition, event.0, count, ids, envelope, label]);
@@ -115,15 +119,15 @@ impl Journal {
         query.bind(partition).each(self.readers(), keep).await.reading()?;
         self.refresh_suppressions().await?;
         let last = rows.last().filter(|_| rows.len() == limit || bytes >= BATCH_BYTES);
-        let (mut items, end) = (Vec::new(), last.map_or(head.max(after), |(seq, ..)| Seq(*seq)));
+        let mut slice = LogSlice::empty(last.map_or(head.max(after), |(seq, ..)| Seq(*seq)));
         for (seq, event, ids, envelope, label) in rows {
             if let Some(ids) = read_ids(&ids) {
                 let (label, envelope) = (serde_json::from_str(&label)?, String::from_utf8(envelope)?);
                 let group = Group { seq: Seq(seq), event: Seq(event), label, ids, envelope };
-                items.extend(Some(group).filter(|group| !self.hides_group(group)));
+                if self.hides_group(&group) { slice.hidden.push(group.seq) } else { slice.items.push(group) }
             }
         }
-        Ok(LogSlice { items, end })
+        Ok(slice)
     }
 
     /// Returns the `seq` of a partition's last group.
@@ -140,16 +144,21 @@ impl Journal {
         Ok(query.fetch_optional(self.readers()).await.reading()?.map(Seq))
     }
 
-    pub(in crate::journal) async fn group_is_hidden(&self, route: &str, last: Seq) -> Result<bool> {
+    pub(in crate::journal) async fn group_is_hidden(
+        &self,
+        route: &str,
+        source: Option<&str>,
+        last: Seq,
+    ) -> Result<bool> {
         let query = sql("select ids, event from commits where route = $1 and last_seq = $2");
         let row: Option<(Vec<u8>, i64)> =
             query.bind(route).bind(last.0).fetch_optional(self.readers()).await.reading()?;
         let Some((json, event)) = row else { return Ok(true) };
         let Some(ids) = read_ids(&json) else { return Ok(true) };
-        Ok(self.suppressions().hides(ids.iter().map(String::as_str), Seq(event)))
+        Ok(self.suppressions().hides_group(source, &ids, Seq(event)))
     }
 
     pub fn hides_group(&self, group: &Group) -> bool {
-        self.suppressions().hides(group.ids.iter().map(String::as_str), group.event)
+        self.suppressions().hides_group(group.label.source.as_deref(), &group.ids, group.event)
     }
 }

@@ -7,8 +7,9 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::entries::{CHUNK_SPAN, decode};
+use crate::journal::db::sql::Sql;
 use crate::journal::{Journal, JournalContext, sql};
-use crate::model::{Entry, Event, Seq, groups};
+use crate::model::{Entry, Event, Seq, groups, ids};
 
 /// One statement searches this many batches, so that no reader stays open for long.
 const BATCHES_PER_READ: usize = 128;
@@ -36,24 +37,27 @@ impl Journal {
         mut before: Seq,
         limit: usize,
     ) -> Result<(Vec<FoundEvent>, Option<Seq>)> {
-        let position =
-            if self.is_shared() { "cast(position($2 in events) as bigint)" } else { "instr(events, $2)" };
+        let quoted_ids = ids::spellings(id).iter().map(serde_json::to_vec).collect::<Result<Vec<_>, _>>()?;
+        let position = |number| match self.is_shared() {
+            true => format!("cast(position(${number} in events) as bigint)"),
+            false => format!("instr(events, ${number})"),
+        };
+        let position = Vec::from_iter((2..quoted_ids.len() + 2).map(position)).join(" + ");
         let text = format!(
             "select first_seq, last_seq, {position} from event_batches
              where last_seq <= coalesce((select min(last_seq) from event_batches where last_seq >= $1), $1)
              order by last_seq desc limit {BATCHES_PER_READ}"
         );
-        let (quoted_id, begun, mut hits) = (serde_json::to_vec(id)?, Instant::now(), Vec::new());
+        let (begun, mut hits) = (Instant::now(), Vec::new());
         self.refresh_suppressions().await?;
         while begun.elapsed() < LONGEST_SEARCH {
-            let query = sql(text.clone()).bind(before.0 - 1).bind(&quoted_id);
+            let query = quoted_ids.iter().fold(sql(text.clone()).bind(before.0 - 1), Sql::bind);
             let batches: Vec<(i64, i64, i64)> = query.fetch_all(self.readers()).await.reading()?;
             for (first, last, at) in &batches {
                 let events = if *at > 0 { self.read_batch(*last).await? } else { Vec::new() };
                 let kept: Vec<&[Event]> = groups(&events).filter(|group| !self.is_erased(group)).collect();
                 for group in kept.into_iter().rev() {
-                    let is_wanted =
-                        |event: &&Event| event.seq < before && event.ids().any(|other| other == id);
+                    let is_wanted = |event: &&Event| event.seq < before && event.names().has(id);
                     for event in group.iter().rev().filter(is_wanted) {
                         if hits.len() == limit {
                             return Ok((hits, Some(event.seq.next())));
@@ -95,22 +99,22 @@ impl Journal {
         Ok(found)
     }
 
-    /// Returns the time at which the first kept event after a `seq` was journalled.
-    pub async fn event_time_after(&self, after: Seq) -> Result<Option<Timestamp>> {
-        let query = "select recorded_at from event_batches where last_seq > $1 order by last_seq limit 1";
-        time(sql(query).bind(after.0).fetch_optional(self.readers()).await.reading()?)
+    /// Returns where the first kept batch of events after a `seq` begins, and when it was journalled.
+    pub async fn next_kept_event(&self, after: Seq) -> Result<Option<(Seq, Timestamp)>> {
+        let query =
+            "select first_seq, recorded_at from event_batches where last_seq > $1 order by last_seq limit 1";
+        start(sql(query).bind(after.0).fetch_optional(self.readers()).await.reading()?)
     }
 
-    /// Returns the time at which a route's first kept entry after a `seq` was journalled.
-    pub async fn entry_time_after(&self, route: &str, after: Seq) -> Result<Option<Timestamp>> {
-        let query =
-            "select published_at from entry_chunks where route = $1 and first_seq > $2 and last_seq > $3
-                     order by first_seq limit 1";
+    /// Returns the same of a route's entries.
+    pub async fn next_kept_entry(&self, route: &str, after: Seq) -> Result<Option<(Seq, Timestamp)>> {
+        let query = "select first_seq, published_at from entry_chunks
+            where route = $1 and first_seq > $2 and last_seq > $3 order by first_seq limit 1";
         let query = sql(query).bind(route).bind(after.0 - CHUNK_SPAN).bind(after.0);
-        time(query.fetch_optional(self.readers()).await.reading()?)
+        start(query.fetch_optional(self.readers()).await.reading()?)
     }
 }
 
-fn time(microseconds: Option<i64>) -> Result<Option<Timestamp>> {
-    Ok(microseconds.map(Timestamp::from_microsecond).transpose()?)
+fn start(row: Option<(i64, i64)>) -> Result<Option<(Seq, Timestamp)>> {
+    row.map(|(seq, microseconds)| Ok((Seq(seq), Timestamp::from_microsecond(microseconds)?))).transpose()
 }

@@ -1,39 +1,54 @@
+//! Sets, lifts and lists marks.
+
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::journal::{Journal, JournalContext, Signal, sql};
-use crate::model::{Mark, Time};
+use crate::journal::{Journal, JournalContext, Signal, Write, sql};
+use crate::model::{Marking, Time};
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct Marked {
     pub id: String,
     pub mark: String,
     pub set_at: Time,
+    /// The mark covers only this source's data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// The mark covers only this subject's data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
 }
 
 impl Journal {
     /// Sets or lifts a mark. It holds on every way out once this returns.
-    pub async fn mark(&self, id: String, mark: Mark, is_set: bool) -> Result<()> {
+    pub async fn mark(&self, marking: Marking, is_set: bool) -> Result<()> {
         let journal = self.clone();
         // The change has a task of its own: cancelled during the commit, it would not reach the suppressions.
         let change = tokio::spawn(async move {
             let mut write = journal.write().await?;
-            let query = if is_set {
-                let insert =
-                    "insert into marks (set_at, id, mark) values ($1, $2, $3) on conflict do nothing";
-                sql(insert).bind(write.now_micros)
-            } else {
-                sql("delete from marks where id = $1 and mark = $2")
-            };
-            query.bind(&id).bind(mark.as_str()).execute(&mut write.db).await.writing()?;
+            let mut same = journal.marks_on(&marking.id);
+            same.retain(|other| other.mark == marking.mark && other.is_narrowed_like(&marking));
+            let is_new = is_set && same.is_empty();
+            if is_new {
+                let insert = "insert into marks (id, mark, source, subject, set_at) \
+                    values ($1, $2, coalesce($3, ''), coalesce($4, ''), $5) on conflict do nothing";
+                let insert = sql(insert).bind(&marking.id).bind(marking.mark.as_str()).bind(&marking.source);
+                insert
+                    .bind(&marking.subject)
+                    .bind(write.now_micros)
+                    .execute(&mut write.db)
+                    .await
+                    .writing()?;
+            } else if !is_set {
+                write.delete_marks(&same).await?;
+            }
             write.announce_suppressions().await?;
             write.signals.push(Signal::Marks);
-            let update_memory = || {
-                let marks = &mut journal.shared.suppressions.write().marks;
-                let others = marks.remove(&id).into_iter().flatten().filter(|other| *other != mark);
-                let current: Vec<Mark> = others.chain(is_set.then_some(mark)).collect();
-                marks.extend((!current.is_empty()).then_some((id, current)));
+            let update_memory = || match &mut journal.shared.suppressions.write().marked {
+                marked if is_new => marked.add(marking),
+                marked if !is_set => marked.remove(&marking),
+                _ => {}
             };
             write.commit_then(update_memory).await
         });
@@ -42,13 +57,25 @@ impl Journal {
 
     /// Lists the marks on the next `limit` ids, in the order of the ids.
     pub async fn marks(&self, after: &str, limit: u32) -> Result<Vec<Marked>> {
-        let query = "select id, mark, set_at from marks
+        let query = "select id, mark, set_at, nullif(source, ''), nullif(subject, '') from marks
              where id in (select distinct id from marks where id > $1 order by id limit $2) \
-             order by id, mark";
-        let query = sql(query).bind(after).bind(limit);
-        let rows: Vec<(String, String, i64)> = query.fetch_all(self.readers()).await.reading()?;
-        rows.into_iter()
-            .map(|(id, mark, at)| Ok(Marked { id, mark, set_at: Timestamp::from_microsecond(at)?.into() }))
-            .collect()
+             order by id, mark, source, subject";
+        let rows = sql(query).bind(after).bind(limit).fetch_all(self.readers()).await.reading()?;
+        let marked = |(id, mark, at, source, subject)| {
+            Ok(Marked { id, mark, set_at: Timestamp::from_microsecond(at)?.into(), source, subject })
+        };
+        rows.into_iter().map(marked).collect()
+    }
+}
+
+impl Write<'_> {
+    pub(super) async fn delete_marks(&mut self, markings: &[Marking]) -> Result<()> {
+        for Marking { id, mark, source, subject } in markings {
+            let delete = "delete from marks \
+                where id = $1 and mark = $2 and source = coalesce($3, '') and subject = coalesce($4, '')";
+            let delete = sql(delete).bind(id).bind(mark.as_str()).bind(source).bind(subject);
+            delete.execute(&mut self.db).await.writing()?;
+        }
+        Ok(())
     }
 }

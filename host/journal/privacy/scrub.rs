@@ -3,37 +3,43 @@
 //! Rows are overwritten with padding to their old length. SQLite then changes them where they lie;
 //! a row that shrank could have its neighbours moved, which leaves stale copies of them behind.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ops::ControlFlow;
+use std::collections::{BTreeSet, HashMap};
 
 use aho_corasick::AhoCorasick;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::erasure::searcher;
-use super::suppressions::Suppressions;
+use super::erased::{ErasedIds, Erasure};
+use super::reach::{Reach, ReachCount};
 use crate::journal::logs::entries::{CHUNK_SPAN, decode};
 use crate::journal::logs::groups::read_ids;
+use crate::journal::logs::scan::{ENTRY_CHUNKS, EVENT_BATCHES, FoundRow, GROUPS, Scan, Table, searcher};
 use crate::journal::{Journal, JournalContext, sql};
-use crate::model::limits::BATCH_BYTES;
-use crate::model::{Event, Seq, retain_groups};
+use crate::model::ids::{fold, is_uuid};
+use crate::model::{Event, Marking, Names, Seq, retain_groups};
 
-/// One read takes this many rows, so that no reader stays open for long.
-const ROWS_PER_READ: i64 = 512;
 /// An erasure is listed for this long after its scrub: far longer than a node holds an event it has read.
 const KEPT_MICROSECONDS: i64 = 24 * 3600 * 1_000_000;
 const SMALL_TABLES: [&str; 5] = ["parked", "marks", "remembered", "backfills", "copies"];
+/// The writers wait while SQLite's log is emptied, so that waits this long at most for a reader.
+const WAIT_FOR_READERS_MILLIS: u32 = 100;
 
-/// Each row has its `rowid` and its JSON.
-type Rows = Vec<(i64, Vec<u8>)>;
+/// The rows of these erased ids are overwritten. Their old versions may still be there.
+pub(crate) struct Scrubbed {
+    /// Each id comes with the place of its last tombstone, and with what it touched. The oldest is first.
+    pub reaches: Vec<(Seq, Reach)>,
+    erasures: Vec<(String, i64)>,
+}
 
 struct Scrub<'a> {
     journal: &'a Journal,
     /// Only the erasures that this pass carries out are here.
-    suppressions: Suppressions,
-    searcher: AhoCorasick,
-    /// The marks on these erased resources are deleted too, since they would go on naming them.
-    marked: HashSet<String>,
+    erased: &'a ErasedIds,
+    searcher: &'a AhoCorasick,
+    /// The keys are folded ids.
+    reaches: HashMap<String, ReachCount>,
+    /// These erased resources have marks, which would go on naming them.
+    marked: BTreeSet<String>,
 }
 
 impl Journal {
@@ -42,77 +48,96 @@ impl Journal {
         query.fetch_one(self.readers()).await.reading()
     }
 
-    /// Carries out all pending erasures in one pass, which may be cut off at any point. Returns their number.
-    pub async fn scrub(&self) -> Result<usize> {
-        let query = sql("select id, event from erasures where scrubbed_at is null order by event");
-        let pending: Vec<(String, i64)> = query.fetch_all(self.readers()).await.reading()?;
-        if pending.is_empty() {
-            return Ok(0);
+    /// Overwrites all that is erased in one pass, which may be cut off at any point. The erasures stay
+    /// pending until [`Self::finish_scrub`]. It returns `None` if there are none.
+    pub async fn scrub(&self) -> Result<Option<Scrubbed>> {
+        let query = sql("select id, event from erasures where scrubbed_at is null");
+        let erasures: Vec<(String, i64)> = query.fetch_all(self.readers()).await.reading()?;
+        if erasures.is_empty() {
+            return Ok(None);
         }
-        let erasures: HashMap<String, Seq> =
-            pending.iter().map(|(id, event)| (id.clone(), Seq(*event))).collect();
+        let mut borrowed = self.readers().borrow().await.reading()?;
+        let erased = &ErasedIds::load(borrowed.db(), "scrubbed_at is null").await?;
+        borrowed.is_clean = true;
+        drop(borrowed);
         self.refresh_suppressions().await?;
-        let (count, searcher) = (erasures.len(), searcher(erasures.keys().map(String::as_str))?);
-        let suppressions = Suppressions { erasures, ..Suppressions::default() };
-        let mut scrub = Scrub { journal: self, suppressions, searcher, marked: HashSet::new() };
+        let searcher = &searcher(erased.ids())?;
+        let mut scrub =
+            Scrub { journal: self, erased, searcher, reaches: HashMap::new(), marked: BTreeSet::new() };
         scrub.groups().await?;
-        scrub.table("entry_chunks", "entries", |scrub, json| scrub.entries(json, None)).await?;
-        scrub.table("event_batches", "events", Scrub::events).await?;
+        scrub.table(ENTRY_CHUNKS, |scrub, row| scrub.entries(&row.log, &row.json, None)).await?;
+        scrub.table(EVENT_BATCHES, |scrub, row| scrub.events(&row.json)).await?;
         self.shared.event_cache.clear();
         self.shared.entry_cache.clear();
         scrub.rebuild_small_tables().await?;
-        self.drop_old_versions().await?;
 
+        let reach = |id: &str| {
+            let place = erased.on(id).iter().map(|Erasure { before, .. }| *before).max().unwrap_or_default();
+            (place, scrub.reaches.remove(id).unwrap_or_default().finish(true))
+        };
+        let mut reaches: Vec<(Seq, Reach)> = erased.ids().map(reach).collect();
+        reaches.sort_by_key(|(place, _)| *place);
+        Ok(Some(Scrubbed { reaches, erasures }))
+    }
+
+    /// Returns false, and leaves the erasures pending, while a reader keeps the old rows from being dropped.
+    pub async fn finish_scrub(&self, scrubbed: &Scrubbed) -> Result<bool> {
+        if !self.drop_old_versions().await? {
+            return Ok(false);
+        }
         let mut write = self.write().await?;
-        for (id, event) in &pending {
+        for (id, event) in &scrubbed.erasures {
             let update = sql("update erasures set scrubbed_at = $3 where id = $1 and event = $2");
             update.bind(id).bind(*event).bind(write.now_micros).execute(&mut write.db).await.writing()?;
         }
         let forget = sql("delete from erasures where scrubbed_at < $1");
         forget.bind(write.now_micros - KEPT_MICROSECONDS).execute(&mut write.db).await.writing()?;
-        write.commit().await.map(|()| count)
+        write.commit().await.map(|()| true)
     }
 
     /// SQLite keeps a row's old versions until its write-ahead log is emptied, and PostgreSQL until a vacuum.
-    async fn drop_old_versions(&self) -> Result<()> {
+    async fn drop_old_versions(&self) -> Result<bool> {
         let mut db = self.shared.options.connect().await.writing()?;
-        if self.is_shared() {
+        let is_done = if self.is_shared() {
             db.allow_long_calls(true);
             let vacuum = format!("vacuum event_batches, entry_chunks, commits, {}", SMALL_TABLES.join(", "));
-            db.script(&vacuum).await.writing()?;
+            db.script(&vacuum).await.writing().map(|_| true)?
         } else {
+            // A passive checkpoint does most of the copying, and holds up no one.
+            let prepare =
+                format!("pragma busy_timeout = {WAIT_FOR_READERS_MILLIS}; pragma wal_checkpoint(passive)");
+            db.script(&prepare).await.writing()?;
             let _other_writers_wait = self.shared.writer.lock().await;
-            let is_busy: i64 = sql("pragma wal_checkpoint(truncate)").fetch_one(&mut db).await.writing()?;
-            ensure!(
-                is_busy == 0,
-                "erased data is still in the journal's write-ahead log, because something is reading it"
-            );
-        }
-        db.close().await.writing()
+            sql("pragma wal_checkpoint(truncate)").fetch_one::<i64>(&mut db).await.writing()? == 0
+        };
+        db.close().await.writing().map(|()| is_done)
     }
 }
 
 impl Scrub<'_> {
     /// Scrubs the erased groups. An entry goes with its group even where it does not name the subject itself.
     async fn groups(&mut self) -> Result<()> {
-        let mut from = 0;
-        while let Some((rows, next)) = self.find("commits", "ids", from).await? {
-            from = next;
+        let mut scan = Scan::new(self.journal, GROUPS, self.searcher);
+        while let Some(rows) = scan.next().await? {
+            if rows.is_empty() {
+                continue;
+            }
             let mut write = self.journal.write().await?;
-            for (rowid, json) in rows {
-                let query = sql("select route, first_seq, last_seq, event from commits where rowid = $1");
-                let (route, first, last, event): (String, i64, i64, i64) =
-                    query.bind(rowid).fetch_one(&mut write.db).await.reading()?;
+            for FoundRow { rowid, log: route, json } in rows {
+                let query =
+                    sql("select first_seq, last_seq, event from commits where rowid = $1").bind(rowid);
+                let found: Option<(i64, i64, i64)> = query.fetch_optional(&mut write.db).await.reading()?;
                 let ids = read_ids(&json).unwrap_or_default();
-                if !self.suppressions.is_erased(ids.iter().map(String::as_str), Seq(event)) {
-                    continue;
-                }
+                let is_erased = |(.., event): &(i64, i64, i64)| {
+                    self.erased.has_any(ids.iter().map(String::as_str), Seq(*event))
+                };
+                let Some((first, last, _)) = found.filter(is_erased) else { continue };
                 let query = "select rowid, entries from entry_chunks \
                     where route = $1 and first_seq > $2 and first_seq <= $3";
                 let query = sql(query).bind(&route).bind(first - CHUNK_SPAN).bind(last);
                 let chunks: Vec<(i64, Vec<u8>)> = query.fetch_all(&mut write.db).await.reading()?;
                 for (rowid, json) in chunks {
-                    if let Some(json) = self.entries(&json, Some(Seq(last)))? {
+                    if let Some(json) = self.entries(&route, &json, Some(Seq(last)))? {
                         let update = sql("update entry_chunks set entries = $1 where rowid = $2");
                         update.bind(json).bind(rowid).execute(&mut write.db).await.writing()?;
                     }
@@ -130,20 +155,21 @@ impl Scrub<'_> {
 
     async fn table(
         &mut self,
-        table: &str,
-        column: &str,
-        clean: impl Fn(&mut Self, &[u8]) -> Result<Option<Vec<u8>>>,
+        table: Table,
+        clean: impl Fn(&mut Self, &FoundRow) -> Result<Option<Vec<u8>>>,
     ) -> Result<()> {
-        let mut from = 0;
-        while let Some((rows, next)) = self.find(table, column, from).await? {
-            from = next;
+        let mut scan = Scan::new(self.journal, table, self.searcher);
+        while let Some(rows) = scan.next().await? {
             let mut cleaned = Vec::new();
-            for (rowid, json) in rows {
-                cleaned.extend(clean(self, &json)?.map(|json| (rowid, json)));
+            for row in rows {
+                cleaned.extend(clean(self, &row)?.map(|json| (row.rowid, json)));
+            }
+            if cleaned.is_empty() {
+                continue;
             }
             let mut write = self.journal.write().await?;
             for (rowid, json) in cleaned {
-                let update = sql(format!("update {table} set {column} = $1 where rowid = $2"));
+                let update = sql(format!("update {} set {} = $1 where rowid = $2", table.name, table.json));
                 update.bind(json).bind(rowid).execute(&mut write.db).await.writing()?;
             }
             write.commit().await?;
@@ -151,37 +177,15 @@ impl Scrub<'_> {
         Ok(())
     }
 
-    /// Returns the next rows that may hold one of the ids, and where to go on, or `None` at the table's end.
-    async fn find(&self, table: &str, column: &str, mut from: i64) -> Result<Option<(Rows, i64)>> {
-        let text = format!(
-            "select rowid, {column} from {table} where rowid > $1 order by rowid limit {ROWS_PER_READ}"
-        );
-        loop {
-            let (mut found, mut bytes, mut count) = (Vec::new(), 0, 0);
-            let query = sql(text.clone()).bind(from);
-            let search = |(rowid, json): (i64, Vec<u8>)| {
-                (from, count) = (rowid, count + 1);
-                if self.searcher.is_match(&json) {
-                    bytes += json.len();
-                    found.push((rowid, json));
-                }
-                if bytes < BATCH_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-            };
-            query.each(self.journal.readers(), search).await.reading()?;
-            if !found.is_empty() || count < ROWS_PER_READ {
-                return Ok((!found.is_empty()).then_some((found, from)));
-            }
-        }
-    }
-
-    fn entries(&mut self, json: &[u8], group: Option<Seq>) -> Result<Option<Vec<u8>>> {
+    fn entries(&mut self, route: &str, json: &[u8], group: Option<Seq>) -> Result<Option<Vec<u8>>> {
         let (mut entries, mut changed) = (decode(json)?, false);
-        for entry in entries.iter_mut().filter(|entry| !entry.is_blank()) {
-            let is_erased = self.suppressions.is_entry_erased(entry);
-            if is_erased {
-                self.collect_marks_on(&entry.body.uuid);
+        for entry in entries.iter_mut().filter(|entry| !entry.is_blank() && !entry.is_tombstone()) {
+            let erased_id = self.erased.reaching(entry.names(), entry.event, Some(route));
+            if let Some(id) = erased_id {
+                self.reaches.entry(fold(id).into_owned()).or_default().add(entry.names());
+                self.note_marks_on(entry.names());
             }
-            if is_erased || entry.group.is_some_and(|in_group| Some(in_group.last) == group) {
+            if erased_id.is_some() || entry.group.is_some_and(|in_group| Some(in_group.last) == group) {
                 entry.blank();
                 changed = true;
             }
@@ -191,29 +195,43 @@ impl Scrub<'_> {
 
     fn events(&mut self, json: &[u8]) -> Result<Option<Vec<u8>>> {
         let mut events: Vec<Event> = serde_json::from_slice(json).reading()?;
-        let count = events.len();
-        let is_erased = |event: &&Event| self.suppressions.is_group_erased(std::slice::from_ref(event));
-        let erased: BTreeSet<&String> = events.iter().filter(is_erased).map(|event| &event.uuid).collect();
-        erased.into_iter().for_each(|uuid| self.collect_marks_on(uuid));
-        retain_groups(&mut events, |group| !self.suppressions.is_group_erased(group));
+        let (count, erased) = (events.len(), self.erased);
+        for event in events.iter().filter(|event| erased.has_events(std::slice::from_ref(event))) {
+            self.note_marks_on(event.names());
+        }
+        retain_groups(&mut events, |group| !erased.has_events(group));
         (events.len() < count).then(|| padded(&events, json.len())).transpose()
     }
 
     /// A mark on the subject itself stays: it is meant for whatever comes later, too.
-    fn collect_marks_on(&mut self, uuid: &str) {
-        let is_subject = self.suppressions.erasures.contains_key(uuid);
-        if !is_subject && self.journal.suppressions().marks.contains_key(uuid) {
+    fn note_marks_on(&mut self, Names { uuid, .. }: Names<'_>) {
+        if self.erased.on(uuid).is_empty() && !self.journal.marks_on(uuid).is_empty() {
             self.marked.insert(uuid.to_owned());
         }
+    }
+
+    /// Returns the marks that can only have been meant for erased resources. The mark on `7` may be
+    /// there for patient 7, and must outlive the erasure of someone else's observation 7.
+    async fn spent_marks(&self) -> Result<Vec<Marking>> {
+        let mut spent = Vec::new();
+        for marking in self.marked.iter().flat_map(|id| self.journal.marks_on(id)) {
+            let is_number = marking.id.bytes().all(|byte| byte.is_ascii_digit());
+            if is_uuid(&marking.id)
+                || !is_number
+                    && matches!(self.journal.reach(&marking).await?, Reach { entries: 0, complete: true, .. })
+            {
+                spent.push(marking);
+            }
+        }
+        Ok(spent)
     }
 
     /// Rows come and go in the small tables, so their pages hold stale copies. In SQLite, emptying a table
     /// zeroes its pages.
     async fn rebuild_small_tables(&self) -> Result<()> {
+        let spent = self.spent_marks().await?;
         let mut write = self.journal.write().await?;
-        for id in &self.marked {
-            sql("delete from marks where id = $1").bind(id).execute(&mut write.db).await.writing()?;
-        }
+        write.delete_marks(&spent).await?;
         write.announce_suppressions().await?;
         for table in SMALL_TABLES.into_iter().filter(|_| !self.journal.is_shared()) {
             let rebuild = format!(
@@ -223,7 +241,9 @@ impl Scrub<'_> {
             write.db.script(&rebuild).await.writing()?;
         }
         let suppressions = &self.journal.shared.suppressions;
-        write.commit_then(|| suppressions.write().marks.retain(|id, _| !self.marked.contains(id))).await
+        write
+            .commit_then(|| spent.iter().for_each(|marking| suppressions.write().marked.remove(marking)))
+            .await
     }
 }
 

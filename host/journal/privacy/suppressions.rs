@@ -6,8 +6,10 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
+use super::erased::ErasedIds;
+use super::marked::MarkedIds;
 use crate::journal::{Connection, Journal, JournalContext, Write, sql};
-use crate::model::{Entry, Event, Mark, Seq};
+use crate::model::{Entry, Event, Marking, Names, Seq};
 
 /// On PostgreSQL, this log's head counts the changes to marks and erasures. No route can have its name.
 const SUPPRESSIONS_LOG: &str = "#veil";
@@ -16,44 +18,30 @@ pub(crate) const SUPPRESSIONS_VERSION: &str =
 
 #[derive(Default)]
 pub(crate) struct Suppressions {
-    pub version: i64,
-    pub marks: HashMap<String, Vec<Mark>>,
-    /// Each id leads to the event before which it is erased. An id stays here after it is scrubbed, since
-    /// a route may still hold events that it read before.
-    pub erasures: HashMap<String, Seq>,
+    /// They were loaded in this term of the journal's server, and at this count of changes.
+    version: (u64, i64),
+    pub marked: MarkedIds,
+    /// An id stays here after it is scrubbed, since a route may still hold events that it read before.
+    pub erased: ErasedIds,
 }
 
 impl Suppressions {
-    pub fn erase(&mut self, id: String, before: Seq) {
-        let known = self.erasures.entry(id).or_default();
-        *known = before.max(*known);
-    }
-
     fn is_empty(&self) -> bool {
-        self.marks.is_empty() && self.erasures.is_empty()
+        self.marked.is_empty() && self.erased.is_empty()
     }
 
-    /// Returns true if one of the ids was erased after this place in the event log.
-    pub fn is_erased<'a>(&self, mut ids: impl Iterator<Item = &'a str>, event: Seq) -> bool {
-        ids.any(|id| self.erasures.get(id).is_some_and(|tombstone| event < *tombstone))
+    fn hides_entry(&self, route: &str, entry: &Entry) -> bool {
+        !entry.is_tombstone() && (self.marked.covers(entry.names()) || self.erased.has_entry(route, entry))
     }
 
-    pub fn is_group_erased(&self, group: &[Event]) -> bool {
-        group.iter().any(|event| !event.is_tombstone() && self.is_erased(event.ids(), event.place()))
-    }
-
-    pub fn is_entry_erased(&self, entry: &Entry) -> bool {
-        !entry.is_tombstone() && self.is_erased(entry.ids(), entry.event)
-    }
-
-    pub fn hides<'a>(&self, ids: impl Iterator<Item = &'a str>, event: Seq) -> bool {
-        ids.into_iter().any(|id| self.marks.contains_key(id) || self.is_erased(std::iter::once(id), event))
+    /// `ids` are all that a published group names.
+    pub fn hides_group(&self, source: Option<&str>, ids: &[String], event: Seq) -> bool {
+        self.marked.covers_group(source, ids) || self.erased.has_any(ids.iter().map(String::as_str), event)
     }
 
     pub fn may_record(&self, group: &[Event]) -> bool {
-        let ids = group.iter().filter(|event| !event.is_tombstone()).flat_map(Event::ids);
-        let mut marks = ids.filter_map(|id| self.marks.get(id));
-        !marks.any(|marks| marks.iter().any(|mark| mark.stops_recording())) && !self.is_group_erased(group)
+        let mut events = group.iter().filter(|event| !event.is_tombstone());
+        !events.any(|event| self.marked.stops_recording(event.names())) && !self.erased.has_events(group)
     }
 }
 
@@ -67,27 +55,27 @@ impl Write<'_> {
 impl Journal {
     pub(in crate::journal) async fn load_suppressions(&self, db: &mut Connection) -> Result<()> {
         // The version is read first, so what is loaded is at least that new.
-        let version: i64 = sql(SUPPRESSIONS_VERSION).fetch_one(&mut *db).await.reading()?;
-        let erasures: Vec<(String, i64)> =
-            sql("select id, event from erasures").fetch_all(&mut *db).await.reading()?;
-        let mut marks: HashMap<String, Vec<Mark>> = HashMap::new();
-        let rows: Vec<(String, String)> = sql("select id, mark from marks").fetch_all(db).await.reading()?;
-        for (id, word) in rows {
-            marks.entry(id).or_default().extend(Mark::ALL.into_iter().filter(|mark| mark.as_str() == word));
-        }
+        let version = (self.term(), sql(SUPPRESSIONS_VERSION).fetch_one(&mut *db).await.reading()?);
+        let erased = ErasedIds::load(&mut *db, "true").await?;
+        let marked = MarkedIds::load(db).await?;
         let mut suppressions = self.shared.suppressions.write();
-        erasures.into_iter().for_each(|(id, event)| suppressions.erase(id, Seq(event)));
+        suppressions.erased.extend(erased);
         if version >= suppressions.version {
-            (suppressions.version, suppressions.marks) = (version, marks);
+            (suppressions.version, suppressions.marked) = (version, marked);
         }
         Ok(())
+    }
+
+    /// `version` is the count of changes that the journal has now.
+    pub(in crate::journal) fn has_older_suppressions(&self, version: i64) -> bool {
+        (self.term(), version) > self.suppressions().version
     }
 
     /// Takes in what other nodes have marked and erased. Call it after reading what is to go out.
     pub async fn refresh_suppressions(&self) -> Result<()> {
         if self.is_shared()
-            && sql(SUPPRESSIONS_VERSION).fetch_one::<i64>(self.readers()).await.reading()?
-                > self.suppressions().version
+            && self
+                .has_older_suppressions(sql(SUPPRESSIONS_VERSION).fetch_one(self.readers()).await.reading()?)
         {
             let mut borrowed = self.readers().borrow().await.reading()?;
             self.load_suppressions(borrowed.db()).await?;
@@ -97,24 +85,35 @@ impl Journal {
     }
 
     pub fn is_erased(&self, group: &[Event]) -> bool {
-        self.suppressions().is_group_erased(group)
+        self.suppressions().erased.has_events(group)
     }
 
     pub fn is_marked(&self, group: &[Event]) -> bool {
         let suppressions = self.suppressions();
-        !group[0].is_tombstone()
-            && group.iter().flat_map(Event::ids).any(|id| suppressions.marks.contains_key(id))
+        !group[0].is_tombstone() && group.iter().any(|event| suppressions.marked.covers(event.names()))
     }
 
-    pub fn marks_on(&self, id: &str) -> Vec<Mark> {
-        self.suppressions().marks.get(id).cloned().unwrap_or_default()
+    /// Returns true if a mark forbids storing anything more of this subject or resource.
+    pub fn stops_recording(&self, names: Names<'_>) -> bool {
+        self.suppressions().marked.stops_recording(names)
     }
 
-    /// Blanks the entries that are erased or withheld.
-    pub(in crate::journal) async fn blank_hidden(&self, route: &str, entries: Vec<&mut Entry>) -> Result<()> {
+    pub fn marks_on(&self, id: &str) -> Vec<Marking> {
+        self.suppressions().marked.on(id).to_vec()
+    }
+
+    /// Blanks the entries that are erased or withheld, and returns their numbers.
+    pub(in crate::journal) async fn blank_hidden(
+        &self,
+        route: &str,
+        entries: Vec<&mut Entry>,
+    ) -> Result<Vec<Seq>> {
         let hidden = self.hidden(route, &entries.iter().map(|entry| &**entry).collect::<Vec<_>>()).await?;
-        entries.into_iter().zip(hidden).filter(|(_, hidden)| *hidden).for_each(|(entry, _)| entry.blank());
-        Ok(())
+        let blank = |(entry, _): (&mut Entry, bool)| {
+            entry.blank();
+            entry.seq
+        };
+        Ok(entries.into_iter().zip(hidden).filter(|(_, hidden)| *hidden).map(blank).collect())
     }
 
     /// Says for each entry whether it is erased or withheld, alone or with its group.
@@ -126,11 +125,11 @@ impl Journal {
         }
         let mut groups = HashMap::new();
         for (entry, hidden) in entries.iter().zip(&mut all) {
-            *hidden = !entry.is_tombstone() && self.suppressions().hides(entry.ids(), entry.event);
+            *hidden = self.suppressions().hides_entry(route, entry);
             if let Some(group) = entry.group.filter(|group| group.shared && !*hidden) {
                 *hidden = match groups.get(&group.last.0) {
                     Some(hidden) => *hidden,
-                    None => self.group_is_hidden(route, group.last).await?,
+                    None => self.group_is_hidden(route, entry.source.as_deref(), group.last).await?,
                 };
                 groups.insert(group.last.0, *hidden);
             }

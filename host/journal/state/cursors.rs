@@ -14,9 +14,9 @@ const DEFAULT_PARTITION: &str = "clinical";
 
 #[derive(Clone, Copy)]
 pub(crate) struct CursorId<'a> {
-    kind: &'static str,
-    name: &'a str,
-    log: &'a str,
+    pub(super) kind: &'static str,
+    pub(super) name: &'a str,
+    pub(super) log: &'a str,
     partition: &'a str,
 }
 

@@ -14,13 +14,19 @@ impl Journal {
     /// `entry` says whose record it is, so that an erasure can find the state.
     pub async fn save_fhir_state(&self, pair: &str, record: &str, entry: &Entry, state: &str) -> Result<()> {
         let mut write = self.write().await?;
-        if !self.suppressions().is_entry_erased(entry) {
+        if self.suppressions().erased.reaching(entry.names(), entry.event, None).is_none() {
             // One direction's entries may name no subject.
             let upsert =
-                "insert into copies (pair, record, subject, state) values ($1, $2, coalesce($3, $4), $5)
+                "insert into copies (pair, record, subject, state, source) values ($1, $2, coalesce($3, $4), $5, $6)
                  on conflict (pair, record) do update set subject = coalesce($3, copies.subject), state = $5";
             let upsert = sql(upsert).bind(pair).bind(record).bind(entry.subject.as_deref());
-            upsert.bind(&entry.body.uuid).bind(state).execute(&mut write.db).await.writing()?;
+            upsert
+                .bind(&entry.body.uuid)
+                .bind(state)
+                .bind(&entry.source)
+                .execute(&mut write.db)
+                .await
+                .writing()?;
         }
         write.commit().await
     }

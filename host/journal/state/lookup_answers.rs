@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use crate::journal::db::{row::values, sql::insert_all};
 use crate::journal::{Journal, JournalContext, Write, sql};
+use crate::model::Names;
 use crate::model::limits::KEY_BYTES;
 
 #[derive(Clone, PartialEq)]
@@ -34,7 +35,7 @@ impl Journal {
 }
 
 impl Write<'_> {
-    /// Each answer comes with the name of its lookup and with its key.
+    /// Each answer comes with the name of its lookup and with its key. A mark may keep it out.
     pub async fn remember_answers(
         &mut self,
         source: &str,
@@ -42,6 +43,10 @@ impl Write<'_> {
     ) -> Result<()> {
         let mut rows = Vec::new();
         for (lookup, key, remembered) in answers.iter().filter(|(_, key, _)| key.len() <= KEY_BYTES) {
+            let owner = remembered.subject.as_deref().unwrap_or(key);
+            if self.journal.stops_recording(Names { source: Some(source), subject: None, uuid: owner }) {
+                continue;
+            }
             let answer = serde_json::to_string(&remembered.answer)?;
             rows.push(values![source, *lookup, key, &remembered.subject, answer]);
         }

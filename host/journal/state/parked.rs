@@ -12,7 +12,7 @@ use crate::journal::db::sql::Sql;
 use crate::journal::{Journal, JournalContext, Signal, Write, sql};
 use crate::model::limits::BATCH_BYTES;
 use crate::model::text::cut;
-use crate::model::{About, Parking, Seq, StageId, StageKind, Time};
+use crate::model::{About, Names, Parking, PassedOver, Seq, StageId, StageKind, Time, ids};
 
 /// Errors are cut to this length, since a plugin's can be of any length.
 const ERROR_BYTES: usize = 2000;
@@ -33,8 +33,34 @@ pub(crate) struct Parked {
     pub retrying: bool,
     /// The item will be tried again at this time, without being asked for.
     pub retry_at: Option<Time>,
+    /// A mark covers the item, so its error and its content are not shown.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub withheld: bool,
     #[serde(flatten)]
     pub about: About,
+    #[serde(skip)]
+    source: Option<String>,
+    /// A sink's item has this `seq` on its route.
+    #[serde(skip)]
+    pub entry: Option<Seq>,
+}
+
+/// Holds what is needed to decide whether a parked item is erased or withheld.
+pub(in crate::journal) struct StoredItem {
+    pub id: i64,
+    pub event: Seq,
+    pub route: Option<String>,
+    pub item: Vec<u8>,
+    source: Option<String>,
+    about: About,
+}
+
+impl StoredItem {
+    pub const SELECT: &str = "select id, event, route, item, source, uuid, subject from parked";
+
+    pub fn names(&self) -> Names<'_> {
+        self.about.names(self.source.as_deref())
+    }
 }
 
 /// Holds a parked item that is to be tried again.
@@ -61,15 +87,21 @@ impl Selection {
     }
 
     fn query(&self, start: &'static str) -> Sql<'_> {
+        self.narrow(sql(start))
+    }
+
+    fn narrow<'a>(&'a self, start: Sql<'a>) -> Sql<'a> {
+        let is_uuid = self.about.as_deref().is_some_and(ids::is_uuid);
+        let about = if is_uuid { "? in (lower(uuid), lower(subject))" } else { "? in (uuid, subject)" };
         let tests = [
             ("id = ?", self.id.map(Value::from)),
             ("stage_kind = ?", self.stage.map(|stage| stage.as_str().into())),
             ("stage_name = ?", self.name.as_ref().map(Value::from)),
             ("event = ?", self.event.map(|event| event.0.into())),
-            ("? in (uuid, subject)", self.about.as_ref().map(Value::from)),
+            (about, self.about.as_deref().map(|id| ids::fold(id).into_owned().into())),
         ];
         let given = tests.into_iter().filter_map(|(test, value)| Some((test, value?)));
-        let all = sql(start).then(" where true");
+        let all = start.then(" where true");
         given.fold(all, |query, (test, value)| query.then(" and ").then(test).bind(value))
     }
 }
@@ -81,21 +113,27 @@ impl Write<'_> {
 
     /// Parks an item. With `is_timed`, it is tried again after a wait, without an admin's request.
     pub async fn park_with_retry(&mut self, stage: &StageId, parking: Parking, is_timed: bool) -> Result<()> {
-        let Parking { event, error, about, item } = parking;
-        let ids = about.subject.iter().chain(&about.uuid).map(String::as_str);
+        let Parking { event, source, entry, error, about, item } = parking;
+        let (route, entry) = entry.map(|(route, seq)| (route, seq.0)).unzip();
         // An erasure may have been recorded since the item was read.
-        if self.journal.suppressions().is_erased(ids, event) {
+        if self.journal.suppressions().erased.has_parked(
+            about.names(source.as_deref()),
+            event,
+            route.as_deref(),
+            &item,
+        ) {
             return Ok(());
         }
         let error = cut(&error, ERROR_BYTES).into_owned();
         let retry_at = is_timed.then_some(self.now_micros + FIRST_WAIT_MICROS);
         let insert = "insert into parked (stage_kind, stage_name, parked_at, error, kind, action, uuid, \
-            subject, item, event, retry_at)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)";
+            subject, item, event, retry_at, source, route, entry)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
         let insert =
             sql(insert).bind(stage.kind.as_str()).bind(&stage.name).bind(self.now_micros).bind(error);
         let insert = insert.bind(about.kind).bind(about.action).bind(about.uuid).bind(about.subject);
-        insert.bind(item).bind(event.0).bind(retry_at).execute(&mut self.db).await.writing().map(drop)
+        let insert = insert.bind(item).bind(event.0).bind(retry_at).bind(source).bind(route).bind(entry);
+        insert.execute(&mut self.db).await.writing().map(drop)
     }
 
     /// Ends a retry: the item is gone if it worked, and stays with its new error if not.
@@ -148,15 +186,36 @@ impl Journal {
     pub async fn parked(&self, selection: &Selection, after_id: i64, limit: u32) -> Result<Vec<Parked>> {
         let query = selection.query(
             "select id, stage_kind, stage_name, error, parked_at, attempts, retry, retry_at, kind, action, \
-            uuid, subject
+            uuid, subject, source, entry
              from parked",
         );
         let query = query.then(" and id > ? order by id limit ?").bind(after_id).bind(limit);
-        query.fetch_all(self.readers()).await.reading()
+        let mut items: Vec<Parked> = query.fetch_all(self.readers()).await.reading()?;
+        self.refresh_suppressions().await?;
+        let suppressions = self.suppressions();
+        let is_marked =
+            |item: &&mut Parked| suppressions.marked.covers(item.about.names(item.source.as_deref()));
+        items.iter_mut().filter(is_marked).for_each(Parked::withhold);
+        Ok(items)
     }
 
-    /// Returns the JSON that was set aside.
-    pub async fn parked_item(&self, id: i64) -> Result<Option<Vec<u8>>> {
+    /// Returns an item with the JSON that was set aside, or without it if a mark covers any part of it.
+    pub async fn parked_whole(&self, id: i64) -> Result<Option<(Parked, Option<Vec<u8>>)>> {
+        let found = self.parked_item(id).await?.zip(self.parked(&Selection::one(id), 0, 1).await?.pop());
+        Ok(found.map(|(item, mut parked)| {
+            if self
+                .suppressions()
+                .marked
+                .covers_group(parked.source.as_deref(), &Vec::from_iter(ids::uuids_in(&item)))
+            {
+                parked.withhold();
+            }
+            let item = (!parked.withheld).then_some(item);
+            (parked, item)
+        }))
+    }
+
+    async fn parked_item(&self, id: i64) -> Result<Option<Vec<u8>>> {
         let query = sql("select item from parked where id = $1").bind(id);
         query.fetch_optional(self.readers()).await.reading()
     }
@@ -174,16 +233,23 @@ impl Journal {
 
     /// Asks the items' stages to try them again, and returns the number of items.
     pub async fn request_retry(&self, selection: &Selection) -> Result<u64> {
-        self.change_parked(selection.query("update parked set retry = 1")).await
+        self.change_parked(None, selection.query("update parked set retry = 1")).await
     }
 
     pub async fn discard(&self, selection: &Selection) -> Result<u64> {
-        self.change_parked(selection.query("delete from parked")).await
+        let note = "insert into passed_over (kind, name, log, first_seq, last_seq, reason, passed_at)
+            select stage_kind, stage_name, coalesce(route, ''), coalesce(entry, event), coalesce(entry, event), ?, ?
+            from parked";
+        let note = sql(note).bind(PassedOver::Discarded.as_str()).bind(Timestamp::now().as_microsecond());
+        self.change_parked(Some(selection.narrow(note)), selection.query("delete from parked")).await
     }
 
-    async fn change_parked(&self, statement: Sql<'_>) -> Result<u64> {
+    async fn change_parked(&self, first: Option<Sql<'_>>, statement: Sql<'_>) -> Result<u64> {
         let mut write = self.write().await?;
         write.db.allow_long_calls(true);
+        if let Some(first) = first {
+            first.execute(&mut write.db).await.writing()?;
+        }
         let changed = statement.execute(&mut write.db).await.writing()?;
         write.signals.push(Signal::Retries);
         write.commit().await.map(|()| changed)
@@ -222,7 +288,25 @@ impl FromRow for Parked {
             attempts: row.get(5)?,
             retrying: row.get::<i64>(6)? == 1,
             retry_at: row.get::<Option<i64>>(7)?.map(time),
+            withheld: false,
             about,
+            source: row.get(12)?,
+            entry: row.get::<Option<i64>>(13)?.map(Seq),
         })
+    }
+}
+
+impl Parked {
+    /// A plugin's or a server's error may quote what the item holds.
+    fn withhold(&mut self) {
+        (self.withheld, self.error) = (true, "it is withheld by a mark, and so is its error".into());
+    }
+}
+
+impl FromRow for StoredItem {
+    fn from_row(row: &Row) -> sqlx::Result<Self> {
+        let about = About { uuid: row.get(5)?, subject: row.get(6)?, ..About::default() };
+        let (id, event) = (row.get(0)?, Seq(row.get(1)?));
+        Ok(Self { id, event, route: row.get(2)?, item: row.get(3)?, source: row.get(4)?, about })
     }
 }

@@ -23,8 +23,9 @@ struct Table {
 
 /// Copies all rows or none, and returns their number. `progress` gets the rows done so far, and the total.
 pub(crate) async fn copy_all(from: &Database, to: &Database, progress: impl Fn(u64, u64)) -> Result<u64> {
-    let mut source = snapshot(from).await.with_context(|| format!("cannot read the journal {from}"))?;
-    let (target, tables) = (Journal::open(to).await?, tables().await?);
+    let (mut source, format) =
+        snapshot(from).await.with_context(|| format!("cannot read the journal {from}"))?;
+    let (target, tables) = (Journal::open_in_format(to, format).await?, tables(format).await?);
     let mut write = target.write().await?;
     write.db.allow_long_calls(true);
     if target.is_shared() {
@@ -62,20 +63,22 @@ pub(crate) async fn copy_all(from: &Database, to: &Database, progress: impl Fn(u
     target.close().await.map(|()| all)
 }
 
-async fn snapshot(database: &Database) -> Result<Connection> {
-    let mut db = for_reading(database, "copy")?.connect().await?;
+/// Also returns the journal's format. The copy has the same, so that the release which wrote it can open it.
+async fn snapshot(database: &Database) -> Result<(Connection, usize)> {
+    let mut db = for_reading(database, "copy", Default::default())?.connect().await?;
     db.allow_long_calls(true);
     let begin =
         "begin isolation level repeatable read read only; set local idle_in_transaction_session_timeout = 0";
     db.script(if db.is_sqlite() { "begin" } else { begin }).await?;
-    ensure!(check_version(&mut db).await?, "this feedweir has not run on it yet");
-    Ok(db)
+    let format = check_version(&mut db).await?;
+    ensure!(format > 0, "no feedweir has run on it yet");
+    Ok((db, format))
 }
 
-/// Lists the journal's tables, as the migrations make them.
-async fn tables() -> Result<Vec<Table>> {
+/// Lists the tables of a journal of this format, as the migrations make them.
+async fn tables(format: usize) -> Result<Vec<Table>> {
     let mut db = Options::Sqlite(SqliteConnectOptions::new().in_memory(true)).connect().await?;
-    migrate(&mut db).await?;
+    migrate(&mut db, format).await?;
     let list = "select name from sqlite_schema \
         where type = 'table' and name not in ('_sqlx_migrations', 'sqlite_sequence')";
     let mut tables = Vec::new();

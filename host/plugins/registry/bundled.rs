@@ -34,6 +34,11 @@ impl Bundled {
         Self { name: "atomfeed.PersonNameFeedBuilder", role: Role::FeedBuilder, wasm: SUB_RESOURCE },
     ];
 
+    /// Says whether this is one of the names of the bundled filter `catchment`.
+    pub fn is_catchment(name: &str) -> bool {
+        ["catchment", LOCATION_STRATEGY].contains(&name)
+    }
+
     /// Returns the settings that the admin's are laid over. In OpenMRS the location strategy only tags.
     pub fn defaults(self) -> Settings {
         let tag = (self.name == LOCATION_STRATEGY).then(|| ("tag".to_owned(), true.into()));

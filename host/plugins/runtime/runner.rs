@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::time::Instant;
 
-use tokio::time::timeout;
 use tracing::warn;
 use uuid::Uuid;
 use wasmtime::Trap;
@@ -13,6 +12,7 @@ use super::abi::{EventIn, FeedIn, FilterVerdict, Function};
 use super::instance::{Instance, RESULT_BYTES, RoleFunction};
 use super::memory_limit::OutOfMemory;
 use super::output::{Flood, Output};
+use super::own_time::within_own_time;
 use crate::model::limits::MIB;
 use crate::model::text::{causes, count, cut};
 use crate::model::{Draft, Event, Feed, Link, Usage};
@@ -207,11 +207,11 @@ impl CallGuard {
     ) -> Result<T, Failure> {
         self.output.begin_call(event);
         let deadline = self.plugin.sandbox.timeout.0;
-        let result = timeout(deadline, call).await;
+        let result = within_own_time(deadline, call).await;
         let last_line = self.output.end_call();
         match result {
-            Ok(result) => result.map_err(|error| Failure::Broke(explain(error, last_line))),
-            Err(_) => Err(Failure::Broke(format!("it timed out after {deadline:?}"))),
+            Some(result) => result.map_err(|error| Failure::Broke(explain(error, last_line))),
+            None => Err(Failure::Broke(format!("it timed out after {deadline:?}"))),
         }
     }
 

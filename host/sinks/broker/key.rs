@@ -88,3 +88,16 @@ fn shorten(word: &mut String, by: usize) {
     word.truncate(word.len().saturating_sub(by + HASH_DIGITS));
     word.push_str(&hash[..HASH_DIGITS]);
 }
+
+/// Says whether a NATS subject is among those of a pattern with wildcards.
+pub(crate) fn matches(pattern: &str, subject: &str) -> bool {
+    let mut words = subject.split('.');
+    for wanted in pattern.split('.') {
+        match (wanted, words.next()) {
+            (">", Some(_)) => return true,
+            (_, Some(word)) if wanted == "*" || wanted == word => {}
+            _ => return false,
+        }
+    }
+    words.next().is_none()
+}

@@ -1,19 +1,19 @@
 //! Decides what one entry means for a record, and does it.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use tokio::sync::Mutex;
 
 use super::record::Record;
 use super::resource::Resource;
-use super::server::{RecordStore, Refusal, Written};
+use super::server::{RecordStore, Refused, Written};
 use super::state::{State, hash_of};
 use super::{Fhir, OnConflict};
 use crate::journal::Journal;
-use crate::model::{Entry, Monitor, hash};
-use crate::sinks::connector::Receipt;
+use crate::model::{Entry, Monitor, PassedOver, hash};
+use crate::sinks::connector::{Blame, Receipt};
 
 /// After these actions, a server may go on serving the record.
-pub(super) const WITHDRAWALS: [&str; 2] = ["VOIDED", "RETIRED"];
+const WITHDRAWALS: [&str; 2] = ["VOIDED", "RETIRED"];
 const RESTORATIONS: [&str; 2] = ["UNVOIDED", "UNRETIRED"];
 /// The copier gives up after this many rounds on a record that changes between each read and its write.
 const MOST_ROUNDS: usize = 3;
@@ -29,22 +29,21 @@ pub(super) enum Outcome {
     /// The source does not have the record, and the entry is no deletion.
     Missing,
     Refused(String),
-    /// A server refused the record, and the entry is retried automatically.
-    Later(String),
 }
 
 impl Outcome {
-    /// Makes the receipt, and counts the outcome for `status`.
+    /// Makes the receipt, and counts a write for `status`.
     pub fn receipt(self, monitor: &Monitor) -> Receipt {
         match self {
-            Self::Written => monitor.add(|activity| &mut activity.copied, 1),
-            Self::Unchanged => monitor.add(|activity| &mut activity.unchanged, 1),
-            Self::Skipped => monitor.add(|activity| &mut activity.skipped, 1),
-            Self::Missing => monitor.add(|activity| &mut activity.missing, 1),
-            Self::Refused(why) => return Receipt::Refused(why),
-            Self::Later(why) => return Receipt::Later(why),
+            Self::Written => {
+                monitor.add(|activity| &mut activity.copied, 1);
+                Receipt::Delivered
+            }
+            Self::Unchanged => Receipt::Unneeded(None),
+            Self::Skipped => Receipt::Unneeded(Some(PassedOver::NoRecord)),
+            Self::Missing => Receipt::Unneeded(Some(PassedOver::Missing)),
+            Self::Refused(why) => Blame::Item.receipt(anyhow!(why)),
         }
-        Receipt::Delivered
     }
 }
 
@@ -66,13 +65,25 @@ impl<'a, S: RecordStore> Copier<'a, S> {
         let _turn = LOCKS[hash(&[&self.pair, &name]).unsigned_abs() as usize % LOCKS.len()].lock().await;
         let saved = self.journal.fhir_state(&self.pair, &name).await?;
         let mut state: State = saved.map(|json| serde_json::from_str(&json)).transpose()?.unwrap_or_default();
+        // These actions count by themselves, whatever the record is now. So a late one must not undo a newer.
+        let ([from, _], action) = (self.fhir.sides(), entry.body.action.as_str());
+        if WITHDRAWALS.contains(&action) || RESTORATIONS.contains(&action) {
+            if entry.event < state.flagged_by[from] {
+                return Ok(Outcome::Unchanged);
+            }
+            state.flagged_by[from] = entry.event;
+            self.save(entry, record, &state).await?;
+        }
         for _ in 0..MOST_ROUNDS {
             if let Some(outcome) = self.round(entry, record, &mut state).await? {
                 return Ok(outcome);
             }
         }
-        let why = format!("{record} keeps changing at `to`, or its version is not taken in If-Match");
-        bail!(Refusal::OfRecord(why))
+        bail!(Refused {
+            why: format!("{record} keeps changing at `to`"),
+            blame: Blame::Item,
+            is_certain: true
+        })
     }
 
     /// Reads, compares and writes once. It returns `None` if the target changed meanwhile.
@@ -113,9 +124,13 @@ impl<'a, S: RecordStore> Copier<'a, S> {
         } else if is_unchanged {
             return Ok(Some(Outcome::Unchanged));
         }
-        let conflict = match state.hashes {
-            Some(hashes) => (hashes[to] != old_hash).then_some("has changed on both servers"),
-            None => (old.is_some() && new.is_some())
+        let conflict = match state.has_changed(to, old.as_ref()) {
+            _ if is_withdrawal && entry.event < state.copied_by[from] => {
+                Some("was withdrawn, but a later change to it has been copied")
+            }
+            Some(has_changed) => has_changed.then_some("has changed on both servers"),
+            // What the two servers have under one id may be two different people's.
+            None => (old.is_some() && old_hash != source_hash)
                 .then_some("differs on the two servers, and has never been copied"),
         };
         if let Some(conflict) = conflict.filter(|_| self.fhir.on_conflict == OnConflict::Park) {
@@ -134,7 +149,7 @@ impl<'a, S: RecordStore> Copier<'a, S> {
         old: Option<&Resource>,
         new: Option<&Resource>,
     ) -> Result<Option<Outcome>> {
-        let ([_, to], before) = (self.fhir.sides(), state.clone());
+        let ([from, to], before) = (self.fhir.sides(), state.clone());
         state.intend(to, source, old, new);
         self.save(entry, record, state).await?;
         match self.to.write(record, old, new).await {
@@ -149,15 +164,21 @@ impl<'a, S: RecordStore> Copier<'a, S> {
                     state.settle(to, source, hash_of(now.as_ref()), new.is_none());
                 }
             }
-            Ok(Written::Stale) => {
+            Ok(Written::Stale(why)) => {
                 *state = before;
-                return self.save(entry, record, state).await.map(|()| None);
+                self.save(entry, record, state).await?;
+                // Some servers answer so to a record that fails their validation.
+                let now = self.to.read(record).await?;
+                let [now, old] = [now.as_ref(), old].map(|read| read.map(|read| (read.hash, &read.version)));
+                ensure!(now != old, Refused::unclear(format!("cannot write {record} at `to`: {why}")));
+                return Ok(None);
             }
-            Err(error) if matches!(error.downcast_ref(), Some(Refusal::OfRecord(_))) => {
+            Err(error) if matches!(error.downcast_ref(), Some(Refused { is_certain: true, .. })) => {
                 return self.save(entry, record, &before).await.and(Err(error));
             }
             Err(error) => return Err(error),
         }
+        state.copied_by[from] = entry.event.max(state.copied_by[from]);
         self.save(entry, record, state).await.map(|()| Some(Outcome::Written))
     }
 

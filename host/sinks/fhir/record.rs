@@ -47,9 +47,18 @@ impl Record {
     }
 
     pub fn url(&self, base: &Url, more: &[&str]) -> Url {
+        self.below_prefix(base, &[&[&*self.kind, &self.id], more].concat())
+    }
+
+    /// Returns where the server that has the record describes itself.
+    pub fn metadata_url(&self, base: &Url) -> Url {
+        self.below_prefix(base, &["metadata"])
+    }
+
+    fn below_prefix(&self, base: &Url, segments: &[&str]) -> Url {
         let mut url = base.clone();
         if let Ok(mut path) = url.path_segments_mut() {
-            path.pop_if_empty().extend(&self.prefix).extend([&self.kind, &self.id]).extend(more);
+            path.pop_if_empty().extend(&self.prefix).extend(segments);
         }
         url
     }

@@ -15,6 +15,8 @@ pub(super) struct Resource {
     /// The content leaves out what each server makes for itself.
     content: Value,
     pub hash: i64,
+    /// Journal format 1 has this hash, which leaves out the security labels.
+    pub hash_without_labels: i64,
     pub version: Option<String>,
     pub updated: Option<jiff::Timestamp>,
 }
@@ -28,9 +30,23 @@ impl Resource {
         }
         let version = content["meta"]["versionId"].as_str().map(String::from);
         let updated = content["meta"]["lastUpdated"].as_str().and_then(|time| time.parse().ok());
-        strip(&mut content);
         content.sort_all_objects();
-        Some(Self { hash: hash(&[&content.to_string()]), json, content, version, updated })
+        let mut labels = content["meta"]["security"].as_array().cloned().unwrap_or_default();
+        // The labels are a set, which a server may give in any order.
+        labels.sort_by_cached_key(Value::to_string);
+        strip(&mut content);
+        let hash_without_labels = hash(&[&content.to_string()]);
+        if !labels.is_empty() {
+            content["meta"] = serde_json::json!({"security": labels});
+        }
+        Some(Self {
+            hash: hash(&[&content.to_string()]),
+            hash_without_labels,
+            json,
+            content,
+            version,
+            updated,
+        })
     }
 
     /// Returns the JSON to send to another server, which keeps versions of its own.

@@ -1,28 +1,35 @@
 //! Makes FHIR's REST requests to one server.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
-use reqwest::{Response, StatusCode, header};
+use reqwest::{Method, Response, StatusCode, header};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::FhirServer;
 use super::record::Record;
 use super::resource::Resource;
-use crate::client::session::{Session, TooLarge, refuses_one_request};
+use crate::client::session::{Session, TooLarge};
 use crate::config::Remote;
 use crate::model::limits::PAGE_BYTES;
 use crate::model::text::causes;
+use crate::sinks::connector::Blame;
 
 const MEDIA: &str = "application/fhir+json";
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Refusal {
-    #[error("{0}")]
-    OfRecord(String),
-    /// The status may be about one record, such as one of a type that the server lacks, or about all.
-    #[error("{0}")]
-    Unclear(String),
+#[error("{why}")]
+pub(super) struct Refused {
+    pub why: String,
+    pub blame: Blame,
+    /// If true, a write that got this answer is known not to have landed.
+    pub is_certain: bool,
+}
+
+impl Refused {
+    pub fn unclear(why: String) -> Self {
+        Self { why, blame: Blame::Unclear, is_certain: true }
+    }
 }
 
 /// A version of a record is `None` where the record does not exist.
@@ -31,8 +38,8 @@ type Version<'a> = Option<&'a Resource>;
 pub(super) enum Written {
     /// The write has landed. The new version is here if the reply has it.
     Landed(Option<Resource>),
-    /// The record is not what it was when it was read.
-    Stale,
+    /// The server answered 412, with this reason. The record may have changed since it was read.
+    Stale(String),
 }
 
 pub(super) struct Server<'a> {
@@ -102,13 +109,8 @@ impl<'a> Server<'a> {
                 let resource = self.resource(record, response).await?;
                 resource.context("the reply is not that resource in JSON").map(Some)
             }
-            status @ (StatusCode::NOT_FOUND | StatusCode::GONE) => {
-                // With a wrong URL, every record would be passed over as missing.
-                let media = response.headers().get(header::CONTENT_TYPE);
-                let is_page = media.is_some_and(|media| media.as_bytes().starts_with(b"text/html"));
-                let wrong_url = || format!("it answered {status} with a web page: check `url`");
-                ensure!(!is_page, Refusal::Unclear(wrong_url()));
-                Ok(None)
+            StatusCode::NOT_FOUND | StatusCode::GONE => {
+                self.confirm_absence(record, response).await.map(|()| None)
             }
             _ => Err(self.refusal(response).await),
         }
@@ -132,11 +134,20 @@ impl<'a> Server<'a> {
                 None => request.header(header::IF_NONE_MATCH, "*"),
             }
         };
-        let response = self.session.send(request).await?;
+        let sent = self.session.send(request).await;
+        let response =
+            sent.map_err(|error| match Blame::of_failure(&error, body.as_ref().map_or(0, Bytes::len)) {
+                Some(blame) => Refused { why: causes(&error), blame, is_certain: false }.into(),
+                None => error,
+            })?;
         match response.status() {
             status if status.is_success() => Ok(Written::Landed(self.resource(record, response).await?)),
-            StatusCode::NOT_FOUND | StatusCode::GONE if new.is_none() => Ok(Written::Landed(None)),
-            StatusCode::PRECONDITION_FAILED => Ok(Written::Stale),
+            StatusCode::NOT_FOUND | StatusCode::GONE if new.is_none() => {
+                self.confirm_absence(record, response).await.map(|()| Written::Landed(None))
+            }
+            StatusCode::PRECONDITION_FAILED => {
+                Ok(Written::Stale(causes(&self.session.refusal(response).await)))
+            }
             _ => Err(self.refusal(response).await),
         }
     }
@@ -154,7 +165,9 @@ impl<'a> Server<'a> {
         let tag = response.headers().get(header::ETAG).and_then(|tag| tag.to_str().ok());
         let tag = tag.map(|tag| tag.trim_start_matches("W/").trim_matches('"').to_owned());
         let body = match self.session.body(response, PAGE_BYTES).await {
-            Err(error) if error.is::<TooLarge>() => return Err(Refusal::OfRecord(error.to_string()).into()),
+            Err(error) if error.is::<TooLarge>() => {
+                bail!(Refused { why: error.to_string(), blame: Blame::Item, is_certain: false })
+            }
             body => body?,
         };
         let Some(mut resource) = Resource::parse(body, &record.kind, &record.id) else { return Ok(None) };
@@ -162,13 +175,54 @@ impl<'a> Server<'a> {
         Ok(Some(resource))
     }
 
+    /// Fails unless it is the FHIR server that says that the record is not there. With a wrong URL, or a
+    /// proxy that has lost its way, every record would be passed over as missing.
+    async fn confirm_absence(&mut self, record: &Record, response: Response) -> Result<()> {
+        let status = response.status();
+        let (is_fhir, body) = fhir_reply(response).await;
+        // A server that gives no OperationOutcome is believed if it is there, and then says the same again.
+        if is_fhir || self.serves_fhir(record).await? && self.get(record, &[]).await?.status() == status {
+            return Ok(());
+        }
+        let why = format!(
+            "what answers is no FHIR server, so check `url`: {}",
+            self.session.refusal_with(status, &body)
+        );
+        Err(Refused::unclear(why).into())
+    }
+
+    async fn serves_fhir(&mut self, record: &Record) -> Result<bool> {
+        let url = record.metadata_url(&self.remote.url);
+        let response =
+            self.session.send(|client| client.get(url.clone()).header(header::ACCEPT, MEDIA)).await?;
+        Ok(response.status() == StatusCode::OK && fhir_reply(response).await.0)
+    }
+
+    /// The links say where below `url` the server's FHIR lies, so any answer will do.
+    pub async fn try_connection(&mut self) -> Result<String> {
+        let (key, mut url) = (self.key, self.remote.url.0.clone());
+        url.path_segments_mut().into_iter().for_each(|mut path| _ = path.pop_if_empty().push("metadata"));
+        let answer = self.session.try_request(Method::GET, &url).await.with_context(|| format!("`{key}`"))?;
+        Ok(format!("at `{key}` {answer} metadata"))
+    }
+
     async fn refusal(&self, response: Response) -> anyhow::Error {
         let status = response.status();
         let error = self.session.refusal(response).await;
-        match status.as_u16() {
-            _ if refuses_one_request(status) => Refusal::OfRecord(causes(&error)).into(),
-            403..=405 | 410 | 500 | 501 => Refusal::Unclear(causes(&error)).into(),
-            _ => error,
-        }
+        let (blame, is_certain) = match (status.as_u16(), Blame::of_status(status)) {
+            // A FHIR server gives these for one type of record too, which it may lack or forbid.
+            (403..=405 | 410 | 500 | 501, _) => (Blame::Unclear, false),
+            (_, Some(blame)) => (blame, true),
+            (_, None) => return error,
+        };
+        Refused { why: causes(&error), blame, is_certain }.into()
     }
+}
+
+/// Says whether a reply comes from a FHIR server, and returns the start of its body.
+async fn fhir_reply(response: Response) -> (bool, Vec<u8>) {
+    let media = response.headers().get(header::CONTENT_TYPE).and_then(|media| media.to_str().ok());
+    let has_fhir_type = media.is_some_and(|media| media.contains("fhir"));
+    let body = Session::start_of_body(response).await;
+    (has_fhir_type || String::from_utf8_lossy(&body).contains("\"resourceType\""), body)
 }

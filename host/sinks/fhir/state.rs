@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::resource::Resource;
+use crate::model::Seq;
 
 /// A write whose reply was lost can still land after the next one was sent.
 const MOST_UNCONFIRMED: usize = 4;
@@ -22,6 +23,15 @@ pub(super) struct State {
     /// This is true if the last copy was that deletion.
     pub is_deleted: bool,
     pub pending: Option<Pending>,
+    /// If false, the hashes are those of journal format 1, and leave out the security labels.
+    #[serde(default)]
+    has_labels: bool,
+    /// For each side, this is the newest event that withdrew the record there or brought it back.
+    #[serde(default)]
+    pub flagged_by: [Seq; 2],
+    /// For each side, this is the newest event whose entry had the record written to the other side.
+    #[serde(default)]
+    pub copied_by: [Seq; 2],
 }
 
 /// These writes were about to be sent, and may or may not have landed.
@@ -52,7 +62,13 @@ impl State {
     pub fn settle(&mut self, to: usize, from_hash: Option<i64>, to_hash: Option<i64>, is_deletion: bool) {
         self.hashes = Some(if to == 0 { [to_hash, from_hash] } else { [from_hash, to_hash] });
         self.deleted_on = is_deletion.then_some(to).or(self.deleted_on);
-        (self.is_deleted, self.pending) = (is_deletion, None);
+        (self.is_deleted, self.pending, self.has_labels) = (is_deletion, None, true);
+    }
+
+    /// Returns `None` before the first copy.
+    pub fn has_changed(&self, side: usize, now: Option<&Resource>) -> Option<bool> {
+        let known = self.hashes?[side];
+        Some(known != hash_of(now) && (self.has_labels || known != now.map(|now| now.hash_without_labels)))
     }
 
     /// Records that `new` is about to be written over `old` on the side `to`. With no `new` it is a deletion.

@@ -8,7 +8,6 @@ use uuid::Uuid;
 
 use crate::formats::ferroehr::Domain;
 use crate::model::limits::{EVENT_BYTES, MIB, PAGE_BYTES};
-use crate::model::text::brief;
 use crate::model::{About, ERASED, Envelope, Event, Link, Parking, Seq, Time, hash};
 use crate::sources::intake::Arrival;
 
@@ -48,10 +47,10 @@ impl RawEnvelope {
             Err(error) => error,
         };
         let value: Value = serde_json::from_str(&self.json).unwrap_or_default();
-        let about =
-            About { subject: value["ehr_id"].as_str().map(|id| brief(id).into()), ..About::default() };
+        let object_id = value["versions"][0]["vo_id"].as_str().or(value["vo_id"].as_str());
+        let about = About::shortened([None, None, object_id, value["ehr_id"].as_str()]);
         let item = serde_json::to_vec(&Parked { domain, envelope: self.json.clone() })?;
-        Ok(Arrival::Unreadable(Parking { event: Seq::default(), error, about, item }))
+        Ok(Arrival::Unreadable(Parking::unreadable(error, about, item)))
     }
 
     fn events(&self, domain: Domain, source: &str) -> Result<Vec<Event>, String> {

@@ -5,6 +5,8 @@
 
 pub(crate) mod backfill;
 mod discover;
+pub(crate) mod expressions;
+pub(crate) mod installed;
 pub(crate) mod lookups;
 pub(crate) mod rules;
 pub(crate) mod schema;

@@ -7,9 +7,9 @@ use serde_inline_default::serde_inline_default;
 
 use super::capture::rules::Capture;
 use super::drain::OpenOutbox;
-use crate::config::{Database, Period, Validation, Zone};
+use crate::config::{Database, OrFalse, Period, Validation, Zone};
 use crate::sources::Intake;
-use crate::sources::connector::{SourceConnection, SourceType};
+use crate::sources::connector::{SourceConnection, SourceType, Tried};
 
 /// This reads an outbox table, and deletes the rows that it has read.
 #[serde_inline_default]
@@ -49,11 +49,16 @@ pub(crate) struct Columns {
     kind: Option<String>,
     action: Option<String>,
     uuid: Option<String>,
-    subject: Option<String>,
-    attributes: Option<String>,
-    occurred_at: Option<String>,
+    subject: Option<OptionalColumn>,
+    attributes: Option<OptionalColumn>,
+    occurred_at: Option<OptionalColumn>,
     order: Option<String>,
 }
+
+/// It is a column's name, or `false` where the column of the usual name holds something else.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(transparent)]
+struct OptionalColumn(#[serde(with = "OrFalse::<String>")] Option<String>);
 
 /// A column of an outbox holds one of these.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
@@ -78,8 +83,19 @@ impl Field {
 
 impl Columns {
     pub fn get(&self, field: Field) -> Option<&str> {
-        let Self { id, kind, action, uuid, subject, attributes, occurred_at, order } = self;
-        [id, kind, action, uuid, subject, attributes, occurred_at, order][field as usize].as_deref()
+        self.written(field).flatten()
+    }
+
+    pub fn leaves_out(&self, field: Field) -> bool {
+        self.written(field) == Some(None)
+    }
+
+    fn written(&self, field: Field) -> Option<Option<&str>> {
+        let [id, kind, action, uuid, order] = [&self.id, &self.kind, &self.action, &self.uuid, &self.order]
+            .map(|name| name.as_deref().map(Some));
+        let [subject, attributes, occurred_at] = [&self.subject, &self.attributes, &self.occurred_at]
+            .map(|column| column.as_ref().map(|column| column.0.as_deref()));
+        [id, kind, action, uuid, subject, attributes, occurred_at, order][field as usize]
     }
 
     /// With no column named, the table is feedweir's own.
@@ -108,6 +124,10 @@ impl SourceType for SqlSource {
             let why = "each would get some of the rows; name that source in both routes";
             table.refuse("url", format!("leads to the same table as source \"{other}\", and {why}"));
         }
+    }
+
+    async fn try_connection(&self, name: &str) -> Result<Tried> {
+        super::install::try_source(name, self).await
     }
 
     async fn connect<'a>(&'a self, intake: &'a Intake<'a>) -> Result<Box<dyn SourceConnection + 'a>> {

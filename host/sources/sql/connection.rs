@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use futures_util::TryStreamExt;
-use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlRow};
+use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlRow, MySqlSslMode};
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow};
 use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row, SqlSafeStr, Statement};
@@ -79,7 +79,9 @@ impl Connection {
                 }
                 Database::MySql(url) => {
                     let options: MySqlConnectOptions = url.expose().parse()?;
-                    Driver::MySql(options.disable_statement_logging().connect().await?)
+                    let may_go_without_tls = matches!(options.get_ssl_mode(), MySqlSslMode::Preferred);
+                    let connected = options.disable_statement_logging().connect().await;
+                    Driver::MySql(connected.map_err(|error| explain_mysql_tls(error, may_go_without_tls))?)
                 }
                 Database::Sqlite(path) => {
                     let stamp = FileStamp::of(path).with_context(|| path.display().to_string())?;
@@ -189,6 +191,23 @@ impl<'a> Query<'a> {
     pub fn new(sql: &'a str) -> Self {
         Self { sql, ..Self::default() }
     }
+}
+
+/// MySQL 5.7 often offers only old versions and ciphers, or a certificate of a form that rustls cannot read.
+fn explain_mysql_tls(error: sqlx::Error, may_go_without_tls: bool) -> anyhow::Error {
+    let is_of_tls = match &error {
+        sqlx::Error::Io(cause) => {
+            cause.kind() == std::io::ErrorKind::InvalidData || cause.to_string().contains("handshake")
+        }
+        other => matches!(other, sqlx::Error::Tls(_)),
+    };
+    // Where the certificate is to be checked, a complaint about it is what the admin asked for.
+    if is_of_tls && (may_go_without_tls || !error.to_string().contains("certificate")) {
+        let advice = "the server offers no TLS that feedweir can speak, as is usual for MySQL 5.7; \
+            on a network that you trust, add ssl-mode=disabled to `url`";
+        return anyhow::Error::from(error).context(advice);
+    }
+    error.into()
 }
 
 /// Returns the database's own error, if the database refused the statement.

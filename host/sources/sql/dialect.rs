@@ -26,6 +26,16 @@ pub(crate) fn literal(engine: Engine, text: &str) -> String {
     }
 }
 
+/// These settings decide how PostgreSQL writes a value as text. feedweir's session and its triggers both
+/// have them, so that a value reads the same whoever wrote it, and in a backfill.
+pub(crate) const POSTGRES_TEXT_FORMS: [&str; 5] = [
+    "set timezone = 'UTC'",
+    "set datestyle = 'ISO, MDY'",
+    "set intervalstyle = 'postgres'",
+    "set extra_float_digits = 2",
+    "set bytea_output = 'hex'",
+];
+
 /// The server's defaults must not decide what feedweir sees, locks or waits for.
 pub(crate) fn session(engine: Engine, timeout: Duration) -> Vec<String> {
     // The server gives up on a lock before feedweir gives up on the server, so nothing piles up.
@@ -35,7 +45,8 @@ pub(crate) fn session(engine: Engine, timeout: Duration) -> Vec<String> {
         // would scan a whole backlog for every batch.
         Engine::Postgres => vec![format!(
             "set default_transaction_isolation = 'read committed'; set lock_timeout = {millis};
-             set enable_seqscan = off; set jit = off"
+             set enable_seqscan = off; set jit = off; {}",
+            POSTGRES_TEXT_FORMS.join("; ")
         )],
         // READ COMMITTED would do as well, but cannot write to a statement-based binary log.
         Engine::MySql => vec![
@@ -187,29 +198,6 @@ pub(crate) fn list(ids: &[i64], separator: &str) -> String {
     ids.iter().map(i64::to_string).collect::<Vec<_>>().join(separator)
 }
 
-/// Returns the statements that give a table a column `seq` to order its rows by.
-pub(crate) fn add_order(engine: Engine, table: &str) -> String {
-    let quoted = quote_table(engine, table);
-    match engine {
-        Engine::Postgres => {
-            format!("ALTER TABLE {quoted} ADD COLUMN seq bigint GENERATED ALWAYS AS IDENTITY UNIQUE;")
-        }
-        Engine::MySql => {
-            format!("ALTER TABLE {quoted} ADD COLUMN seq bigint NOT NULL AUTO_INCREMENT UNIQUE;")
-        }
-        Engine::Sqlite => {
-            let [index, trigger] =
-                ["seq", "number"].map(|suffix| quote(engine, &format!("{table}_{suffix}")));
-            format!(
-                "ALTER TABLE {quoted} ADD COLUMN seq integer; UPDATE {quoted} SET seq = rowid; \
-                 CREATE UNIQUE INDEX {index} ON {quoted} (seq); \
-                 CREATE TRIGGER {trigger} AFTER INSERT ON {quoted} BEGIN UPDATE {quoted} \
-                 SET seq = (SELECT coalesce(max(seq), 0) + 1 FROM {quoted}) WHERE rowid = new.rowid; END;"
-            )
-        }
-    }
-}
-
 /// Begins a transaction that changes several of the application's tables.
 pub(crate) fn begin_change(engine: Engine) -> &'static str {
     match engine {
@@ -227,4 +215,11 @@ pub(crate) fn lock(engine: Engine, table: &str) -> String {
         Engine::MySql => format!("lock tables {table} write"),
         Engine::Sqlite => "begin immediate".into(),
     }
+}
+
+/// Returns a condition for a table's rows in MySQL's `information_schema`.
+pub(crate) fn is_mysql_table(table: &str) -> String {
+    let (schema, name) = table.split_once('.').map_or((None, table), |(schema, name)| (Some(schema), name));
+    let schema = schema.map_or("database()".into(), |schema| literal(Engine::MySql, schema));
+    format!("table_schema = {schema} and table_name = {}", literal(Engine::MySql, name))
 }

@@ -6,8 +6,9 @@ use anyhow::{Result, bail};
 use tokio_util::sync::CancellationToken;
 
 use super::SqlSource;
+use super::capture::installed::TriggerDifference;
 use super::capture::schema::Schema;
-use super::capture::triggers::TriggerDifference;
+use super::hazards::{self, Gravity};
 use super::outbox::{Batch, Outbox};
 use super::recorder::{Prepared, Recorder};
 use super::row::Row;
@@ -30,9 +31,9 @@ const LINGER: Duration = Duration::from_millis(25);
 const LINGERING_BYTES: usize = 8 * 1024;
 /// A stop waits this long for a delete that is under way.
 const GRACE: Duration = Duration::from_secs(2);
-/// The triggers are checked regularly, because an upgrade of the application may drop them.
-const CHECK_TRIGGERS: Duration = Duration::from_secs(60);
-const CHECK_WRONG_TRIGGERS: Duration = Duration::from_secs(2);
+/// The triggers and the hazards are checked regularly, because an upgrade of the application may change them.
+const CHECK_DATABASE: Duration = Duration::from_secs(60);
+const CHECK_WRONG_DATABASE: Duration = Duration::from_secs(2);
 
 /// Opening an outbox proves that its table exists, and that the rules and lookups fit the database.
 pub(crate) struct OpenOutbox<'a> {
@@ -68,8 +69,8 @@ struct Drain<'a> {
     phase: Phase,
     last_row: Instant,
     saved: Cursor,
-    trigger_warning: Option<String>,
-    triggers_due: Instant,
+    warnings: Vec<String>,
+    check_due: Instant,
 }
 
 pub(crate) fn pause(last_row: Instant) -> tokio::time::Sleep {
@@ -80,6 +81,8 @@ impl<'a> OpenOutbox<'a> {
     pub async fn new(source: &'a SqlSource, intake: &'a Intake<'a>) -> Result<Self> {
         let mut outbox = Outbox::open(&intake.monitor.stage.name, source).await?;
         let schema = Schema::check(&mut outbox.db, &source.capture).await?;
+        hazards::check(&mut outbox.db, source, &outbox.layout.order().name, &schema, Gravity::StopsSource)
+            .await?;
         schema.notes.iter().for_each(|note| tracing::debug!("{}: {note}", intake.monitor.stage));
         Ok(Self { source, intake, outbox, schema })
     }
@@ -98,9 +101,8 @@ impl SourceConnection for OpenOutbox<'_> {
         }
         let saved = journal.cursor(CursorId::on_events(&monitor.stage)).await?;
         let (undeleted, phase) = (Undeleted::decode(&saved.state), Phase::Polling);
-        let (last_row, triggers_due, trigger_warning) = (Instant::now(), Instant::now(), None);
-        let drain =
-            Drain { recorder, outbox, undeleted, phase, last_row, saved, trigger_warning, triggers_due };
+        let (last_row, check_due, warnings) = (Instant::now(), Instant::now(), Vec::new());
+        let drain = Drain { recorder, outbox, undeleted, phase, last_row, saved, warnings, check_due };
         drain.run(stop).await
     }
 }
@@ -126,7 +128,7 @@ impl Drain<'_> {
                 if may_backfill && self.recorder.backfill(&mut self.outbox).await? {
                     backfills.mark_changed();
                 }
-                self.check_triggers().await
+                self.check_database().await
             };
             if within(grace, stop, between_batches).await.transpose()?.is_none() {
                 break;
@@ -134,7 +136,7 @@ impl Drain<'_> {
             if self.last_row.elapsed() > QUIET {
                 self.save().await?;
             }
-            let notes = self.outbox.left_in_place().into_iter().chain(self.trigger_warning.clone());
+            let notes = self.outbox.left_in_place().into_iter().chain(self.warnings.iter().cloned());
             monitor.set(State::Running, notes.reduce(|all, note| format!("{all}; {note}")));
             // A batch that had rows has taken as long as a pause.
             if is_caught_up && self.last_row < begun && !backfills.has_changed()? {
@@ -241,13 +243,16 @@ impl Drain<'_> {
         Cursor { state: self.undeleted.encode(), ..Cursor::default() }
     }
 
-    async fn check_triggers(&mut self) -> Result<()> {
-        if self.triggers_due <= Instant::now() {
-            let Recorder { source, schema, .. } = self.recorder;
-            let difference = TriggerDifference::find(&mut self.outbox.db, &source.table, schema).await?;
-            self.trigger_warning = difference.warning(self.recorder.name());
-            let wait = if self.trigger_warning.is_some() { CHECK_WRONG_TRIGGERS } else { CHECK_TRIGGERS };
-            self.triggers_due = Instant::now() + wait;
+    async fn check_database(&mut self) -> Result<()> {
+        if self.check_due <= Instant::now() {
+            let (Recorder { source, schema, .. }, Outbox { db, layout, .. }) =
+                (&self.recorder, &mut self.outbox);
+            let difference = TriggerDifference::find(db, &source.table, schema).await?;
+            let hazards =
+                hazards::check(db, source, &layout.order().name, schema, Gravity::StopsSource).await?;
+            self.warnings = difference.warning(self.recorder.name()).into_iter().chain(hazards).collect();
+            self.check_due =
+                Instant::now() + if self.warnings.is_empty() { CHECK_DATABASE } else { CHECK_WRONG_DATABASE };
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use strum::VariantArray;
 
+use super::advice::Advisor;
 use super::connection::{Connection, Query};
 use super::{Field, SqlSource, dialect};
 use crate::config::Engine;
@@ -39,7 +40,7 @@ pub(crate) async fn columns(db: &mut Connection, table: &str) -> Result<Vec<Colu
 
 impl Layout {
     /// Refuses a table that cannot be drained safely, and says how to mend it.
-    pub fn new(source: &SqlSource, columns: Vec<Column>) -> Result<Self> {
+    pub async fn new(db: &mut Connection, source: &SqlSource, columns: Vec<Column>) -> Result<Self> {
         let (table, engine) = (&source.table, source.db.url.engine());
         let find = |name: &str| {
             let exact = columns.iter().position(|column| column.name == name);
@@ -48,6 +49,9 @@ impl Layout {
         let mut fields = [None; Field::VARIANTS.len()];
         let mut missing = Vec::new();
         for &field in Field::VARIANTS {
+            if source.columns.leaves_out(field) {
+                continue;
+            }
             let named = source.columns.get(field);
             let name = named.unwrap_or(field.key());
             fields[field as usize] = if field == Field::Order { named.and_then(find) } else { find(name) };
@@ -61,24 +65,22 @@ impl Layout {
         ensure!(missing.is_empty(), "table \"{table}\" has {lacks}; name the right ones in `columns`");
 
         let order = fields[Field::Order as usize].or(fields[Field::Id as usize]);
+        let mut advisor = Advisor { db, table, columns: &columns };
         let Some(order) = order.filter(|order| is_integer(engine, &columns[*order].sql_type)) else {
             let found = order.map(|order| &columns[order]);
-            let found = found.map(|column| format!(" (\"{}\" is {})", column.name, column.sql_type));
+            let found = found
+                .map(|column| format!(" (\"{}\" is {})", column.name, column.sql_type))
+                .unwrap_or_default();
             bail!(
-                "table \"{table}\" needs an integer column to be read in order by{}. Set `columns.order` to one, \
-                 or add one and set it to \"seq\": {}",
-                found.unwrap_or_default(),
-                dialect::add_order(engine, table)
+                "table \"{table}\" needs an integer column to be read in order by{found}. {}",
+                advisor.add_order().await?
             );
         };
         let name = &columns[order].name;
-        ensure!(
-            columns[order].unique.is_some(),
-            "rows of table \"{table}\" are deleted by \"{name}\", so it must be unique: CREATE UNIQUE INDEX {} ON {} ({});",
-            dialect::quote(engine, &format!("{table}_{name}")),
-            dialect::quote_table(engine, table),
-            dialect::quote(engine, name)
-        );
+        if columns[order].unique.is_none() {
+            let advice = advisor.make_unique(name).await?;
+            bail!("rows of table \"{table}\" are deleted by \"{name}\", so it must be unique. {advice}");
+        }
         Ok(Self { columns, fields, order })
     }
 

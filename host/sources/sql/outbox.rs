@@ -70,7 +70,7 @@ impl Outbox {
         let advice = if source.columns.is_empty() { &advice } else { "check `table`" };
         let table = &source.table;
         ensure!(!columns.is_empty(), "there is no table \"{table}\" that this user may read: {advice}");
-        let layout = Layout::new(source, columns)?;
+        let layout = Layout::new(&mut db, source, columns).await?;
 
         let engine = db.engine;
         // An SQL_ASCII database may hold any bytes, and one row that is not UTF-8 would fail every read.

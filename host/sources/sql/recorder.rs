@@ -9,7 +9,7 @@ use super::capture::walk::own_records;
 use super::outbox::Outbox;
 use super::row::{ParkedRow, Row};
 use crate::journal::{Remembered, Write};
-use crate::model::Event;
+use crate::model::{Event, ids};
 use crate::sources::intake::{Arrival, Intake};
 
 pub(crate) struct Recorder<'a> {
@@ -54,7 +54,7 @@ impl<'a> Recorder<'a> {
         let (events, Learned { answers, moved: mut previous }) = self.look_up(outbox, rows, false).await?;
         // After its tombstone, a subject's record would count as new data.
         for tombstone in events.iter().flatten().filter(|event| event.is_tombstone()) {
-            previous.shift_remove(&tombstone.uuid);
+            previous.retain(|subject, _| !ids::is_same(subject, &tombstone.uuid));
         }
         let mut moved = Vec::new();
         if !previous.is_empty() {
@@ -99,7 +99,10 @@ impl<'a> Recorder<'a> {
     ) -> Result<()> {
         // The answers are written before the events, so that a tombstone among the events erases them too.
         write.remember_answers(self.name(), &changes.answers).await?;
-        for event in changes.moved {
+        // A subject whose answers are not stored would seem to move again with each resend.
+        for event in
+            changes.moved.into_iter().filter(|event| !self.intake.journal.stops_recording(event.names()))
+        {
             write.resend(self.name(), event.subject.as_ref().unwrap_or(&event.uuid)).await?;
             arrivals.push(Arrival::Group(vec![event]));
         }

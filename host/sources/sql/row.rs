@@ -16,7 +16,7 @@ use super::Field;
 use super::layout::Layout;
 use crate::model::limits::{EVENT_BYTES, MIB};
 use crate::model::text::brief;
-use crate::model::{About, ERASED, Event, Parking, Seq, Time};
+use crate::model::{About, ERASED, Event, Parking, Time};
 
 pub(crate) struct Row {
     pub order: i64,
@@ -147,12 +147,10 @@ impl Row {
         let named = layout.columns.iter().zip(self.cells());
         let row = named.map(|(column, bytes)| (column.name.as_str().into(), bytes.map(cell))).collect();
         let fields = Fields { row: self, layout };
-        let short =
-            |field| fields.bytes(field).map(|bytes| brief(&String::from_utf8_lossy(bytes)).into_owned());
-        let [kind, action, uuid, subject] =
-            [Field::Kind, Field::Action, Field::Uuid, Field::Subject].map(short);
+        let texts = [Field::Kind, Field::Action, Field::Uuid, Field::Subject]
+            .map(|field| fields.bytes(field).map(String::from_utf8_lossy));
         let item = serde_json::to_vec(&ParkedRow { order: self.order, row })?;
-        Ok(Parking { event: Seq::default(), error, about: About { kind, action, uuid, subject }, item })
+        Ok(Parking::unreadable(error, About::shortened(texts.each_ref().map(Option::as_deref)), item))
     }
 }
 

@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use tokio::sync::Notify;
 
 use super::jobs::Jobs;
-use super::watcher::PluginFiles;
+use super::plugin_folders::PluginFiles;
 use crate::config::{Problem, Problems};
 use crate::model::status::PluginStatus;
 use crate::plugins::{Module, Origin, Plugin, Runtime};
@@ -32,6 +32,8 @@ pub(crate) enum Readiness {
 pub(crate) struct Resolution {
     pub routes: IndexMap<String, Readiness>,
     pub plugins: BTreeMap<String, PluginStatus>,
+    /// Each of these routes waits for this filter, of which it has no earlier version to go on with.
+    pub new_filters: BTreeMap<String, String>,
     /// This is true while anything is still being compiled or tried.
     pub pending: bool,
     /// The routes use these versions, which are listed by module name.

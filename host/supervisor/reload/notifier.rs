@@ -26,6 +26,11 @@ impl Notifier {
         Self { watcher: watcher.map_err(unavailable).ok(), channel }
     }
 
+    /// Another thread can end a wait with this.
+    pub(super) fn waker(&self) -> SyncSender<()> {
+        self.channel.0.clone()
+    }
+
     /// Returns when one of `paths` may have changed. `has_changed` is asked once the watches are set,
     /// so that no change falls between the two.
     ///

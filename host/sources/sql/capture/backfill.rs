@@ -9,6 +9,7 @@ use super::walk::{Walk, own_records};
 use crate::journal::{Cursor, CursorId};
 use crate::model::text::brief;
 use crate::model::{BackfillState, Position, Seq};
+use crate::sources::sql::hazards::{self, SecuredTable};
 use crate::sources::sql::outbox::Outbox;
 use crate::sources::sql::recorder::{Prepared, Recorder};
 
@@ -54,6 +55,12 @@ impl Recorder<'_> {
         backfill.percent = if is_last { 100 } else { walk.percent(db, &backfill.position).await? };
         if is_last {
             backfill.state = BackfillState::Ended;
+            let secured = hazards::secured_tables(db, &self.source.table, self.schema).await?;
+            let is_walked = |table: &SecuredTable| {
+                table.is_captured && all.iter().filter(is_wanted).any(|own| table.is_named(own.name))
+            };
+            backfill.error =
+                secured.into_iter().find(is_walked).map(|table| table.describe()).or(backfill.error);
         }
         let rows: Vec<_> = rows.iter().collect();
         let Prepared { events, changes } = self.prepare(outbox, &rows).await?;

@@ -146,6 +146,34 @@ impl Capture {
         }
     }
 
+    /// Says whether events can have this kind, by a rule or by a lookup that sets it.
+    pub fn may_raise(&self, kind: &str) -> bool {
+        let sets_kind = |lookup: &Lookup| {
+            // A query that spells out no kind takes them from a column, so they may be anything.
+            lookup.mentions("kind")
+                && (lookup.query.contains(&format!("'{kind}'")) || !lookup.query.contains('\''))
+        };
+        self.rules.values().any(|rule| rule.kind == kind) || self.lookups.values().any(sets_kind)
+    }
+
+    /// Says whether events can have this attribute, by a rule or by a lookup.
+    pub fn may_give(&self, attribute: &str) -> bool {
+        let selects = |lookup: &Lookup| {
+            lookup.mentions(attribute.trim_start_matches("previous-")) || lookup.query.contains('*')
+        };
+        self.rules.values().any(|rule| rule.attributes.contains_key(attribute))
+            || self.lookups.values().any(selects)
+    }
+
+    /// Says whether the attribute `catchment` is an address with the five parts of OpenMRS.
+    pub fn has_openmrs_catchment(&self) -> bool {
+        const PARTS: [&str; 5] =
+            ["country", "state_province", "county_district", "city_village", "postal_code"];
+        self.lookups
+            .values()
+            .any(|lookup| lookup.mentions("catchment") && PARTS.iter().all(|part| lookup.mentions(part)))
+    }
+
     /// Finds the kind that an admin means by `name`, which may leave out the kind's package.
     pub fn kind(&self, name: &str) -> Result<&str, String> {
         let kinds = || self.rules.values().map(|rule| rule.kind.as_str());
@@ -175,6 +203,22 @@ impl Rule {
 }
 
 impl Lookup {
+    /// Says whether the query has this word, such as the name of a table or of a column.
+    pub fn mentions(&self, word: &str) -> bool {
+        self.query
+            .split(|c: char| !c.is_alphanumeric() && !"_-".contains(c))
+            .any(|own| own.eq_ignore_ascii_case(word))
+    }
+
+    /// Says whether the query names this table after `from` or `join`.
+    pub fn reads(&self, table: &str) -> bool {
+        let query = self.query.to_lowercase().replace(['"', ')', ','], "");
+        let words: Vec<&str> = query.split_whitespace().collect();
+        words.windows(2).any(|pair| {
+            matches!(pair[0], "from" | "join") && pair[1].rsplit('.').next() == Some(&table.to_lowercase())
+        })
+    }
+
     pub fn applies_to(&self, kind: &str) -> bool {
         self.kinds.as_ref().is_none_or(|kinds| kinds.iter().any(|listed| listed == kind))
     }

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::expressions::{Form, copied, is_set};
 use super::rules::{Capture, KEYS, Lookup, Rule};
 use crate::config::Engine;
 use crate::model::text::{causes, did_you_mean, listed};
@@ -25,6 +26,15 @@ pub(crate) struct CapturedTable<'a> {
     /// A walk reads the rows in the order of this unique column.
     pub key: Option<String>,
     pub key_is_integer: bool,
+    /// These of the rule's columns are of MySQL's type TIMESTAMP.
+    pub timestamps: Vec<String>,
+}
+
+impl<'a> CapturedTable<'a> {
+    /// Describes a table that has not been looked at.
+    pub fn unchecked(name: &'a str, rule: &'a Rule) -> Self {
+        Self { name, rule, key: None, key_is_integer: false, timestamps: Vec::new() }
+    }
 }
 
 pub(crate) struct CheckedLookup<'a> {
@@ -66,6 +76,7 @@ impl<'a> Schema<'a> {
             self.notes.push(format!("Skipped \"{name}\": this database has no such table."));
             return Ok(());
         };
+        let mut timestamps = Vec::new();
         for wanted in rule.columns() {
             let is_wanted = |column: &&Column| {
                 column.name == wanted
@@ -76,6 +87,9 @@ impl<'a> Schema<'a> {
                 Fault(format!("the table has no column \"{wanted}\"{hint}"))
             };
             let sql_type = &columns.iter().find(is_wanted).ok_or_else(missing)?.sql_type;
+            timestamps.extend(
+                (engine == Engine::MySql && sql_type.starts_with("timestamp")).then(|| wanted.to_owned()),
+            );
             // Bytes that are no text would fail the application's write.
             let is_binary = BINARY_TYPES.iter().any(|binary| sql_type.contains(binary));
             let is_flag = rule.flag.is_some_and(|flag| flag.column() == wanted);
@@ -84,12 +98,17 @@ impl<'a> Schema<'a> {
                 bail!(Fault(format!("column \"{wanted}\" is {sql_type}, and {why}")));
             }
         }
-        let list = listed(rule.columns().map(|column| quote(engine, column)).chain(["1".into()]));
-        db.texts(&format!("select {list} from {} where 1 = 0", quote_table(engine, name))).await?;
         let unique = || columns.iter().filter(|column| column.unique.is_some());
         let integer = unique().find(|column| is_integer(engine, &column.sql_type));
         let key = integer.or_else(|| unique().next()).map(|column| column.name.clone()).or(rule.uuid.clone());
-        self.tables.push(CapturedTable { name, rule, key, key_is_integer: integer.is_some() });
+        let table = CapturedTable { name, rule, key, key_is_integer: integer.is_some(), timestamps };
+        // A database takes a trigger that it cannot run, and then fails each of the application's writes.
+        let expressions = copied(engine, Form::Current, &table, "t")
+            .into_iter()
+            .chain(rule.flag.map(|flag| is_set(engine, flag, "t")));
+        let list = listed(expressions.chain(rule.owner.iter().map(|column| quote(engine, column))));
+        db.texts(&format!("select {list} from {} t where 1 = 0", quote_table(engine, name))).await?;
+        self.tables.push(table);
         Ok(())
     }
 

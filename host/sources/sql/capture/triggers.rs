@@ -1,66 +1,34 @@
-//! Generates the triggers of capture rules, and compares them with those in the database.
+//! Generates the triggers of capture rules.
 //!
 //! A trigger's name holds a hash of the outbox's name, which tells a source's triggers from all others,
 //! and a hash of the trigger's text. So names alone show whether the database is up to date.
 
-use anyhow::Result;
 use sha2::{Digest, Sha256};
 
-use super::rules::{Flag, Rule};
-use super::schema::Schema;
+use super::expressions::{Form, copied, is_set};
+use super::schema::CapturedTable;
 use crate::config::Engine;
 use crate::formats::dotted_name::name_part;
-use crate::model::text::listed;
-use crate::sources::sql::connection::Connection;
-use crate::sources::sql::dialect::{literal, quote, quote_table};
+use crate::sources::sql::dialect::{POSTGRES_TEXT_FORMS, literal, quote, quote_table};
+
+/// PostgreSQL puts the outbox's schema in this word's place, so the statements fit any database.
+const OUTBOX_SCHEMA: &str = "@outbox_schema@";
 
 pub(crate) struct Trigger {
     pub name: String,
     pub table: String,
+    pub operation: &'static str,
     pub statements: Vec<String>,
 }
 
-/// The triggers in the database differ from the configuration in these ways.
-pub(crate) struct TriggerDifference {
-    pub missing: Vec<Trigger>,
-    /// The triggers with these names match no current rule.
-    pub outdated: Vec<String>,
-}
-
-/// Returns the SQL expressions for an event's uuid, subject and attributes.
-pub(crate) fn copied(engine: Engine, rule: &Rule, row: &str) -> [String; 3] {
-    let text = |column: &String| match engine {
-        // With columns of different collations, json_object would fail.
-        Engine::MySql => format!("convert({row}.{} using utf8mb4)", quote(engine, column)),
-        _ => format!("cast({row}.{} as text)", quote(engine, column)),
-    };
-    let member = |(name, column): (&String, &String)| format!("{}, {}", literal(engine, name), text(column));
-    let members = listed(rule.attributes.iter().map(member));
-    let attributes = match engine {
-        _ if members.is_empty() => "null".into(),
-        Engine::Postgres => format!("json_build_object({members})::text"),
-        _ => format!("json_object({members})"),
-    };
-    let [uuid, subject] =
-        [&rule.uuid, &rule.subject].map(|column| column.as_ref().map_or("null".into(), text));
-    [uuid, subject, attributes]
-}
-
-/// Returns an SQL condition, which is never null, for whether a row's flag is set.
-pub(crate) fn is_set(engine: Engine, flag: Flag, row: &str) -> String {
-    match engine {
-        Engine::Postgres => format!("coalesce({row}.{}::text not in ('false', '0'), false)", flag.column()),
-        _ => format!("coalesce({row}.{} <> 0, 0)", flag.column()),
-    }
-}
-
-/// Returns the statements that the trigger for one operation runs.
-fn body(engine: Engine, outbox: &str, rule: &Rule, operation: &str) -> String {
+/// Returns the statements that the trigger for one operation runs. `outbox` is quoted already.
+fn body(engine: Engine, form: Form, outbox: &str, table: &CapturedTable<'_>, operation: &str) -> String {
+    let rule = table.rule;
     let raise = |action: &str, condition: Option<String>| {
-        let values = copied(engine, rule, if operation == "delete" { "old" } else { "new" }).join(", ");
+        let values =
+            copied(engine, form, table, if operation == "delete" { "old" } else { "new" }).join(", ");
         let values = format!("{}, {}, {values}", literal(engine, &rule.kind), literal(engine, action));
-        let insert =
-            format!("insert into {} (kind, action, uuid, subject, attributes)", quote_table(engine, outbox));
+        let insert = format!("insert into {outbox} (kind, action, uuid, subject, attributes)");
         match condition {
             None => format!("  {insert}\n  values ({values});\n"),
             Some(condition) if engine == Engine::Sqlite => {
@@ -88,81 +56,67 @@ fn body(engine: Engine, outbox: &str, rule: &Rule, operation: &str) -> String {
     }
 }
 
-fn prefix(outbox: &str) -> String {
+pub(super) fn prefix(outbox: &str) -> String {
     format!("feedweir_{:.4}_", hex::encode(Sha256::digest(outbox)))
 }
 
-pub(crate) fn of_rule(engine: Engine, outbox: &str, table: &str, rule: &Rule) -> Vec<Trigger> {
-    let trigger = |operation: &str| {
-        let body = Some(body(engine, outbox, rule, operation)).filter(|body| !body.is_empty())?;
-        let hash = hex::encode(Sha256::new().chain_update(table).chain_update(&body).finalize());
-        let table_part = name_part(Some(table)).replace('-', "_").to_lowercase();
+/// Only the names of the first form's triggers are of any use.
+pub(crate) fn of_table(engine: Engine, form: Form, outbox: &str, table: &CapturedTable<'_>) -> Vec<Trigger> {
+    let (quoted_outbox, quoted_table) = (quote_table(engine, outbox), quote_table(engine, table.name));
+    let in_body = match (engine, form) {
+        (Engine::Postgres, Form::Current) => {
+            format!(
+                "{OUTBOX_SCHEMA}.{}",
+                quote(engine, outbox.split_once('.').map_or(outbox, |(_, name)| name))
+            )
+        }
+        _ => quoted_outbox.clone(),
+    };
+    let trigger = |operation: &'static str| {
+        let body = Some(body(engine, form, &in_body, table, operation)).filter(|body| !body.is_empty())?;
+        let hash = hex::encode(Sha256::new().chain_update(table.name).chain_update(&body).finalize());
+        let table_part = name_part(Some(table.name)).replace('-', "_").to_lowercase();
         let name = format!("{}{table_part:.30}_{operation}_{hash:.8}", prefix(outbox));
-        let head =
-            format!("create trigger {name} after {operation} on {} for each row", quote_table(engine, table));
+        let head = format!("create trigger {name} after {operation} on {quoted_table} for each row");
         let statements = match engine {
-            // The function runs as its owner, so that the application needs no privilege on the outbox.
             Engine::Postgres => {
-                let body = format!("$_{hash:.8}$\nbegin\n{body}  return null;\nend\n$_{hash:.8}$");
-                let function = format!("create function {name}() returns trigger language plpgsql");
-                let function = format!("{function}\nsecurity definer set search_path from current as {body}");
+                let function = postgres_function(&name, &hash[..8], &body, [&quoted_outbox, &quoted_table]);
                 vec![function, format!("{head} execute function {name}()")]
             }
             _ => vec![format!("{head} begin\n{body}end")],
         };
-        Some(Trigger { name, table: table.to_owned(), statements })
+        Some(Trigger { name, table: table.name.to_owned(), operation, statements })
     };
     ["insert", "update", "delete"].into_iter().filter_map(trigger).collect()
+}
+
+/// The function runs as its owner, so that the application needs no privilege on the outbox. Therefore no
+/// temporary table may stand in for anything, and no one may put the function on a table of their own. Only
+/// the captured table's owner may use it, which PostgreSQL asks for when a partition is added.
+fn postgres_function(name: &str, tag: &str, body: &str, tables: [&str; 2]) -> String {
+    let [outbox, table] = tables
+        .map(|table| format!("from pg_class where oid = {}::regclass", literal(Engine::Postgres, table)));
+    let settings = POSTGRES_TEXT_FORMS.join(" ");
+    format!(
+        "do $do_{tag}$ begin
+execute replace($sql_{tag}$
+create function {name}() returns trigger language plpgsql security definer
+set search_path = pg_catalog, {OUTBOX_SCHEMA}, pg_temp
+{settings}
+as $_{tag}$
+begin
+{body}  return null;
+end
+$_{tag}$$sql_{tag}$, '{OUTBOX_SCHEMA}', (select relnamespace::regnamespace::text {outbox}));
+revoke all on function {name}() from public;
+execute 'grant execute on function {name}() to ' || (select relowner::regrole::text {table});
+end $do_{tag}$"
+    )
 }
 
 pub(crate) fn drop_statement(engine: Engine, name: &str) -> String {
     match engine {
         Engine::Postgres => format!("drop function if exists {}() cascade", quote(engine, name)),
         _ => format!("drop trigger if exists {}", quote(engine, name)),
-    }
-}
-
-/// Returns the names of this outbox's triggers, each with whether it is in force.
-pub(crate) async fn installed(db: &mut Connection, outbox: &str) -> Result<Vec<(String, bool)>> {
-    let sql = match db.engine {
-        Engine::Postgres => {
-            "select proname, (select max(1) from pg_trigger where tgfoid = p.oid and tgenabled in ('O', 'A'))
-             from pg_proc p where proname like 'feedweir%' and pg_function_is_visible(oid)"
-        }
-        Engine::MySql => {
-            "select trigger_name, 1 from information_schema.triggers where trigger_schema = database()"
-        }
-        Engine::Sqlite => "select name, 1 from sqlite_schema where type = 'trigger'",
-    };
-    let prefix = prefix(outbox);
-    let of_outbox = |row: Vec<Option<String>>| {
-        Some((row[0].clone().filter(|name| name.starts_with(&prefix))?, row[1].is_some()))
-    };
-    Ok(db.texts(sql).await?.into_iter().filter_map(of_outbox).collect())
-}
-
-impl TriggerDifference {
-    pub async fn find(db: &mut Connection, outbox: &str, schema: &Schema<'_>) -> Result<Self> {
-        let (engine, installed) = (db.engine, installed(db, outbox).await?);
-        let mut wanted: Vec<Trigger> =
-            schema.tables.iter().flat_map(|table| of_rule(engine, outbox, table.name, table.rule)).collect();
-        let is_outdated = |name: &String| wanted.iter().all(|trigger| trigger.name != *name);
-        let outdated = installed.iter().map(|(name, _)| name.clone()).filter(is_outdated).collect();
-        wanted.retain(|trigger| !installed.contains(&(trigger.name.clone(), true)));
-        Ok(Self { missing: wanted, outdated })
-    }
-
-    /// Returns None if nothing differs.
-    pub fn warning(&self, source: &str) -> Option<String> {
-        let mut tables: Vec<&str> = self.missing.iter().map(|trigger| trigger.table.as_str()).collect();
-        tables.dedup();
-        let what = match (tables.is_empty(), self.outdated.is_empty()) {
-            (true, true) => return None,
-            (true, false) => "some belong to no rule".into(),
-            _ => format!("those of {} are missing, outdated or hidden from this user", tables.join(", ")),
-        };
-        Some(format!(
-            "the triggers in the database differ from the configuration: {what}. Run `feedweir outbox install {source}`"
-        ))
     }
 }

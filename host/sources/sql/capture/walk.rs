@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 
+use super::expressions::{Form, copied, is_set};
 use super::schema::CapturedTable;
-use super::triggers::{copied, is_set};
 use crate::model::Position;
 use crate::sources::sql::Field;
 use crate::sources::sql::connection::Connection;
@@ -127,7 +127,7 @@ async fn select(
     extra_column: &str,
     clauses: &str,
 ) -> Result<Vec<(Option<String>, Row)>> {
-    let list = copied(db.engine, table.rule, "t").join(", ");
+    let list = copied(db.engine, Form::Current, table, "t").join(", ");
     let from = quote_table(db.engine, table.name);
     let sql = format!("select {extra_column}, {list} from {from} t where {clauses}");
     let row = |cells: Vec<Option<String>>| {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::{Catalog, PluginStatus, Readiness, Resolution, Version};
 use crate::config::{Problems, Route, Settings};
-use crate::model::StageKind;
 use crate::model::status::LoadState;
 use crate::model::text::{causes, did_you_mean};
+use crate::model::{Role, StageKind};
 use crate::plugins::{Module, Origin, Plugin, Runner};
 use crate::root_config::Config;
 use crate::routing::{self, Plan, Use};
-use crate::supervisor::reload::watcher::PluginFiles;
+use crate::supervisor::reload::PluginFiles;
 
 /// An answer about a plugin is `None` while the plugin is being compiled or tried.
 type Answer<T> = Option<Result<T, String>>;
@@ -57,7 +57,12 @@ impl<'a> Resolver<'a> {
                 Some(Err(why)) => {
                     problems.push(used.place.problem(format!("{id}: {} \"{}\" {why}", used.role, used.name)))
                 }
-                None => waiting = true,
+                None => {
+                    waiting = true;
+                    if used.role == Role::Filter && self.is_new_file(used.name) {
+                        self.result.new_filters.insert(name.to_owned(), used.name.to_owned());
+                    }
+                }
             }
         }
         // A misspelt name in the settings would leave the plugin that was meant with no rules.
@@ -78,9 +83,20 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    fn is_file(&self, module_name: &str) -> bool {
+        self.found.as_ref().is_ok_and(|found| matches!(found.get(module_name), Some(Origin::File(..))))
+    }
+
+    /// A file that takes a bundled plugin's place is new too, and no new version of that plugin.
+    fn is_new_file(&self, name: &str) -> bool {
+        let module_name = self.config.module_of(name);
+        let mut earlier = self.catalog.last_good.get(module_name).into_iter().flatten();
+        self.is_file(module_name) && !earlier.any(|version| matches!(version.origin, Origin::File(..)))
+    }
+
     /// Returns the newest version that works for this use. An error is a sentence with no subject.
     fn plugin(&mut self, route_name: &str, route: &Route, used: &Use<'_>) -> Answer<Plugin> {
-        let module_name = module_of(self.config, used.name);
+        let module_name = self.config.module_of(used.name);
         let newest = self.newest(used.name);
         for name in [used.name, module_name] {
             self.status(name).used_by.insert(route_name.to_owned());
@@ -96,7 +112,10 @@ impl<'a> Resolver<'a> {
             return Some(Err(why));
         }
         let mut fallback = None;
-        for version in self.catalog.last_good.get(module_name).cloned().unwrap_or_default() {
+        let mut earlier = self.catalog.last_good.get(module_name).cloned().unwrap_or_default();
+        // A file that was removed is no last good version.
+        earlier.retain(|version| self.is_file(module_name) || matches!(version.origin, Origin::Bundled(_)));
+        for version in earlier {
             if let Ok(plugin) = self.try_version(version, route, used)? {
                 fallback = Some(plugin);
                 break;
@@ -115,7 +134,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn try_version(&mut self, version: Version, route: &Route, used: &Use<'_>) -> Answer<Plugin> {
-        let module_name = module_of(self.config, used.name);
+        let module_name = self.config.module_of(used.name);
         let mut settings = match &version.origin {
             Origin::Bundled(bundled) => bundled.defaults(),
             Origin::File(..) => Settings::default(),
@@ -141,7 +160,7 @@ impl<'a> Resolver<'a> {
 
     /// Returns the version on disk, and gives the name a status if it has none yet.
     pub fn newest(&mut self, name: &str) -> Answer<Version> {
-        let module_name = module_of(self.config, name);
+        let module_name = self.config.module_of(name);
         let origin = self.found.as_ref().ok().and_then(|found| found.get(module_name));
         let answer = match origin {
             None => Some(Err(self.not_found(name, module_name))),
@@ -193,10 +212,6 @@ impl<'a> Resolver<'a> {
     fn status(&mut self, name: &str) -> &mut PluginStatus {
         self.result.plugins.entry(name.to_owned()).or_default()
     }
-}
-
-fn module_of<'a>(config: &'a Config, name: &'a str) -> &'a str {
-    config.plugins.get(name).and_then(|definition| definition.module.as_deref()).unwrap_or(name)
 }
 
 impl PluginStatus {

@@ -1,0 +1,56 @@
+-- The changes of the migration for SQLite, which explains them.
+
+alter table erasures add column source text collate "C";
+
+create table tombstone_routes (
+    source text collate "C" not null,
+    route text collate "C" not null,
+    primary key (source, route)
+);
+
+alter table marks
+    add column source text collate "C" not null default '',
+    add column subject text collate "C" not null default '',
+    drop constraint marks_pkey,
+    add primary key (id, mark, source, subject);
+
+alter table parked add column source text collate "C", add column route text collate "C", add column entry bigint;
+update parked set source = stage_name where stage_kind = 'source';
+-- These members come first in their items. The JSON functions would fail on an item that holds a NUL.
+update parked set source = substring(encode(substring(item for 1000), 'escape') from '"source":"([^"]*)"')
+where stage_kind = 'route';
+update parked set route = substring(encode(substring(item for 1000), 'escape') from '"route":"([^"]*)"'),
+    entry = substring(encode(substring(item for 1000), 'escape') from '"seq":([0-9]+)')::bigint
+where stage_kind = 'sink';
+
+alter table copies add column source text collate "C";
+
+create table narrowings (
+    route text collate "C" primary key,
+    narrowing text not null
+);
+
+create table passed_over (
+    kind text collate "C" not null,
+    name text collate "C" not null,
+    log text collate "C" not null,
+    first_seq bigint not null,
+    last_seq bigint not null,
+    reason text collate "C" not null,
+    passed_at bigint not null
+);
+create index passed_over_by_seq on passed_over (kind, name, log, last_seq);
+create index passed_over_by_time on passed_over (passed_at);
+
+create table holes (
+    source text collate "C" not null,
+    first_id bigint not null,
+    last_id bigint not null,
+    found_at bigint not null,
+    primary key (source, last_id)
+);
+
+create table ended_sessions (
+    id text collate "C" primary key,
+    expires_at bigint not null
+);

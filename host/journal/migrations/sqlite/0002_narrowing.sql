@@ -1,0 +1,69 @@
+-- An id that is no UUID is erased in this source alone. With null it is erased in all.
+alter table erasures add column source text;
+
+-- The routes on which a source's tombstones were published. An entry of format 1 does not name its
+-- source, so an erasure in one source reaches it if it lies on one of these routes.
+create table tombstone_routes (
+    source text not null,
+    route text not null,
+    primary key (source, route)
+) strict, without rowid;
+
+-- A mark may be narrowed to one source, to one subject, or to both. '' stands for any.
+create table narrowed_marks (
+    id text not null,
+    mark text not null,
+    set_at integer not null,
+    source text not null default '',
+    subject text not null default '',
+    primary key (id, mark, source, subject)
+) strict, without rowid;
+insert into narrowed_marks (id, mark, set_at) select id, mark, set_at from marks;
+drop table marks;
+alter table narrowed_marks rename to marks;
+
+-- `source` is that of the item's event. A sink's item also has its route, and its seq there.
+alter table parked add column source text;
+alter table parked add column route text;
+alter table parked add column entry integer;
+update parked set source = stage_name where stage_kind = 'source';
+update parked set source = cast(item as text) ->> '$[0].source' where stage_kind = 'route';
+update parked set route = cast(item as text) ->> '$.route',
+    entry = coalesce(cast(item as text) ->> '$.item.entry.seq', cast(item as text) ->> '$.item.commit.seq')
+where stage_kind = 'sink';
+
+alter table copies add column source text;
+
+-- What narrowed each route when it last ran, as JSON. The row '' has the setting `on_missing`.
+create table narrowings (
+    route text primary key,
+    narrowing text not null
+) strict, without rowid;
+
+-- Numbers that a stage's cursor has passed although their items did not go out.
+create table passed_over (
+    kind text not null,
+    name text not null,
+    log text not null,
+    first_seq integer not null,
+    last_seq integer not null,
+    reason text not null,
+    passed_at integer not null
+) strict;
+create index passed_over_by_seq on passed_over (kind, name, log, last_seq);
+create index passed_over_by_time on passed_over (passed_at);
+
+-- Ids that were missing from a source's table when later ones were read.
+create table holes (
+    source text not null,
+    first_id integer not null,
+    last_id integer not null,
+    found_at integer not null,
+    primary key (source, last_id)
+) strict, without rowid;
+
+-- Console sessions that were signed out of, until they would have expired.
+create table ended_sessions (
+    id text primary key,
+    expires_at integer not null
+) strict, without rowid;

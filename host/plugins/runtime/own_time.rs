@@ -1,0 +1,59 @@
+//! Limits a call by its own time: what it computes and what it sleeps, but not its wait for a core.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
+
+/// A call gives way after two ticks of the engine at most. If its first turn took longer, it was waiting.
+const LONGEST_TURN: Duration = Duration::from_millis(20);
+
+/// Notes when a call was ready to go on, which may be long before it gets its turn.
+struct Alarm {
+    task: Waker,
+    rang_at: Mutex<Option<Instant>>,
+}
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.rang_at.lock().get_or_insert_with(Instant::now);
+        self.task.wake_by_ref();
+    }
+}
+
+/// Returns `None` if the call has used up its time.
+pub(super) async fn within_own_time<T>(limit: Duration, call: impl Future<Output = T>) -> Option<T> {
+    let (mut call, begun) = (pin!(call), Instant::now());
+    // Nearly every call ends in its first turn, which therefore needs no timer and no system call.
+    if let Poll::Ready(result) = call.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+        return Some(result);
+    }
+    let mut used = begun.elapsed().min(LONGEST_TURN);
+    tokio::task::yield_now().await;
+    let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+    let alarm = Arc::new(Alarm { task, rang_at: Mutex::default() });
+    while used < limit {
+        let (result, computed) = take_turn(call.as_mut(), &alarm);
+        if let Poll::Ready(result) = result {
+            return Some(result);
+        }
+        used += computed;
+        let paused_at = Instant::now();
+        let rung = poll_fn(|_| alarm.rang_at.lock().take().map_or(Poll::Pending, Poll::Ready));
+        let rang_at = tokio::time::timeout(limit.saturating_sub(used), rung).await.ok()?;
+        used += rang_at.saturating_duration_since(paused_at);
+        tokio::task::yield_now().await;
+    }
+    None
+}
+
+fn take_turn<T>(call: Pin<&mut impl Future<Output = T>>, alarm: &Arc<Alarm>) -> (Poll<T>, Duration) {
+    let on_this_thread = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+    let before = on_this_thread();
+    let result = call.poll(&mut Context::from_waker(&alarm.clone().into()));
+    (result, on_this_thread().saturating_sub(before))
+}

@@ -1,0 +1,135 @@
+//! Finds what is valid in a configuration, but probably not what was meant.
+
+use serde::Deserialize;
+
+use super::Config;
+use crate::config::{FeedRule, Problem, Route, Settings};
+use crate::model::template;
+use crate::model::text::{brief, count, did_you_mean, nearest};
+use crate::plugins::Bundled;
+use crate::sources::Source;
+use crate::sources::sql::Capture;
+
+/// A shorter token can be guessed.
+const SHORTEST_TOKEN: usize = 16;
+/// OpenMRS's address is country, province, district, village and postal code.
+const ADDRESS_PARTS: usize = 5;
+const BUILT_IN_PLACEHOLDERS: [&str; 2] = ["uuid", "subject"];
+
+impl Config {
+    pub fn doubts(&self) -> Vec<Problem> {
+        let mut doubts = Vec::new();
+        for (name, client) in &self.clients {
+            if client.token.as_ref().is_some_and(|token| token.expose().len() < SHORTEST_TOKEN) {
+                let why = format!(
+                    "has fewer than {SHORTEST_TOKEN} characters, and can be guessed: make one with `openssl rand -hex 24`"
+                );
+                doubts.push(client.place.problem(format!("clients.{name}.token {why}")));
+            }
+        }
+        for (name, route) in &self.routes {
+            let captures = self.captures(route);
+            let in_feeds =
+                route.feeds.rules.iter().filter(|(_, rule)| rule.feed.enabled).flat_map(|(kind, rule)| {
+                    let doubts = unraised_kind(kind, captures.as_deref())
+                        .into_iter()
+                        .chain(unfilled_placeholders(rule, captures.as_deref()));
+                    doubts.map(|doubt| (&rule.place, doubt))
+                });
+            let in_filters = route.filters().flat_map(|filter| {
+                let own = self.plugins.get(&filter.name).map(|plugin| &plugin.settings);
+                let place = route
+                    .settings
+                    .get(&filter.name)
+                    .or(own)
+                    .map_or(&filter.place, |settings| &settings.place);
+                self.odd_patterns(route, &filter.name).into_iter().map(move |doubt| (place, doubt))
+            });
+            doubts.extend(
+                in_feeds
+                    .chain(in_filters)
+                    .map(|(place, doubt)| place.problem(format!("route \"{name}\": {doubt}"))),
+            );
+        }
+        doubts
+    }
+
+    /// Returns the capture rules of a route's sources, or `None` if some of its events come from elsewhere.
+    fn captures(&self, route: &Route) -> Option<Vec<&Capture>> {
+        let capture = |name: &String| match self.sources.get(name)? {
+            Source::Sql(source) => Some(&source.capture).filter(|capture| !capture.rules.is_empty()),
+            _ => None,
+        };
+        route.sources.iter().map(capture).collect()
+    }
+
+    fn odd_patterns(&self, route: &Route, filter: &str) -> Vec<String> {
+        if !Bundled::is_catchment(self.module_of(filter)) {
+            return Vec::new();
+        }
+        let is_openmrs =
+            self.captures(route).map(|all| all.iter().all(|capture| capture.has_openmrs_catchment()));
+        let doubt = |pattern: String| {
+            let parts: Vec<&str> = pattern.split('%').collect();
+            let why = if let Some(part) = parts.iter().find(|part| part.contains('*') && **part != "*") {
+                format!("has the part \"{}\", but * stands only for a whole part", brief(part))
+            } else if let Some(part) = parts.iter().find(|part| part.trim() != **part) {
+                format!("has the part \"{}\", with a space that an address must have too", brief(part))
+            } else if parts.len() != ADDRESS_PARTS && is_openmrs.unwrap_or(parts.len() > 1) {
+                let parts = count(parts.len(), "part", "parts");
+                format!("has {parts}, and so matches no address of OpenMRS, which has {ADDRESS_PARTS}")
+            } else {
+                return None;
+            };
+            Some(format!("the pattern \"{}\" of filter \"{filter}\" {why}", brief(&pattern)))
+        };
+        patterns(&self.settings(route, filter)).into_iter().filter_map(doubt).collect()
+    }
+}
+
+/// Returns the patterns of the bundled `catchment`, but for any that come from the environment.
+fn patterns(settings: &Settings) -> Vec<String> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Catchment {
+        One { pattern: String },
+        Many { pattern: Vec<String> },
+    }
+    match Catchment::deserialize(settings.open()) {
+        Ok(Catchment::One { pattern }) => vec![pattern],
+        Ok(Catchment::Many { pattern }) => pattern,
+        Err(_) => Vec::new(),
+    }
+}
+
+fn unraised_kind(kind: &str, captures: Option<&[&Capture]>) -> Option<String> {
+    let captures =
+        captures.filter(|all| kind != "*" && !all.iter().any(|capture| capture.may_raise(kind)))?;
+    let kinds = captures.iter().flat_map(|capture| capture.rules.values().map(|rule| rule.kind.as_str()));
+    Some(format!(
+        "no capture rule raises \"{}\", so its feed stays empty{}",
+        brief(kind),
+        did_you_mean(kind, kinds)
+    ))
+}
+
+/// An application may give its events any attributes, so without capture rules only a near miss is named.
+fn unfilled_placeholders(rule: &FeedRule, captures: Option<&[&Capture]>) -> Vec<String> {
+    let mut doubts = Vec::new();
+    for link in &rule.feed.link_templates {
+        let mut rest = link.href.as_str();
+        while let Some((place, name)) = template::placeholder(rest) {
+            rest = &rest[place.end..];
+            let is_given = captures.map(|all| all.iter().any(|capture| capture.may_give(name)));
+            let meant = nearest(name, BUILT_IN_PLACEHOLDERS).filter(|(edits, _)| *edits <= 1);
+            let is_doubtful = meant.is_some() || is_given == Some(false) && rule.builder.is_none();
+            if is_doubtful && is_given != Some(true) && !BUILT_IN_PLACEHOLDERS.contains(&name) {
+                let hint =
+                    meant.map(|(_, meant)| format!(" (did you mean {{{meant}}}?)")).unwrap_or_default();
+                let (link, name) = (brief(&link.name), brief(name));
+                doubts.push(format!("link \"{link}\" has the placeholder {{{name}}}{hint}; an event with no such attribute is parked"));
+            }
+        }
+    }
+    doubts
+}

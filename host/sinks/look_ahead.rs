@@ -1,0 +1,115 @@
+//! Tells a bad entry from a destination that refuses everything, as one with a wrong secret does.
+//!
+//! The entries behind a refused one are offered in their order, until one passes. Those before it are
+//! then offered once more, and are parked if they are still refused. Until one passes, the sink waits.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::connector::{Blame, Receipt, Refusal};
+use super::delivery::Delivery;
+use crate::model::text::causes;
+use crate::model::{RetryAfter, Seq, State};
+use crate::publishing::Outgoing;
+
+/// After looking ahead for this long, the sink waits, and then tries the refused entry again.
+const LONGEST_LOOK: Duration = Duration::from_secs(1);
+/// The waits grow with the age of the stall, from the first to the longest.
+const FIRST_WAIT: Duration = Duration::from_millis(100);
+const LONGEST_WAIT: Duration = Duration::from_millis(2500);
+/// What was refused during an outage may pass after it, so the look begins again from time to time.
+/// That is seldom, since a destination that recovers in the middle of a look gets one entry early.
+const FIRST_NEW_LOOK: Duration = Duration::from_secs(15);
+const LONGEST_NEW_LOOK: Duration = Duration::from_secs(300);
+const READ_AT_ONCE: usize = 64;
+
+pub(super) struct Stall {
+    since: Instant,
+    pub next_try: Instant,
+    /// No entry up to this one has passed.
+    looked_at: Seq,
+    /// This is set once the look has reached the newest entry.
+    new_look_at: Option<Instant>,
+}
+
+/// This item was delivered before its turn.
+pub(super) struct SentAhead {
+    pub item: Outgoing,
+    /// If true, an older entry of its resource has been delivered since, so it must be sent again.
+    pub is_overtaken: bool,
+}
+
+impl Delivery<'_> {
+    /// Deals with a refusal of the next item that is no ground for parking it yet.
+    pub async fn stall_at(&mut self, item: &Outgoing, Refusal { error, blame, .. }: Refusal) -> Result<()> {
+        let asked_wait = error.downcast_ref().map(|RetryAfter(wait)| *wait);
+        let command = format!("`feedweir park {} {}`", self.monitor.stage.name, item.seq().0);
+        if blame == Blame::Destination {
+            let advice = format!("if the next entry is at fault, {command} sets it aside");
+            return Err(self.stuck_at(item, error).context(advice));
+        }
+        let now = Instant::now();
+        let fresh = Stall { since: now, next_try: now, looked_at: item.seq(), new_look_at: None };
+        let mut stall = self.stall.take().unwrap_or(fresh);
+        if stall.new_look_at.take_if(|at| *at <= now).is_some() {
+            stall.looked_at = item.seq();
+        }
+        // The item is named before the look too, for which the destination may be too slow or go down.
+        self.monitor.update(|activity| activity.stuck_at = Some(item.seq()));
+        if asked_wait.is_none() && self.look_ahead(&mut stall).await? {
+            return Ok(());
+        }
+        let why = causes(&self.stuck_at(item, error));
+        let advice = format!("It is parked once a later entry passes, or by {command}");
+        self.monitor.set(State::Retrying, Some(format!("{why}. {advice}")));
+        stall.next_try =
+            Instant::now() + asked_wait.unwrap_or(stall.since.elapsed().clamp(FIRST_WAIT, LONGEST_WAIT));
+        self.stall = Some(stall);
+        Ok(())
+    }
+
+    /// Returns true if an item has passed.
+    async fn look_ahead(&mut self, stall: &mut Stall) -> Result<bool> {
+        let begun = Instant::now();
+        loop {
+            let slice = self.reads.read(self.journal, None, stall.looked_at, READ_AT_ONCE).await?;
+            if slice.end == stall.looked_at {
+                let wait = stall.since.elapsed().clamp(FIRST_NEW_LOOK, LONGEST_NEW_LOOK);
+                stall.new_look_at.get_or_insert_with(|| Instant::now() + wait);
+                return Ok(false);
+            }
+            for item in slice.items {
+                match self.offer(&item).await? {
+                    None => return Ok(false),
+                    Some(Receipt::Delivered) => {
+                        self.sent_ahead = Some(SentAhead { item, is_overtaken: false });
+                        return Ok(true);
+                    }
+                    Some(_) => stall.looked_at = item.seq(),
+                }
+                if begun.elapsed() > LONGEST_LOOK {
+                    return Ok(false);
+                }
+            }
+            stall.looked_at = slice.end;
+        }
+    }
+
+    /// Counts the items that may go in one attempt without the one that was sent ahead.
+    pub fn count_before_sent_ahead(&self, waiting: &[Outgoing]) -> usize {
+        let ahead = self
+            .sent_ahead
+            .as_ref()
+            .and_then(|ahead| waiting.binary_search_by_key(&ahead.item.seq(), Outgoing::seq).ok());
+        ahead.unwrap_or(waiting.len())
+    }
+
+    pub fn note_overtaking(&mut self, delivered: &Outgoing) {
+        if let Some(SentAhead { item: Outgoing::Entry(ahead), is_overtaken }) = &mut self.sent_ahead
+            && self.connection.needs_newest_last()
+        {
+            *is_overtaken |= delivered.entry().is_some_and(|entry| entry.is_of_same_resource(ahead));
+        }
+    }
+}

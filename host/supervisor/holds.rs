@@ -1,0 +1,147 @@
+//! Holds a route when something that narrowed it has gone missing, so that no more goes out because a line
+//! or a file is absent, late or half written. The journal remembers each route, even while it is absent.
+
+mod narrowing;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::reload::PluginFiles;
+use crate::config::OnMissing;
+use crate::journal::Journal;
+use crate::model::text::listed;
+use crate::root_config::Config;
+use narrowing::{Current, Missing, Narrowing};
+
+/// The journal keeps `on_missing` under this name, which no route can have.
+const WHOLE_FILE: &str = "";
+/// The supervisor waits for a save, so a journal that is down must not keep it long.
+const SAVE_WITHIN: Duration = Duration::from_secs(2);
+
+/// The serialised form is part of the journal's format.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Memory {
+    narrowing: Narrowing,
+    /// The route's last change widened it in this way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    widened: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    on_missing: Option<OnMissing>,
+}
+
+#[derive(Default)]
+pub(super) struct Holds {
+    remembered: BTreeMap<String, Memory>,
+    /// This node's own files last gave these. Only a change to them is saved, so that two nodes whose
+    /// files differ do not take turns in overwriting each other.
+    last_seen: BTreeMap<String, Memory>,
+    unsaved: BTreeSet<String>,
+}
+
+impl Holds {
+    /// Takes in what the journal has, which in a cluster other nodes change too.
+    pub async fn load(&mut self, journal: &Journal) -> Result<()> {
+        for (route, json) in journal.narrowings().await? {
+            if !self.unsaved.contains(&route) {
+                self.remembered.insert(route, serde_json::from_str(&json)?);
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn save(&mut self, journal: &Journal) -> Result<()> {
+        if !self.unsaved.is_empty() {
+            let row = |route: &String| Ok((route.clone(), serde_json::to_string(&self.remembered[route])?));
+            let rows = self.unsaved.iter().map(row).collect::<Result<Vec<_>>>()?;
+            tokio::time::timeout(SAVE_WITHIN, journal.save_narrowings(&rows))
+                .await
+                .context("the journal does not answer")??;
+            self.unsaved.clear();
+        }
+        Ok(())
+    }
+
+    /// Says whether `on_missing` is `"hold"`, in the file or else as it was last written.
+    pub fn are_on(&self, config: &Config) -> bool {
+        config.on_missing.or(self.remembered.get(WHOLE_FILE).and_then(|memory| memory.on_missing))
+            == Some(OnMissing::Hold)
+    }
+
+    /// Returns the routes to hold, each with the reason, and remembers the others as they are now.
+    pub fn review(&mut self, config: &Config, files: &PluginFiles) -> BTreeMap<String, String> {
+        if config.on_missing.is_some() {
+            self.see(WHOLE_FILE, Memory { on_missing: config.on_missing, ..Memory::default() }, None);
+        }
+        let (mut held, are_on, none) = (BTreeMap::new(), self.are_on(config), Narrowing::default());
+        for (name, route) in &config.routes {
+            let (now, known) = (
+                Current { config, route, files },
+                self.remembered.get(name).map_or(&none, |memory| &memory.narrowing),
+            );
+            let narrowing = Narrowing::of(now, known);
+            let missing = known.missing_from(&narrowing, now);
+            if missing.iter().any(|missing| are_on || missing.always_holds) {
+                held.insert(name.clone(), how_to_go_on(name, &missing));
+            } else {
+                let widened =
+                    (!missing.is_empty()).then(|| format!("it was widened: {}", what_is_missing(&missing)));
+                self.see(name, Memory { narrowing, ..Memory::default() }, widened);
+            }
+        }
+        held
+    }
+
+    fn see(&mut self, name: &str, now: Memory, widened: Option<String>) {
+        let has_changed_here =
+            self.last_seen.insert(name.to_owned(), now.clone()).is_none_or(|last| last != now);
+        let is_known =
+            |known: &Memory| (&known.narrowing, known.on_missing) == (&now.narrowing, now.on_missing);
+        if has_changed_here && !is_known(self.remembered.get(name).unwrap_or(&Memory::default())) {
+            widened.iter().for_each(|widened| tracing::warn!("route \"{name}\": {widened}"));
+            let widened = widened.map(|text| {
+                format!("{:.0}: {text}. `feedweir resume {name}` ends this warning", jiff::Timestamp::now())
+            });
+            self.remember(name, Memory { widened, ..now });
+        }
+    }
+
+    fn remember(&mut self, name: &str, memory: Memory) {
+        self.remembered.insert(name.to_owned(), memory);
+        self.unsaved.insert(name.to_owned());
+    }
+
+    /// Takes a route as it is now for what the admin wants.
+    pub fn accept(&mut self, config: &Config, files: &PluginFiles, name: &str) {
+        if let (Some(route), Some(known)) = (config.routes.get(name), self.remembered.get(name)) {
+            let narrowing = Narrowing::of(Current { config, route, files }, &known.narrowing);
+            self.remember(name, Memory { narrowing, ..Memory::default() });
+        }
+    }
+
+    /// Returns the warning of each route whose last change widened it.
+    pub fn warnings(&self) -> BTreeMap<String, String> {
+        self.remembered
+            .iter()
+            .filter_map(|(name, memory)| Some((name.clone(), memory.widened.clone()?)))
+            .collect()
+    }
+}
+
+fn what_is_missing(missing: &[Missing]) -> String {
+    Vec::from_iter(missing.iter().map(|missing| missing.what.as_str())).join("; ")
+}
+
+fn how_to_go_on(route: &str, missing: &[Missing]) -> String {
+    let empty_values =
+        missing.iter().map(|missing| missing.empty_value.as_ref().map(|value| format!("`{value}`")));
+    let write = empty_values.collect::<Option<BTreeSet<_>>>().map(|all| format!("write {} or ", listed(all)));
+    format!(
+        "it is held, because more could go out than before: {}. Put that back; or, if you meant it, {}run `feedweir resume {route}`",
+        what_is_missing(missing),
+        write.unwrap_or_default()
+    )
+}

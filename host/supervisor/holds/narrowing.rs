@@ -1,0 +1,238 @@
+//! Describes what narrows a route, and finds what of that has gone missing.
+//!
+//! Something is missing if it is simply absent. Another value, or the empty one, is an admin's decision.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{PluginName, Route, Settings, toml_key};
+use crate::model::text::{brief, listed};
+use crate::plugins::Origin;
+use crate::root_config::Config;
+use crate::supervisor::reload::PluginFiles;
+
+/// The serialised form is part of the journal's format. It holds names only, and no setting's value.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Narrowing {
+    filters: Vec<String>,
+    feeds: Option<String>,
+    feed_filters: Vec<String>,
+    /// Each kind's feed has this writer.
+    writers: BTreeMap<String, String>,
+    /// Each filter and each writer is described under its name.
+    plugins: BTreeMap<String, PluginFacts>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct PluginFacts {
+    module: Option<String>,
+    /// The plugin's file lay in this folder, which is relative to the configuration's if it is below that.
+    folder: Option<String>,
+    /// The route sets these keys of a filter's settings.
+    route_keys: BTreeSet<String>,
+    /// The filter's own table sets these.
+    own_keys: BTreeSet<String>,
+}
+
+pub(super) struct Missing {
+    /// This sentence says what has gone.
+    pub what: String,
+    /// If there is an empty value that says "on purpose", this is how to write it.
+    pub empty_value: Option<String>,
+    /// If true, the route is held whatever `on_missing` says.
+    pub always_holds: bool,
+}
+
+/// This is a route as the files have it now.
+#[derive(Clone, Copy)]
+pub(super) struct Current<'a> {
+    pub config: &'a Config,
+    pub route: &'a Route,
+    pub files: &'a PluginFiles,
+}
+
+impl Current<'_> {
+    fn has_filter(self, name: &str) -> bool {
+        self.route.filters().any(|filter| filter.name == name)
+    }
+
+    fn origin(&self, plugin: &str) -> Option<&Origin> {
+        self.files.as_ref().ok()?.get(self.config.module_of(plugin))
+    }
+
+    fn short_name(self, folder: &Path) -> String {
+        folder.strip_prefix(&self.config.dir).unwrap_or(folder).display().to_string()
+    }
+
+    fn facts(self, name: &str, known: Option<&PluginFacts>) -> PluginFacts {
+        let definition = self.config.plugins.get(name);
+        let keys = |settings: Option<&Settings>| {
+            BTreeSet::from_iter(
+                settings.filter(|_| self.has_filter(name)).into_iter().flat_map(Settings::keys).cloned(),
+            )
+        };
+        let route_keys = keys(self.route.settings.get(name));
+        let own_keys = keys(definition.map(|plugin| &plugin.settings));
+        let folder = match self.origin(name) {
+            Some(Origin::File(path, _)) => path.parent().map(|folder| self.short_name(folder)),
+            Some(Origin::Bundled(_)) => None,
+            // The route cannot run without the plugin, so it has decided nothing.
+            None => known.and_then(|known| known.folder.clone()),
+        };
+        PluginFacts {
+            module: definition.and_then(|plugin| plugin.module.clone()),
+            folder,
+            route_keys,
+            own_keys,
+        }
+    }
+}
+
+impl Narrowing {
+    pub fn of(now: Current<'_>, known: &Self) -> Self {
+        let route = now.route;
+        let names = |plugins: &[PluginName]| Vec::from_iter(plugins.iter().map(|plugin| plugin.name.clone()));
+        let writers = route
+            .feeds
+            .rules
+            .iter()
+            .filter_map(|(kind, rule)| Some((kind.clone(), rule.writer.as_ref()?.name.clone())));
+        let writers: BTreeMap<String, String> = writers.collect();
+        let plugins = route.filters().map(|filter| &filter.name).chain(writers.values());
+        let plugins = plugins.map(|name| (name.clone(), now.facts(name, known.plugins.get(name)))).collect();
+        let (filters, feed_filters) = (names(&route.own_filters), names(&route.feeds.filters));
+        Self { filters, feeds: route.written.feeds.clone(), feed_filters, writers, plugins }
+    }
+
+    /// `next` is the narrowing of `now`.
+    pub fn missing_from(&self, next: &Self, now: Current<'_>) -> Vec<Missing> {
+        let (route, mut missing) = (now.route, Vec::new());
+        let mut add = |what, empty_value: Option<&str>, always_holds| {
+            missing.push(Missing { what, empty_value: empty_value.map(String::from), always_holds });
+        };
+        let lost =
+            |names: &[String]| Vec::from_iter(names.iter().filter(|name| !now.has_filter(name)).cloned());
+        let quoted = |names: &[String]| listed(names.iter().map(|name| format!("\"{}\"", brief(name))));
+
+        let filters = lost(&self.filters);
+        if !route.written.has_filters && !filters.is_empty() {
+            let has_their_settings = filters.iter().any(|name| route.settings.contains_key(name));
+            add(
+                format!("its line `filters` has gone, which named {}", quoted(&filters)),
+                Some("filters = []"),
+                has_their_settings,
+            );
+        }
+        match (&self.feeds, &next.feeds) {
+            (Some(file), None) => {
+                add(format!("its line `feeds` has gone, which named \"{file}\""), None, false)
+            }
+            (Some(file), Some(same)) if file == same => {
+                let filters = lost(&self.feed_filters);
+                if !route.feeds.names_filters && !filters.is_empty() {
+                    add(
+                        format!("{file} has lost its filters, {}", quoted(&filters)),
+                        Some("\"feedFilterBeans\": []"),
+                        false,
+                    );
+                }
+                for (kind, writer) in &self.writers {
+                    if route.feeds.of(kind).is_some_and(|rule| !rule.names_writer) {
+                        let what = format!(
+                            "the feed of {} in {file} has lost its writer \"{}\"",
+                            brief(kind),
+                            brief(writer)
+                        );
+                        add(what, Some("\"feedWriter\": \"\""), false);
+                    }
+                }
+            }
+            _ => {}
+        }
+        for (name, known) in &self.plugins {
+            missing.extend(
+                next.plugins.get(name).into_iter().flat_map(|next| known.missing_from(name, next, now)),
+            );
+        }
+        missing
+    }
+}
+
+impl PluginFacts {
+    fn missing_from(&self, name: &str, next: &Self, now: Current<'_>) -> Vec<Missing> {
+        let (is_filter, key, mut missing) = (now.has_filter(name), toml_key(name), Vec::new());
+        let plugin = format!("{} \"{}\"", if is_filter { "filter" } else { "writer" }, brief(name));
+        let [module, next_module] = [self, next].map(|facts| facts.module.as_deref().unwrap_or(name));
+        if module != next_module {
+            // With another module named, the old one's file and settings no longer matter.
+            let what = format!("{plugin} has lost its line `module`, which named \"{}\"", brief(module));
+            return Vec::from_iter(next.module.is_none().then_some(Missing {
+                what,
+                empty_value: None,
+                always_holds: false,
+            }));
+        }
+        if let (Some(folder), Some(stand_in)) = (&self.folder, now.origin(name)) {
+            // A file in an earlier folder has been put there, and one in a later folder is only left over.
+            let rank = |folder: &String| {
+                now.config.plugin_dirs.iter().position(|dir| now.short_name(dir) == *folder)
+            };
+            if next
+                .folder
+                .as_ref()
+                .is_none_or(|next| rank(folder).is_some_and(|known| Some(known) < rank(next)))
+            {
+                let stand_in =
+                    if next.folder.is_none() { "the bundled one".into() } else { stand_in.to_string() };
+                let what = format!(
+                    "the file {folder}/{module}.wasm of {plugin} has gone, and {stand_in} would take its place"
+                );
+                missing.push(Missing { what, empty_value: None, always_holds: is_filter });
+            }
+        }
+
+        let is_route_emptied = now.route.written.has_empty_settings
+            || now.route.settings.get(name).is_some_and(|own| own.is_emptied);
+        let own_settings = now.config.plugins.get(name).map(|plugin| &plugin.settings);
+        // A key that the route no longer sets may have moved to the filter's own table, where it is new.
+        let has_moved = |key: &String| next.own_keys.contains(key) && !self.own_keys.contains(key);
+        let from_route = self
+            .route_keys
+            .iter()
+            .filter(|key| !is_route_emptied && !next.route_keys.contains(*key) && !has_moved(key));
+        let is_own_emptied = own_settings.is_some_and(|own| own.is_emptied);
+        let from_own = self.own_keys.iter().filter(|key| {
+            !is_own_emptied && !next.own_keys.contains(*key) && !next.route_keys.contains(*key)
+        });
+        let ways = [
+            (Vec::from_iter(from_route), next.route_keys.is_empty(), format!("settings.{key} = {{}}")),
+            (
+                Vec::from_iter(from_own),
+                next.own_keys.is_empty(),
+                format!("settings = {{}} under [plugins.{key}]"),
+            ),
+        ];
+        for (keys, has_none_left, empty_value) in
+            ways.into_iter().filter(|(keys, ..)| is_filter && !keys.is_empty())
+        {
+            let what = format!(
+                "{plugin} has lost its setting {}",
+                listed(keys.iter().map(|key| format!("`{}`", brief(key))))
+            );
+            missing.push(Missing {
+                what,
+                empty_value: has_none_left.then_some(empty_value),
+                always_holds: false,
+            });
+        }
+        missing
+    }
+}
+
+#[cfg(test)]
+#[path = "../../../tests/unit/narrowing.rs"]
+mod tests;
