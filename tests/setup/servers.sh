@@ -53,7 +53,8 @@ start_mysql() {
   local common=(--no-defaults --datadir="$PWD/mysql" "${mysql_options[@]}")
   if [ "$mysql_flavour" != mariadb ]; then
     # It may lie in a home folder that no one else can enter, so it runs as whoever this is.
-    server=("$tools/$mysql_flavour/bin/mysqld" "${common[@]}" --user="$(id -un)" --loose-mysqlx=off)
+    server=("$tools/$mysql_flavour/bin/mysqld" "${common[@]}" --user="$(id -un)" --loose-mysqlx=off
+      --lc-messages-dir="$tools/$mysql_flavour/share/mysql" --log-bin-trust-function-creators)
     "${server[@]}" --initialize-insecure >mysql.log 2>&1
   else
     server=("${unprivileged[@]}" mariadbd "${common[@]}")
