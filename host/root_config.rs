@@ -46,6 +46,9 @@ pub(crate) struct Config {
     /// These folders hold the `NAME.wasm` files. They need not exist yet, and an earlier one wins.
     #[serde_inline_default(vec!["plugins".into()])]
     pub plugin_dirs: Vec<PathBuf>,
+    /// The file has the line `plugin_dirs`.
+    #[serde(skip)]
+    pub names_plugin_dirs: bool,
     #[serde(default)]
     pub server: Server,
     #[serde(default)]
@@ -72,7 +75,7 @@ pub(crate) struct Reading<T = Config> {
     pub problems: Problems,
     /// These files were read, or should have been.
     pub files: Vec<PathBuf>,
-    /// Readers or sinks name these routes, which the file does not define.
+    /// The file does not define these routes, though it has readers, sinks or tables that belong to them.
     pub undefined_routes: BTreeSet<String>,
 }
 
@@ -157,7 +160,7 @@ impl Config {
         let shared = self.clients.iter().filter_map(|(name, client)| {
             let first = *by_token.entry(client.token.as_ref()?.expose()).or_insert(name);
             let [one, other] = [first.min(name), first.max(name)];
-            let why = format!("the clients \"{one}\" and \"{other}\" have the same token, so each can read all that the other can: give each its own");
+            let why = format!("the clients \"{one}\" and \"{other}\" have the same token, so each can read all that the other can: give each its own. A reload that brings this about is refused");
             (first != name).then(|| client.place.problem(why))
         });
         shared.collect()
@@ -168,13 +171,19 @@ impl Config {
         for reader in root.child("readers").children().values().filter(|reader| reader.has("format")) {
             reader.one_of("format", &READER_FORMATS);
         }
+        let is_left_over = |route: &Node| {
+            let parts = route.children();
+            !parts.is_empty() && parts.values().all(|part| part.type_name == "table" && part.is_in_lines())
+        };
+        let left_over = root.child("routes").children().into_iter().filter(|(_, route)| is_left_over(route));
+        root.document.undefined_routes.borrow_mut().extend(left_over.map(|(name, _)| name));
         let config = root.read::<Self>();
         if root.document.has_problems() {
             root.report_missing_keys(schema().as_value());
         }
         let (mut config, claims) = (config?, &mut HashMap::new());
         let table = |section: &str, name: &str| root.child(section).child(name);
-        config.dir = root.document.resolve(".");
+        (config.dir, config.names_plugin_dirs) = (root.document.resolve("."), root.has("plugin_dirs"));
         config.plugin_dirs.iter_mut().for_each(|dir| *dir = root.document.resolve(&dir));
         config.server.validate(&root.child("server"));
         config.journal.validate(&root.child("journal"));

@@ -3,6 +3,7 @@
 mod adopt;
 mod cluster;
 mod holds;
+mod pause;
 mod reload;
 mod seek;
 mod stage;
@@ -17,7 +18,6 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use reload::{Catalog, Notifier, Readiness, Resolution, find_plugins};
@@ -25,24 +25,24 @@ pub(crate) use seek::{Moved, Target};
 pub(crate) use status::Snapshot;
 
 use crate::formats::problem::Problem;
-use crate::journal::{Journal, LEASE_DURATION, Lease, Signal};
-use crate::model::{Monitor, Seq, StageId, StageKind, State};
+use crate::journal::{Journal, Lease, Signal};
+use crate::model::{Monitor, Seq, StageId, StageKind};
 use crate::plugins::Runtime;
 use crate::root_config::Config;
 use crate::sources::Subscriber;
-use adopt::Choice;
-use cluster::{Report, Share, lease_name};
+use adopt::{Choice, STILL_FOR};
+use cluster::{Share, lease_name};
 use holds::Holds;
+use pause::Switch;
 use reload::{PluginFiles, Watcher};
 use stage::{Stage, Work};
 use upkeep::Upkeep;
 
 /// This often, what waits or has failed is considered again.
 const TICK: Duration = Duration::from_secs(1);
-const ASK_NODES_EVERY: Duration = Duration::from_millis(30);
 
 enum Command {
-    SetPaused(StageId, bool, oneshot::Sender<Result<()>>),
+    Switch(StageId, Switch, oneshot::Sender<Result<()>>),
     Seek(StageId, Target, oneshot::Sender<Result<Moved, Problem>>),
     Park(StageId, Seq, oneshot::Sender<Result<(), Problem>>),
 }
@@ -51,6 +51,8 @@ enum Command {
 #[derive(Clone)]
 pub(crate) struct Handle {
     pub journal: Journal,
+    /// The configuration is read from this file.
+    file: Arc<Path>,
     snapshot: watch::Receiver<Arc<Snapshot>>,
     commands: mpsc::Sender<Command>,
     pub runtime: Arc<Runtime>,
@@ -61,23 +63,6 @@ pub(crate) struct Handle {
 impl Handle {
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshot.borrow().clone()
-    }
-
-    /// When a pause returns, the stage has stopped.
-    pub async fn set_paused(&self, stage: StageId, paused: bool) -> Result<()> {
-        let name = stage.in_full();
-        self.ask(|done| Command::SetPaused(stage, paused, done)).await??;
-        // A node that does not report the pause within two leases is dead.
-        let deadline = Instant::now() + 2 * LEASE_DURATION;
-        let still_runs =
-            |report: Report| report.stages.get(&name).is_some_and(|stage| stage.state != State::Paused);
-        while paused
-            && Instant::now() < deadline
-            && self.journal.nodes().await?.iter().map(Report::read).any(still_runs)
-        {
-            tokio::time::sleep(ASK_NODES_EVERY).await;
-        }
-        Ok(())
     }
 
     pub async fn seek(&self, stage: StageId, target: Target) -> Result<Moved, Problem> {
@@ -119,8 +104,8 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     pub async fn new(file: &Path, routing: tokio::runtime::Handle) -> Result<Self> {
-        let file = file.to_owned();
-        let watcher = tokio::task::spawn_blocking(move || Watcher::start(&file)).await??;
+        let path = file.to_owned();
+        let watcher = tokio::task::spawn_blocking(move || Watcher::start(&path)).await??;
         let config = watcher.on_disk.borrow().config.clone()?;
         let plugin_files = watcher
             .plugins
@@ -133,7 +118,14 @@ impl Supervisor {
         let catalog = Catalog::new(runtime.clone(), routing.clone());
         let (snapshot, seen) = watch::channel(Arc::new(Snapshot::new(config.clone())));
         let (send, commands) = mpsc::channel(16);
-        let handle = Handle { journal: journal.clone(), snapshot: seen, commands: send, runtime, routing };
+        let handle = Handle {
+            journal: journal.clone(),
+            file: file.into(),
+            snapshot: seen,
+            commands: send,
+            runtime,
+            routing,
+        };
         let mut holds = Holds::default();
         holds.load(&journal).await?;
         Ok(Self {
@@ -186,12 +178,15 @@ impl Supervisor {
                     if std::mem::take(&mut has_old_holds) {
                         narrowings.mark_changed();
                     }
-                    if self.catalog.forget_old_failures() || !self.newcomers.is_empty() {
+                    let may_start = !self.newcomers.is_empty()
+                        && self.snapshot.borrow().config_error.is_none()
+                        && self.watcher.on_disk.borrow().changed_at.elapsed() >= STILL_FOR;
+                    if self.catalog.forget_old_failures() || may_start {
                         self.reconcile().await;
                     }
                 }
                 Some(command) = self.commands.recv() => match command {
-                    Command::SetPaused(id, paused, done) => _ = done.send(self.set_paused(id, paused).await),
+                    Command::Switch(id, switch, done) => _ = done.send(self.switch(id, switch).await),
                     Command::Seek(id, target, done) => _ = done.send(self.seek(&id, target).await),
                     Command::Park(id, seq, done) => _ = done.send(self.park(&id, seq).await),
                 },
@@ -200,30 +195,6 @@ impl Supervisor {
         Stage::stop_all(self.stages.into_values()).await;
         leave.cancel();
         futures_util::future::OptionFuture::from(membership).await;
-    }
-
-    async fn set_paused(&mut self, id: StageId, paused: bool) -> Result<()> {
-        self.journal.set_paused(&id, paused).await?;
-        if paused {
-            self.paused.insert(id);
-        } else {
-            if id.kind == StageKind::Route {
-                self.newcomers.remove(&id.name);
-                self.holds.accept(&self.config, &self.plugin_files, &id.name);
-                self.holds.save(&self.journal).await?;
-            }
-            // The stage may have paused itself, or be waiting to try again: a fresh start ends both.
-            if !self.paused.remove(&id) && self.journal.is_shared() {
-                let mut write = self.journal.write().await?;
-                write.revoke(&lease_name(&self.config, &id)).await?;
-                write.commit().await?;
-            }
-            if let Some(stage) = self.stages.get_mut(&id) {
-                stage.restart(async {}).await;
-            }
-        }
-        self.reconcile().await;
-        Ok(())
     }
 
     async fn seek(&mut self, id: &StageId, target: Target) -> Result<Moved, Problem> {
@@ -248,6 +219,7 @@ impl Supervisor {
         let config = self.config.clone();
         let before = self.snapshot.borrow().clone();
         let plans = adopt::plans(&resolution, &before.plans);
+        let held_names = held.keys().cloned().collect();
         let wanted = self.wanted_work(resolution.routes, held, waiting);
         let runnable = wanted.iter().filter(|(id, work)| self.can_run(id, work.as_ref()));
         let can_run = runnable.map(|(id, _)| lease_name(&config, id)).collect();
@@ -260,6 +232,8 @@ impl Supervisor {
             ready: before.ready || !resolution.pending,
             plugins: resolution.plugins,
             widened: self.holds.warnings(),
+            held: held_names,
+            plugin_files: self.plugin_files.clone(),
             config_error,
             plans,
             can_run,

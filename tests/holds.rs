@@ -154,18 +154,24 @@ async fn a_deleted_route_is_no_longer_served_whatever_was_forgotten() {
     let read = async || {
         site.anonymous("/ahero/ws/atomfeed/x/recent").bearer_auth("ahero-token").send().await.unwrap()
     };
-    for forgotten in [client.to_owned(), format!("{client}{reader}")] {
-        site.reconfigure(&format!("{}{}{forgotten}", route("ahero"), route("ahero2"))).await;
+    let (part, twin) =
+        ("[routes.ahero.atom]\n", "[clients.twin]\ntoken = 'ahero-token'\nscopes = ['feed:main']\n");
+    for (left, error) in
+        [("", ""), (reader, "readers.r.route"), (part, "sources is missing"), (twin, "the same token")]
+    {
+        let forgotten = format!("{client}{left}");
+        site.reconfigure(&format!("{}{}{}", route("ahero"), route("ahero2"), forgotten.replace(twin, "")))
+            .await;
         assert_eq!(read().await.status(), 200);
         site.reconfigure(&format!("{}{forgotten}", route("ahero2"))).await;
         let reply = read().await;
         assert!(reply.status() == 404 && !reply.text().await.unwrap().contains("ahero2"));
         let config = &site.get("/admin/status").await["config"];
-        if forgotten == client {
+        if left.is_empty() {
             assert_has(&config["warnings"][0], &["\"ahero\", which is not defined"]);
             assert!(config["state"] == "loaded" && !config.to_string().contains("ahero2"));
         } else {
-            assert_has(&config["error"], &["readers.r.route"]);
+            assert_has(&config["error"], &[error]);
         }
     }
 }
@@ -187,4 +193,23 @@ async fn a_pasted_token_is_refused_on_reload_but_stops_no_start() {
     assert_has(site.ok(&["status"]), &["warning", "the same token"]);
     site.reconfigure(&format!("expose = ['a']\n{both}")).await;
     assert!(site.log().matches("the same token").count() >= 2 && !site.log().contains("pasted-token"));
+}
+
+#[tokio::test]
+async fn resume_releases_only_what_the_files_say_and_the_admin_has_seen() {
+    let mut site = guarded(HOLD).await;
+    site.reconfigure("").await;
+    held(&mut site, "a").await;
+    site.configure(&GUARDED.replace("filters", "filter"));
+    assert_has(site.fails(&["resume", "main"]), &["stays held", "did you mean \"filters\""]);
+    site.configure(GUARDED);
+    site.ok(&["resume", "main"]);
+    site.routed("main", 1).await;
+
+    site.ok(&["pause", "main"]);
+    site.reconfigure("filters = ['match']").await;
+    assert_has(site.fails(&["resume", "main"]), &["still paused", "lost its setting `deny`"]);
+    site.ok(&["resume", "main"]);
+    site.db.insert([secret("b")]).await;
+    assert_eq!(uuids(&site.entries(1).await), ["b"]);
 }

@@ -235,3 +235,31 @@ async fn an_entry_of_the_first_releases_sqlite_journal_is_erased_by_its_routes_s
     site.wait_for("/routes/main/entries", |entries| entries == 4).await;
     assert!(!uuids_and_actions(&site.events("old", "").await).contains(&uuids_and_actions(&before)[0]));
 }
+
+#[tokio::test]
+async fn an_erasure_drops_no_mark_that_may_be_someone_elses() {
+    let (mut site, _lab) = with_two_sources().await;
+    site.db
+        .insert([
+            of("Obs", "A7", "12"),
+            of("Mother", UUID, UUID),
+            of("Touched", UUID, "12"),
+            of("Obs", "own", "12"),
+        ])
+        .await;
+    site.routed("both", 4).await;
+    site.ok(&["mark", "set", "A7", "restriction", "--source", "lab", "--subject"]);
+    for id in [UUID, "own"] {
+        site.ok(&["mark", "set", id, "restriction"]);
+    }
+    site.db.insert([Row::new("12").action("ERASED")]).await;
+    site.wait_for_log("scrubbed 1 erased id").await;
+    assert_eq!(each(site.get("/admin/marks").await["marks"].as_array().unwrap(), "id"), [UUID, "A7"]);
+
+    let ran = site.cli(&["mark", "lift", &UUID.to_uppercase(), "access"]);
+    assert!(
+        ran.out.contains("Nothing was lifted") && ran.err.contains("still marked: restriction"),
+        "{}",
+        ran.out
+    );
+}

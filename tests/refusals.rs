@@ -47,7 +47,7 @@ async fn a_bad_entry_waits_for_evidence_and_its_reason_is_kept_whatever_its_form
     ];
     for (index, (body, expected)) in reasons.into_iter().enumerate() {
         receiver.answer(move |sent| {
-            if sent.contains("bad") {
+            if sent.contains("\"bad\"") {
                 (status(422).status(), body.clone()).into_response()
             } else {
                 status(204)
@@ -114,4 +114,92 @@ async fn a_server_that_hangs_up_on_a_large_body_stops_no_other_entry() {
     site.db.insert([Row::new("large").with(json!({"note": "x".repeat(500_000)})), Row::new("small")]).await;
     site.delivered("hook", 2).await;
     assert_eq!(uuids(&site.parked(1).await), ["large"]);
+}
+
+/// Returns each accepted post's `seq`, as a receiver that drops repeats by `webhook-id` takes them.
+fn taken(receiver: &Receiver) -> Vec<i64> {
+    let mut seen = std::collections::HashSet::new();
+    let posts = receiver
+        .posts()
+        .into_iter()
+        .filter(|post| post.status < 300 && seen.insert(post.headers["webhook-id"].clone()));
+    posts.map(|post| serde_json::from_str::<Value>(&post.body).unwrap()["seq"].as_i64().unwrap()).collect()
+}
+
+fn changes(actions: &[&str]) -> Vec<Row> {
+    actions.iter().map(|action| Row::new("x").action(action)).collect()
+}
+
+#[tokio::test]
+async fn what_went_early_is_repeated_even_after_a_failure() {
+    let (receiver, mut site) = running("").await;
+    let mut answers = [400, 204, 503].into_iter();
+    receiver.answer(move |_| status(answers.next().unwrap_or(204)));
+    site.db.insert(changes(&["UPDATED", "DELETED"])).await;
+    site.delivered("hook", 2).await;
+    assert_eq!(taken(&receiver), [2, 1, 2]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_late_tombstone_is_followed_by_what_its_subject_has_had_since() {
+    let (receiver, mut site) = running("").await;
+    receiver.answer(|body| status(if body.contains("ERASED") { 409 } else { 204 }));
+    let later = ["a", "b", "a"].map(|uuid| Row::new(uuid).subject("7"));
+    site.db.insert([Row::new("7").action("ERASED")].into_iter().chain(later).chain([Row::new("c")])).await;
+    site.delivered("hook", 5).await;
+    receiver.answer(|_| status(204));
+    site.ok(&["parked", "retry", "1"]);
+    assert_eq!(taken(&receiver), [2, 3, 4, 5, 1, 3, 4]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn seeking_back_and_forth_forgets_nothing_of_what_was_delivered() {
+    let (receiver, mut site) = running("").await;
+    receiver
+        .answer(|body| status(if body.contains("CREATED") || body.contains("DELETED") { 409 } else { 204 }));
+    site.db.insert(changes(&["CREATED", "UPDATED", "DELETED"])).await;
+    site.delivered("hook", 3).await;
+    let fates = || {
+        let explained = site.json(&["explain", "x"]).to_string();
+        Vec::from_iter(
+            explained
+                .split("\"sink:hook\":\"")
+                .skip(1)
+                .map(|rest| rest.split('"').next().unwrap().to_owned()),
+        )
+    };
+    for words in [&["pause", "hook"][..], &["seek", "hook", "1"], &["seek", "hook", "3"]] {
+        site.ok(words);
+    }
+    assert_eq!(fates(), ["skipped", "delivered", "parked"], "the newest is first");
+
+    receiver.answer(|_| status(204));
+    site.ok(&["seek", "hook", "2"]);
+    site.ok(&["resume", "hook"]);
+    site.delivered("hook", 3).await;
+    site.ok(&["parked", "retry", "1"]);
+    assert_eq!((fates(), taken(&receiver)), (vec!["delivered".to_owned(); 3], vec![2, 3, 1, 3]));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_discarded_entry_never_follows_a_retry_however_old_it_is() {
+    let (receiver, mut site) = (Receiver::start().await, Site::new("").await);
+    site.top = "[journal]\nevent_retention = '1s'".into();
+    site.configure(&hook(&receiver.url, ""));
+    site.start().await;
+    receiver.answer(|body| status(if body.contains("\"x\"") { 409 } else { 204 }));
+    site.db.insert(changes(&["UPDATED", "DELETED"])).await;
+    site.parked(2).await;
+    site.ok(&["parked", "discard", "2"]);
+    // Notes are pruned while a newer event is kept, which this one is until the end.
+    site.ok(&["pause", "main"]);
+    site.db.insert([Row::new("later")]).await;
+    eventually("the old events to be pruned", async || {
+        let explained = site.cli(&["explain", "x", "--json"]).out;
+        if explained.contains("DELETED") { Err(explained) } else { Ok(()) }
+    })
+    .await;
+    receiver.answer(|_| status(204));
+    site.ok(&["parked", "retry", "1"]);
+    assert_eq!(taken(&receiver), [1]);
 }

@@ -1,5 +1,7 @@
 use std::path::Path;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 use reqwest::Method;
 use serde_json::json;
@@ -9,7 +11,7 @@ use super::print::{self, Format};
 use crate::http::admin::marks::MarksPage;
 use crate::journal::{Marked, Reach};
 use crate::model::template::encode;
-use crate::model::text::printable;
+use crate::model::text::{listed, printable};
 use crate::model::{Mark, Marking};
 
 #[derive(clap::Subcommand)]
@@ -55,8 +57,23 @@ pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
     let marking = Marking { id, mark, source, subject };
     let named = printable(&format!("the mark {} on {}{}", mark.as_str(), marking.id, marking.narrowing()));
     if !is_set {
+        let on_id =
+            async || api.call::<MarksPage>(Method::GET, "/admin/marks", &[("id", marking.id.clone())]).await;
+        let before = on_id().await?.marks;
         api.call::<()>(Method::DELETE, &path, &query).await?;
-        format.print(&json!({}), |_| print::line(format!("Lifted {named}.")));
+        let left = on_id().await?.marks;
+        let was_set = left.len() < before.len();
+        format.print(&json!({"was_set": was_set}), |_| {
+            print::line(if was_set {
+                format!("Lifted {named}.")
+            } else {
+                format!("Nothing was lifted: {named} was not set.")
+            });
+        });
+        if !left.is_empty() {
+            let kinds = BTreeSet::from_iter(left.iter().map(|marked| marked.mark.as_str()));
+            eprintln!("warning: that id is still marked: {}", listed(kinds));
+        }
         return Ok(());
     }
 
@@ -66,7 +83,11 @@ pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
     format.print(&reach, |reach| print::line(format!("Set {named}. It withholds {}.", reach.describe())));
     if let Some(warning) = reach.warning() {
         let advice = if reach.subjects > 1 {
-            ". To cover one, lift the mark and set it with --subject or --source"
+            match (&marking.subject, &marking.source) {
+                (None, None) => ". To cover one, lift the mark and set it with --subject or --source",
+                (None, _) => ". To cover one, lift the mark and set it with --subject too",
+                _ => ". To cover one, lift the mark and set it with --source too",
+            }
         } else {
             ""
         };

@@ -143,12 +143,17 @@ impl Node {
 
     /// Returns true for `{}`. A header with no keys under it does not count: it may be a file's first half.
     pub fn is_empty_braces(&self) -> bool {
-        let starts_with_brace = self
-            .document
-            .text()
-            .and_then(|text| text.get(self.offset..))
-            .is_some_and(|rest| rest.starts_with('{'));
-        self.type_name == "table" && self.children.borrow().is_empty() && starts_with_brace
+        self.type_name == "table" && self.children.borrow().is_empty() && !self.is_in_lines()
+    }
+
+    /// Returns true for a table that is written as a header or as dotted keys, and for a list of such tables.
+    /// Unlike a value in braces or brackets, these can lose a line and still be valid.
+    pub fn is_in_lines(&self) -> bool {
+        let rest = self.document.text().and_then(|text| text.get(self.offset..)).unwrap_or_default();
+        match self.type_name {
+            "table" => !rest.starts_with('{'),
+            _ => self.children.borrow().first().is_some_and(|(_, item)| item.is_in_lines()),
+        }
     }
 
     /// Says whether the file has such a table as `[routes.NAME]`, valid or not.

@@ -1,5 +1,7 @@
 //! Reads the plugins' names, settings and limits.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
@@ -59,6 +61,8 @@ pub(crate) struct Settings {
     secrets: Vec<Secret>,
     /// They are written `{}`, and so are empty on purpose.
     pub is_emptied: bool,
+    /// Each key whose value is written in lines of its own has the dotted names of those lines here.
+    pub lines: BTreeMap<String, BTreeSet<String>>,
     pub place: Place,
 }
 
@@ -70,6 +74,8 @@ impl Settings {
     /// Lays other settings over these, key by key.
     pub fn merge(&mut self, other: &Self) {
         self.members.extend(other.members.clone());
+        self.lines.retain(|key, _| !other.members.contains_key(key));
+        self.lines.extend(other.lines.clone());
         self.secrets.extend_from_slice(&other.secrets);
     }
 
@@ -123,13 +129,23 @@ impl TryFrom<Node> for Settings {
     fn try_from(node: Node) -> Result<Self, String> {
         let mut secrets = Vec::new();
         node.expect("table", "a table, such as { pattern = \"…\" }")?;
+        let in_lines = node.children().into_iter().filter(|(_, child)| child.is_in_lines());
         Ok(Self {
             members: members(&node, &mut secrets)?,
             secrets,
             is_emptied: node.is_empty_braces(),
+            lines: in_lines.map(|(key, child)| (key.clone(), lines_of(&key, &child))).collect(),
             place: node.place(),
         })
     }
+}
+
+fn lines_of(name: &str, node: &Node) -> BTreeSet<String> {
+    let children = node.children().into_iter().filter(|_| node.is_in_lines());
+    children
+        .flat_map(|(key, child)| lines_of(&format!("{name}.{key}"), &child))
+        .chain([name.to_owned()])
+        .collect()
 }
 
 fn members(node: &Node, secrets: &mut Vec<Secret>) -> Result<Map<String, Json>, String> {

@@ -110,7 +110,11 @@ impl Outgoing {
             }
         };
         let about = About::shortened([self.value("kind"), self.value("action"), uuid, subject]);
-        let item = serde_json::to_vec(&ParkedOutgoing { route: route.to_owned(), item: self })?;
+        let plain = if let Self::Repeat(entry, _) = self { Some(Self::Entry(entry.clone())) } else { None };
+        let item = serde_json::to_vec(&ParkedOutgoing {
+            route: route.to_owned(),
+            item: plain.as_ref().unwrap_or(self),
+        })?;
         let (source, entry) = (source.clone(), Some((route.to_owned(), self.seq())));
         Ok(Parking { event, source, entry, error: self.refusal(why), about, item })
     }

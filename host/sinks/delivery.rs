@@ -1,5 +1,6 @@
 //! Runs the loop that every sink shares: batches, the cursor, parking and status.
 
+use std::collections::BTreeSet;
 use std::slice;
 use std::time::{Duration, Instant};
 
@@ -38,6 +39,8 @@ pub(super) struct Delivery<'a> {
     /// This is set while the next item is refused, and nothing shows whose fault that is.
     pub stall: Option<Stall>,
     pub sent_ahead: Option<SentAhead>,
+    /// Each of these entries went early, before an older one of its resource. The journal knows them too.
+    pub to_repeat: BTreeSet<Seq>,
     /// This is true once the destination has confirmed an item in this run.
     pub has_delivered: bool,
 }
@@ -71,7 +74,8 @@ pub(crate) async fn run(
 
 async fn deliver_to(sink: &dyn SinkType, context: SinkContext<'_>, stop: &CancellationToken) -> Result<()> {
     let SinkContext { reads, journal, monitor } = context;
-    let saved = journal.cursor(CursorId::on_entries(&monitor.stage, &reads.route)).await?;
+    let cursor_id = CursorId::on_entries(&monitor.stage, &reads.route);
+    let saved = journal.cursor(cursor_id).await?;
     monitor.update(|activity| _ = activity.stuck_at.take_if(|seq| *seq <= saved.seq));
     let mut delivery = Delivery {
         reads,
@@ -79,6 +83,7 @@ async fn deliver_to(sink: &dyn SinkType, context: SinkContext<'_>, stop: &Cancel
         monitor,
         stop,
         connection: sink.connection(context, &saved.state)?,
+        to_repeat: journal.delivered_early(cursor_id, saved.seq).await?,
         cursor: saved.clone(),
         saved,
         saved_at: Instant::now(),
@@ -136,10 +141,11 @@ impl Delivery<'_> {
 
     /// Returns true if there was anything to deliver.
     async fn deliver_next(&mut self) -> Result<bool> {
-        let slice = self.reads.next_delivery(self.journal, self.cursor.seq).await?;
+        let mut slice = self.reads.next_delivery(self.journal, self.cursor.seq).await?;
         if slice.end == self.cursor.seq {
             return Ok(false);
         }
+        self.turn_into_repeats(&mut slice.items);
         let (mut waiting, mut hidden) = (slice.items.as_slice(), slice.hidden.as_slice());
         while !waiting.is_empty() {
             self.connect().await?;
@@ -290,7 +296,7 @@ impl Delivery<'_> {
                 self.next_timed_retry = Some(Instant::now());
             }
         }
-        write.pass_over(cursor_id, &passed_over).await?;
+        write.pass_over(cursor_id, self.saved.seq.next()..cursor.seq.next(), &passed_over).await?;
         write.save_cursor(cursor_id, &cursor).await?;
         write.commit().await?;
         (self.saved, self.cursor, self.saved_at) = (cursor.clone(), cursor, Instant::now());

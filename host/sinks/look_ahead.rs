@@ -9,6 +9,7 @@ use anyhow::Result;
 
 use super::connector::{Blame, Receipt, Refusal};
 use super::delivery::Delivery;
+use crate::journal::CursorId;
 use crate::model::text::causes;
 use crate::model::{RetryAfter, Seq, State};
 use crate::publishing::Outgoing;
@@ -83,7 +84,9 @@ impl Delivery<'_> {
                 match self.offer(&item).await? {
                     None => return Ok(false),
                     Some(Receipt::Delivered) => {
-                        self.sent_ahead = Some(SentAhead { item, is_overtaken: false });
+                        let is_overtaken = self.to_repeat.contains(&item.seq());
+                        self.remember_if_early(&item).await?;
+                        self.sent_ahead = Some(SentAhead { item, is_overtaken });
                         return Ok(true);
                     }
                     Some(_) => stall.looked_at = item.seq(),
@@ -93,6 +96,42 @@ impl Delivery<'_> {
                 }
             }
             stall.looked_at = slice.end;
+        }
+    }
+
+    /// Has the journal note an item that went before an older one of its resource, since this run may end
+    /// before the item's turn comes.
+    async fn remember_if_early(&mut self, item: &Outgoing) -> Result<()> {
+        let Some(early) = item.entry().filter(|_| self.connection.needs_newest_last()) else { return Ok(()) };
+        let mut after = self.cursor.seq;
+        while after.next() < early.seq {
+            let slice = self.reads.read(self.journal, None, after, READ_AT_ONCE).await?;
+            let mut older =
+                slice.items.iter().filter_map(Outgoing::entry).take_while(|entry| entry.seq < early.seq);
+            if older.any(|entry| entry.is_of_same_resource(early)) {
+                self.to_repeat.insert(early.seq);
+                let mut write = self.journal.write().await?;
+                write
+                    .note_early(CursorId::on_entries(&self.monitor.stage, &self.reads.route), early.seq)
+                    .await?;
+                return write.commit().await;
+            } else if slice.end == after {
+                break;
+            }
+            after = slice.end;
+        }
+        Ok(())
+    }
+
+    /// Gives the items that went early ids of their own, so that they are not dropped when they come again.
+    pub fn turn_into_repeats(&mut self, items: &mut Vec<Outgoing>) {
+        self.to_repeat.retain(|seq| *seq > self.cursor.seq);
+        if !self.to_repeat.is_empty() {
+            let repeat = |item| match item {
+                Outgoing::Entry(entry) if self.to_repeat.contains(&entry.seq) => Outgoing::repeat(entry),
+                other => other,
+            };
+            *items = items.drain(..).map(repeat).collect();
         }
     }
 

@@ -15,6 +15,7 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
+use uuid::Uuid;
 
 use super::Sink;
 use super::broker::Broker;
@@ -80,7 +81,14 @@ impl SinkType for Nats {
     }
 
     fn connection<'a>(&'a self, context: SinkContext<'a>, _: &[u8]) -> Result<BoxedConnection<'a>> {
-        Ok(Box::new(NatsSink { nats: self, reads: context.reads, open: None, batch_size: 1 }))
+        Ok(Box::new(NatsSink {
+            nats: self,
+            reads: context.reads,
+            open: None,
+            batch_size: 1,
+            unconfirmed: IN_FLIGHT,
+            renamed: 0,
+        }))
     }
 }
 
@@ -90,6 +98,10 @@ struct NatsSink<'a> {
     open: Option<OpenStream>,
     /// The size doubles while chains of messages are stored whole, and falls back to where one broke.
     batch_size: usize,
+    /// Up to this many of the next messages may have been sent before, in this run or an earlier one.
+    unconfirmed: usize,
+    /// This many of the next messages get a new id in place of their own.
+    renamed: usize,
 }
 
 struct OpenStream {
@@ -104,6 +116,8 @@ enum Answer {
     Receipt(Receipt),
     /// The message before it is not the stream's last, so it was not stored, and is sent again.
     ChainBroken,
+    /// A replicated stream holds on to the id of a message that it did not store, for its whole duplicate window.
+    IdIsTaken,
 }
 
 impl NatsSink<'_> {
@@ -125,8 +139,7 @@ impl NatsSink<'_> {
         let error = tokio::select! {
             biased;
             answer = async { sent?.await } => match answer {
-                // A cluster may answer so for a message that it has only begun to store.
-                Ok(ack) if ack.sequence == 0 => bail!("the server has not stored it yet"),
+                Ok(ack) if ack.sequence == 0 => return Ok(Answer::IdIsTaken),
                 Ok(_) => return Ok(Answer::Receipt(Receipt::Delivered)),
                 Err(error) => error,
             },
@@ -136,6 +149,7 @@ impl NatsSink<'_> {
             std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<jetstream::Error>());
         match (error.kind(), cause.map(jetstream::Error::error_code)) {
             (PublishErrorKind::WrongLastMessageId, _) => Ok(Answer::ChainBroken),
+            (_, Some(ErrorCode::STREAM_DUPLICATE_MESSAGE_CONFLICT)) => Ok(Answer::IdIsTaken),
             (PublishErrorKind::MaxPayloadExceeded, _)
             | (_, Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)) => {
                 refused(Blame::Item, anyhow!("{error}"))
@@ -180,9 +194,10 @@ impl SinkConnection for NatsSink<'_> {
         let OpenStream { context, stream, denied, .. } = self.open.as_ref().context("it is not connected")?;
         denied.forget();
         let (mut sent, mut previous) = (Vec::with_capacity(items.len()), None);
-        for item in items {
-            let (subject, id) =
-                (key::fill(&self.nats.subject, |name| item.value(name)), item.message_id().to_string());
+        self.unconfirmed = self.unconfirmed.max(items.len());
+        for (index, item) in items.iter().enumerate() {
+            let subject = key::fill(&self.nats.subject, |name| item.value(name));
+            let id = if index < self.renamed { Uuid::now_v7() } else { item.message_id() }.to_string();
             let message = PublishMessage::build().payload(item.encode(self.reads)?.into());
             let message = message.message_id(&id).expected_stream(&stream.name);
             let message =
@@ -204,8 +219,16 @@ impl SinkConnection for NatsSink<'_> {
                     break;
                 }
                 Answer::ChainBroken => break,
+                Answer::IdIsTaken => {
+                    // The first try may yet be stored. If those behind it were then dropped as repeats,
+                    // the stream would end on an older change.
+                    self.renamed = self.unconfirmed;
+                    break;
+                }
             }
         }
+        self.unconfirmed = self.unconfirmed.saturating_sub(receipts.len());
+        self.renamed = self.renamed.saturating_sub(receipts.len());
         let is_whole = receipts.len() == self.batch_size;
         if is_whole || receipts.len() < items.len() {
             self.batch_size =

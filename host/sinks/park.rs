@@ -34,7 +34,7 @@ pub(crate) async fn park_next<'a>(
         return Ok(Err(Some(now.seq.next())));
     }
     write.park(sink, item.parking(&reads.route, why)?).await?;
-    write.pass_over(id, &withheld).await?;
+    write.pass_over(id, cursor.seq.next()..meant.next(), &withheld).await?;
     write.save_cursor(id, &Cursor { seq: meant, ..now }).await?;
     Ok(Ok(write))
 }

@@ -13,7 +13,7 @@ use crate::publishing::{Format, Outgoing, ParkedOutgoing};
 
 /// Retries go in batches of this size, so that new entries get their turn, however long the parked list is.
 const AT_ONCE: usize = 32;
-/// The search for a resource's newest delivered entry passes over at most this many that did not go out.
+/// The search for what must follow a late entry considers this many of the newest that it touches.
 const MOST_CANDIDATES: usize = 1000;
 
 impl Delivery<'_> {
@@ -55,27 +55,30 @@ impl Delivery<'_> {
         Ok(!retries.is_empty())
     }
 
-    /// The resource's newest entry follows the item, so that the destination still ends on the latest change.
-    /// If that one is refused, the item stays parked, and both are soon tried again.
+    /// The newest entry of each resource that the item touches follows it, so that the destination still ends on
+    /// the latest change. If one of them is refused, the item stays parked, and all are soon tried again.
     async fn offer_late(&mut self, item: &Outgoing) -> Result<Option<Receipt>> {
-        let late = item.entry().filter(|_| self.connection.needs_newest_last());
-        let newest = match late {
+        let newer = match item.entry().filter(|_| self.connection.needs_newest_last()) {
             Some(late) => self.newest_delivered_after(late).await?,
-            None => None,
+            None => Vec::new(),
         };
-        let receipt = self.offer(item).await?;
-        let (Some(Receipt::Delivered), Some(newest)) = (&receipt, newest) else { return Ok(receipt) };
-        self.note_overtaking(item);
-        let why = format!("it was sent late, and seq {} must follow it again", newest.seq.0);
-        Ok(self.offer(&Outgoing::repeat(newest)).await?.map(|receipt| match receipt {
-            Receipt::Refused(Refusal { error, blame, .. }) => {
-                Receipt::Refused(Refusal { error: error.context(why), blame, is_timed: true })
-            }
-            other => other,
-        }))
+        let mut receipt = self.offer(item).await?;
+        for newest in newer {
+            let Some(Receipt::Delivered) = receipt else { break };
+            self.note_overtaking(item);
+            let why = format!("it was sent late, and seq {} must follow it again", newest.seq.0);
+            receipt = self.offer(&Outgoing::repeat(newest)).await?.map(|receipt| match receipt {
+                Receipt::Refused(Refusal { error, blame, .. }) => {
+                    Receipt::Refused(Refusal { error: error.context(why), blame, is_timed: true })
+                }
+                other => other,
+            });
+        }
+        Ok(receipt)
     }
 
-    async fn newest_delivered_after(&mut self, late: &Entry) -> Result<Option<Entry>> {
+    /// Returns the oldest first. A tombstone touches every resource of its subject, and another entry only its own.
+    async fn newest_delivered_after(&mut self, late: &Entry) -> Result<Vec<Entry>> {
         // What has become of the entries so far must be in the journal, where it is looked up.
         self.save().await?;
         let (journal, stage, route) = (self.journal, &self.monitor.stage, &self.reads.route);
@@ -83,7 +86,12 @@ impl Delivery<'_> {
         let mut candidates = BTreeMap::new();
         let consider = |entry: Entry| {
             let is_sent = entry.seq <= self.cursor.seq || Some(entry.seq) == ahead;
-            if is_sent && entry.is_of_same_resource(late) && !entry.is_tombstone() {
+            let is_touched = if late.is_tombstone() {
+                entry.names().has(&late.body.uuid)
+            } else {
+                entry.is_of_same_resource(late)
+            };
+            if is_sent && is_touched && !entry.is_tombstone() {
                 candidates.insert((entry.event, entry.seq), entry);
                 if candidates.len() > MOST_CANDIDATES {
                     candidates.pop_first();
@@ -91,7 +99,11 @@ impl Delivery<'_> {
             }
         };
         journal.visit_entries_since(route, late.event, consider).await?;
+        let mut newest: Vec<Entry> = Vec::new();
         for entry in candidates.into_values().rev() {
+            if newest.iter().any(|newer| newer.is_of_same_resource(&entry)) {
+                continue;
+            }
             let (name, event) = (Some(stage.name.clone()), Some(entry.event));
             let selection = Selection { stage: Some(StageKind::Sink), name, event, ..Selection::default() };
             let is_parked = journal
@@ -102,9 +114,10 @@ impl Delivery<'_> {
             if !is_parked
                 && journal.passed_over(CursorId::on_entries(stage, route), entry.seq).await?.is_none()
             {
-                return Ok(Some(entry));
+                newest.push(entry);
             }
         }
-        Ok(None)
+        newest.reverse();
+        Ok(newest)
     }
 }

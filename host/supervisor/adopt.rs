@@ -1,6 +1,6 @@
 //! Decides whether the configuration on disk takes the place of the one in force.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::root_config::Config;
 use crate::routing::Plan;
 
 /// The line `filters` of a route that was just added may be yet to come.
-const STILL_FOR: Duration = Duration::from_secs(5);
+pub(super) const STILL_FOR: Duration = Duration::from_secs(5);
 
 pub(super) struct Choice {
     /// The configuration in force has these plugins.
@@ -75,6 +75,12 @@ impl Supervisor {
         let mut new_problems = [next.blocking_problems(), candidate.shared_tokens()].concat();
         new_problems.retain(|problem| !known.contains(problem));
         if !new_problems.is_empty() {
+            let deleted = self.config.routes.keys().filter(|name| !candidate.routes.contains_key(*name));
+            let deleted: BTreeSet<String> = deleted.cloned().collect();
+            if !deleted.is_empty() {
+                self.config = Arc::new(self.config.without_routes(&deleted));
+                return self.consider_disk();
+            }
             return keep(current, Some(Problems(new_problems)));
         }
         self.newcomers
@@ -85,7 +91,7 @@ impl Supervisor {
     }
 }
 
-fn is_changing(name: &str, now: &Config, next: &Config) -> bool {
+pub(super) fn is_changing(name: &str, now: &Config, next: &Config) -> bool {
     let route = &now.routes[name];
     let writers = route.feeds.rules.values().filter_map(|rule| rule.writer.as_ref());
     let mut plugins = route.filters().chain(writers).map(|plugin| &plugin.name);

@@ -9,7 +9,7 @@ use tracing::{error, info, warn};
 
 use super::Handle;
 use super::cluster::{Report, describe_nodes, lease_name};
-use super::reload::Reloads;
+use super::reload::{PluginFiles, Reloads};
 use crate::config::Problems;
 use crate::journal::{CursorId, Lease, Node};
 use crate::model::status::{
@@ -31,6 +31,9 @@ pub(crate) struct Snapshot {
     pub plans: BTreeMap<String, Plan>,
     /// The last change to each of these routes widened it, as the text says.
     pub widened: BTreeMap<String, String>,
+    /// These routes are held on this node, with these files in the plugin folders.
+    pub(super) held: BTreeSet<String>,
+    pub(super) plugin_files: PluginFiles,
     pub reloads: Reloads,
     /// This is true once start-up is over.
     pub ready: bool,
@@ -49,6 +52,8 @@ impl Snapshot {
             plugins: BTreeMap::new(),
             plans: BTreeMap::new(),
             widened: BTreeMap::new(),
+            held: BTreeSet::new(),
+            plugin_files: Ok(BTreeMap::new()),
             reloads: Reloads::default(),
             ready: false,
             can_run: BTreeSet::new(),

@@ -4,7 +4,7 @@ use super::*;
 use crate::supervisor::find_plugins;
 
 const FEEDS: &str = r#"{"feedFilterBeans": ["guard"], "feedConfigurations": [
-    {"kind": "*", "enabled": true}, {"kind": "Obs", "enabled": true, "feedWriter": "redact"}]}"#;
+    {"kind": "*", "enabled": true}, {"kind": "Hiv", "enabled": false}, {"kind": "Obs", "enabled": true, "feedWriter": "redact"}]}"#;
 
 struct Site(tempfile::TempDir);
 
@@ -24,6 +24,7 @@ impl Site {
     /// Returns the route's narrowing, and what is missing from `known`. A `!` marks what always holds.
     fn look(&self, route: &str, known: &Narrowing) -> (Narrowing, String) {
         let start = "plugin_dirs = ['own', 'common']\n[sources.app]\ntype = 'sql'\nurl = 'sqlite://a.db'\n[routes.r]\nsources = ['app']";
+        let start = if route.starts_with("# no folders") { start.split_once('\n').unwrap().1 } else { start };
         self.write("feedweir.toml", &format!("{start}\n{route}"));
         let config = Config::load(&self.0.path().join("feedweir.toml")).unwrap();
         let now = Current {
@@ -51,7 +52,32 @@ fn a_line_that_is_absent_is_missing_and_any_other_value_is_a_decision() {
     let (deny, both) = (with("settings.match.deny = []"), with("settings.match = { allow = [], deny = [] }"));
     let in_own_table = with("[plugins.match]\nsettings.deny = []");
     let lost_deny = "filter \"match\" has lost its setting `deny`";
+    let rules = |rules: &[&str]| {
+        with(
+            &rules
+                .iter()
+                .flat_map(|rule| ["[[routes.r.settings.match.deny]]\n", rule, "\n"])
+                .collect::<String>(),
+        )
+    };
+    let lost_line = "filter \"match\" has lost its setting `deny.";
     for (before, after, expected) in [
+        (rules(&["a = 1", "b = 2"]), rules(&["a = 1"]), lost_line),
+        (rules(&["a = 1\nb = 2"]), rules(&["a = 1"]), lost_line),
+        (rules(&["a = 1"]), rules(&[""]), lost_line),
+        (rules(&["a = 1"]), rules(&["b = 1"]), ""),
+        (rules(&["a = 1", "b = 2"]), with("settings.match.deny = [{ a = 1 }]"), ""),
+        (with("settings.match.deny = [{ a = 1 }, { b = 2 }]"), with("settings.match.deny = [{ a = 1 }]"), ""),
+        (
+            with("settings.match.deny.a = 1\nsettings.match.deny.b = 1"),
+            with("settings.match.deny.a = 2"),
+            lost_line,
+        ),
+        (
+            "feeds = 'feeds.json'\nsettings.redact.x = 1".into(),
+            "feeds = 'feeds.json'".into(),
+            "writer \"redact\" has lost",
+        ),
         (with(""), String::new(), "its line `filters` has gone, which named \"match\""),
         (deny.clone(), "settings.match.deny = []".into(), "!its line `filters` has gone"),
         (deny.clone(), "filters = []\nsettings.match.deny = []".into(), ""),
@@ -92,6 +118,8 @@ fn a_feed_configuration_can_lose_its_filters_and_its_writers() {
         (r#", "feedWriter": "redact""#, "", lost_writer),
         (r#""kind": "Obs""#, r#""kind": "Other""#, lost_writer),
         (r#"true, "feedWriter": "redact""#, "false", ""),
+        (r#"{"kind": "Hiv", "enabled": false}, "#, "", "feeds.json has lost the feed that turned off Hiv"),
+        ("false", "true", ""),
         ("redact", "", ""),
         ("redact", "atomfeed.DefaultFeedWriter2_0", ""),
     ] {
@@ -112,6 +140,12 @@ fn nothing_stands_in_for_a_filters_file() {
         (known, missing) = site.look(route, &known);
         assert_eq!(missing, "");
     }
+    site.write("plugins/match.wasm", "");
+    assert_missing(
+        &site.look(&format!("# no folders\n{route}"), &known).1,
+        "the line `plugin_dirs` has gone",
+        "",
+    );
     for (folder, stand_in) in [("own", "common/match.wasm would"), ("common", "the bundled one would")] {
         std::fs::remove_file(site.0.path().join(folder).join("match.wasm")).unwrap();
         let (_, missing) = site.look(route, &known);

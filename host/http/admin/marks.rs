@@ -122,6 +122,8 @@ fn to_lift(asked: Marking, journal: &Journal) -> Result<Marking, Problem> {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct Listing {
+    /// Only this id's marks are listed, a UUID's in either letter case.
+    id: Option<String>,
     /// To get the next page, give the `next` of an earlier reply.
     after: Option<String>,
     /// A page holds the marks of at most this many ids.
@@ -140,7 +142,11 @@ pub(crate) struct MarksPage {
 #[utoipa::path(get, path = "/admin/marks", operation_id = "list_marks", params(Listing),
     responses((status = OK, description = "A page", body = MarksPage)))]
 async fn list(State(app): State<App>, Query(listing): Query<Listing>) -> JsonReply<MarksPage> {
-    page(&app, &listing.after.unwrap_or_default(), page_limit(listing.limit)?).await.map(Json)
+    let limit = page_limit(listing.limit)?;
+    if let Some(id) = &listing.id {
+        return Ok(Json(MarksPage { marks: app.supervisor.journal.list_marks_on(id).await?, next: None }));
+    }
+    page(&app, &listing.after.unwrap_or_default(), limit).await.map(Json)
 }
 
 pub(crate) async fn page(app: &App, after: &str, limit: u32) -> Result<MarksPage, Problem> {

@@ -4,7 +4,9 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::journal::db::sql::Sql;
 use crate::journal::{Journal, JournalContext, Signal, Write, sql};
+use crate::model::ids::is_uuid;
 use crate::model::{Marking, Time};
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
@@ -57,15 +59,27 @@ impl Journal {
 
     /// Lists the marks on the next `limit` ids, in the order of the ids.
     pub async fn marks(&self, after: &str, limit: u32) -> Result<Vec<Marked>> {
-        let query = "select id, mark, set_at, nullif(source, ''), nullif(subject, '') from marks
-             where id in (select distinct id from marks where id > $1 order by id limit $2) \
-             order by id, mark, source, subject";
-        let rows = sql(query).bind(after).bind(limit).fetch_all(self.readers()).await.reading()?;
+        let ids = "where id in (select distinct id from marks where id > $1 order by id limit $2)";
+        self.list_marks(marks_query(ids).bind(after).bind(limit)).await
+    }
+
+    pub async fn list_marks_on(&self, id: &str) -> Result<Vec<Marked>> {
+        let ids = if is_uuid(id) { "where lower(id) = lower($1)" } else { "where id = $1" };
+        self.list_marks(marks_query(ids).bind(id)).await
+    }
+
+    async fn list_marks(&self, query: Sql<'_>) -> Result<Vec<Marked>> {
+        let rows = query.fetch_all(self.readers()).await.reading()?;
         let marked = |(id, mark, at, source, subject)| {
             Ok(Marked { id, mark, set_at: Timestamp::from_microsecond(at)?.into(), source, subject })
         };
         rows.into_iter().map(marked).collect()
     }
+}
+
+fn marks_query<'a>(condition: &str) -> Sql<'a> {
+    let columns = "id, mark, set_at, nullif(source, ''), nullif(subject, '')";
+    sql(format!("select {columns} from marks {condition} order by id, mark, source, subject"))
 }
 
 impl Write<'_> {

@@ -34,8 +34,13 @@ pub(super) struct ReachCount {
 
 impl ReachCount {
     pub fn add(&mut self, names: Names<'_>) {
-        let source = names.source.filter(|_| !is_uuid(names.owner()));
         self.entries += 1;
+        self.add_subject(names);
+    }
+
+    /// Counts the subject of an event, which may have no entry yet.
+    pub fn add_subject(&mut self, names: Names<'_>) {
+        let source = names.source.filter(|_| !is_uuid(names.owner()));
         self.subjects.insert((source.map(String::from), fold(names.owner()).into_owned()));
     }
 

@@ -3,7 +3,7 @@
 //! Rows are overwritten with padding to their old length. SQLite then changes them where they lie;
 //! a row that shrank could have its neighbours moved, which leaves stale copies of them behind.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use aho_corasick::AhoCorasick;
 use anyhow::{Result, ensure};
@@ -15,7 +15,7 @@ use crate::journal::logs::entries::{CHUNK_SPAN, decode};
 use crate::journal::logs::groups::read_ids;
 use crate::journal::logs::scan::{ENTRY_CHUNKS, EVENT_BATCHES, FoundRow, GROUPS, Scan, Table, searcher};
 use crate::journal::{Journal, JournalContext, sql};
-use crate::model::ids::{fold, is_uuid};
+use crate::model::ids::{fold, is_same};
 use crate::model::{Event, Marking, Names, Seq, retain_groups};
 
 /// An erasure is listed for this long after its scrub: far longer than a node holds an event it has read.
@@ -38,8 +38,8 @@ struct Scrub<'a> {
     searcher: &'a AhoCorasick,
     /// The keys are folded ids.
     reaches: HashMap<String, ReachCount>,
-    /// These erased resources have marks, which would go on naming them.
-    marked: BTreeSet<String>,
+    /// These marks covered erased resources, and would go on naming them.
+    marks: Vec<Marking>,
 }
 
 impl Journal {
@@ -62,8 +62,7 @@ impl Journal {
         drop(borrowed);
         self.refresh_suppressions().await?;
         let searcher = &searcher(erased.ids())?;
-        let mut scrub =
-            Scrub { journal: self, erased, searcher, reaches: HashMap::new(), marked: BTreeSet::new() };
+        let mut scrub = Scrub { journal: self, erased, searcher, reaches: HashMap::new(), marks: Vec::new() };
         scrub.groups().await?;
         scrub.table(ENTRY_CHUNKS, |scrub, row| scrub.entries(&row.log, &row.json, None)).await?;
         scrub.table(EVENT_BATCHES, |scrub, row| scrub.events(&row.json)).await?;
@@ -183,7 +182,6 @@ impl Scrub<'_> {
             let erased_id = self.erased.reaching(entry.names(), entry.event, Some(route));
             if let Some(id) = erased_id {
                 self.reaches.entry(fold(id).into_owned()).or_default().add(entry.names());
-                self.note_marks_on(entry.names());
             }
             if erased_id.is_some() || entry.group.is_some_and(|in_group| Some(in_group.last) == group) {
                 entry.blank();
@@ -198,15 +196,31 @@ impl Scrub<'_> {
         let (count, erased) = (events.len(), self.erased);
         for event in events.iter().filter(|event| erased.has_events(std::slice::from_ref(event))) {
             self.note_marks_on(event.names());
+            let id = erased.reaching(event.names(), event.place(), None);
+            id.into_iter().for_each(|id| {
+                self.reaches.entry(fold(id).into_owned()).or_default().add_subject(event.names())
+            });
         }
         retain_groups(&mut events, |group| !erased.has_events(group));
         (events.len() < count).then(|| padded(&events, json.len())).transpose()
     }
 
-    /// A mark on the subject itself stays: it is meant for whatever comes later, too.
-    fn note_marks_on(&mut self, Names { uuid, .. }: Names<'_>) {
-        if self.erased.on(uuid).is_empty() && !self.journal.marks_on(uuid).is_empty() {
-            self.marked.insert(uuid.to_owned());
+    /// A mark on the subject itself stays: it is meant for whatever comes later, too. Only events are
+    /// looked at, since a writer's entry may have another person as its resource.
+    fn note_marks_on(&mut self, names: Names<'_>) {
+        if self.erased.on(names.uuid).is_empty() {
+            for marking in
+                self.journal.marks_on(names.uuid).into_iter().filter(|marking| marking.covers(names))
+            {
+                let is_same_mark = |other: &Marking| {
+                    is_same(&other.id, &marking.id)
+                        && other.mark == marking.mark
+                        && other.is_narrowed_like(&marking)
+                };
+                if !self.marks.iter().any(is_same_mark) {
+                    self.marks.push(marking);
+                }
+            }
         }
     }
 
@@ -214,13 +228,12 @@ impl Scrub<'_> {
     /// there for patient 7, and must outlive the erasure of someone else's observation 7.
     async fn spent_marks(&self) -> Result<Vec<Marking>> {
         let mut spent = Vec::new();
-        for marking in self.marked.iter().flat_map(|id| self.journal.marks_on(id)) {
-            let is_number = marking.id.bytes().all(|byte| byte.is_ascii_digit());
-            if is_uuid(&marking.id)
-                || !is_number
-                    && matches!(self.journal.reach(&marking).await?, Reach { entries: 0, complete: true, .. })
-            {
-                spent.push(marking);
+        let is_number = |id: &str| id.bytes().all(|byte| byte.is_ascii_digit());
+        for marking in
+            self.marks.iter().filter(|marking| marking.subject.is_some() || !is_number(&marking.id))
+        {
+            if matches!(self.journal.reach(marking).await?, Reach { entries: 0, complete: true, .. }) {
+                spent.push(marking.clone());
             }
         }
         Ok(spent)

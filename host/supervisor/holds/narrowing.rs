@@ -20,6 +20,8 @@ pub(super) struct Narrowing {
     filters: Vec<String>,
     feeds: Option<String>,
     feed_filters: Vec<String>,
+    /// The feeds of these kinds are there, and turned off.
+    disabled: BTreeSet<String>,
     /// Each kind's feed has this writer.
     writers: BTreeMap<String, String>,
     /// Each filter and each writer is described under its name.
@@ -32,10 +34,12 @@ struct PluginFacts {
     module: Option<String>,
     /// The plugin's file lay in this folder, which is relative to the configuration's if it is below that.
     folder: Option<String>,
-    /// The route sets these keys of a filter's settings.
+    /// The route sets these keys of the plugin's settings.
     route_keys: BTreeSet<String>,
-    /// The filter's own table sets these.
+    /// The plugin's own table sets these.
     own_keys: BTreeSet<String>,
+    /// Each key whose value is written in lines of its own has their names here.
+    lines: BTreeMap<String, BTreeSet<String>>,
 }
 
 pub(super) struct Missing {
@@ -71,9 +75,7 @@ impl Current<'_> {
     fn facts(self, name: &str, known: Option<&PluginFacts>) -> PluginFacts {
         let definition = self.config.plugins.get(name);
         let keys = |settings: Option<&Settings>| {
-            BTreeSet::from_iter(
-                settings.filter(|_| self.has_filter(name)).into_iter().flat_map(Settings::keys).cloned(),
-            )
+            BTreeSet::from_iter(settings.into_iter().flat_map(Settings::keys).cloned())
         };
         let route_keys = keys(self.route.settings.get(name));
         let own_keys = keys(definition.map(|plugin| &plugin.settings));
@@ -88,6 +90,7 @@ impl Current<'_> {
             folder,
             route_keys,
             own_keys,
+            lines: self.config.settings(self.route, name).lines,
         }
     }
 }
@@ -105,7 +108,9 @@ impl Narrowing {
         let plugins = route.filters().map(|filter| &filter.name).chain(writers.values());
         let plugins = plugins.map(|name| (name.clone(), now.facts(name, known.plugins.get(name)))).collect();
         let (filters, feed_filters) = (names(&route.own_filters), names(&route.feeds.filters));
-        Self { filters, feeds: route.written.feeds.clone(), feed_filters, writers, plugins }
+        let disabled = route.feeds.rules.iter().filter(|(_, rule)| !rule.feed.enabled);
+        let disabled = disabled.map(|(kind, _)| kind.clone()).collect();
+        Self { filters, feeds: route.written.feeds.clone(), feed_filters, disabled, writers, plugins }
     }
 
     /// `next` is the narrowing of `now`.
@@ -140,6 +145,11 @@ impl Narrowing {
                         false,
                     );
                 }
+                for kind in self.disabled.iter().filter(|kind| !route.feeds.rules.contains_key(*kind)) {
+                    if route.feeds.of(kind).is_some() {
+                        add(format!("{file} has lost the feed that turned off {}", brief(kind)), None, false);
+                    }
+                }
                 for (kind, writer) in &self.writers {
                     if route.feeds.of(kind).is_some_and(|rule| !rule.names_writer) {
                         let what = format!(
@@ -164,7 +174,7 @@ impl Narrowing {
 
 impl PluginFacts {
     fn missing_from(&self, name: &str, next: &Self, now: Current<'_>) -> Vec<Missing> {
-        let (is_filter, key, mut missing) = (now.has_filter(name), toml_key(name), Vec::new());
+        let (is_filter, mut missing) = (now.has_filter(name), Vec::new());
         let plugin = format!("{} \"{}\"", if is_filter { "filter" } else { "writer" }, brief(name));
         let [module, next_module] = [self, next].map(|facts| facts.module.as_deref().unwrap_or(name));
         if module != next_module {
@@ -192,9 +202,20 @@ impl PluginFacts {
                     "the file {folder}/{module}.wasm of {plugin} has gone, and {stand_in} would take its place"
                 );
                 missing.push(Missing { what, empty_value: None, always_holds: is_filter });
+            } else if rank(folder).is_none() && !now.config.names_plugin_dirs {
+                let what = format!(
+                    "the line `plugin_dirs` has gone, and {stand_in} would take the place of {plugin} in {folder}"
+                );
+                missing.push(Missing { what, empty_value: None, always_holds: false });
             }
         }
+        missing.extend(self.missing_settings(name, &plugin, next, now));
+        missing
+    }
 
+    /// Messages call the plugin `plugin`.
+    fn missing_settings(&self, name: &str, plugin: &str, next: &Self, now: Current<'_>) -> Vec<Missing> {
+        let (key, mut missing) = (toml_key(name), Vec::new());
         let is_route_emptied = now.route.written.has_empty_settings
             || now.route.settings.get(name).is_some_and(|own| own.is_emptied);
         let own_settings = now.config.plugins.get(name).map(|plugin| &plugin.settings);
@@ -216,9 +237,7 @@ impl PluginFacts {
                 format!("settings = {{}} under [plugins.{key}]"),
             ),
         ];
-        for (keys, has_none_left, empty_value) in
-            ways.into_iter().filter(|(keys, ..)| is_filter && !keys.is_empty())
-        {
+        for (keys, has_none_left, empty_value) in ways.into_iter().filter(|(keys, ..)| !keys.is_empty()) {
             let what = format!(
                 "{plugin} has lost its setting {}",
                 listed(keys.iter().map(|key| format!("`{}`", brief(key))))
@@ -228,6 +247,14 @@ impl PluginFacts {
                 empty_value: has_none_left.then_some(empty_value),
                 always_holds: false,
             });
+        }
+        for (known, left) in self.lines.iter().filter_map(|(key, known)| Some((known, next.lines.get(key)?)))
+        {
+            // A new line makes it another value.
+            if let Some(line) = known.difference(left).next().filter(|_| left.is_subset(known)) {
+                let what = format!("{plugin} has lost its setting `{}`", brief(line));
+                missing.push(Missing { what, empty_value: None, always_holds: false });
+            }
         }
         missing
     }

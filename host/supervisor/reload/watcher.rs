@@ -26,7 +26,7 @@ const WAIT_FOR_IDLE_WRITER: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub(crate) struct OnDisk {
     pub config: Result<Arc<Config>, Problems>,
-    /// The configuration is refused because its readers or sinks name these routes, which it does not have.
+    /// The configuration is refused because of what is left of these routes, which it does not have.
     pub undefined_routes: BTreeSet<String>,
     /// One of the configuration's files was last seen to change at this time.
     pub changed_at: Instant,
