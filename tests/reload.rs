@@ -332,6 +332,8 @@ async fn memory_is_flat_over_hundreds_of_reloads() {
     const PLUGINS: usize = 10;
     let names = numbered("p", 0..PLUGINS);
     let mut site = Site::new(&format!("filters = {names:?}")).await;
+    // Otherwise glibc may give a thread that starts late a heap of its own, which is a step and no leak.
+    site.environment.push(("MALLOC_ARENA_MAX".into(), "1".into()));
     site.start().await;
     // A module or an instance that stayed behind would hold at least this mebibyte.
     let dirty = "(drop (memory.grow (i32.const 16))) (memory.fill (i32.const 65536) (i32.const 1) (i32.const 1048576))";
