@@ -40,6 +40,14 @@ async fn a_bundled_plugin_does_not_stand_in_for_a_file_even_after_a_restart() {
     site.kill();
     site.start().await;
     held(&mut site, "b").await;
+    // The bundled plugin is ready by now, and is no last good version of a file that comes back cut short.
+    site.wait_for("/plugins/match", |plugin| plugin["state"] == "loaded" && plugin["origin"] == "bundled")
+        .await;
+    site.write("plugins/match.wasm", &tagging("back")[..100]);
+    site.wait_for("/routes/main", |route| {
+        route["state"] == "paused" && route["error"].to_string().contains("cut short")
+    })
+    .await;
 
     site.write("plugins/match.wasm", tagging("back"));
     assert!(site.entries(2).await.iter().all(|entry| entry["tags"] == json!(["back"])));

@@ -83,15 +83,24 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn is_file(&self, module_name: &str) -> bool {
-        self.found.as_ref().is_ok_and(|found| matches!(found.get(module_name), Some(Origin::File(..))))
+    fn origin(&self, module_name: &str) -> Option<&'a Origin> {
+        self.found.as_ref().ok()?.get(module_name)
     }
 
-    /// A file that takes a bundled plugin's place is new too, and no new version of that plugin.
+    /// Returns the last good versions of the very file, or bundled plugin, that has this name now. What had the
+    /// name before is another plugin, and may let through what this one would not.
+    fn own_versions(&self, module_name: &str) -> Vec<Version> {
+        let is_own = |version: &&Version| match (&version.origin, self.origin(module_name)) {
+            (Origin::File(was, _), Some(Origin::File(is, _))) => was == is,
+            (was, is) => Some(was) == is,
+        };
+        self.catalog.last_good.get(module_name).into_iter().flatten().filter(is_own).cloned().collect()
+    }
+
     fn is_new_file(&self, name: &str) -> bool {
         let module_name = self.config.module_of(name);
-        let mut earlier = self.catalog.last_good.get(module_name).into_iter().flatten();
-        self.is_file(module_name) && !earlier.any(|version| matches!(version.origin, Origin::File(..)))
+        matches!(self.origin(module_name), Some(Origin::File(..)))
+            && self.own_versions(module_name).is_empty()
     }
 
     /// Returns the newest version that works for this use. An error is a sentence with no subject.
@@ -112,9 +121,11 @@ impl<'a> Resolver<'a> {
             return Some(Err(why));
         }
         let mut fallback = None;
-        let mut earlier = self.catalog.last_good.get(module_name).cloned().unwrap_or_default();
-        // A file that was removed is no last good version.
-        earlier.retain(|version| self.is_file(module_name) || matches!(version.origin, Origin::Bundled(_)));
+        let mut earlier = self.own_versions(module_name);
+        // A builder decides nothing about what goes out, so the bundled one may stand in for a broken file.
+        let known = self.catalog.last_good.get(module_name).into_iter().flatten();
+        let bundled = known.filter(|version| matches!(version.origin, Origin::Bundled(_)));
+        earlier.extend(bundled.filter(|_| used.role == Role::FeedBuilder).cloned());
         for version in earlier {
             if let Ok(plugin) = self.try_version(version, route, used)? {
                 fallback = Some(plugin);
@@ -161,7 +172,7 @@ impl<'a> Resolver<'a> {
     /// Returns the version on disk, and gives the name a status if it has none yet.
     pub fn newest(&mut self, name: &str) -> Answer<Version> {
         let module_name = self.config.module_of(name);
-        let origin = self.found.as_ref().ok().and_then(|found| found.get(module_name));
+        let origin = self.origin(module_name);
         let answer = match origin {
             None => Some(Err(self.not_found(name, module_name))),
             Some(origin) => {
