@@ -153,6 +153,7 @@ async fn a_journal_that_is_cut_off_or_silent_loses_nothing_and_needs_no_restart(
         assert_eq!(site.db.rows_left().await, 1);
         proxy.set(Link::Up);
         site.entries(count).await;
+        site.db.wait_for_rows_left(0).await;
     }
 }
 
