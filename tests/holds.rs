@@ -79,7 +79,8 @@ async fn without_the_key_only_filters_that_left_their_settings_behind_hold_and_t
 async fn the_journal_remembers_the_key_and_a_route_that_is_absent() {
     let mut site = guarded(HOLD).await;
     site.stop().await;
-    site.top.clear();
+    // A PostgreSQL journal's URL must come before the cut.
+    site.top = "[journal]".into();
     site.configure("");
     site.write("feedweir.toml", site.read("feedweir.toml").split("[sinks.archive]").next().unwrap());
     site.start().await;

@@ -216,7 +216,7 @@ async fn sources_routes_sinks_and_clients_come_and_go() {
 
     site.reconfigure("").await;
     assert_eq!(read_feed(&site).await, 401);
-    assert!(!site.get("/admin/status").await.to_string().contains("lab"));
+    site.wait_for("", |status| !status.to_string().contains("lab")).await;
     db.insert([Row::new("meanwhile")]).await;
     site.reconfigure(lab).await;
     assert_eq!(uuids(&site.lines("lab.jsonl", 3).await), ["u", "lab", "meanwhile"]);
