@@ -1,11 +1,13 @@
 """feedweir and Debezium in turn, on the same events."""
 
 import argparse
+import random
 import statistics
 import subprocess
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import chart
@@ -17,6 +19,7 @@ BACKLOG = 300_000
 PACE = 500
 # The first half warms up.
 PACED = 10 * PACE
+QUIET_EVENTS = 21
 RATE, P50, P99 = "Drain, events/s", "Insert to output p50, ms", "Insert to output p99, ms"
 MEMORY, START = "Peak memory, MiB", "Start to first event, s"
 Figures = dict[str, float]
@@ -50,8 +53,8 @@ def drain(program: Program, first: int, count: int) -> Figures:
     return {RATE: (count - early) / (last_at - first_at), START: first_at - begun}
 
 
-def latency(program: Program, db: job.Connection, numbers: range) -> list[float]:
-    """In milliseconds, from before each insert until its line can be read."""
+def latency(program: Program, db: job.Connection, numbers: Sequence[int], quiet: float = 0) -> list[float]:
+    """In milliseconds, from before each insert until its line can be read. `quiet` is the least time between two."""
     arrived: list[float] = []
     tail = subprocess.Popen(["tail", "-c", f"+{program.written() + 1}", "-f", program.output], stdout=subprocess.PIPE)
     reader = threading.Thread(target=lambda: arrived.extend(time.monotonic() for _ in tail.stdout or ()))
@@ -59,7 +62,7 @@ def latency(program: Program, db: job.Connection, numbers: range) -> list[float]
     time.sleep(0.2)
     sent, begun = [], time.monotonic()
     for index, number in enumerate(numbers):
-        time.sleep(max(begun + index / PACE - time.monotonic(), 0))
+        time.sleep(max(begun + index / PACE - time.monotonic(), quiet * random.uniform(1, 1.2)))
         sent += [time.monotonic()] if job.is_kept(number) else []
         job.insert(db, number)
     wait_until(lambda: len(arrived) >= len(sent))
@@ -68,7 +71,7 @@ def latency(program: Program, db: job.Connection, numbers: range) -> list[float]
     return [(end - start) * 1000 for start, end in zip(sent, arrived, strict=True)]
 
 
-def idle(program: Program, db: job.Connection, number: int) -> Figures:
+def idle(program: Program, db: job.Connection, numbers: range) -> Figures:
     backends = (
         "select pid from pg_stat_activity where datname = current_database() and backend_type <> 'autovacuum worker'"
     )
@@ -79,7 +82,7 @@ def idle(program: Program, db: job.Connection, number: int) -> Figures:
     share = (sum(map(cpu_seconds, pids)) - before) / 60
     return {
         "Idle, % of a core": share * 100,
-        "First event after it, ms": latency(program, db, range(number, number + 1))[0],
+        "First event after a quiet spell, ms": statistics.median(latency(program, db, numbers, quiet=2)),
     }
 
 
@@ -96,10 +99,10 @@ def one_run(name: str, with_idle: bool) -> Figures:
             times = latency(program, db, range(10 + BACKLOG, end))
             cuts = statistics.quantiles(times[len(times) // 2 :], n=100)
             figures |= {P50: cuts[49], P99: cuts[98], MEMORY: program.peak_mib()}
-            figures |= idle(program, db, end) if with_idle else {}
+            figures |= idle(program, db, range(end, end + QUIET_EVENTS)) if with_idle else {}
         finally:
             program.stop()
-        job.verify(program.output, [0, *range(10, end + with_idle)])
+        job.verify(program.output, [0, *range(10, end + with_idle * QUIET_EVENTS)])
         db.execute("select pg_drop_replication_slot(slot_name) from pg_replication_slots")
         db.execute("drop table feedweir_outbox")
     return figures

@@ -1,4 +1,4 @@
-"""feedweir against itself: a larger backlog, a deeper feed and more routes."""
+"""feedweir against itself: a larger backlog, a deeper feed and a long parked list."""
 
 import http.client
 import shutil
@@ -98,28 +98,12 @@ def backlog(count: int) -> None:
         print(milliseconds(feedweir, [f"/admin/explain?id={job.id_of('p1')}"]))
         print(f"The atom source: {first_read(feedweir)}")
     feedweir.stop()
+    print(f"The journal has {(feedweir.dir / 'feedweir.db').stat().st_size / count:.0f} bytes for each event")
     job.verify(feedweir.output, [0, *range(10, 10 + count)])
     shutil.rmtree(feedweir.dir)
-
-
-def many_routes(count: int) -> None:
-    url = job.new_database()
-    feedweir = job.router(url, "".join(job.route(f"r{index}") for index in range(99)))
-    feedweir.start_and_wait()
-    feedweir.cli("pause", "source:app")
-    with job.connect(url) as db:
-        job.fill(db, 0, count)
-    begun = time.monotonic()
-    feedweir.cli("resume", "source:app")
-    rate = count / (feedweir.wait_for_events(count) - begun)
-    print(
-        f"100 routes that each keep nine in ten: {rate:,.0f} events/s, {rate * 90:,.0f} entries/s, {feedweir.peak_mib():.0f} MiB"
-    )
-    feedweir.stop()
 
 
 if __name__ == "__main__":
     for size in (33_340, 300_000, 3_333_340):
         backlog(size)
-    many_routes(20_000)
     many_parked(1_000_000)

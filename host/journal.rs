@@ -17,6 +17,7 @@ mod cluster {
 /// The same SQL runs on SQLite and on PostgreSQL.
 mod db {
     pub mod connection;
+    pub mod group_commit;
     pub mod open;
     pub mod pool;
     pub mod row;
@@ -25,12 +26,16 @@ mod db {
 }
 /// Sources append to the event log, and each route appends to an entry log of its own.
 mod logs {
+    pub mod encoding;
     pub mod entries;
     pub mod events;
     pub mod groups;
+    pub mod layout;
     pub mod pages;
+    pub mod publish;
     pub mod scan;
     pub mod search;
+    pub mod usual_items;
 }
 /// Marks withhold a subject's data, and erasures remove it.
 mod privacy {
@@ -54,12 +59,14 @@ mod state {
     pub mod parked;
     pub mod passed_over;
     pub mod seen_hashes;
+    pub mod shared_cursors;
 }
 mod upkeep {
     pub mod backup;
     pub mod prune;
 }
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -67,16 +74,18 @@ use tokio::sync::{Mutex, watch};
 
 pub(crate) use cluster::membership::{LEASE_DURATION, Lease, LeaseLost, Membership, Node};
 pub(crate) use config::JournalConfig;
-pub(crate) use db::write::Write;
+pub(crate) use db::{group_commit::Change, write::Write};
 pub(crate) use logs::groups::{Group, NewGroup};
 pub(crate) use logs::pages::{FeedPage, fold_category};
 pub(crate) use logs::search::{FoundEntry, FoundEvent};
+pub(crate) use logs::{encoding::Packed, events::Events, layout::NewEntries};
 pub(crate) use privacy::{marks::Marked, reach::Reach};
 pub(crate) use signals::Signal;
-pub(crate) use state::cursors::{Cursor, CursorId};
+pub(crate) use state::cursors::{Cursor, CursorId, Cursors};
 pub(crate) use state::holes::Hole;
 pub(crate) use state::lookup_answers::Remembered;
 pub(crate) use state::parked::{Parked, Retry, Selection};
+pub(crate) use state::shared_cursors::SharedCursor;
 pub(crate) use upkeep::{backup::copy_all, prune::Pruned};
 
 use crate::model::{Entry, Event, Seq};
@@ -106,6 +115,8 @@ struct Shared {
     for_requests: Pool,
     /// A journal has one writer at a time; a queue here is fairer than the database's.
     writer: Mutex<Option<Connection>>,
+    /// These changes wait for the writer, and will share its next transaction.
+    queue: db::group_commit::Queue,
     signals: signals::Signals,
     event_cache: TailCache<Event>,
     entry_cache: TailCache<Entry>,
@@ -145,6 +156,12 @@ impl Journal {
     pub async fn entry_head(&self, route: &str) -> Result<Seq> {
         let head = sql("select last_seq from heads where log = $1").bind(route);
         Ok(Seq(head.fetch_optional(self.readers()).await.reading()?.unwrap_or(0)))
+    }
+
+    /// Returns the last `seq` of every route that has entries.
+    pub async fn entry_heads(&self) -> Result<HashMap<String, Seq>> {
+        let heads = sql("select log, last_seq from heads").fetch_all(self.readers()).await.reading()?;
+        Ok(heads.into_iter().map(|(route, last)| (route, Seq(last))).collect())
     }
 
     /// Folds the write-ahead log into the main file, so that a stopped journal is one file.

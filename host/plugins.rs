@@ -17,11 +17,12 @@ mod runtime {
     pub mod output;
     pub mod own_time;
     pub mod runner;
+    pub mod ticker;
 }
 
 use std::sync::Arc;
 
-pub(crate) use package::{WIT, package};
+pub(crate) use package::{WIT, package, world};
 pub(crate) use registry::bundled::Bundled;
 pub(crate) use registry::files::{Origin, find};
 pub(crate) use runtime::runner::{Runner, Step};
@@ -38,6 +39,15 @@ pub(crate) struct Plugin {
     pub module: Arc<Module>,
     pub settings: Settings,
     pub sandbox: Sandbox,
+}
+
+impl Eq for Plugin {}
+
+/// Routes mostly differ in their settings, so those are what the hash is of.
+impl std::hash::Hash for Plugin {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.settings.hash(state);
+    }
 }
 
 impl std::fmt::Display for Plugin {

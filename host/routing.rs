@@ -1,14 +1,19 @@
 //! Turns events into entries.
 
+mod commit;
+mod dispatcher;
 mod late;
 mod pending_commit;
 mod plan;
 mod probe;
 mod publishable;
+mod route_run;
 mod router;
+mod selection;
 mod stage;
 mod state;
 
+pub(crate) use dispatcher::Dispatcher;
 pub(crate) use plan::{Plan, Use, automatic_builder_kind, uses};
 pub(crate) use router::{Outcome, Router};
 pub(crate) use stage::run;

@@ -9,6 +9,7 @@ mod file;
 mod look_ahead;
 mod nats;
 mod park;
+mod progress;
 mod retry;
 mod webhook;
 

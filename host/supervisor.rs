@@ -29,13 +29,14 @@ use crate::journal::{Journal, Lease, Signal};
 use crate::model::{Monitor, Seq, StageId, StageKind};
 use crate::plugins::Runtime;
 use crate::root_config::Config;
+use crate::routing::Dispatcher;
 use crate::sources::Subscriber;
 use adopt::{Choice, STILL_FOR};
 use cluster::{Share, lease_name};
 use holds::Holds;
 use pause::Switch;
 use reload::{PluginFiles, Watcher};
-use stage::{Stage, Work};
+use stage::{Routing, Stage, Work};
 use upkeep::Upkeep;
 
 /// This often, what waits or has failed is considered again.
@@ -97,6 +98,7 @@ pub(crate) struct Supervisor {
     /// This node holds these leases, by name. Outside a cluster it needs none, and runs every stage.
     leases: Option<BTreeMap<String, Lease>>,
     pub handle: Handle,
+    routing: Routing,
     stages: BTreeMap<StageId, Stage>,
     snapshot: watch::Sender<Arc<Snapshot>>,
     commands: mpsc::Receiver<Command>,
@@ -124,12 +126,14 @@ impl Supervisor {
             snapshot: seen,
             commands: send,
             runtime,
-            routing,
+            routing: routing.clone(),
         };
+        let routing = Routing { dispatcher: Dispatcher::start(&journal, &routing), threads: routing };
         let mut holds = Holds::default();
         holds.load(&journal).await?;
         Ok(Self {
             holds,
+            routing,
             newcomers: BTreeSet::new(),
             paused: journal.paused().await?,
             leases: journal.is_shared().then(BTreeMap::new),
@@ -316,7 +320,7 @@ impl Supervisor {
         for (id, (work, lease)) in wanted {
             let journal = lease.map_or_else(|| self.journal.clone(), |lease| self.journal.leased(lease));
             let monitor = monitors.remove(&id).unwrap_or_else(|| Monitor::new(id.clone()));
-            let start = || Stage::start(work, monitor, &journal, &self.handle.routing);
+            let start = || Stage::start(work, monitor, &journal, &self.routing);
             self.stages.entry(id).or_insert_with(start);
         }
     }

@@ -146,3 +146,16 @@ async fn a_plugin_built_against_wit_1_0_0_still_runs() {
     );
     site.wait_for_log("hello").await;
 }
+
+#[tokio::test]
+async fn a_project_with_wit_1_0_0_still_builds() {
+    let site = workshop().await;
+    site.write("old/old.core", wasm::core_module("1.0.0", "T", "", ""));
+    site.write(
+        "old/plugin.toml",
+        "name = 'old'\nkind = 'filter'\nsource = 'old.core'\nbuild = 'cp old.core \"$OUTPUT\"'",
+    );
+    let event = json!({"kind": "K", "action": "A", "uuid": "u"});
+    site.write("old/cases.json", json!([{"event": event, "expect": {"keep": ["T"]}}]).to_string());
+    assert_has(site.ok(&["plugin", "test", "old"]), &["1 passed, 0 failed"]);
+}

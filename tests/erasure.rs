@@ -186,7 +186,11 @@ async fn pruning_reuses_a_sqlite_journals_space_and_leaves_the_page_that_a_clien
     site.configure("expose = ['a']");
     let mut sizes = Vec::new();
     for round in 1..=5 {
-        site.db.insert((0..2000).map(|_| Row::new("u").with(json!({"a": "x".repeat(500)})))).await;
+        site.db
+            .insert(
+                (0..2000).map(|_| Row::new("u").with(json!({"a": hex::encode(rand::random::<[u8; 250]>())}))),
+            )
+            .await;
         site.start().await;
         site.wait_for("/sinks/archive/cursor", |cursor| cursor == round * 2000).await;
         eventually("all but the last page to go", async || {

@@ -143,3 +143,44 @@ async fn the_first_releases_marks_erasures_and_parked_items_keep_their_meaning(j
     assert_eq!(each(&site.parked(1).await, "kind"), ["Failed"]);
     assert_eq!(uuids(&site.events("r", "").await), ["3", "8", "5", "7"]);
 }
+
+/// The tests of erasure prove something only if their search can fail.
+#[tokio::test]
+async fn the_search_for_erased_ids_finds_packed_and_deleted_rows_in_a_sqlite_journal() {
+    let mut site = Site::new("").await;
+    let ids = Vec::from_iter((0..1500).map(|_| uuid::Uuid::new_v4().to_string()));
+    site.db.insert(Row::many(&ids)).await;
+    site.start().await;
+    site.entries(ids.len()).await;
+    let finds_all = |site: &Site| [0, 700, 1499].map(|at| site.find_in_journal(&ids[at..=at]).is_some());
+    assert_eq!(finds_all(&site), [true; 3]);
+    site.stop().await;
+
+    // The entries lie within single pages, and the events in chains of them.
+    change_journal(&site, "pragma secure_delete = on; delete from entry_chunks").await;
+    assert_eq!(finds_all(&site), [true; 3]);
+    change_journal(&site, "pragma secure_delete = off; delete from event_batches where first_seq > 1").await;
+    assert_eq!(finds_all(&site), [true; 3]);
+    change_journal(&site, "delete from event_batches; vacuum").await;
+    assert_eq!(finds_all(&site), [false; 3]);
+}
+
+#[tokio::test]
+async fn a_damaged_batch_in_a_sqlite_journal_is_reported_and_never_served() {
+    let mut site = Site::running("[readers.r]\nroute = 'main'").await;
+    site.db.insert([Row::new("a")]).await;
+    site.entries(1).await;
+    site.stop().await;
+    let spoil = |table, column| format!("update {table} set {column} = cast({column} || x'01' as blob);");
+    change_journal(&site, &(spoil("entry_chunks", "entries") + &spoil("event_batches", "events"))).await;
+    site.start().await;
+    let page = site.admin(reqwest::Method::GET, "/main/ws/atomfeed/patient/1").send().await.unwrap();
+    assert!(page.status().is_server_error());
+
+    site.ok(&["seek", "route:main", "0"]);
+    let error = site.wait_for_state("/routes/main", "retrying").await;
+    assert_has(error, &["the batch that ends with event 1", "is damaged: its checksum does not match"]);
+    site.ok(&["seek", "route:main", "1"]);
+    site.db.insert([Row::new("b")]).await;
+    site.wait_for("/routes/main/entries", |entries| entries == 2).await;
+}

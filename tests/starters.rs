@@ -23,10 +23,33 @@ fn run(command: &mut Command) -> String {
     said
 }
 
+/// Adds the manual's selector to the filter that `plugin new` has written.
+fn add_selector(site: &Site, lang: &str, dir: &str) {
+    let section = include_str!("../docs/plugins.md").split_once("## Selectors").unwrap().1;
+    let code = section.split_once(&format!("```{lang}\n")).unwrap().1.split_once("```").unwrap().0;
+    let (file, before, imports) = match lang {
+        "rust" => ("src/lib.rs", "    fn evaluate", ("Result, Verdict,", "Result, Selector, Test, Verdict,")),
+        "python" => {
+            ("plugin.py", "    def evaluate", ("Filter, Verdict,", "Filter, Selector, Verdict, attribute,"))
+        }
+        "js" => ("plugin.js", "  evaluate(", ("{ drop,", "{ attribute, drop,")),
+        "go" => ("plugin.go", "func init", ("", "")),
+        _ => ("plugin.c", "fw_result plugin_evaluate", ("", "")),
+    };
+    let file = format!("{dir}/{file}");
+    site.write(
+        &file,
+        site.read(&file).replace(before, &format!("{code}\n{before}")).replace(imports.0, imports.1),
+    );
+}
+
 /// Scaffolds, builds, lints and tests one plugin, and leaves it in the site's plugin folder.
 fn build_starter(site: &Site, lang: &str, kind: &str) {
     let dir = format!("my work/{lang}.{kind}");
     site.ok(&["plugin", "new", &dir, "--lang", lang, "--kind", kind]);
+    if kind == "filter" {
+        add_selector(site, lang, &dir);
+    }
     site.ok(&["plugin", "build", &dir, "--out", "plugins"]);
     run(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/setup/lint-starter"))
         .env("CARGO_TARGET_DIR", TARGET)
@@ -69,12 +92,8 @@ async fn starter_works(lang: &str) -> Site {
     // What `plugin test` compiled serves the router too.
     std::os::unix::fs::symlink(site.path("cache/feedweir/compiled"), site.path("feedweir-cache")).unwrap();
     let note = format!("a\0b{}", "x".repeat(500_000));
-    site.db
-        .insert([
-            Row::new("other").with(json!({"ward": "B"})),
-            Row::new("../u").with(json!({"ward": "क 😀", "note": note})),
-        ])
-        .await;
+    site.db.insert((0..100).map(|_| Row::new("other").with(json!({"ward": "B"})))).await;
+    site.db.insert([Row::new("../u").with(json!({"ward": "क 😀", "note": note}))]).await;
     site.start().await;
     let entry = &site.entries(1).await[0];
     assert_eq!(
@@ -82,6 +101,8 @@ async fn starter_works(lang: &str) -> Site {
         [&json!({"rest": "/emr/%E0%A4%95%20%F0%9F%98%80/..%2Fu"}), &json!(["é\""])]
     );
     assert!(entry["attributes"]["note"] == note);
+    let route = site.wait_for("/routes/main", |route| route["dropped"] == 100).await;
+    assert!(route["plugins"][&filter]["calls"].as_u64().unwrap() < 20, "{route}");
     site
 }
 

@@ -4,6 +4,7 @@ pub mod database;
 pub mod brokers;
 pub mod ferroehr;
 pub mod fhir;
+pub mod journal_bytes;
 pub mod openmrs;
 pub mod proxy;
 pub mod receiver;
@@ -21,7 +22,7 @@ pub const PUPPET: &[u8] = include_bytes!("fixtures/puppet.wasm");
 pub const MIB: usize = 1 << 20;
 
 /// A debug build on a busy machine takes minutes to compile a Python plugin.
-const PATIENCE: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_secs(50);
 
 /// Waits for a value. On a timeout, shows what was last seen instead.
 pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Result<T, String>) -> T {

@@ -33,7 +33,7 @@ async fn an_open_transaction_holds_up_neither_feedweir_nor_writers(engine: Engin
         })
         .await;
     let (mut open, mut count) = (Vec::new(), 0);
-    for batch in [1, 2, 4, 5, 30, 600, 3] {
+    for batch in [1, 2, 4, 5, 30, 32, 64, 600, 3] {
         let mut session = site.db.session().await;
         session.run("begin").await;
         session.insert([Row::new("open")]).await;

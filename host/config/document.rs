@@ -1,5 +1,6 @@
 //! Holds a configuration file's text, and collects what is wrong with it.
 
+use std::any::{Any, TypeId};
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
@@ -89,6 +90,8 @@ pub(crate) struct Document {
     problems: RefCell<Vec<Problem>>,
     warnings: RefCell<Vec<Problem>>,
     included: RefCell<Vec<PathBuf>>,
+    /// What the included files were read as is kept here.
+    contents: RefCell<HashMap<(PathBuf, TypeId), Box<dyn Any>>>,
     /// Readers or sinks name these routes, which the file does not define.
     pub undefined_routes: RefCell<BTreeSet<String>>,
     /// For each section, such as `routes`, this has the names of its tables.
@@ -168,11 +171,21 @@ impl Document {
         }
     }
 
-    /// Reads the file that a key of this one names.
-    pub(super) fn read_named<T>(key: &super::Node, read: fn(&Self) -> T) -> Result<T, String> {
-        let document = Self::open(&key.document.resolve(key.string()?));
+    /// Reads the file that a key of this one names, once however many keys do.
+    pub(super) fn read_named<T: Clone + 'static>(
+        key: &super::Node,
+        read: fn(&Self) -> T,
+    ) -> Result<T, String> {
+        let id = (key.document.resolve(key.string()?), TypeId::of::<T>());
+        if let Some(known) =
+            key.document.contents.borrow().get(&id).and_then(|known| known.downcast_ref::<T>())
+        {
+            return Ok(known.clone());
+        }
+        let document = Self::open(&id.0);
         let content = read(&document);
         key.document.include(&document);
+        key.document.contents.borrow_mut().insert(id, Box::new(content.clone()));
         Ok(content)
     }
 

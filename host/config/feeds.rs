@@ -1,5 +1,7 @@
 //! Reads a feed configuration: OpenMRS's JSON, with a few additions.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -45,8 +47,8 @@ pub(crate) struct FeedRule {
 #[serde(try_from = "Node")]
 #[schemars(with = "String")]
 pub(crate) struct Feeds {
-    /// The key is a kind, or `*` for every kind that is not listed.
-    pub rules: IndexMap<String, FeedRule>,
+    /// The key is a kind, or `*` for every kind that is not listed. Routes that name one file share these.
+    pub rules: Arc<IndexMap<String, FeedRule>>,
     pub filters: Vec<PluginName>,
     /// The file has a list of filters, which may be empty.
     pub names_filters: bool,
@@ -66,7 +68,7 @@ impl Default for Feeds {
         let feed = Feed { enabled: true, config: "{}".into(), ..Feed::default() };
         let rule =
             FeedRule { feed, builder: None, writer: None, names_writer: false, place: Place::default() };
-        Self { rules: [("*".into(), rule)].into(), filters: Vec::new(), names_filters: false }
+        Self { rules: Arc::new([("*".into(), rule)].into()), filters: Vec::new(), names_filters: false }
     }
 }
 
@@ -108,7 +110,7 @@ impl Feeds {
                 reader.refuse::<()>(value, format!("unknown key \"{}\"{hint}", brief(&key)));
             }
         }
-        Self { rules: feeds, filters, names_filters }
+        Self { rules: feeds.into(), filters, names_filters }
     }
 }
 

@@ -123,6 +123,12 @@ impl Settings {
     }
 }
 
+impl std::hash::Hash for Settings {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.members.hash(state);
+    }
+}
+
 impl TryFrom<Node> for Settings {
     type Error = String;
 

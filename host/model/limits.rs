@@ -12,6 +12,8 @@ pub(crate) const CATEGORY_BYTES: usize = 1000;
 /// Marked ids, remembered keys and FHIR links are indexed, and PostgreSQL can index little more than this.
 pub(crate) const KEY_BYTES: usize = 1000;
 pub(crate) const PLUGIN_FILE_BYTES: usize = 128 * MIB;
+/// The patterns and names in one filter's selector may come to this much.
+pub(crate) const SELECTOR_BYTES: usize = MIB;
 pub(crate) const CONFIG_FILE_BYTES: usize = 8 * MIB;
 pub(crate) const REQUEST_BODY_BYTES: usize = MIB;
 /// A page that is read from another server may be this large.
@@ -23,5 +25,5 @@ pub(crate) const BATCH_ITEMS: usize = 1024;
 /// A batch closes once it holds this much, which is what bounds a stage's memory.
 pub(crate) const BATCH_BYTES: usize = 4 * MIB;
 /// At most this many bytes of events, and as many of entries, wait in memory for the next stage. Parsed,
-/// they are three times as large.
-pub(crate) const TAIL_CACHE_BYTES: usize = MIB;
+/// they are four times as large.
+pub(crate) const TAIL_CACHE_BYTES: usize = 3 * MIB / 4;

@@ -20,12 +20,30 @@ const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
 pub(crate) fn package(mut wasm: Vec<u8>, role: Role) -> Result<Vec<u8>> {
     check_magic(&wasm)?;
     if wasm.starts_with(CORE_MODULE) {
-        let mut resolve = wit_parser::Resolve::new();
-        let package = resolve.push_str("plugin.wit", WIT)?;
-        let world = resolve.select_world(&[package], Some(&format!("{role}-plugin")))?;
+        let (exports, mut resolve) = (exports(&wasm)?, wit_parser::Resolve::new());
+        let exports_one_with = |part: &str| exports.iter().any(|name| name.contains(part));
+        // The WIT only grows, so a project of an earlier version differs in nothing but the number.
+        let wit = if exports_one_with("@1.0.0#") { WIT.replace("@1.1.0", "@1.0.0") } else { WIT.into() };
+        let world = world(role, exports_one_with("feedweir:plugin/selector@"));
+        let package = resolve.push_str("plugin.wit", &wit)?;
+        let world = resolve.select_world(&[package], Some(&world))?;
         embed_component_metadata(&mut wasm, &resolve, world, StringEncoding::UTF8)?;
     }
     as_component(&wasm).map(Cow::into_owned)
+}
+
+/// Names a role's world in the WIT. Only a filter can have a selector.
+pub(crate) fn world(role: Role, has_selector: bool) -> String {
+    format!("{}{role}-plugin", if has_selector && role == Role::Filter { "selecting-" } else { "" })
+}
+
+fn exports(module: &[u8]) -> Result<Vec<&str>> {
+    for payload in wasmparser::Parser::new(0).parse_all(module) {
+        if let wasmparser::Payload::ExportSection(exports) = payload? {
+            return exports.into_iter().map(|export| Ok(export?.name)).collect();
+        }
+    }
+    Ok(Vec::new())
 }
 
 pub(crate) fn check_magic(wasm: &[u8]) -> Result<()> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::Outgoing;
 use crate::config::Node;
 use crate::formats::ferroehr::Domain;
-use crate::journal::{CursorId, Journal, LogSlice};
+use crate::journal::{CursorId, Cursors, Journal, LogSlice};
 use crate::model::limits::BATCH_ITEMS;
 use crate::model::{Seq, StageId, StageKind};
 
@@ -79,11 +79,24 @@ impl Reader {
             || items.iter().any(|item| matches!(item, Outgoing::Group(group) if journal.hides_group(group))))
     }
 
+    /// Gives the same as [`Self::passed`], and seldom needs more than the cursors that were read already.
+    pub async fn passed_among(&self, cursors: &Cursors, journal: &Journal, id: &StageId) -> Result<Seq> {
+        match self.has_domains(id) {
+            true => self.passed(journal, id).await,
+            false => Ok(cursors.get(CursorId::on_entries(id, &self.route)).seq),
+        }
+    }
+
+    /// Says whether the reader or sink `id` has a cursor in each of FerroEHR's domains.
+    pub fn has_domains(&self, id: &StageId) -> bool {
+        self.format == Format::FerroEhr && id.kind == StageKind::Reader
+    }
+
     /// Gives the `seq` up to which the reader or sink `id` has passed every entry. A domain with
     /// nothing to read holds nothing back, wherever its cursor is.
     pub async fn passed(&self, journal: &Journal, id: &StageId) -> Result<Seq> {
         let cursor = CursorId::on_entries(id, &self.route);
-        if self.format != Format::FerroEhr || id.kind != StageKind::Reader {
+        if !self.has_domains(id) {
             return Ok(journal.cursor(cursor).await?.seq);
         }
         let mut passed = journal.entry_head(&self.route).await?;

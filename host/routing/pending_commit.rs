@@ -10,7 +10,7 @@ use crate::model::{Draft, Event, Parking, RouteCounts, count_unrouted};
 use crate::publishing::Publication;
 
 /// With slow plugins, entries go out this often, however few there are.
-const LONGEST_WAIT: Duration = Duration::from_millis(200);
+pub(super) const LONGEST_WAIT: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub(super) struct PendingCommit {
@@ -20,8 +20,12 @@ pub(super) struct PendingCommit {
     pub parkings: Vec<Parking>,
     /// These parked items were tried again. Each id comes with the item's new error, if it has one.
     pub retried: Vec<(i64, Option<String>)>,
+    /// The parkings leave their errors here while they are committed.
+    pub errors: Vec<String>,
     pub counts: RouteCounts,
     pub bytes: usize,
+    /// The route's state has changed in a way that must not wait for its cursor to be saved.
+    pub has_new_state: bool,
     pub begun: Option<Instant>,
 }
 
@@ -67,7 +71,8 @@ impl PendingCommit {
 
     /// Returns true if the commit holds more than progress, which can be worked out again after a crash.
     pub fn has_results(&self) -> bool {
-        !(self.publication.entries.is_empty() && self.parkings.is_empty() && self.retried.is_empty())
+        self.has_new_state
+            || !(self.publication.entries.is_empty() && self.parkings.is_empty() && self.retried.is_empty())
     }
 
     /// Returns the latest time for the commit, or `None` if there is nothing to commit.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::config::{Place, PluginName, Route};
-use crate::model::Role;
+use crate::model::{Role, Selector};
 use crate::plugins::Plugin;
 
 /// A plan is a route with a plugin for each of its [`uses`], in their order.
@@ -12,6 +12,16 @@ use crate::plugins::Plugin;
 pub(crate) struct Plan {
     pub route: Arc<Route>,
     pub plugins: Vec<Plugin>,
+    /// These are the selectors of the first filters, up to one that has none. That one may fail on an
+    /// event or log it, so it must see the events that later filters would drop.
+    pub selectors: Vec<Arc<Selector>>,
+}
+
+impl Plan {
+    pub fn new(route: Arc<Route>, plugins: Vec<(Plugin, Option<Arc<Selector>>)>) -> Self {
+        let selectors = plugins.iter().map_while(|(_, selector)| selector.clone()).collect();
+        Self { route, plugins: plugins.into_iter().map(|(plugin, _)| plugin).collect(), selectors }
+    }
 }
 
 pub(crate) struct Use<'a> {

@@ -61,9 +61,16 @@ fn check(draft: &Draft) -> Result<(), String> {
 }
 
 /// The names must differ because they become the members of a JSON object.
-fn once_each<'a>(what: &str, mut names: impl Iterator<Item = &'a str>) -> Result<(), String> {
-    let mut seen = BTreeSet::new();
-    let repeated = names.find(|name| !seen.insert(*name));
+fn once_each<'a>(
+    what: &str,
+    mut names: impl ExactSizeIterator<Item = &'a str> + Clone,
+) -> Result<(), String> {
+    let (mut seen, all) = (BTreeSet::new(), names.clone());
+    // The usual few names need no set.
+    let repeated = match names.len() {
+        ..8 => names.find(|name| all.clone().filter(|other| other == name).count() > 1),
+        _ => names.find(|name| !seen.insert(*name)),
+    };
     repeated.map_or(Ok(()), |name| Err(format!("it has the {what} \"{}\" twice", brief(name))))
 }
 

@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 
 use super::plan::{Plan, automatic_builder_kind, simple_kind};
 use super::publishable;
-use crate::config::Route;
+use crate::config::{FeedRule, Route};
 use crate::model::text::cut;
 use crate::model::{Draft, Event, Feed, Link, Role, RouteCounts, Tag, template};
 use crate::plugins::{FilterVerdict, Plugin, Runner, Step};
@@ -105,15 +105,21 @@ impl Router {
         counts.plugins.extend(usage);
     }
 
+    pub(super) fn has_feed_for(&self, event: &Event) -> bool {
+        feed_rule(&self.route, event).is_some()
+    }
+
+    /// Asks only the filter at this place.
+    pub(super) async fn is_kept_by(&mut self, filter: usize, event: &Event) -> bool {
+        matches!(self.filters[filter].evaluate(event).await, Ok(FilterVerdict::Keep(_)))
+    }
+
     pub async fn route(&mut self, event: &Event) -> Outcome {
         self.try_route(event).await.unwrap_or_else(Outcome::Failed)
     }
 
     async fn try_route(&mut self, event: &Event) -> Result<Outcome, String> {
-        let feeds = &self.route.feeds;
-        let is_from_feed = event.from_feed.is_some();
-        let rule = if is_from_feed { feeds.of_category(&event.kind) } else { feeds.of(&event.kind) };
-        let Some(rule) = rule else { return Ok(Outcome::NoFeed) };
+        let Some(rule) = feed_rule(&self.route, event) else { return Ok(Outcome::NoFeed) };
         let feed = &rule.feed;
 
         let mut tags: Vec<Tag> =
@@ -182,6 +188,10 @@ impl Router {
             }
         })
     }
+}
+
+fn feed_rule<'a>(route: &'a Route, event: &Event) -> Option<&'a FeedRule> {
+    if event.from_feed.is_some() { route.feeds.of_category(&event.kind) } else { route.feeds.of(&event.kind) }
 }
 
 fn named<'a>(runners: &'a mut [Runner], name: &str) -> Result<&'a mut Runner, String> {

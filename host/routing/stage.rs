@@ -1,151 +1,171 @@
-//! Takes one route through the event log. Its entries and its cursor commit together.
+//! Takes one route through the event log. It goes with the dispatcher whenever it can, and at its own
+//! pace while it is slow, fails, or has parked events to retry.
+
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::OptionFuture;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::pending_commit::PendingCommit;
-use super::probe::{FAILURES_IN_A_ROW, Probe};
-use super::{Outcome, Plan, RouteState, Router, late};
-use crate::config::Route;
-use crate::journal::{Cursor, CursorId, Journal, Signal};
+use super::commit::Commit;
+use super::probe::Probe;
+use super::route_run::RouteRun;
+use super::{Dispatcher, Plan};
+use crate::journal::{Journal, Signal};
 use crate::model::limits::BATCH_ITEMS;
-use crate::model::{Event, Monitor, Seq};
+use crate::model::{Event, Monitor};
 
-struct Stage<'a> {
-    route: &'a Route,
-    journal: &'a Journal,
-    monitor: &'a Monitor,
+/// A route that the dispatcher sends away stays away this long, and twice as long each time in a row.
+const SHORTEST_ABSENCE: Duration = Duration::from_millis(100);
+const LONGEST_ABSENCE: Duration = Duration::from_secs(10);
+
+struct OwnPace<'a> {
+    run: &'a mut RouteRun,
     stop: &'a CancellationToken,
-    router: Router,
-    /// The results up to this event are in the journal or in `pending`.
-    cursor: Seq,
-    pending: PendingCommit,
-    state: RouteState,
-    failures: u32,
 }
 
 /// Runs until it is stopped, which happens between two events, or until the journal fails.
 pub(crate) async fn run(
     plan: &Plan,
+    dispatcher: &Dispatcher,
     journal: &Journal,
     monitor: &Monitor,
     stop: &CancellationToken,
 ) -> Result<()> {
-    let saved = journal.cursor(CursorId::on_events(&monitor.stage)).await?;
-    let mut state: RouteState = saved.read()?;
-    state.begin(plan, saved.seq);
-    let (route, router) = (&*plan.route, Router::new(plan, &monitor.stage));
-    let pending = PendingCommit::default();
-    let mut stage =
-        Stage { route, journal, monitor, stop, router, cursor: saved.seq, pending, state, failures: 0 };
-
+    // An earlier run that was cut off may have left the route with the dispatcher.
+    dispatcher.recall(&monitor.stage.name).await;
+    let mut run = RouteRun::load(plan, journal, monitor).await?;
     let (mut events, mut retries) = (journal.watch(Signal::Events), journal.watch(Signal::Retries));
+    let (mut absence, mut away_until) = (Duration::ZERO, Instant::now());
     while !stop.is_cancelled() {
-        if retries.borrow_and_update().has_changed() && stage.retry_parked().await? {
-            retries.mark_changed();
-        }
-        if events.borrow_and_update().has_changed() && stage.route_next().await? {
+        OwnPace { run: &mut run, stop }.take_turn(&mut events, &mut retries).await?;
+        let may_join = run.failures == 0 && !retries.has_changed()? && !stop.is_cancelled();
+        if may_join && away_until <= Instant::now() {
+            let joined = Instant::now();
+            let (returned, was_sent_away) = go_with(dispatcher, run, &mut retries, stop).await;
+            run = match returned {
+                Some(run) => run,
+                None if stop.is_cancelled() => return Ok(()),
+                // The failed commit may still land, and the cursor must be read after that.
+                None => {
+                    journal.commit(()).await?;
+                    RouteRun::load(plan, journal, monitor).await?
+                }
+            };
+            if was_sent_away {
+                let again = if joined.elapsed() < LONGEST_ABSENCE { absence * 2 } else { Duration::ZERO };
+                absence = again.clamp(SHORTEST_ABSENCE, LONGEST_ABSENCE);
+                away_until = Instant::now() + absence;
+            }
             events.mark_changed();
+            continue;
         }
-        // Dropped events alone are not worth a synced commit each.
-        if stage.pending.has_results() || stage.pending.is_due() {
-            stage.commit().await?;
-        }
-        monitor.running();
-        let deadline = stage.pending.deadline();
+        let wake_at = run.pending.deadline().into_iter().chain(may_join.then_some(away_until)).min();
         tokio::select! {
             _ = events.changed() => events.mark_changed(),
             _ = retries.changed() => retries.mark_changed(),
-            Some(()) = OptionFuture::from(deadline.map(|at| tokio::time::sleep_until(at.into()))) => {}
+            Some(()) = OptionFuture::from(wake_at.map(|at| tokio::time::sleep_until(at.into()))) => {}
             () = stop.cancelled() => {}
         }
     }
-    stage.commit().await
+    OwnPace { run: &mut run, stop }.commit().await
 }
 
-impl Stage<'_> {
+/// Returns the route with nothing pending, or `None` if its commit has failed. It also says whether the
+/// dispatcher gave it back unasked.
+async fn go_with(
+    dispatcher: &Dispatcher,
+    run: Box<RouteRun>,
+    retries: &mut watch::Receiver<()>,
+    stop: &CancellationToken,
+) -> (Option<Box<RouteRun>>, bool) {
+    let (journal, stage) = (run.journal.clone(), run.monitor.stage.clone());
+    let mut returned = dispatcher.join(run);
+    let has_retries = async {
+        while retries.changed().await.is_ok()
+            && journal.retries(&stage, 1).await.is_ok_and(|all| all.is_empty())
+        {}
+    };
+    let unasked = tokio::select! {
+        returned = &mut returned => Some(returned.ok()),
+        () = has_retries => None,
+        () = stop.cancelled() => None,
+    };
+    retries.mark_changed();
+    match unasked {
+        Some(run) => (run, true),
+        None => {
+            dispatcher.recall(&stage.name).await;
+            (returned.await.ok(), false)
+        }
+    }
+}
+
+impl OwnPace<'_> {
+    async fn take_turn(
+        &mut self,
+        events: &mut watch::Receiver<()>,
+        retries: &mut watch::Receiver<()>,
+    ) -> Result<()> {
+        self.run.drop_liars();
+        if retries.borrow_and_update().has_changed() && self.retry_parked().await? {
+            retries.mark_changed();
+        }
+        if events.borrow_and_update().has_changed() && self.route_next().await? {
+            events.mark_changed();
+        }
+        // Dropped events alone are not worth a synced commit each.
+        if self.run.pending.has_results() || self.run.pending.is_due() {
+            self.commit().await?;
+        }
+        self.run.monitor.running();
+        Ok(())
+    }
+
     /// Returns true if there was anything to route.
     async fn route_next(&mut self) -> Result<bool> {
-        let slice = self.journal.events_for_route(self.cursor, &self.route.sources).await?;
-        if slice.end == self.cursor {
+        let slice = self.run.journal.events_for_route(self.run.cursor, &self.run.route.sources).await?;
+        if slice.end == self.run.cursor {
             return Ok(false);
         }
         for group in slice.groups() {
-            let mut error_to_probe = None;
-            if group[0].is_tombstone() {
-                // The configuration did not name this route when the erasure was recorded.
-                if !group[0].published_on.contains(&self.monitor.stage.name) {
-                    self.pending.bytes += self.pending.publication.add_tombstones(group)?;
-                }
-            } else if !self.journal.is_erased(group) {
-                let Some(outcomes) = self.route_group(group).await else { return Ok(true) };
-                let last = group.iter().zip(&outcomes).next_back();
-                error_to_probe = last.and_then(|(event, outcome)| self.track_failures(event, outcome));
-                let start = self.pending.publication.entries.len();
-                self.pending.add(group, outcomes, None)?;
-                // What is published again must be new to every client.
-                if group[0].seq > self.state.furthest && group[0].late_from.is_none() {
-                    self.pending.publication.take_over(&group[0], start);
-                }
-            }
-            self.pending.begin();
-            self.cursor = group[group.len() - 1].seq;
-            if error_to_probe.is_some() || self.pending.is_due() {
+            let taken = self.stop.run_until_cancelled(self.run.take(group, false)).await.transpose()?;
+            let Some(error_to_probe) = taken else { return Ok(true) };
+            if error_to_probe.is_some() || self.run.pending.is_due() {
                 self.commit().await?;
-                self.monitor.running();
+                self.run.monitor.running();
             }
             if let Some(error) = error_to_probe {
                 self.probe(&error).await?;
             }
         }
-        self.pending.begin();
-        self.cursor = slice.end;
+        self.run.move_to(slice.end);
         Ok(true)
     }
 
-    /// Routes a group up to the first event that fails. It returns `None` if the route is stopped meanwhile.
-    async fn route_group(&mut self, group: &[Event]) -> Option<Vec<Outcome>> {
-        let mut outcomes = Vec::with_capacity(group.len());
-        for event in group {
-            outcomes.push(self.stop.run_until_cancelled(self.router.route(event)).await?);
-            if outcomes.last().is_some_and(Outcome::is_failure) {
-                break;
-            }
-        }
-        Some(outcomes)
-    }
-
-    /// Counts failures in a row, and returns the error of the one that calls for a probe.
-    fn track_failures(&mut self, event: &Event, outcome: &Outcome) -> Option<String> {
-        if outcome.is_success() {
-            (self.state.last_success, self.failures) = (event.seq, 0);
-        } else if let Outcome::Failed(error) = outcome {
-            self.failures = (self.failures + 1) % FAILURES_IN_A_ROW;
-            return (self.failures == 0).then(|| error.clone());
-        }
-        None
-    }
-
     async fn probe(&mut self, error: &str) -> Result<()> {
-        let sources = &self.route.sources;
-        let probe = Probe { router: &mut self.router, journal: self.journal, monitor: self.monitor, sources };
-        let passed = probe.until_one_passes(self.state.last_success, self.cursor, error);
+        self.run.has_new_usage = true;
+        let RouteRun { router, journal, monitor, route, state, cursor, .. } = &mut *self.run;
+        let probe = Probe { router, journal, monitor, sources: &route.sources };
+        let passed = probe.until_one_passes(state.last_success, *cursor, error);
         if let Some(passed) = self.stop.run_until_cancelled(passed).await {
-            self.state.last_success = passed?;
-            self.monitor.running();
+            state.last_success = passed?;
+            monitor.running();
         }
         Ok(())
     }
 
     /// Returns true if there was anything to retry.
     async fn retry_parked(&mut self) -> Result<bool> {
-        let retries = self.journal.retries(&self.monitor.stage, BATCH_ITEMS).await?;
+        let retries = self.run.journal.retries(&self.run.monitor.stage, BATCH_ITEMS).await?;
         for retry in &retries {
             let group: Vec<Event> = serde_json::from_slice(&retry.item)?;
-            let Some(outcomes) = self.route_group(&group).await else { break };
-            self.pending.add(&group, outcomes, Some(retry.id))?;
-            if self.pending.is_due() {
+            // No cursor could bring a parked event back if a selector lost it, so the filters see each.
+            let routed = self.stop.run_until_cancelled(self.run.route_group(&group, false));
+            let Some(outcomes) = routed.await else { break };
+            self.run.pending.add(&group, outcomes, Some(retry.id))?;
+            if self.run.pending.is_due() {
                 // New events get their turn, however long the parked list is.
                 break;
             }
@@ -157,32 +177,12 @@ impl Stage<'_> {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        if self.pending.deadline().is_none() {
+        if self.run.pending.deadline().is_none() {
             return Ok(());
         }
-        let stage = &self.monitor.stage;
-        let PendingCommit { mut publication, late, parkings, retried, mut counts, .. } =
-            std::mem::take(&mut self.pending);
-        let repeats = late::repeats(self.journal, &stage.name, &publication.entries, &late).await?;
-        publication.entries.extend(repeats);
-        counts.published = publication.entries.len() as u64;
-        self.router.count_usage(&mut counts);
-        let errors: Vec<String> = parkings.iter().map(|parking| parking.error.clone()).collect();
-        self.state.furthest = self.state.furthest.max(self.cursor);
-        let cursor = Cursor::with(self.cursor, &self.state)?;
-
-        let mut write = self.journal.write().await?;
-        write.publish(&stage.name, self.route.page_size(), publication.entries, publication.groups).await?;
-        for parking in parkings {
-            write.park(stage, parking).await?;
-        }
-        for (id, error) in retried {
-            write.settle_retry(id, error.as_deref()).await?;
-        }
-        write.save_cursor(CursorId::on_events(stage), &cursor).await?;
-        write.commit().await?;
-        self.monitor.count(counts);
-        self.monitor.parked(&errors);
-        Ok(())
+        let mut commit = Commit::default();
+        commit.add_results(self.run).await?;
+        commit.save_cursor(self.run, None)?;
+        commit.finish(&self.run.journal).await.map(|()| self.run.report_commit())
     }
 }

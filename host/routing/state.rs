@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
@@ -13,21 +15,53 @@ pub(crate) struct RouteState {
     /// The plan with this digest has routed every event after `since`.
     plan: i64,
     since: Seq,
+    /// The selector of each module, named by the start of its digest, has judged the events after this one.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) selecting_since: BTreeMap<String, Seq>,
+    /// The selectors of these modules have lied. Each comes with its filter's name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) distrusted: BTreeMap<String, String>,
+    /// A selector that lied may have lost the events after the first of these, up to the second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) maybe_lost: Option<(Seq, Seq)>,
 }
 
 impl RouteState {
     pub(super) fn begin(&mut self, plan: &Plan, cursor: Seq) {
-        self.since = self.in_force_since(plan).unwrap_or(cursor).min(cursor);
-        self.plan = digest(plan);
+        let plan = digest(plan);
+        self.since = if self.plan == plan { self.since.min(cursor) } else { cursor };
+        self.furthest = self.furthest.max(cursor);
+        self.plan = plan;
     }
 
     pub fn in_force_since(&self, plan: &Plan) -> Option<Seq> {
         (self.plan == digest(plan)).then_some(self.since)
     }
+
+    /// An admin moves the route, and so has dealt with what was lost. A route that followed a shared cursor
+    /// has `reached` further than it last saved here.
+    pub fn before_seek(&mut self, reached: Option<Seq>) {
+        self.furthest = self.furthest.max(reached.unwrap_or_default());
+        self.maybe_lost = None;
+    }
+
+    pub fn warnings(&self, route: &str) -> impl Iterator<Item = String> {
+        let lied = self.distrusted.values().map(|filter| {
+            format!("the selector of filter \"{filter}\" left out an event that the filter keeps, and is no longer used: mend the plugin")
+        });
+        let lost = self.maybe_lost.map(|(Seq(after), Seq(last))| {
+            format!(
+                "a wrong selector may have lost some of the events {} to {last}: `feedweir seek route:{route} {after}` \
+                routes them again, and repeats what has gone out since",
+                after + 1
+            )
+        });
+        lied.chain(lost)
+    }
 }
 
 /// Hashes everything that decides an event's outcome.
-fn digest(Plan { route, plugins }: &Plan) -> i64 {
+fn digest(Plan { route, plugins, .. }: &Plan) -> i64 {
     let plugins =
         plugins.iter().map(|plugin| format!("{plugin} {} {}", plugin.module.digest, plugin.settings.json()));
     let feeds = route.feeds.rules.values().map(|rule| rule.feed.config.split_whitespace().collect());

@@ -12,9 +12,10 @@ use tokio_util::sync::CancellationToken;
 use super::Sink;
 use super::connector::{Blame, Receipt, Refusal, SinkConnection, SinkContext, SinkType};
 use super::look_ahead::{SentAhead, Stall};
+use super::progress::{Progress, Unsaved};
 use crate::journal::{Cursor, CursorId, Journal, Signal};
 use crate::model::text::causes;
-use crate::model::{Monitor, Parking, PassedOver, Seq};
+use crate::model::{Monitor, PassedOver, Seq};
 use crate::publishing::{Outgoing, Reader};
 
 /// A stop waits this long for a delivery that is under way.
@@ -43,22 +44,6 @@ pub(super) struct Delivery<'a> {
     pub to_repeat: BTreeSet<Seq>,
     /// This is true once the destination has confirmed an item in this run.
     pub has_delivered: bool,
-}
-
-/// These results are committed with the cursor.
-#[derive(Default)]
-pub(super) struct Unsaved {
-    /// Each item to park comes with `is_timed`, which is true if it is to be retried automatically.
-    parkings: Vec<(Parking, bool)>,
-    passed_over: Vec<(Seq, PassedOver)>,
-    pub retried: Vec<Retried>,
-}
-
-/// A parked item was tried again. It has an error if it was refused once more.
-pub(super) struct Retried {
-    pub id: i64,
-    pub error: Option<String>,
-    pub is_timed: bool,
 }
 
 /// Delivers a route's entries in order, until it is stopped or something fails. The cursor moves
@@ -278,27 +263,17 @@ impl Delivery<'_> {
         }
         // If this fails, the cursor must not be saved later without what it has passed.
         let cursor = std::mem::replace(&mut self.cursor, self.saved.clone());
-        let Unsaved { parkings, passed_over, retried } = std::mem::take(&mut self.unsaved);
-        let stage = &self.monitor.stage;
-        let cursor_id = CursorId::on_entries(stage, &self.reads.route);
-        let errors: Vec<String> = parkings.iter().map(|(parking, _)| parking.error.clone()).collect();
-        let mut write = self.journal.write().await?;
-        for (parking, is_timed) in parkings {
-            write.park_with_retry(stage, parking, is_timed).await?;
-            if is_timed {
-                self.next_timed_retry = Some(Instant::now());
-            }
+        let results = std::mem::take(&mut self.unsaved);
+        let errors: Vec<String> = results.parkings.iter().map(|(parking, _)| parking.error.clone()).collect();
+        if results.has_timed_retries() {
+            self.next_timed_retry = Some(Instant::now());
         }
-        for Retried { id, error, is_timed } in retried {
-            write.settle_retry(id, error.as_deref()).await?;
-            if is_timed {
-                write.retry_later(id).await?;
-                self.next_timed_retry = Some(Instant::now());
-            }
+        let (sink, route) = (self.monitor.stage.clone(), self.reads.route.clone());
+        let progress = Progress { sink, route, from: self.saved.seq, cursor: cursor.clone(), results };
+        match progress.results.retried.is_empty() {
+            true => self.journal.commit(progress).await?,
+            false => self.journal.commit_alone(progress).await?,
         }
-        write.pass_over(cursor_id, self.saved.seq.next()..cursor.seq.next(), &passed_over).await?;
-        write.save_cursor(cursor_id, &cursor).await?;
-        write.commit().await?;
         (self.saved, self.cursor, self.saved_at) = (cursor.clone(), cursor, Instant::now());
         self.monitor.parked(&errors);
         Ok(())

@@ -8,6 +8,7 @@ use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
@@ -26,6 +27,8 @@ use crate::publishing::{Outgoing, Reader};
 const LONGEST_BATCH: u64 = 512 * MIB as u64;
 /// No line is this long, even with every character escaped.
 const LONGEST_LINE: u64 = 16 * MIB as u64;
+/// Each append looks whether the file was rotated. Without one, that is done after this long.
+const LOOK_AFTER: Duration = Duration::from_secs(4);
 
 /// This appends JSON Lines to a file.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -79,6 +82,7 @@ struct OpenFile {
     file: File,
     stamp: FileStamp,
     len: u64,
+    looked_at: Instant,
     unconfirmed: HashSet<Vec<u8>>,
 }
 
@@ -86,15 +90,13 @@ struct OpenFile {
 impl SinkConnection for FileSink<'_> {
     /// Opens the file, and opens it again if it was rotated.
     async fn connect(&mut self) -> Result<()> {
+        if self.open.as_ref().is_some_and(|open| open.looked_at.elapsed() < LOOK_AFTER) {
+            return Ok(());
+        }
         let (open, confirmed) = (self.open.take(), self.confirmed);
-        let reopen = move |path: &Path| {
-            let is_untouched = |open: &OpenFile| {
-                FileStamp::of(path).is_ok_and(|now| now.same_file(&open.stamp) && now.len == open.len)
-            };
-            match open.filter(is_untouched) {
-                Some(open) => Ok((open, confirmed)),
-                None => OpenFile::new(path, confirmed).map(|(open, confirmed)| (open, Some(confirmed))),
-            }
+        let reopen = move |path: &Path| match open.and_then(|open| open.if_untouched(path)) {
+            Some(open) => Ok((open, confirmed)),
+            None => OpenFile::new(path, confirmed).map(|(open, confirmed)| (open, Some(confirmed))),
         };
         let (open, confirmed) = self.blocking("open", reopen).await?;
         (self.open, self.confirmed) = (Some(open), confirmed);
@@ -116,12 +118,14 @@ impl SinkConnection for FileSink<'_> {
                 lines.truncate(start);
             }
         }
-        let append = move |_: &Path| {
+        let append = move |path: &Path| {
+            let Some(mut open) = open.if_untouched(path) else { return Ok(None) };
             open.file.write_all(&lines)?;
             open.file.sync_data()?;
-            Ok(OpenFile { len: open.len + lines.len() as u64, ..open })
+            Ok(Some(OpenFile { len: open.len + lines.len() as u64, ..open }))
         };
-        let mut open = self.blocking("write to", append).await?;
+        // With no receipts, the items are offered again once the new file is open.
+        let Some(mut open) = self.blocking("write to", append).await? else { return Ok(()) };
         // Until every unconfirmed line has had its turn, another crash must find them again.
         open.unconfirmed.retain(|line| seq_of(line) > items.last().map(Outgoing::seq));
         self.confirmed = if open.unconfirmed.is_empty() { Some(open.len) } else { self.confirmed };
@@ -148,6 +152,12 @@ impl FileSink<'_> {
 }
 
 impl OpenFile {
+    /// Returns `None` if the file was rotated, or something else has changed its length.
+    fn if_untouched(self, path: &Path) -> Option<Self> {
+        let is_same = FileStamp::of(path).is_ok_and(|now| now.same_file(&self.stamp) && now.len == self.len);
+        is_same.then(|| Self { looked_at: Instant::now(), ..self })
+    }
+
     /// Opens the file and repairs its end. It also returns the length up to which the file is confirmed.
     fn new(path: &Path, confirmed: Option<u64>) -> Result<(Self, u64)> {
         let folder = path.parent().context("it is no file")?;
@@ -186,7 +196,10 @@ impl OpenFile {
             end += 1;
         }
         let confirmed = if unconfirmed.is_empty() { end } else { start };
-        Ok((Self { stamp: file.metadata()?.into(), file, len: end, unconfirmed }, confirmed))
+        Ok((
+            Self { stamp: file.metadata()?.into(), file, len: end, looked_at: Instant::now(), unconfirmed },
+            confirmed,
+        ))
     }
 }
 

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Result, anyhow};
 
 use super::connector::{Blame, Receipt, Refusal};
-use super::delivery::{Delivery, Retried};
+use super::delivery::Delivery;
+use super::progress::Retried;
 use crate::journal::{CursorId, Selection};
 use crate::model::text::causes;
 use crate::model::{Entry, StageKind};

@@ -4,7 +4,6 @@ mod holes;
 mod table;
 
 use std::collections::{BTreeMap, HashSet};
-use std::time::Instant;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -15,9 +14,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::connector::{SourceConnection, SourceType, Tried};
 use super::feed_entry::FeedEntry;
-use super::intake::Intake;
+use super::intake::{Arrivals, Intake};
 use super::sql::DatabaseAccess;
-use super::sql::drain::pause;
+use super::sql::pace::Pace;
 use crate::formats::xml::illegal_char;
 use crate::journal::{Cursor, CursorId, Signal};
 use crate::model::{Original, Seq, hash};
@@ -102,15 +101,15 @@ impl SourceConnection for Follower<'_> {
 
 impl Follower<'_> {
     async fn follow(&mut self) -> Result<()> {
-        let (intake, mut last_row) = (self.intake, Instant::now());
+        let (intake, mut pace) = (self.intake, Pace::new());
         let mut retries = intake.journal.watch(Signal::Retries);
         loop {
             intake.retry_parked(&mut retries, FeedEntry::read_parked).await?;
             if self.step().await? {
-                last_row = Instant::now();
+                pace.note_rows();
             }
             intake.monitor.running();
-            pause(last_row).await;
+            pace.pause().await;
         }
     }
 
@@ -168,6 +167,7 @@ impl Follower<'_> {
             let published = published.filter(|_| Some(id) <= self.state.history_ends);
             arrivals.push(entry.arrival(&stage.name, Some(Original { id: entry_id, page, published }))?);
         }
+        let arrivals = Arrivals::new(arrivals)?;
         let mut write = journal.write().await?;
         let recorded = self.intake.record(&mut write, arrivals).await?;
         write.add_holes(&stage.name, &new_holes).await?;

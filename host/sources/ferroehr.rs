@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::connector::{SourceConnection, SourceType, Tried};
-use super::intake::Intake;
+use super::intake::{Arrivals, Intake};
 use crate::config::{NAME_RULE, Period, Remote, Validation, is_name};
 use crate::formats::ferroehr::Domain;
 use crate::journal::{Cursor, CursorId, Signal};
@@ -178,6 +178,7 @@ impl DomainPoller<'_> {
             return Ok(());
         }
         let arrivals = new.iter().map(|served| served.arrival(self.domain, name)).collect::<Result<_>>()?;
+        let arrivals = Arrivals::new(arrivals)?;
         let mut write = intake.journal.write().await?;
         let recorded = intake.record(&mut write, arrivals).await?;
         write.remember_hashes(name, &new.iter().map(|served| served.hash).collect::<Vec<_>>()).await?;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tokio::sync::watch;
 
-use crate::journal::{Journal, Retry, Write};
+use crate::journal::{Journal, NewEntries, Packed, Retry, Write};
 use crate::model::limits::BATCH_ITEMS;
 use crate::model::{ERASED, Event, Monitor, Parking, Seq, groups};
 use crate::publishing::Publication;
@@ -24,6 +24,41 @@ pub(super) enum Arrival {
     Unreadable(Parking),
 }
 
+/// Arrivals are numbered from 0 until the journal gives them their place.
+#[derive(Default)]
+pub(super) struct Arrivals {
+    events: Vec<Event>,
+    parkings: Vec<Parking>,
+    packed: Option<Packed>,
+}
+
+impl Arrivals {
+    /// Call it before the journal is locked, since it does the encoding.
+    pub fn new(list: Vec<Arrival>) -> Result<Self> {
+        let mut arrivals = Self { events: Vec::with_capacity(list.len()), ..Self::default() };
+        list.into_iter().for_each(|arrival| arrivals.push(arrival));
+        // A tombstone is not complete before it is published.
+        let can_pack = !arrivals.events.iter().any(Event::is_tombstone);
+        arrivals.packed = can_pack.then(|| Packed::of(arrivals.events.iter())).transpose()?;
+        Ok(arrivals)
+    }
+
+    pub fn push(&mut self, arrival: Arrival) {
+        let next = self.count() as i64;
+        match arrival {
+            Arrival::Group(group) => self
+                .events
+                .extend(group.into_iter().zip(next..).map(|(event, seq)| Event { seq: Seq(seq), ..event })),
+            Arrival::Unreadable(parking) => self.parkings.push(Parking { event: Seq(next), ..parking }),
+        }
+        self.packed = None;
+    }
+
+    fn count(&self) -> usize {
+        self.events.len() + self.parkings.len()
+    }
+}
+
 pub(crate) struct Intake<'a> {
     pub journal: &'a Journal,
     pub monitor: &'a Monitor,
@@ -39,32 +74,24 @@ pub(super) struct Recorded {
 }
 
 impl Intake<'_> {
-    pub(super) async fn record(&self, write: &mut Write<'_>, arrivals: Vec<Arrival>) -> Result<Recorded> {
-        let stage = &self.monitor.stage;
-        let count = |arrival: &Arrival| if let Arrival::Group(events) = arrival { events.len() } else { 1 };
-        let count = arrivals.iter().map(count).sum();
-        let (mut events, mut errors, mut kept_out) = (Vec::with_capacity(count), Vec::new(), 0);
+    pub(super) async fn record(&self, write: &mut Write<'_>, arrivals: Arrivals) -> Result<Recorded> {
+        let (stage, count) = (&self.monitor.stage, arrivals.count());
+        let Arrivals { mut events, parkings, packed } = arrivals;
+        let (mut errors, mut kept_out) = (Vec::new(), 0);
         if count == 0 {
             return Ok(Recorded { errors, arrived: 0, unrecorded: 0 });
         }
         let numbers = write.number_events(count).await?;
-        let mut seqs = (numbers.first.0..).map(Seq);
-        for arrival in arrivals {
-            match arrival {
-                Arrival::Group(group) => {
-                    events.extend(group.into_iter().zip(&mut seqs).map(|(event, seq)| Event { seq, ..event }))
-                }
-                Arrival::Unreadable(parking) => {
-                    let (event, source) = (seqs.next().unwrap_or_default(), Some(stage.name.clone()));
-                    // A tombstone that could not be read is kept, so that its erasure is not lost.
-                    let is_tombstone = parking.about.action.as_deref() == Some(ERASED);
-                    if !is_tombstone && self.journal.stops_recording(parking.about.names(Some(&stage.name))) {
-                        kept_out += 1;
-                    } else {
-                        errors.push(parking.error.clone());
-                        write.park(stage, Parking { event, source, ..parking }).await?;
-                    }
-                }
+        events.iter_mut().for_each(|event| event.seq.0 += numbers.first.0);
+        for parking in parkings {
+            let (event, source) = (Seq(parking.event.0 + numbers.first.0), Some(stage.name.clone()));
+            // A tombstone that could not be read is kept, so that its erasure is not lost.
+            let is_tombstone = parking.about.action.as_deref() == Some(ERASED);
+            if !is_tombstone && self.journal.stops_recording(parking.about.names(Some(&stage.name))) {
+                kept_out += 1;
+            } else {
+                errors.push(parking.error.clone());
+                write.park(stage, Parking { event, source, ..parking }).await?;
             }
         }
 
@@ -77,11 +104,16 @@ impl Intake<'_> {
             event.published_on = self.subscribers.iter().map(|subscriber| subscriber.route.clone()).collect();
         }
         let arrived = kept_out + events.len();
-        let unrecorded = kept_out + write.append_events(&stage.name, numbers, events).await?;
-        for Subscriber { route, page_size } in self.subscribers {
-            let mut copy = tombstones.clone();
-            copy.entries.iter_mut().for_each(|entry| entry.id = uuid::Uuid::now_v7());
-            write.publish(route, *page_size, copy.entries, copy.groups).await?;
+        let unrecorded = kept_out + write.append_events(&stage.name, numbers, events, packed).await?;
+        let copy = |Subscriber { route, page_size }: &Subscriber| {
+            let Publication { mut entries, groups } = tombstones.clone();
+            entries.iter_mut().for_each(|entry| entry.id = uuid::Uuid::now_v7());
+            NewEntries::new(route, *page_size, entries, groups)
+        };
+        if !tombstones.entries.is_empty() {
+            for some in self.subscribers.chunks(BATCH_ITEMS.div_ceil(tombstones.entries.len())) {
+                write.publish(some.iter().map(copy).collect()).await?;
+            }
         }
         Ok(Recorded { errors, arrived, unrecorded })
     }
@@ -123,13 +155,13 @@ impl Intake<'_> {
         write: &mut Write<'_>,
         retries: Vec<Retry>,
         groups: Vec<Result<Vec<Event>, String>>,
-    ) -> Result<Vec<Arrival>> {
+    ) -> Result<Arrivals> {
         let mut arrivals = Vec::new();
         for (retry, group) in retries.into_iter().zip(groups) {
             write.settle_retry(retry.id, group.as_ref().err().map(String::as_str)).await?;
             let late = |event| Event { late_from: Some(retry.event), ..event };
             arrivals.extend(group.map(|group| Arrival::Group(group.into_iter().map(late).collect())));
         }
-        Ok(arrivals)
+        Arrivals::new(arrivals)
     }
 }

@@ -16,8 +16,10 @@ mod hazards;
 pub(crate) mod install;
 mod layout;
 mod outbox;
+pub(crate) mod pace;
 mod recorder;
 pub(super) mod row;
+mod second_connection;
 mod trials;
 mod undeleted;
 

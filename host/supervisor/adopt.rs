@@ -43,6 +43,10 @@ impl Supervisor {
         choice
     }
 
+    fn resolve_current(&mut self) -> Resolution {
+        self.catalog.resolve(&self.config, &self.plugin_files)
+    }
+
     fn consider_disk(&mut self) -> Choice {
         let on_disk = self.watcher.on_disk.borrow_and_update().clone();
         let mut listings = self.watcher.plugins.borrow_and_update().clone();
@@ -51,11 +55,10 @@ impl Supervisor {
         if on_disk.undefined_routes.iter().any(|name| self.config.routes.contains_key(name)) {
             self.config = Arc::new(self.config.without_routes(&on_disk.undefined_routes));
         }
-        let current = self.catalog.resolve(&self.config, &self.plugin_files);
         let keep = |resolution, error| Choice { resolution, error, waiting: BTreeMap::new() };
         let candidate = match on_disk.config {
-            Ok(candidate) if candidate != self.config => candidate,
-            unchanged => return keep(current, unchanged.err()),
+            Ok(candidate) if !Arc::ptr_eq(&candidate, &self.config) && candidate != self.config => candidate,
+            unchanged => return keep(self.resolve_current(), unchanged.err()),
         };
         let files = listings
             .remove(&candidate.plugin_dirs)
@@ -66,14 +69,14 @@ impl Supervisor {
             let changing =
                 self.config.routes.keys().filter(|name| is_changing(name, &self.config, &candidate));
             let why = "it waits while the plugins of the new configuration are compiled";
-            return Choice {
-                waiting: changing.map(|name| (name.clone(), why.to_owned())).collect(),
-                ..keep(current, None)
-            };
+            let waiting = changing.map(|name| (name.clone(), why.to_owned())).collect();
+            return Choice { waiting, ..keep(self.resolve_current(), None) };
         }
-        let known = [current.blocking_problems(), self.config.shared_tokens()].concat();
         let mut new_problems = [next.blocking_problems(), candidate.shared_tokens()].concat();
-        new_problems.retain(|problem| !known.contains(problem));
+        if !new_problems.is_empty() {
+            let known = [self.resolve_current().blocking_problems(), self.config.shared_tokens()].concat();
+            new_problems.retain(|problem| !known.contains(problem));
+        }
         if !new_problems.is_empty() {
             let deleted = self.config.routes.keys().filter(|name| !candidate.routes.contains_key(*name));
             let deleted: BTreeSet<String> = deleted.cloned().collect();
@@ -81,7 +84,7 @@ impl Supervisor {
                 self.config = Arc::new(self.config.without_routes(&deleted));
                 return self.consider_disk();
             }
-            return keep(current, Some(Problems(new_problems)));
+            return keep(self.resolve_current(), Some(Problems(new_problems)));
         }
         self.newcomers
             .extend(candidate.routes.keys().filter(|name| !self.config.routes.contains_key(*name)).cloned());

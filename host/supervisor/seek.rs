@@ -10,8 +10,8 @@ use crate::formats::ferroehr::Domain;
 use crate::formats::problem::Problem;
 use crate::journal::{Cursor, CursorId, Journal};
 use crate::model::{Seq, StageId, StageKind};
-use crate::publishing::Format;
 use crate::root_config::Config;
+use crate::routing::RouteState;
 use crate::sinks::park_next;
 use crate::sources::Source;
 
@@ -55,11 +55,15 @@ pub(super) async fn seek(
         let why = format!("{id} can be moved to a seq from 0 to {}", head.0);
         return Err(Problem::new(StatusCode::CONFLICT, why));
     }
-    let has_domains =
-        id.kind == StageKind::Reader && reader.is_some_and(|reader| reader.format == Format::FerroEhr);
+    let has_domains = reader.is_some_and(|reader| reader.has_domains(id));
     let (mut write, mut from) = (journal.write().await?, Seq(0));
     for domain in Domain::ALL.into_iter().filter(|domain| has_domains || *domain == Domain::default()) {
-        let was = write.cursor(cursor.in_partition(domain.as_str())).await?;
+        let mut was = write.cursor(cursor.in_partition(domain.as_str())).await?;
+        if id.kind == StageKind::Route {
+            let mut state: RouteState = was.read()?;
+            state.before_seek(write.follows_shared_cursor(id).await?.then_some(was.seq));
+            was = Cursor::with(was.seq, &state)?;
+        }
         from = from.max(was.seq);
         write.save_cursor(cursor.in_partition(domain.as_str()), &Cursor { seq, ..was }).await?;
     }

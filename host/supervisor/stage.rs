@@ -13,7 +13,7 @@ use super::upkeep::Upkeep;
 use crate::journal::{Journal, Lease, LeaseLost};
 use crate::model::text::causes;
 use crate::model::{Monitor, RetryAfter, State};
-use crate::routing::{self, Plan};
+use crate::routing::{self, Dispatcher, Plan};
 use crate::sinks::{self, Sink};
 use crate::sources::{self, Intake, Source, Subscriber};
 
@@ -42,18 +42,25 @@ pub(super) enum Work {
     Standby,
 }
 
+/// Routes run on threads of their own, where one dispatcher serves them.
+#[derive(Clone)]
+pub(super) struct Routing {
+    pub threads: Handle,
+    pub dispatcher: Dispatcher,
+}
+
 pub(super) struct Stage {
     /// A new route has no work while its plugins are being compiled.
     pub work: Option<Work>,
     pub monitor: Monitor,
     journal: Journal,
-    routing: Handle,
+    routing: Routing,
     stop: CancellationToken,
     task: Option<JoinHandle<()>>,
 }
 
 impl Stage {
-    pub fn start(work: Option<Work>, monitor: Monitor, journal: &Journal, routing: &Handle) -> Self {
+    pub fn start(work: Option<Work>, monitor: Monitor, journal: &Journal, routing: &Routing) -> Self {
         let stop = CancellationToken::new();
         let mut task = None;
         match &work {
@@ -64,9 +71,10 @@ impl Stage {
             Some(work) => {
                 monitor.restarting();
                 let runtime =
-                    if matches!(work, Work::Route(_)) { routing.clone() } else { Handle::current() };
+                    if matches!(work, Work::Route(_)) { routing.threads.clone() } else { Handle::current() };
                 let (journal, monitor) = (journal.clone(), monitor.clone());
-                let worker = Worker { work: work.clone(), journal, monitor, stop: stop.clone() };
+                let dispatcher = routing.dispatcher.clone();
+                let worker = Worker { work: work.clone(), dispatcher, journal, monitor, stop: stop.clone() };
                 task = Some(runtime.spawn(Arc::new(worker).run_with_retries()));
             }
         }
@@ -104,6 +112,7 @@ impl Stage {
 
 struct Worker {
     work: Work,
+    dispatcher: Dispatcher,
     journal: Journal,
     monitor: Monitor,
     stop: CancellationToken,
@@ -131,25 +140,31 @@ impl Worker {
     }
 
     async fn run_once(self: Arc<Self>) -> Result<()> {
-        let Self { work, journal, monitor, stop } = &*self;
+        let Self { work, dispatcher, journal, monitor, stop } = &*self;
         let Some(journal) = stop.run_until_cancelled(journal.for_new_run()).await.transpose()? else {
             return Ok(());
         };
         tokio::select! {
-            result = work.run(&journal, monitor, stop) => result,
+            result = work.run(dispatcher, &journal, monitor, stop) => result,
             changed = journal.server_changed() => Err(changed.into()),
         }
     }
 }
 
 impl Work {
-    async fn run(&self, journal: &Journal, monitor: &Monitor, stop: &CancellationToken) -> Result<()> {
+    async fn run(
+        &self,
+        dispatcher: &Dispatcher,
+        journal: &Journal,
+        monitor: &Monitor,
+        stop: &CancellationToken,
+    ) -> Result<()> {
         match self {
             Work::Source(source, subscribers) => {
                 sources::run(source, &Intake { journal, monitor, subscribers }, stop).await
             }
             Work::Upkeep(upkeep) => upkeep.run(journal, monitor, stop).await,
-            Work::Route(plan) => routing::run(plan, journal, monitor, stop).await,
+            Work::Route(plan) => routing::run(plan, dispatcher, journal, monitor, stop).await,
             Work::Sink(sink) => sinks::run(sink, journal, monitor, stop).await,
             Work::Paused(_) | Work::Waiting(_) | Work::Standby => Ok(()),
         }

@@ -1,6 +1,7 @@
 //! Holds what the supervisor knows at one moment, and makes an admin's status from it.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
@@ -18,7 +19,7 @@ use crate::model::status::{
 use crate::model::{Monitor, Seq, StageId, StageKind, State};
 use crate::plugins::Bundled;
 use crate::root_config::Config;
-use crate::routing::Plan;
+use crate::routing::{Plan, RouteState};
 
 pub(crate) struct Snapshot {
     /// This configuration is in force.
@@ -139,6 +140,13 @@ impl Handle {
             ..Status::default()
         };
         // Each cursor is read before its head, so that a lag is never negative.
+        let (cursors, mut consumers) = (journal.cursors().await?, Vec::new());
+        for (id, reader) in config.consumers() {
+            consumers.push((reader.passed_among(&cursors, journal, &id).await?, id, &reader.route));
+        }
+        let (event_head, entry_heads) = (journal.event_head().await?, journal.entry_heads().await?);
+        let entry_head = |route: &String| entry_heads.get(route).copied().unwrap_or_default();
+        let mut next_events = HashMap::from([(event_head, None)]);
         for id in snapshot.monitors.keys() {
             let (all, retrying) = parked.get(id).copied().unwrap_or_default();
             let (parked, retrying) = (Some(all.unsigned_abs()), Some(retrying.unsigned_abs()));
@@ -148,10 +156,13 @@ impl Handle {
                 stage.backfills = Some(journal.unfinished_backfills(&name).await?.unsigned_abs());
                 status.sources.insert(name, stage);
             } else if id.kind == StageKind::Route {
-                let cursor = journal.cursor(CursorId::on_events(id)).await?.seq;
-                let next = journal.next_kept_event(cursor).await?;
-                stage.set_lag(cursor, next, journal.event_head().await?);
-                stage.entries = Some(journal.entry_head(&name).await?.0.unsigned_abs());
+                let cursor = cursors.get(CursorId::on_events(id));
+                if let Entry::Vacant(unknown) = next_events.entry(cursor.seq) {
+                    unknown.insert(journal.next_kept_event(cursor.seq).await?);
+                }
+                stage.set_lag(cursor.seq, next_events[&cursor.seq], event_head);
+                stage.entries = Some(entry_head(&name).0.unsigned_abs());
+                stage.activity.add_warnings(cursor.read::<RouteState>()?.warnings(&name));
                 let faults =
                     config.routes.get(&name).into_iter().flat_map(|route| config.sync_warnings(route));
                 stage.activity.add_warnings(snapshot.widened.get(&name).cloned().into_iter().chain(faults));
@@ -160,7 +171,7 @@ impl Handle {
                 status.sinks.insert(name, stage);
             }
         }
-        for (id, reader) in config.consumers() {
+        for (cursor, id, route) in consumers {
             let (section, state) = match id.kind {
                 StageKind::Reader => (&mut status.readers, State::Active),
                 _ => (&mut status.sinks, State::Starting),
@@ -168,14 +179,14 @@ impl Handle {
             let activity = Activity { state, ..Activity::default() };
             let blank = StageStatus { activity, ..StageStatus::default() };
             let stage = section.entry(id.name.clone()).or_insert(blank);
-            let (route, cursor) = (&reader.route, reader.passed(journal, &id).await?);
             stage.route = Some(route.clone());
-            let next = journal.next_kept_entry(route, cursor).await?;
-            stage.set_lag(cursor, next, journal.entry_head(route).await?);
+            let is_behind = cursor < entry_head(route);
+            let next = if is_behind { journal.next_kept_entry(route, cursor).await? } else { None };
+            stage.set_lag(cursor, next, entry_head(route));
         }
         status.journal = JournalStatus {
             activity: activity(&StageKind::Upkeep.named("")),
-            events: journal.event_head().await?.0.unsigned_abs(),
+            events: event_head.0.unsigned_abs(),
             parked: parked.values().map(|(all, _)| all.unsigned_abs()).sum(),
             pending_erasures: journal.pending_erasures().await?.unsigned_abs(),
             bytes: journal.size().await?.unsigned_abs(),
@@ -205,6 +216,8 @@ impl Handle {
 impl StageStatus {
     /// `next` says where the first kept items beyond the cursor begin, and when they came. What is pruned is no lag.
     fn set_lag(&mut self, cursor: Seq, next: Option<(Seq, Timestamp)>, head: Seq) {
+        // Items that came after the head was read belong to the next status.
+        let next = next.filter(|(first, _)| *first <= head);
         let lag = next.map_or(0, |(first, _)| head.0 - cursor.0.max(first.0 - 1));
         let millis = next.map_or(0, |(_, time)| Timestamp::now().duration_since(time).as_millis().max(0));
         (self.cursor, self.lag) = (Some(cursor), Some(lag));

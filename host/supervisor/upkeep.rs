@@ -72,12 +72,11 @@ impl Upkeep {
 
     /// Takes one step of pruning for each source, and returns true if there may be more to prune.
     async fn prune_events(&self, journal: &Journal, held_by: &mut BTreeSet<String>) -> Result<bool> {
-        let mut more = false;
+        let (mut more, all) = (false, journal.cursors().await?);
         for source in journal.sources().await? {
-            let mut cursors = Vec::new();
-            for (route, _) in self.routes.iter().filter(|(_, sources)| sources.contains(&source)) {
-                cursors.push((route, journal.cursor(CursorId::on_events(route)).await?.seq));
-            }
+            let routes = self.routes.iter().filter(|(_, sources)| sources.contains(&source));
+            let cursors =
+                Vec::from_iter(routes.map(|(route, _)| (route, all.get(CursorId::on_events(route)).seq)));
             let pruned = journal.prune_events(&source, ago(self.event_retention), least(&cursors)).await?;
             held_by.extend(holders(pruned, &cursors));
             more |= pruned == Pruned::Partly;

@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 
 use serde::de::DeserializeOwned;
 
-use crate::{Entry, Event, Feed, FeedBuilder, FeedWriter, Filter, Link, Verdict};
+use crate::{Entry, Event, Feed, FeedBuilder, FeedWriter, Field, Filter, Link, Test, Verdict};
 use builder::exports::feedweir::plugin::feed_builder as builder_interface;
-use filter::exports::feedweir::plugin::filter as filter_interface;
+use filter::exports::feedweir::plugin::{filter as filter_interface, selector};
 use imports::feedweir::plugin::types as wit;
 use writer::exports::feedweir::plugin::feed_writer as writer_interface;
 
@@ -17,7 +17,7 @@ pub mod imports {
     wit_bindgen::generate!({
         path: "../../wit",
         inline: "package feedweir:sdk;
-                 world imports { import feedweir:plugin/types@1.0.0; import feedweir:plugin/log@1.0.0; }",
+                 world imports { import feedweir:plugin/types@1.1.0; import feedweir:plugin/log@1.1.0; }",
         generate_all,
         generate_unused_types: true,
     });
@@ -31,14 +31,14 @@ macro_rules! world {
                 world: $world,
                 pub_export_macro: true,
                 with: {
-                    "feedweir:plugin/types@1.0.0": crate::glue::imports::feedweir::plugin::types,
-                    "feedweir:plugin/log@1.0.0": crate::glue::imports::feedweir::plugin::log,
+                    "feedweir:plugin/types@1.1.0": crate::glue::imports::feedweir::plugin::types,
+                    "feedweir:plugin/log@1.1.0": crate::glue::imports::feedweir::plugin::log,
                 },
             });
         }
     };
 }
-world!(filter, "filter-plugin");
+world!(filter, "selecting-filter-plugin");
 world!(builder, "feed-builder-plugin");
 world!(writer, "feed-writer-plugin");
 
@@ -82,6 +82,28 @@ impl<T: Filter + 'static> filter_interface::Guest for Export<T> {
             Verdict::Keep(tags) => filter_interface::Verdict::Keep(tags),
             Verdict::Drop(reason) => filter_interface::Verdict::Drop(reason),
         })
+    }
+}
+
+impl<T: Filter + 'static> selector::Guest for Export<T> {
+    fn select() -> Option<Vec<Vec<selector::Test>>> {
+        let selector = call(|plugin: &T| Ok(plugin.select())).ok()??;
+        Some(selector.any_of.into_iter().map(each).collect())
+    }
+}
+
+impl From<Test> for selector::Test {
+    fn from(Test { field, any_of, or_absent }: Test) -> Self {
+        let field = match field {
+            Field::Source => selector::Field::Source,
+            Field::Kind => selector::Field::Kind,
+            Field::Action => selector::Field::Action,
+            Field::Uuid => selector::Field::Uuid,
+            Field::Subject => selector::Field::Subject,
+            Field::Tag => selector::Field::Tag,
+            Field::Attribute(name) => selector::Field::Attribute(name),
+        };
+        Self { field, any_of, or_absent }
     }
 }
 

@@ -36,11 +36,13 @@
 #[cfg(target_family = "wasm")]
 pub mod glue;
 pub mod log;
+mod selector;
 mod template;
 mod types;
 
 use serde::de::DeserializeOwned;
 
+pub use selector::{Field, Selector, Test};
 pub use template::encode;
 pub use types::{Entry, Event, Feed, Link, Verdict};
 
@@ -56,6 +58,11 @@ pub trait Filter: DeserializeOwned {
 
     /// Judges one event. An error parks it.
     fn evaluate(&self, event: &Event) -> Result<Verdict>;
+
+    /// Says which events `evaluate` may keep, so that it need not be called for the others.
+    fn select(&self) -> Option<Selector> {
+        None
+    }
 }
 
 /// Builds the links of an event that passed the filters.

@@ -13,7 +13,7 @@ from typing import Any
 
 import psycopg
 
-from history import SECRETS, Change, History
+from history import SECRETS, Change, History, ward_of
 from records import RECORDS, spell
 
 INSERT = "insert into feedweir_outbox (kind, action, uuid, subject, attributes) values ('record', %s, %s, %s, %s)"
@@ -28,32 +28,32 @@ def create_tables(url: str) -> None:
         db.execute("create table erasure (owner text, era int, written float8)")
 
 
-def change(db: psycopg.Connection[Any], record: int, secret: str, random: Random) -> str:
+def change(db: psycopg.Connection[Any], record: int, secret: str, wards: int, random: Random) -> str:
     [(version, era)] = db.execute(
         "update record set version = version + 1 where id = %s returning version, era", [record]
     )
     token, written, (owner, has_subject) = uuid.uuid4().hex, time.monotonic(), RECORDS[record]
-    attributes = {"token": token} | ({secret: "yes"} if secret else {})
+    attributes = {"token": token, "ward": str(ward_of(token, wards))} | ({secret: "yes"} if secret else {})
     db.execute(INSERT, ["UPDATED", record, spell(owner, random) if has_subject else None, json.dumps(attributes)])
     db.execute("insert into ledger values (%s, %s, %s, %s, %s, %s)", [token, record, version, secret, era, written])
     return token
 
 
-def write(url: str, random: Random, stop: threading.Event) -> None:
+def write(url: str, wards: int, random: Random, stop: threading.Event) -> None:
     while not stop.wait(0.2):
         with contextlib.suppress(psycopg.Error), psycopg.connect(url) as db:
             while not stop.wait(random.uniform(0, 0.2)):
                 for record in sorted(random.sample(range(len(RECORDS)), random.randint(1, 4))):
-                    change(db, record, random.choice(list(SECRETS)) if random.random() < 0.2 else "", random)
+                    change(db, record, random.choice(list(SECRETS)) if random.random() < 0.2 else "", wards, random)
                 # A late commit: later rows become visible first.
                 time.sleep(random.choices([0, 0.1, 2], [90, 9, 1])[0])
                 db.rollback() if random.random() < 0.1 else db.commit()
 
 
-def write_last(url: str, random: Random) -> str:
+def write_last(url: str, wards: int, random: Random) -> str:
     """Changes every record once more. Whoever has the token that this gives has passed everything else."""
     with psycopg.connect(url) as db:
-        return [change(db, record, "", random) for record in range(len(RECORDS))][-1]
+        return [change(db, record, "", wards, random) for record in range(len(RECORDS))][-1]
 
 
 def erase(url: str, owner: str, random: Random) -> None:

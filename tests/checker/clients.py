@@ -112,6 +112,15 @@ class Client:
         return len(entries) == 50
 
 
+def read_to_end(system: System, route: str) -> list[str]:
+    """Gives the tokens of a route's entries that are not blank. The faults must be over."""
+    client, has_more = Client(system, Stream(route, category="record"), Random(0)), True
+    while has_more:
+        with contextlib.suppress(TimeoutError):
+            has_more = client.read_atom()
+    return [one.token for one in client.stream.deliveries if one.token != BLANK]
+
+
 def follow(path: Path, stream: Stream, stop: threading.Event) -> None:
     """Reads a file sink's lines as they come, since a mark is judged by when they came."""
     seen = b""

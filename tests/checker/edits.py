@@ -72,12 +72,14 @@ def edit_harmlessly(node: Node, random: Random) -> Iterator[float]:
 def cut_off(node: Node, stays_open: bool, random: Random) -> Iterator[float]:
     """The cut spares the address and the journal, without which a restart would make another node of it."""
     text = node.config
+    # The wards' routes are most of the file, and are not to get most of the cuts.
+    first, last = text.index("[sources."), random.choice([text.index("[routes.ward"), len(text)])
     ends = [
         # These two leave a valid file, whose route lets secrets through.
         text.index("filters ="),
         text.index("settings."),
-        text.index("\n", random.randrange(text.index("[sources."), len(text))),
-        random.randrange(text.index("[sources."), len(text)),
+        text.index("\n", random.randrange(first, last)),
+        random.randrange(first, last),
     ]
     end, node.cut_until = random.choice(ends), math.inf
     with node.file.open("w") as file:

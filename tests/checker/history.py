@@ -62,6 +62,10 @@ class Sighting(NamedTuple):
     has_next: bool
 
 
+def ward_of(token: str, wards: int) -> int:
+    return int(token[:8], 16) % wards
+
+
 @dataclass
 class Stream:
     """One client's entries, as they arrived."""
@@ -94,6 +98,8 @@ class History:
     # In each of these, a lone node had said that `guarded` was held, and the cause was still there.
     holds: list[Span] = field(default_factory=list)
     streams: dict[str, Stream] = field(default_factory=dict)
+    # In the end, each ward's route had the entries with these tokens.
+    wards: list[list[str]] = field(default_factory=list)
     # Broken promises that an admin met with.
     complaints: list[str] = field(default_factory=list)
 

@@ -6,11 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from history import BLANK, SECRETS, Delivery, History, Mark, Sighting, Stream
+from history import BLANK, SECRETS, Delivery, History, Mark, Sighting, Stream, ward_of
 
 
 def violations(history: History) -> Iterator[str]:
     yield from history.complaints
+    yield from in_wards(history)
     tokens = {route: known_tokens(history, route) for route in {one.route for one in history.streams.values()}}
     recorded = {token for known in tokens.values() for token in known.values()}
     erased = known_erasures(history)
@@ -29,6 +30,18 @@ def violations(history: History) -> Iterator[str]:
                 in_holds(history, stream),
             ]
         yield from (f"{name}: {one}" for one in dict.fromkeys(chain(*found)))
+
+
+def in_wards(history: History) -> Iterator[str]:
+    """Each ward's route must have exactly its share of the route `all`, which has no filter."""
+    shares: dict[int, list[str]] = defaultdict(list)
+    for one in history.streams["last atom all"].deliveries:
+        if one.token in history.changes:
+            shares[ward_of(one.token, len(history.wards))].append(one.token)
+    for ward, tokens in enumerate(history.wards):
+        if tokens != shares[ward]:
+            odd = sorted(set(tokens) ^ set(shares[ward])) or "their order or number"
+            yield f"ward {ward} has other entries than its share: {odd}"
 
 
 def firsts(deliveries: list[Delivery]) -> list[Delivery]:

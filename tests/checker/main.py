@@ -53,11 +53,12 @@ def run(system: System, is_cluster: bool, seed: int, seconds: float, pause: floa
         return in_background([clients.Client(system, stream, Random(seed)).run for stream in these])
 
     stops = [read(askers), in_background([partial(clients.follow, system.nodes[0].output, streams["file"])])]
-    stop_writers = in_background([partial(application.write, source, Random(seed * 10 + index)) for index in range(4)])
+    writers = [partial(application.write, source, system.wards, Random(seed * 10 + index)) for index in range(4)]
+    stop_writers = in_background(writers)
     wait_until(lambda: len(streams["atom guarded"].deliveries) > 50, every=0.2, patience=120)
     struck = faults.strike(system, history, seed, seconds, pause)
     stop_writers()
-    last = application.write_last(source, Random(seed))
+    last = application.write_last(source, system.wards, Random(seed))
     application.read_ledger(source, history)
 
     def is_through(stream: Stream) -> bool:
@@ -88,6 +89,7 @@ def run(system: System, is_cluster: bool, seed: int, seconds: float, pause: floa
     settle()
     for stop in stops:
         stop()
+    history.wards = [clients.read_to_end(system, f"ward{ward}") for ward in range(system.wards)]
     return history, struck
 
 
@@ -97,7 +99,9 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--pause", type=float, default=3, help="the most seconds between two faults")
-    options, system = parser.parse_args(), System()
+    parser.add_argument("--routes", type=int, default=100, help="how many routes there are beside the two main ones")
+    options = parser.parse_args()
+    system = System(options.routes)
     # A client or a fault that died has left the history incomplete, so the run must not pass.
     crashes: list[str] = []
     threading.excepthook = lambda crash: crashes.append("".join(traceback.format_exception(crash.exc_value)))

@@ -46,6 +46,8 @@ def of_entries(history: History, first: Delivery, later: Delivery) -> Iterator[t
     yield "doubled", swapped(history, {first.id: [first, first._replace(id="another")]})
     yield "reordered", swapped(history, {first.id: [later], later.id: [first]})
     yield "invented", swapped(history, {first.id: [first, first._replace(id="another", token="rolled back")]})
+    wards = [[token for token in tokens if token != first.token] for tokens in history.wards]
+    yield f"other entries than its share: ['{first.token}']", replace(history, wards=wards)
     yield "changed page", with_page(history, Sighting(1, [later], True))
 
 

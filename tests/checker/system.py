@@ -49,17 +49,24 @@ type = 'webhook'
 url = 'http://127.0.0.1:{hook}/'
 batch = 20
 """
+# Each ward has a route, whose filter has a selector.
+WARD = """[routes.ward{0}]
+sources = ['app']
+feeds = 'feeds.json'
+filters = ['guard']
+settings.guard.allow = [{{ ward = '{0}' }}]
+"""
 
 
 class Node(Feedweir):
-    def __init__(self, name: str, source: Postgres, journal: Postgres | None, hook: int) -> None:
+    def __init__(self, name: str, source: Postgres, journal: Postgres | None, hook: int, wards: int) -> None:
         self.name, self.to_source = name, Proxy(source.port)
         self.to_journal = Proxy(journal.port) if journal else None
         url = journal.url(self.to_journal.port) if journal and self.to_journal else "sqlite://feedweir.db"
         super().__init__(CONFIG.format(node=name, journal=url, source=source.url(self.to_source.port), hook=hook))
         (self.dir / "feeds.json").write_text(json.dumps(FEEDS))
         self.file = self.dir / "feedweir.toml"
-        self.config = "on_missing = 'hold'\n" + self.file.read_text()
+        self.config = "on_missing = 'hold'\n" + self.file.read_text() + "".join(map(WARD.format, range(wards)))
         self.file.write_text(self.config)
         # Its file was last cut off until this time.
         self.cut_until = -math.inf
@@ -72,7 +79,8 @@ class Node(Feedweir):
 
 
 class System:
-    def __init__(self) -> None:
+    def __init__(self, wards: int) -> None:
+        self.wards = wards
         self.servers: list[Postgres] = []
         self.nodes: list[Node] = []
 
@@ -82,7 +90,7 @@ class System:
         source, journal = self.servers[0], self.servers[1] if is_cluster else None
         application.create_tables(source.url())
         for index in range(3 if is_cluster else 1):
-            node = Node(f"n{index}", source, journal, hook)
+            node = Node(f"n{index}", source, journal, hook, self.wards)
             node.cli("outbox", "install", "app")
             node.start()
             self.nodes.append(node)

@@ -21,12 +21,12 @@ install_python() {
 
 # lint_python DIR
 lint_python() (
-  local bin=${tools:?}/starter-python/bin kind
+  local bin=${tools:?}/starter-python/bin world
   cd "$1" || return
-  kind=$(sed -n 's/^kind = "\(.*\)"$/\1/p' plugin.toml)
+  world=$(sed -n 's/.* --world \([a-z-]*\) .*/\1/p' plugin.toml)
   # The build keeps its bindings to itself, and the SDK's use of them is to be checked too.
   rm -rf build/bindings
-  "$bin/componentize-py" --quiet --wit-path wit --world "$kind-plugin" bindings build/bindings &&
+  "$bin/componentize-py" --quiet --wit-path wit --world "$world" bindings build/bindings &&
     "$bin/ruff" check --quiet --no-cache plugin.py sdk &&
     "$bin/ruff" format --quiet --no-cache --diff plugin.py sdk &&
     MYPYPATH=build/bindings "$bin/mypy" --strict --follow-imports=silent --no-error-summary \

@@ -339,22 +339,17 @@ impl Site {
         self.get("/admin/parked?limit=1000").await["parked"].as_array().unwrap().clone()
     }
 
-    /// Searches the bytes of the journal's files, or on PostgreSQL its rows.
+    /// Searches the journal's files, or on PostgreSQL its rows, and gives what stands around the first find.
+    pub fn find_in_journal(&self, texts: &[String]) -> Option<String> {
+        let search = super::journal_bytes::Search::new(texts);
+        self.journal
+            .as_ref()
+            .map_or_else(|| search.in_sqlite(&self.path("feedweir.db")), |url| search.in_postgres(url))
+    }
+
     #[track_caller]
     pub fn assert_journal_lacks(&self, texts: &[String]) {
-        let searcher = aho_corasick::AhoCorasick::new(texts).unwrap();
-        for name in ["feedweir.db", "feedweir.db-wal"] {
-            let dump = |url| {
-                Command::new("pg_dump").env("PGOPTIONS", "-c bytea_output=escape").arg(url).output().unwrap()
-            };
-            let dump = self.journal.as_ref().map(dump).inspect(|dump| assert!(dump.status.success()));
-            let bytes =
-                dump.map_or_else(|| std::fs::read(self.path(name)).unwrap_or_default(), |dump| dump.stdout);
-            if let Some(found) = searcher.find(&bytes) {
-                let around = &bytes[found.start().saturating_sub(100)..bytes.len().min(found.end() + 100)];
-                panic!("{name} holds {:?}: {}", texts[found.pattern()], around.escape_ascii());
-            }
-        }
+        assert_eq!(self.find_in_journal(texts), None);
     }
 
     pub fn feed(&self, category: &str) -> AtomClient {

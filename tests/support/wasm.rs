@@ -12,10 +12,10 @@ pub fn tagging(tag: &str) -> Vec<u8> {
     filter(tag, "", "")
 }
 
-/// `items` go into the module, and `body` runs for each event.
-pub fn filter(tag: &str, items: &str, body: &str) -> Vec<u8> {
+/// This is what a compiler gives for a project that has this version of the WIT.
+pub fn core_module(version: &str, tag: &str, items: &str, body: &str) -> Vec<u8> {
     let length = tag.len();
-    let mut module = wat::parse_str(format!(
+    wat::parse_str(format!(
         r#"(module
           (memory (export "memory") 1)
           (global $free (mut i32) (i32.const 1024))
@@ -24,8 +24,8 @@ pub fn filter(tag: &str, items: &str, body: &str) -> Vec<u8> {
           (func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32)
             (global.get $free)
             (global.set $free (i32.and (i32.add (global.get $free) (i32.add (local.get 3) (i32.const 8))) (i32.const -8))))
-          (func (export "feedweir:plugin/filter@1.0.0#configure") (param i32 i32) (result i32) (i32.const 0))
-          (func (export "feedweir:plugin/filter@1.0.0#evaluate") (param i32) (result i32)
+          (func (export "feedweir:plugin/filter@{version}#configure") (param i32 i32) (result i32) (i32.const 0))
+          (func (export "feedweir:plugin/filter@{version}#evaluate") (param i32) (result i32)
             (global.set $free (i32.const 1024))
             {body}
             ;; ok(keep([tag])) at 16, its list at 32
@@ -33,7 +33,12 @@ pub fn filter(tag: &str, items: &str, body: &str) -> Vec<u8> {
             (i32.store (i32.const 32) (i32.const 64)) (i32.store (i32.const 36) (i32.const {length}))
             (i32.const 16)))"#
     ))
-    .unwrap();
+    .unwrap()
+}
+
+/// `items` go into the module, and `body` runs for each event.
+pub fn filter(tag: &str, items: &str, body: &str) -> Vec<u8> {
+    let mut module = core_module("1.1.0", tag, items, body);
     let mut resolve = wit_parser::Resolve::new();
     let (package, _) = resolve.push_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/wit")).unwrap();
     let world = resolve.select_world(&[package], Some("filter-plugin")).unwrap();

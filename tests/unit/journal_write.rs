@@ -8,7 +8,7 @@ use crate::config::Database;
 async fn append(journal: &Journal) {
     let mut write = journal.write().await.unwrap();
     let numbers = write.number_events(1).await.unwrap();
-    write.append_events("app", numbers, Vec::new()).await.unwrap();
+    write.append_events("app", numbers, Vec::new(), None).await.unwrap();
     write.commit().await.unwrap();
 }
 

@@ -143,7 +143,10 @@ async fn check_paging(commits: Vec<(i64, Vec<usize>)>, limit: usize) {
             pages.last_mut().unwrap().1.push(head);
         }
         let mut write = journal.write().await.unwrap();
-        write.publish("route", page_size, entries, Vec::new()).await.unwrap();
+        write
+            .publish(vec![crate::journal::NewEntries::new("route", page_size, entries, Vec::new())])
+            .await
+            .unwrap();
         write.commit().await.unwrap();
 
         for (category, pages) in &model {

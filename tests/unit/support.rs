@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
 use crate::config::{Database, Document, Node};
-use crate::journal::Journal;
+use crate::journal::{Journal, NewEntries};
 use crate::model::{Draft, Entry, Event, Seq};
 
 /// The journal lasts as long as the folder.
@@ -26,6 +26,6 @@ pub fn entry(event: i64, uuid: &str, action: &str) -> Entry {
 
 pub async fn publish(journal: &Journal, route: &str, entries: Vec<Entry>) {
     let mut write = journal.write().await.unwrap();
-    write.publish(route, 100, entries, Vec::new()).await.unwrap();
+    write.publish(vec![NewEntries::new(route, 100, entries, Vec::new())]).await.unwrap();
     write.commit().await.unwrap();
 }

@@ -95,7 +95,9 @@ impl Case {
         if let Some(problem) = problems.first() {
             anyhow::bail!("its feed is not valid: {}", problem.message);
         }
-        feeds.rules.values_mut().for_each(|rule| rule.feed.config = json!(self.feed).to_string());
+        std::sync::Arc::make_mut(&mut feeds.rules)
+            .values_mut()
+            .for_each(|rule| rule.feed.config = json!(self.feed).to_string());
         Ok(Route { feeds, expose: self.expose.clone(), ..Route::default() })
     }
 

@@ -10,7 +10,7 @@ use include_dir::{Dir, DirEntry, include_dir};
 use crate::cli::print;
 use crate::config::{NAME_RULE, is_name};
 use crate::model::Role;
-use crate::plugins::WIT;
+use crate::plugins::{WIT, world};
 
 /// Each language has a folder here, as has `any`. Each of those holds `common/` and a folder for each kind.
 static STARTERS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/plugin-sdk/starters");
@@ -57,7 +57,8 @@ pub(super) fn run(Arguments { name: dir, lang, kind }: &Arguments) -> Result<()>
         let text = text
             .replace("@NAME@", &name)
             .replace("@IDENTIFIER@", &identifier)
-            .replace("@KIND@", kind.as_str());
+            .replace("@KIND@", kind.as_str())
+            .replace("@WORLD@", &world(*kind, true));
         let written =
             std::fs::create_dir_all(path.parent().unwrap_or(dir)).and_then(|()| std::fs::write(&path, text));
         written.with_context(|| format!("cannot write {}", path.display()))?;

@@ -93,12 +93,17 @@ async fn try_case(case: &Case, plugin: Plugin, times: Option<u32>) -> Result<Rep
     let route = Arc::new(case.route(&plugin.name, role)?);
     let mut report = Report { name: case.name.clone(), ..Report::default() };
 
-    if let Err(why) = Runner::new(plugin.clone(), "a trial").verify().await {
+    let verified = Runner::new(plugin.clone(), "a trial").verify().await;
+    if let Err(why) = &verified {
         report.diff = case.expect.diff(CaseResult::Error(format!("{plugin} {why}")));
     } else {
-        let plan = Plan { route, plugins: vec![plugin] };
+        let plan = Plan::new(route, vec![(plugin, verified.unwrap_or_default())]);
         let (mut router, event) = (Router::new(&plan, format!("case \"{}\"", case.name)), case.event());
-        report.diff = case.expect.diff(CaseResult::of(router.route(&event).await, role, &event));
+        let outcome = router.route(&event).await;
+        let is_lost = outcome.goes_out() && !plan.selectors.iter().all(|selector| selector.selects(&event));
+        let lost = "the filter keeps this event, but its selector leaves it out, so a router would lose it\n";
+        report.diff = case.expect.diff(CaseResult::of(outcome, role, &event));
+        report.diff = report.diff.or_else(|| is_lost.then(|| lost.into()));
         // The plugin's log has been shown once, and a call that fails may take seconds.
         if report.diff.is_none() && case.expect.role().is_some() {
             repeat_case(&mut router, case, role, times, &mut report)

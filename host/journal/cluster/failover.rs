@@ -59,9 +59,17 @@ impl Journal {
     /// Returns a journal for a stage that starts now. A commit of the lease's earlier holder, or one of
     /// its own whose reply was lost, may still be under way; afterwards it has landed, or never will.
     pub async fn for_new_run(&self) -> Result<Self> {
-        let write = self.write().await?;
-        let term = Some(self.shared.terms.known.lock().term);
-        write.commit().await.map(|()| Self { term, ..self.clone() })
+        self.commit(()).await?;
+        Ok(Self { term: Some(self.entered_term()), ..self.clone() })
+    }
+
+    pub(in crate::journal) fn entered_term(&self) -> u64 {
+        self.shared.terms.known.lock().term
+    }
+
+    /// Says whether two stages started in the same term.
+    pub fn shares_term_with(&self, other: &Self) -> bool {
+        self.term == other.term
     }
 
     /// Returns once the term in which the stage started is over.
@@ -79,12 +87,13 @@ impl Journal {
     /// Forgets what is remembered of an earlier term. Only the writer calls it.
     pub(in crate::journal) async fn enter_term(&self, db: &mut Connection) -> Result<()> {
         let term = self.term();
-        if self.shared.terms.known.lock().term != term {
+        if self.entered_term() != term {
             let heads: Vec<(String, i64)> =
                 sql("select log, last_seq from heads").fetch_all(db).await.reading()?;
             let heads: HashMap<String, i64> = heads.into_iter().collect();
             self.shared.event_cache.clear();
             self.shared.entry_cache.clear();
+            *self.shared.head_cache.lock() = Default::default();
             let mut known = self.shared.terms.known.lock();
             known.term = term;
             if known

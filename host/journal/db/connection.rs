@@ -21,6 +21,7 @@ use crate::journal::cluster::failover::{SERVER_IDENTITY, Terms};
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A list's length changes from one use to the next, so a statement with one is not kept prepared.
 const MOST_KEPT_PARAMETERS: usize = 40;
+const MOST_JOINED_PARAMETERS: usize = 200;
 
 /// Every PostgreSQL session begins with these settings, since the server's defaults must not decide what
 /// is durable or visible. The idle timeout ends the transaction of a node that has frozen.
@@ -95,7 +96,11 @@ impl Connection {
     /// Runs a statement that has no result. On SQLite it is put off until the next one that has a result,
     /// since waking the connection's thread takes longer than most statements.
     pub async fn defer(&mut self, sql: Sql<'_>) -> Result<()> {
-        let Self::Sqlite(_, deferred) = self else { return self.execute(&sql).await.map(drop) };
+        // Joining numbers the parameters, and SQLite takes the square of their count to look those up.
+        let deferred = match self {
+            Self::Sqlite(_, deferred) if sql.values.len() <= MOST_JOINED_PARAMETERS => deferred,
+            _ => return self.execute(&sql).await.map(drop),
+        };
         let all = deferred.take().unwrap_or_else(|| crate::journal::sql("")).followed_by(sql.into_owned());
         let is_full = deferred.insert(all).values.len() > MOST_KEPT_PARAMETERS;
         if is_full { self.run_deferred().await } else { Ok(()) }

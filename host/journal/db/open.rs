@@ -89,6 +89,7 @@ async fn open(database: &Database, format: usize) -> Result<Journal> {
         for_requests: Pool::new(for_reading(terms.clone())?),
         instance,
         writer: Some(writer).into(),
+        queue: Default::default(),
         signals: Default::default(),
         event_cache: Default::default(),
         entry_cache: Default::default(),

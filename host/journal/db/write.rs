@@ -2,7 +2,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use tokio::sync::MutexGuard;
 
-use crate::journal::cache::heads::HeadCache;
+use crate::journal::cache::heads::{HeadCache, LogEnd};
 use crate::journal::cache::tail::Run;
 use crate::journal::privacy::suppressions::SUPPRESSIONS_VERSION;
 use crate::journal::{Connection, Journal, JournalContext, Lease, LeaseLost, Signal, sql};
@@ -142,16 +142,15 @@ impl Write<'_> {
              on conflict (log) do update set last_seq = heads.last_seq + $2,
                  written_at = case when heads.written_at > $3 then heads.written_at else $3 end");
         let upsert = upsert.bind(log).bind(count).bind(self.now_micros);
-        let uncommitted = self.head_cache.heads.get(log).copied();
-        let known = uncommitted.or_else(|| self.journal.shared.head_cache.lock().heads.get(log).copied());
-        let (last, time) = match known {
+        let (last, time) = match self.known_head(log) {
             Some((last, time)) => {
                 upsert.defer(&mut self.db).await.map(|()| (last.0 + count, time.max(self.now_micros)))
             }
             None => upsert.then(" returning last_seq, written_at").fetch_one(&mut self.db).await,
         }
         .writing()?;
-        self.head_cache.heads.insert(log.to_owned(), (Seq(last), time));
+        self.head_cache
+            .advance(log.to_owned(), LogEnd { last: Seq(last), written_at: time, ..LogEnd::default() });
         Ok((Seq(last - count + 1), time))
     }
 }

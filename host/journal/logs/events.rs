@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 
+use super::encoding::{Packed, decode};
 use crate::journal::cache::tail::{Items, Run};
 use crate::journal::{EVENT_LOG, Journal, JournalContext, Signal, Write, sql};
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
@@ -22,13 +23,28 @@ pub(crate) struct Events {
     batches: Vec<Items<Event>>,
     after: Seq,
     pub end: Seq,
+    pub bytes: usize,
 }
 
 impl Events {
+    /// Takes on the stretch that follows, and returns false if that is empty.
+    pub fn extend(&mut self, next: Self) -> bool {
+        self.batches.extend(next.batches);
+        self.bytes += next.bytes;
+        std::mem::replace(&mut self.end, next.end) < next.end
+    }
+
     pub fn groups(&self) -> Vec<&[Event]> {
         let all = self.batches.iter().filter_map(|batch| batch.get()).flat_map(|events| groups(events));
         all.filter(|group| group[group.len() - 1].seq > self.after).collect()
     }
+}
+
+fn size_in_memory(event: &Event) -> usize {
+    let links: usize = event.links.iter().map(|link| link.href.len()).sum();
+    let content = event.from_feed.as_ref().and_then(|from| from.content.as_ref());
+    let envelope = event.envelope.as_ref().map(|envelope| &envelope.json);
+    event.size() + links + content.into_iter().chain(envelope).map(String::len).sum::<usize>()
 }
 
 impl Write<'_> {
@@ -39,21 +55,26 @@ impl Write<'_> {
     }
 
     /// Records the events, and carries out their tombstones. Returns how many events a mark kept out.
+    /// `packed` may hold the very same events, numbered from 0.
     pub async fn append_events(
         &mut self,
         source: &str,
         numbers: Numbers,
         mut events: Vec<Event>,
+        packed: Option<Packed>,
     ) -> Result<usize> {
         let arrived = events.len();
         retain_groups(&mut events, |group| self.journal.suppressions().may_record(group));
         self.erase(events.iter().filter(|event| event.is_tombstone()).collect()).await?;
-        let json = super::entries::encode(&events, events.iter().map(Event::size).sum())?;
-        let bytes = json.len();
         let Numbers { first, last, time } = numbers;
+        let (packed, base) = match packed.filter(|_| events.len() == arrived) {
+            Some(packed) => (packed, first.0),
+            None => (Packed::of(events.iter())?, 0),
+        };
+        let (row, bytes) = (packed.seal(base)?, packed.plain_bytes);
         let insert = "insert into event_batches (last_seq, first_seq, source, recorded_at, events) \
             values ($1, $2, $3, $4, $5)";
-        let insert = sql(insert).bind(last.0).bind(first.0).bind(source).bind(time).bind(json);
+        let insert = sql(insert).bind(last.0).bind(first.0).bind(source).bind(time).bind(row);
         insert.defer(&mut self.db).await.writing()?;
         self.signals.push(Signal::Events);
         let unrecorded = arrived - events.len();
@@ -73,7 +94,7 @@ impl Journal {
 
     /// Returns about one batch of the next events of these sources. Some of them may have been erased.
     pub async fn events_after(&self, after: Seq, sources: &[String]) -> Result<Events> {
-        let query = "select first_seq, last_seq, source, cast(length(events) as bigint) from event_batches
+        let query = "select first_seq, last_seq, source from event_batches
             where last_seq > $1 order by last_seq limit 256";
         let read = || sql(query).bind(after.0).fetch_all(self.readers());
         let mut rows = read().await.reading()?;
@@ -84,12 +105,12 @@ impl Journal {
         {
             rows = read().await.reading()?;
             if rows.is_empty() {
-                return Ok(Events { batches: Vec::new(), after, end: head });
+                return Ok(Events { batches: Vec::new(), after, end: head, bytes: 0 });
             }
         }
-        let run = |(first, last, writer, bytes): (i64, i64, String, i64)| {
+        let run = |(first, last, writer): (i64, i64, String)| {
             let items = Items::default();
-            Run { writer, first: Seq(first), last: Seq(last), bytes: bytes as usize, items }
+            Run { writer, first: Seq(first), last: Seq(last), bytes: 0, items }
         };
         self.gather(after, sources, rows.into_iter().map(run).collect()).await
     }
@@ -106,17 +127,18 @@ impl Journal {
     }
 
     async fn gather(&self, after: Seq, sources: &[String], next: Vec<Run<Event>>) -> Result<Events> {
-        let (mut events, mut all_bytes) = (Events { batches: Vec::new(), after, end: after }, 0);
+        let mut events = Events { batches: Vec::new(), after, end: after, bytes: 0 };
         for run in next {
-            let Run { last, bytes, .. } = run;
+            let (last, bytes, is_cached) = (run.last, run.bytes, run.items.initialized());
             if sources.contains(&run.writer) {
                 let batch = self.shared.event_cache.share(run);
-                batch.get_or_try_init(|| self.read_batch(last.0)).await?;
+                let items = batch.get_or_try_init(|| self.read_batch(last.0)).await?;
+                // A run that comes from the journal does not know its size.
+                events.bytes += if is_cached { bytes } else { items.iter().map(size_in_memory).sum() };
                 events.batches.push(batch);
-                all_bytes += bytes;
             }
             events.end = last;
-            if all_bytes >= BATCH_BYTES || last.0 - after.0 >= BATCH_ITEMS as i64 {
+            if events.bytes >= BATCH_BYTES || last.0 - after.0 >= BATCH_ITEMS as i64 {
                 break;
             }
         }
@@ -129,8 +151,9 @@ impl Journal {
     /// Returns the events of the batch that ends at `last`, or none if it has just been pruned.
     pub(in crate::journal) async fn read_batch(&self, last: i64) -> Result<Vec<Event>> {
         let query = sql("select events from event_batches where last_seq = $1").bind(last);
-        let json: Option<Vec<u8>> = query.fetch_optional(self.readers()).await.reading()?;
-        json.map_or(Ok(Vec::new()), |json| serde_json::from_slice(&json).reading())
+        let row: Option<Vec<u8>> = query.fetch_optional(self.readers()).await.reading()?;
+        let events = row.map_or(Ok(Vec::new()), |row| decode(&row));
+        events.with_context(|| format!("cannot read the batch that ends with event {last}"))
     }
 
     /// Returns one event, unless it has been pruned or erased.

@@ -8,8 +8,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::journal::db::{row::values, sql::insert_all};
-use crate::journal::{Journal, JournalContext, LogSlice, Write, sql};
+use crate::journal::db::row::{Value, values};
+use crate::journal::privacy::erased::ErasedIds;
+use crate::journal::{Journal, JournalContext, LogSlice, sql};
 use crate::model::limits::BATCH_BYTES;
 use crate::model::{Draft, Entry, InGroup, Seq};
 
@@ -53,36 +54,36 @@ pub(crate) fn read_ids(json: &[u8]) -> Option<Vec<String>> {
     serde_json::from_slice(json).ok()
 }
 
-impl Write<'_> {
-    /// Records the groups, and links their entries to them. The entries must already be numbered.
-    pub(in crate::journal) async fn add_groups(
-        &mut self,
-        route: &str,
-        entries: &mut [Entry],
-        groups: Vec<NewGroup>,
-    ) -> Result<()> {
-        let mut rows = Vec::new();
-        for NewGroup { entries: range, partition, event, ids, envelope } in groups {
-            let entries = &mut entries[range];
-            let (first, last) = (entries[0].seq, entries[entries.len() - 1].seq);
-            if self.journal.suppressions().erased.has_any(ids.iter().map(String::as_str), event) {
-                entries.iter_mut().for_each(Entry::blank);
-                continue;
+/// Makes the groups' rows, and links their entries to them. The entries must already be numbered.
+pub(super) fn group_rows(
+    route: &str,
+    entries: &mut [Entry],
+    groups: &[NewGroup],
+    erased: &ErasedIds,
+) -> Result<Vec<Vec<Value<'static>>>> {
+    let mut rows = Vec::new();
+    for NewGroup { entries: range, partition, event, ids, envelope } in groups {
+        let entries = &mut entries[range.clone()];
+        let (first, last) = (entries[0].seq.0, entries[entries.len() - 1].seq.0);
+        if erased.has_any(ids.iter().map(String::as_str), *event) {
+            for entry in entries {
+                entry.blank();
+                entry.group = None;
             }
-            for entry in entries.iter_mut() {
-                let shared = ids.iter().any(|id| !entry.names().has(id));
-                entry.group = Some(InGroup { last, shared });
-            }
-            let Draft { kind, action, category, .. } = entries[0].body.clone();
-            let (id, source) = (entries[0].id, entries[0].source.clone());
-            let label = serde_json::to_string(&Label { id, kind, action, category, source })?;
-            let (ids, envelope) = (serde_json::to_vec(&ids)?, envelope.into_bytes());
-            let count = last.0 - first.0 + 1;
-            rows.push(values![route, first.0, last.0, partition, event.0, count, ids, envelope, label]);
+            continue;
         }
-        let into = "commits (route, first_seq, last_seq, domain, event, unpruned, ids, envelope, label)";
-        insert_all(&mut self.db, into, rows, "").await.writing()
+        for entry in entries.iter_mut() {
+            let shared = ids.iter().any(|id| !entry.names().has(id));
+            entry.group = Some(InGroup { last: Seq(last), shared });
+        }
+        let Draft { kind, action, category, .. } = entries[0].body.clone();
+        let (id, source) = (entries[0].id, entries[0].source.clone());
+        let label = serde_json::to_string(&Label { id, kind, action, category, source })?;
+        let (ids, envelope) = (serde_json::to_vec(&ids)?, envelope.clone().into_bytes());
+        let (route, partition, count) = (route.to_owned(), partition.clone(), last - first + 1);
+        rows.push(values![route, first, last, partition, event.0, count, ids, envelope, label]);
     }
+    Ok(rows)
 }
 
 impl Journal {

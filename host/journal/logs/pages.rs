@@ -3,8 +3,8 @@
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::entries::decode;
-use crate::journal::{Journal, JournalContext, Write, sql};
+use super::encoding::decode;
+use crate::journal::{Journal, JournalContext, sql};
 use crate::model::Entry;
 use crate::model::limits::BATCH_BYTES;
 
@@ -24,29 +24,15 @@ pub(crate) struct FeedPage {
 }
 
 /// A page's room is fixed when it is begun, so a new page size changes no page that exists.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct LastPage {
-    number: i64,
-    entries_left: i64,
-    bytes_left: i64,
-    original_page: i64,
+    pub number: i64,
+    pub entries_left: i64,
+    pub bytes_left: i64,
+    pub original_page: i64,
 }
 
 impl LastPage {
-    pub async fn read(write: &mut Write<'_>, route: &str, category: &str) -> Result<Self> {
-        let feed = (route.to_owned(), category.to_owned());
-        let uncommitted = write.head_cache.pages.get(&feed).copied();
-        let known = uncommitted.or_else(|| write.journal.shared.head_cache.lock().pages.get(&feed).copied());
-        if let Some(known) = known {
-            return Ok(known);
-        }
-        let query = "select page, entries_left, bytes_left, original_page from last_pages \
-            where route = $1 and category = $2";
-        let row = sql(query).bind(route).bind(category).fetch_optional(&mut write.db).await.reading()?;
-        let (number, entries_left, bytes_left, original_page) = row.unwrap_or((0, 0, 0, 0));
-        Ok(Self { number, entries_left, bytes_left, original_page })
-    }
-
     /// Makes room for one more entry, and gives its page. A feed that is taken over keeps its breaks.
     pub fn add(&mut self, entry: &Entry, bytes: usize, page_size: i64) -> i64 {
         let original = entry.original.as_ref().map(|original| original.page);
@@ -59,18 +45,6 @@ impl LastPage {
         self.entries_left -= 1;
         self.bytes_left -= bytes as i64;
         self.number
-    }
-
-    pub async fn save(self, write: &mut Write<'_>, route: &str, category: &str) -> Result<()> {
-        let upsert = "insert into last_pages \
-            (route, category, page, entries_left, bytes_left, original_page) values ($1, $2, $3, $4, $5, $6)
-             on conflict (route, category) \
-             do update set page = $3, entries_left = $4, bytes_left = $5, original_page = $6";
-        let upsert = sql(upsert).bind(route).bind(category).bind(self.number);
-        let upsert = upsert.bind(self.entries_left).bind(self.bytes_left).bind(self.original_page);
-        upsert.defer(&mut write.db).await.writing()?;
-        write.head_cache.pages.insert((route.to_owned(), category.to_owned()), self);
-        Ok(())
     }
 }
 
@@ -95,9 +69,9 @@ impl Journal {
         let query = sql(query).bind(route).bind(&category).bind(number);
         let chunks: Vec<(i64, Vec<u8>)> = query.fetch_all(self.readers()).await.reading()?;
         let mut entries = Vec::new();
-        for (published_at, json) in chunks {
+        for (published_at, row) in chunks {
             let published = Timestamp::from_microsecond(published_at)?;
-            entries.extend(decode(&json)?.into_iter().map(|entry| (entry, published)));
+            entries.extend(decode(&row)?.into_iter().map(|entry| (entry, published)));
         }
         // A page is never empty, so this one was pruned between the two reads.
         if entries.is_empty() && last > 1 {

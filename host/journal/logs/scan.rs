@@ -1,10 +1,12 @@
 //! Reads through one of the logs' tables for the rows that may hold one of some ids.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use aho_corasick::AhoCorasick;
 use anyhow::Result;
 
+use super::encoding::{Fingerprint, fingerprint, fingerprints};
 use crate::journal::{Journal, JournalContext, sql};
 use crate::model::limits::BATCH_BYTES;
 
@@ -17,50 +19,67 @@ pub(crate) struct Table {
     /// This column says whose row it is.
     log: &'static str,
     /// This column is searched.
-    pub json: &'static str,
+    pub column: &'static str,
 }
 
-pub(crate) const EVENT_BATCHES: Table = Table { name: "event_batches", log: "source", json: "events" };
-pub(crate) const ENTRY_CHUNKS: Table = Table { name: "entry_chunks", log: "route", json: "entries" };
-pub(crate) const GROUPS: Table = Table { name: "commits", log: "route", json: "ids" };
+pub(crate) const EVENT_BATCHES: Table = Table { name: "event_batches", log: "source", column: "events" };
+pub(crate) const ENTRY_CHUNKS: Table = Table { name: "entry_chunks", log: "route", column: "entries" };
+pub(crate) const GROUPS: Table = Table { name: "commits", log: "route", column: "ids" };
 
 pub(crate) struct FoundRow {
     pub rowid: i64,
     /// The row belongs to the source or the route of this name.
     pub log: String,
-    pub json: Vec<u8>,
+    pub bytes: Vec<u8>,
 }
 
 pub(crate) struct Scan<'a> {
     journal: &'a Journal,
     table: Table,
-    searcher: &'a AhoCorasick,
+    searcher: &'a Searcher,
     after: i64,
 }
 
-/// Builds a searcher that finds out quickly whether some JSON can hold one of the ids.
-pub(crate) fn searcher<'a>(ids: impl Iterator<Item = &'a str>) -> Result<AhoCorasick> {
-    let quoted = ids.map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
-    Ok(AhoCorasick::builder().ascii_case_insensitive(true).build(quoted)?)
+/// Finds out quickly whether a row can hold one of some ids.
+pub(crate) struct Searcher {
+    in_json: AhoCorasick,
+    fingerprints: HashSet<Fingerprint>,
+}
+
+impl Searcher {
+    pub fn new<'a>(ids: impl Iterator<Item = &'a str>) -> Result<Self> {
+        let (quoted, fingerprints): (Vec<_>, _) =
+            ids.map(|id| (serde_json::Value::from(id).to_string(), fingerprint(id))).unzip();
+        Ok(Self { in_json: AhoCorasick::builder().ascii_case_insensitive(true).build(quoted)?, fingerprints })
+    }
+
+    /// A damaged row cannot be ruled out.
+    fn may_be_in(&self, table: Table, row: &[u8]) -> bool {
+        match if table.name == GROUPS.name { Ok(None) } else { fingerprints(row) } {
+            Ok(Some(all)) => all.iter().any(|one| self.fingerprints.contains(one)),
+            Ok(None) => self.in_json.is_match(row),
+            Err(_) => true,
+        }
+    }
 }
 
 impl<'a> Scan<'a> {
-    pub fn new(journal: &'a Journal, table: Table, searcher: &'a AhoCorasick) -> Self {
+    pub fn new(journal: &'a Journal, table: Table, searcher: &'a Searcher) -> Self {
         Self { journal, table, searcher, after: 0 }
     }
 
     /// Returns what one more read has found, which may be nothing, or `None` at the table's end.
     pub async fn next(&mut self) -> Result<Option<Vec<FoundRow>>> {
-        let (Table { name, log, json }, before) = (self.table, self.after);
+        let (Table { name, log, column }, before) = (self.table, self.after);
         let text = format!(
-            "select rowid, {log}, {json} from {name} where rowid > $1 order by rowid limit {ROWS_PER_READ}"
+            "select rowid, {log}, {column} from {name} where rowid > $1 order by rowid limit {ROWS_PER_READ}"
         );
         let (mut found, mut bytes) = (Vec::new(), 0);
-        let search = |(rowid, log, json): (i64, String, Vec<u8>)| {
+        let search = |(rowid, log, row): (i64, String, Vec<u8>)| {
             self.after = rowid;
-            if self.searcher.is_match(&json) {
-                bytes += json.len();
-                found.push(FoundRow { rowid, log, json });
+            if self.searcher.may_be_in(self.table, &row) {
+                bytes += row.len();
+                found.push(FoundRow { rowid, log, bytes: row });
             }
             if bytes < BATCH_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::entries::{CHUNK_SPAN, decode};
+use super::encoding::{decode, fingerprint};
+use super::entries::CHUNK_SPAN;
 use crate::journal::db::sql::Sql;
 use crate::journal::{Journal, JournalContext, sql};
 use crate::model::{Entry, Event, Seq, groups, ids};
@@ -37,12 +38,14 @@ impl Journal {
         mut before: Seq,
         limit: usize,
     ) -> Result<(Vec<FoundEvent>, Option<Seq>)> {
-        let quoted_ids = ids::spellings(id).iter().map(serde_json::to_vec).collect::<Result<Vec<_>, _>>()?;
+        // A batch of format 1 has the id in quotes, and any other has its fingerprint.
+        let mut signs = ids::spellings(id).iter().map(serde_json::to_vec).collect::<Result<Vec<_>, _>>()?;
+        signs.push(fingerprint(id).into());
         let position = |number| match self.is_shared() {
             true => format!("cast(position(${number} in events) as bigint)"),
             false => format!("instr(events, ${number})"),
         };
-        let position = Vec::from_iter((2..quoted_ids.len() + 2).map(position)).join(" + ");
+        let position = Vec::from_iter((2..signs.len() + 2).map(position)).join(" + ");
         let text = format!(
             "select first_seq, last_seq, {position} from event_batches
              where last_seq <= coalesce((select min(last_seq) from event_batches where last_seq >= $1), $1)
@@ -51,7 +54,7 @@ impl Journal {
         let (begun, mut hits) = (Instant::now(), Vec::new());
         self.refresh_suppressions().await?;
         while begun.elapsed() < LONGEST_SEARCH {
-            let query = quoted_ids.iter().fold(sql(text.clone()).bind(before.0 - 1), Sql::bind);
+            let query = signs.iter().fold(sql(text.clone()).bind(before.0 - 1), Sql::bind);
             let batches: Vec<(i64, i64, i64)> = query.fetch_all(self.readers()).await.reading()?;
             for (first, last, at) in &batches {
                 let events = if *at > 0 { self.read_batch(*last).await? } else { Vec::new() };
@@ -84,8 +87,8 @@ impl Journal {
             query.then(" or ? between oldest_event and newest_event").bind(event.0)
         });
         let (mut found, mut result) = (Vec::new(), Ok(()));
-        let keep = |(page, json): (i64, Vec<u8>)| {
-            result = decode(&json).map(|entries| {
+        let keep = |(page, row): (i64, Vec<u8>)| {
+            result = decode(&row).map(|entries| {
                 let is_wanted = |entry: &Entry| events.contains(&entry.event) && !entry.is_blank();
                 let wanted = entries.into_iter().filter(is_wanted);
                 found.extend(wanted.map(|entry| FoundEntry { entry, page, is_withheld: false }));

@@ -23,6 +23,7 @@ pub(crate) struct ErasedIds {
     by_id: HashMap<String, Vec<Erasure>>,
     /// Each source has had its tombstones published on these routes.
     routes: HashMap<String, HashSet<String>>,
+    count: usize,
 }
 
 impl Erasure {
@@ -66,7 +67,13 @@ impl ErasedIds {
         let known = self.by_id.entry(fold(id).into_owned()).or_default();
         if !known.contains(&erasure) {
             known.push(erasure);
+            self.count += 1;
         }
+    }
+
+    /// Counts the erasures. None is ever taken out, so the same count means the same erasures.
+    pub fn count(&self) -> usize {
+        self.count
     }
 
     pub fn extend(&mut self, more: Self) {

@@ -7,11 +7,11 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::journal::Journal;
-use crate::journal::logs::entries::decode;
-use crate::journal::logs::scan::{ENTRY_CHUNKS, Scan, searcher};
+use crate::journal::logs::encoding::decode;
+use crate::journal::logs::scan::{ENTRY_CHUNKS, Scan, Searcher};
 use crate::model::ids::{fold, is_uuid};
 use crate::model::text::count;
-use crate::model::{Marking, Names};
+use crate::model::{Entry, Marking, Names};
 
 const LONGEST_COUNT: Duration = Duration::from_secs(10);
 
@@ -74,11 +74,11 @@ impl Reach {
 
 impl Journal {
     pub async fn reach(&self, marking: &Marking) -> Result<Reach> {
-        let (searcher, begun) = (searcher([marking.id.as_str()].into_iter())?, Instant::now());
+        let (searcher, begun) = (Searcher::new([marking.id.as_str()].into_iter())?, Instant::now());
         let (mut scan, mut reach) = (Scan::new(self, ENTRY_CHUNKS, &searcher), ReachCount::default());
         while let Some(rows) = scan.next().await? {
             for row in rows {
-                let (entries, suppressions) = (decode(&row.json)?, self.suppressions());
+                let (entries, suppressions) = (decode::<Entry>(&row.bytes)?, self.suppressions());
                 let kept = entries.iter().filter(|entry| {
                     !entry.is_blank()
                         && !entry.is_tombstone()

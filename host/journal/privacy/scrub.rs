@@ -5,18 +5,17 @@
 
 use std::collections::HashMap;
 
-use aho_corasick::AhoCorasick;
-use anyhow::{Result, ensure};
-use serde::Serialize;
+use anyhow::Result;
 
 use super::erased::{ErasedIds, Erasure};
 use super::reach::{Reach, ReachCount};
-use crate::journal::logs::entries::{CHUNK_SPAN, decode};
+use crate::journal::logs::encoding::{decode, encode_in_place_of};
+use crate::journal::logs::entries::CHUNK_SPAN;
 use crate::journal::logs::groups::read_ids;
-use crate::journal::logs::scan::{ENTRY_CHUNKS, EVENT_BATCHES, FoundRow, GROUPS, Scan, Table, searcher};
+use crate::journal::logs::scan::{ENTRY_CHUNKS, EVENT_BATCHES, FoundRow, GROUPS, Scan, Searcher, Table};
 use crate::journal::{Journal, JournalContext, sql};
 use crate::model::ids::{fold, is_same};
-use crate::model::{Event, Marking, Names, Seq, retain_groups};
+use crate::model::{Entry, Event, Marking, Names, Seq, retain_groups};
 
 /// An erasure is listed for this long after its scrub: far longer than a node holds an event it has read.
 const KEPT_MICROSECONDS: i64 = 24 * 3600 * 1_000_000;
@@ -35,7 +34,7 @@ struct Scrub<'a> {
     journal: &'a Journal,
     /// Only the erasures that this pass carries out are here.
     erased: &'a ErasedIds,
-    searcher: &'a AhoCorasick,
+    searcher: &'a Searcher,
     /// The keys are folded ids.
     reaches: HashMap<String, ReachCount>,
     /// These marks covered erased resources, and would go on naming them.
@@ -61,11 +60,11 @@ impl Journal {
         borrowed.is_clean = true;
         drop(borrowed);
         self.refresh_suppressions().await?;
-        let searcher = &searcher(erased.ids())?;
+        let searcher = &Searcher::new(erased.ids())?;
         let mut scrub = Scrub { journal: self, erased, searcher, reaches: HashMap::new(), marks: Vec::new() };
         scrub.groups().await?;
-        scrub.table(ENTRY_CHUNKS, |scrub, row| scrub.entries(&row.log, &row.json, None)).await?;
-        scrub.table(EVENT_BATCHES, |scrub, row| scrub.events(&row.json)).await?;
+        scrub.table(ENTRY_CHUNKS, |scrub, row| scrub.entries(&row.log, &row.bytes, None)).await?;
+        scrub.table(EVENT_BATCHES, |scrub, row| scrub.events(&row.bytes)).await?;
         self.shared.event_cache.clear();
         self.shared.entry_cache.clear();
         scrub.rebuild_small_tables().await?;
@@ -122,7 +121,7 @@ impl Scrub<'_> {
                 continue;
             }
             let mut write = self.journal.write().await?;
-            for FoundRow { rowid, log: route, json } in rows {
+            for FoundRow { rowid, log: route, bytes: json } in rows {
                 let query =
                     sql("select first_seq, last_seq, event from commits where rowid = $1").bind(rowid);
                 let found: Option<(i64, i64, i64)> = query.fetch_optional(&mut write.db).await.reading()?;
@@ -135,10 +134,10 @@ impl Scrub<'_> {
                     where route = $1 and first_seq > $2 and first_seq <= $3";
                 let query = sql(query).bind(&route).bind(first - CHUNK_SPAN).bind(last);
                 let chunks: Vec<(i64, Vec<u8>)> = query.fetch_all(&mut write.db).await.reading()?;
-                for (rowid, json) in chunks {
-                    if let Some(json) = self.entries(&route, &json, Some(Seq(last)))? {
+                for (rowid, row) in chunks {
+                    if let Some(row) = self.entries(&route, &row, Some(Seq(last)))? {
                         let update = sql("update entry_chunks set entries = $1 where rowid = $2");
-                        update.bind(json).bind(rowid).execute(&mut write.db).await.writing()?;
+                        update.bind(row).bind(rowid).execute(&mut write.db).await.writing()?;
                     }
                 }
                 let query = sql("select cast(length(envelope) as bigint) from commits where rowid = $1");
@@ -161,23 +160,23 @@ impl Scrub<'_> {
         while let Some(rows) = scan.next().await? {
             let mut cleaned = Vec::new();
             for row in rows {
-                cleaned.extend(clean(self, &row)?.map(|json| (row.rowid, json)));
+                cleaned.extend(clean(self, &row)?.map(|bytes| (row.rowid, bytes)));
             }
             if cleaned.is_empty() {
                 continue;
             }
             let mut write = self.journal.write().await?;
-            for (rowid, json) in cleaned {
-                let update = sql(format!("update {} set {} = $1 where rowid = $2", table.name, table.json));
-                update.bind(json).bind(rowid).execute(&mut write.db).await.writing()?;
+            for (rowid, bytes) in cleaned {
+                let update = sql(format!("update {} set {} = $1 where rowid = $2", table.name, table.column));
+                update.bind(bytes).bind(rowid).execute(&mut write.db).await.writing()?;
             }
             write.commit().await?;
         }
         Ok(())
     }
 
-    fn entries(&mut self, route: &str, json: &[u8], group: Option<Seq>) -> Result<Option<Vec<u8>>> {
-        let (mut entries, mut changed) = (decode(json)?, false);
+    fn entries(&mut self, route: &str, row: &[u8], group: Option<Seq>) -> Result<Option<Vec<u8>>> {
+        let (mut entries, mut changed) = (decode::<Entry>(row)?, false);
         for entry in entries.iter_mut().filter(|entry| !entry.is_blank() && !entry.is_tombstone()) {
             let erased_id = self.erased.reaching(entry.names(), entry.event, Some(route));
             if let Some(id) = erased_id {
@@ -188,11 +187,11 @@ impl Scrub<'_> {
                 changed = true;
             }
         }
-        changed.then(|| padded(&entries, json.len())).transpose()
+        changed.then(|| encode_in_place_of(entries, row.len())).transpose()
     }
 
-    fn events(&mut self, json: &[u8]) -> Result<Option<Vec<u8>>> {
-        let mut events: Vec<Event> = serde_json::from_slice(json).reading()?;
+    fn events(&mut self, row: &[u8]) -> Result<Option<Vec<u8>>> {
+        let mut events: Vec<Event> = decode(row)?;
         let (count, erased) = (events.len(), self.erased);
         for event in events.iter().filter(|event| erased.has_events(std::slice::from_ref(event))) {
             self.note_marks_on(event.names());
@@ -202,7 +201,7 @@ impl Scrub<'_> {
             });
         }
         retain_groups(&mut events, |group| !erased.has_events(group));
-        (events.len() < count).then(|| padded(&events, json.len())).transpose()
+        (events.len() < count).then(|| encode_in_place_of(events, row.len())).transpose()
     }
 
     /// A mark on the subject itself stays: it is meant for whatever comes later, too. Only events are
@@ -258,11 +257,4 @@ impl Scrub<'_> {
             .commit_then(|| spent.iter().for_each(|marking| suppressions.write().marked.remove(marking)))
             .await
     }
-}
-
-fn padded(items: &impl Serialize, length: usize) -> Result<Vec<u8>> {
-    let mut json = serde_json::to_vec(items)?;
-    ensure!(json.len() <= length, "a scrubbed row is longer than it was");
-    json.resize(length, b' ');
-    Ok(json)
 }

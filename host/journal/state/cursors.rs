@@ -1,6 +1,6 @@
 //! Stores where each stage stands, and which stages an admin has paused.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use serde::{Serialize, de::DeserializeOwned};
@@ -11,13 +11,16 @@ use crate::model::{Seq, StageId, StageKind};
 
 /// A cursor is in this partition unless it is given another. The name is part of the journal's format.
 const DEFAULT_PARTITION: &str = "clinical";
+/// A route is as far as its own cursor or the shared one that it follows, whichever is further.
+const CURSOR: &str = "case when shared.seq > own.seq then shared.seq else own.seq end, state, kind, name, log
+    from cursors own left join shared_cursors shared on shared.id = follows";
 
 #[derive(Clone, Copy)]
 pub(crate) struct CursorId<'a> {
     pub(super) kind: &'static str,
     pub(super) name: &'a str,
     pub(super) log: &'a str,
-    partition: &'a str,
+    pub(super) partition: &'a str,
 }
 
 impl<'a> CursorId<'a> {
@@ -42,8 +45,7 @@ impl<'a> CursorId<'a> {
     }
 
     async fn read(self, db: impl Into<Executor<'_>>) -> Result<Cursor> {
-        let query =
-            "select seq, state from cursors where kind = $1 and name = $2 and log = $3 and domain = $4";
+        let query = format!("select {CURSOR} where kind = $1 and name = $2 and log = $3 and domain = $4");
         let query = sql(query).bind(self.kind).bind(self.name).bind(self.log).bind(self.partition);
         let row = query.fetch_optional(db).await.reading()?;
         Ok(row.map_or_else(Cursor::default, |(seq, state)| Cursor { seq: Seq(seq), state }))
@@ -73,7 +75,23 @@ impl Cursor {
     }
 }
 
+/// These are the routes', readers' and sinks' cursors in the default partition, as they were at one moment.
+pub(crate) struct Cursors(HashMap<(String, String, String), Cursor>);
+
+impl Cursors {
+    pub fn get(&self, CursorId { kind, name, log, .. }: CursorId<'_>) -> Cursor {
+        self.0.get(&(kind.into(), name.into(), log.into())).cloned().unwrap_or_default()
+    }
+}
+
 impl Journal {
+    pub async fn cursors(&self) -> Result<Cursors> {
+        let query = sql(format!("select {CURSOR} where domain = $1 and kind <> $2"));
+        let query = query.bind(DEFAULT_PARTITION).bind(StageKind::Source.as_str());
+        let cursor = |(seq, state, kind, name, log)| ((kind, name, log), Cursor { seq: Seq(seq), state });
+        Ok(Cursors(query.fetch_all(self.readers()).await.reading()?.into_iter().map(cursor).collect()))
+    }
+
     pub async fn cursor(&self, id: CursorId<'_>) -> Result<Cursor> {
         id.read(self.readers()).await
     }
@@ -116,7 +134,7 @@ impl Write<'_> {
     pub async fn save_cursor(&mut self, id: CursorId<'_>, cursor: &Cursor) -> Result<()> {
         let upsert =
             "insert into cursors (kind, name, log, seq, state, domain) values ($1, $2, $3, $4, $5, $6)
-             on conflict (kind, name, log, domain) do update set seq = $4, state = $5";
+             on conflict (kind, name, log, domain) do update set seq = $4, state = $5, follows = null";
         let upsert = sql(upsert).bind(id.kind).bind(id.name).bind(id.log);
         upsert.bind(cursor.seq.0).bind(&cursor.state).bind(id.partition).defer(&mut self.db).await.writing()
     }

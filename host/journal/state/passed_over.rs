@@ -113,7 +113,8 @@ impl Journal {
     pub async fn prune_passed_over(&self) -> Result<()> {
         let Some((_, oldest)) = self.next_kept_event(Seq(0)).await? else { return Ok(()) };
         let old = "from passed_over where passed_at < $1
-            and last_seq <= coalesce((select max(seq) from cursors where cursors.kind = passed_over.kind
+            and last_seq <= coalesce((select max(coalesce(shared.seq, cursors.seq)) from cursors
+                left join shared_cursors shared on shared.id = follows where cursors.kind = passed_over.kind
                 and cursors.name = passed_over.name and cursors.log = passed_over.log), last_seq)
             and not exists (select 1 from parked where stage_kind = passed_over.kind
                 and stage_name = passed_over.name and entry < last_seq)";

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::journal::logs::entries::decode;
+use crate::journal::logs::encoding::decode;
 use crate::journal::{Journal, JournalContext, sql};
-use crate::model::Seq;
 use crate::model::limits::BATCH_BYTES;
+use crate::model::{Entry, Seq};
 
 /// A step ends at this many rows, or at [`BATCH_BYTES`], since every other writer waits for it.
 const ROWS_PER_STEP: i64 = 256;
@@ -75,8 +75,8 @@ impl Journal {
             "delete from entry_chunks where route = $1 and category = $2 and page <= $3 returning entries";
         let delete = sql(delete).bind(route).bind(category).bind(through);
         let mut groups: BTreeMap<Seq, i64> = BTreeMap::new();
-        for json in delete.fetch_all::<Vec<u8>>(&mut write.db).await.writing()? {
-            for group in decode(&json)?.into_iter().filter_map(|entry| entry.group) {
+        for row in delete.fetch_all::<Vec<u8>>(&mut write.db).await.writing()? {
+            for group in decode::<Entry>(&row)?.into_iter().filter_map(|entry| entry.group) {
                 *groups.entry(group.last).or_default() += 1;
             }
         }

@@ -51,3 +51,11 @@ impl PartialEq for Bundled {
         self.name == other.name
     }
 }
+
+impl Eq for Bundled {}
+
+impl std::hash::Hash for Bundled {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}

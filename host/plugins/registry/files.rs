@@ -11,7 +11,7 @@ use crate::model::FileStamp;
 use crate::model::limits::{MIB, PLUGIN_FILE_BYTES};
 use crate::plugins::Bundled;
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Origin {
     Bundled(Bundled),
     /// A file has no stamp if it cannot be reached, like a link to nowhere.

@@ -4,10 +4,13 @@
 use wasmtime::component::{ComponentType, Lift, Linker, Lower, TypedFunc, WasmStr};
 
 use super::instance::Host;
-use crate::model::{self, Role};
+use crate::model::{self, Role, selector};
+
+/// wasmtime takes any 1.x of an interface for the version that is named here.
+pub(crate) const SELECTOR: &str = "feedweir:plugin/selector@1.1.0";
 
 pub(crate) fn interface(role: Role) -> String {
-    format!("feedweir:plugin/{role}@1.0.0")
+    format!("feedweir:plugin/{role}@1.1.0")
 }
 
 pub(crate) type Function<Parameters, Value> = TypedFunc<Parameters, (Result<Value, String>,)>;
@@ -75,6 +78,35 @@ pub(crate) enum FilterVerdict {
     Drop(Option<String>),
 }
 
+#[derive(ComponentType, Lift)]
+#[component(variant)]
+pub(crate) enum Field {
+    #[component(name = "source")]
+    Source,
+    #[component(name = "kind")]
+    Kind,
+    #[component(name = "action")]
+    Action,
+    #[component(name = "uuid")]
+    Uuid,
+    #[component(name = "subject")]
+    Subject,
+    #[component(name = "tag")]
+    Tag,
+    #[component(name = "attribute")]
+    Attribute(String),
+}
+
+#[derive(ComponentType, Lift)]
+#[component(record)]
+pub(crate) struct Test {
+    field: Field,
+    #[component(name = "any-of")]
+    any_of: Vec<String>,
+    #[component(name = "or-absent")]
+    or_absent: bool,
+}
+
 #[derive(Clone, Copy, PartialEq, ComponentType, Lift)]
 #[component(enum)]
 #[repr(u8)]
@@ -91,7 +123,7 @@ pub(crate) enum Level {
 }
 
 pub(crate) fn add_log(linker: &mut Linker<Host>) -> wasmtime::Result<()> {
-    let mut interface = linker.instance("feedweir:plugin/log@1.0.0")?;
+    let mut interface = linker.instance("feedweir:plugin/log@1.1.0")?;
     interface.func_wrap("log", |store, (level, message): (Level, WasmStr)| {
         store.data().output.log(level, &message.to_str(&store)?)
     })
@@ -127,6 +159,21 @@ impl<'a> FeedIn<'a> {
             link_templates: links_in(&feed.link_templates),
             config: &feed.config,
         }
+    }
+}
+
+impl From<Test> for selector::Test {
+    fn from(Test { field, any_of, or_absent }: Test) -> Self {
+        let field = match field {
+            Field::Source => selector::Field::Source,
+            Field::Kind => selector::Field::Kind,
+            Field::Action => selector::Field::Action,
+            Field::Uuid => selector::Field::Uuid,
+            Field::Subject => selector::Field::Subject,
+            Field::Tag => selector::Field::Tag,
+            Field::Attribute(name) => selector::Field::Attribute(name),
+        };
+        Self { field, any_of: any_of.iter().map(|text| selector::Pattern::new(text)).collect(), or_absent }
     }
 }
 

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
@@ -15,17 +14,16 @@ use wasmtime::{Cache, CacheConfig, Config, Engine};
 
 use super::abi;
 use super::instance::Host;
+use super::ticker::Ticker;
 use crate::model::text::causes;
 use crate::plugins::{Module, Origin};
-
-/// A plugin may compute this long before it has to let other tasks run, and its deadline is checked.
-const TIME_SLICE: Duration = Duration::from_millis(10);
 
 /// A slot holds the module of one digest, for as long as anything uses it.
 type Slot = Arc<Mutex<Weak<Module>>>;
 
 pub(crate) struct Runtime {
     linker: Linker<Host>,
+    ticker: Arc<Ticker>,
     modules: Mutex<HashMap<String, Slot>>,
 }
 
@@ -45,15 +43,7 @@ impl Runtime {
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         abi::add_log(&mut linker)?;
 
-        let ticking = engine.weak();
-        std::thread::Builder::new().name("time-slices".into()).spawn(move || {
-            while let Some(engine) = ticking.upgrade() {
-                engine.increment_epoch();
-                drop(engine);
-                std::thread::sleep(TIME_SLICE);
-            }
-        })?;
-        Ok(Arc::new(Self { linker, modules: Mutex::default() }))
+        Ok(Arc::new(Self { linker, ticker: Ticker::start(engine)?, modules: Mutex::default() }))
     }
 
     /// Reads and compiles a plugin, on threads of its own. The same bytes give the same module.
@@ -75,7 +65,7 @@ impl Runtime {
         if let Some(module) = slot.upgrade() {
             return Ok(module);
         }
-        let module = Arc::new(Module::compile(&self.linker, &wasm, digest)?);
+        let module = Arc::new(Module::compile(&self.linker, self.ticker.clone(), &wasm, digest)?);
         *slot = Arc::downgrade(&module);
         Ok(module)
     }

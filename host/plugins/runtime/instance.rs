@@ -1,6 +1,6 @@
 //! Makes and calls one sandboxed instance of a plugin.
 
-use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lift, Lower, ResourceTable};
+use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lift, Lower, ResourceTable, TypedFunc};
 use wasmtime::error::Context;
 use wasmtime::{Result, Store};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
@@ -8,14 +8,16 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use super::abi::{self, EventIn, FeedIn, Function};
 use super::memory_limit::Limiter;
 use super::output::Output;
-use crate::model::Role;
 use crate::model::limits::MIB;
+use crate::model::{Role, Selector};
 use crate::plugins::Plugin;
 
 /// A plugin may have the host copy this much in one go. wasmtime's default is 128 MiB.
 pub(crate) const RESULT_BYTES: usize = 16 * MIB;
 /// WASI's streams and timers live in the host's memory, outside the instance's own limit.
 const WASI_RESOURCES: usize = 1000;
+/// The next tick may be a microsecond away, and only a call that outlasts a whole slice is to yield.
+const FIRST_TURN_TICKS: u64 = 2;
 
 pub(crate) struct Host {
     wasi: WasiCtx,
@@ -37,10 +39,13 @@ pub(crate) enum RoleFunction {
     Write(Function<(EventIn<'static>, FeedIn<'static>, abi::Entry), Vec<abi::Entry>>),
 }
 
+type Select = TypedFunc<(), (Option<Vec<Vec<abi::Test>>>,)>;
+
 pub(crate) struct Instance {
     store: Store<Host>,
     pub configure: Function<(&'static str,), ()>,
     pub role_function: RoleFunction,
+    select: Option<Select>,
 }
 
 impl Instance {
@@ -58,7 +63,7 @@ impl Instance {
         store.limiter(|host| &mut host.limiter);
         store.set_hostcall_fuel(RESULT_BYTES);
         store.epoch_deadline_async_yield_and_update(1);
-        store.set_epoch_deadline(1);
+        store.set_epoch_deadline(FIRST_TURN_TICKS);
         let instance = linked.instantiate_async(&mut store).await?;
 
         let interface = instance.get_export_index(&mut store, None, &abi::interface(plugin.role));
@@ -69,7 +74,17 @@ impl Instance {
             Role::FeedBuilder => RoleFunction::Links(exports.function("links")?),
             Role::FeedWriter => RoleFunction::Write(exports.function("write")?),
         };
-        Ok(Self { store, configure, role_function })
+        exports.interface = instance.get_export_index(&mut *exports.store, None, abi::SELECTOR);
+        let has_selector = plugin.role == Role::Filter && exports.interface.is_some();
+        let select = has_selector.then(|| exports.function("select")).transpose()?;
+        Ok(Self { store, configure, role_function, select })
+    }
+
+    pub async fn selector(&mut self) -> Result<Option<Selector>> {
+        let Some(select) = self.select else { return Ok(None) };
+        let (clauses,) = select.call_async(&mut self.store, ()).await?;
+        let clause = |tests: Vec<abi::Test>| tests.into_iter().map(Into::into).collect();
+        Ok(clauses.map(|clauses| Selector { clauses: clauses.into_iter().map(clause).collect() }))
     }
 
     pub fn memory(&self) -> usize {
@@ -81,8 +96,7 @@ impl Instance {
         P: ComponentNamedList + Lower,
         V: Lift + 'static,
     {
-        // The next tick may be a microsecond away; only a call that outlasts a whole slice yields.
-        self.store.set_epoch_deadline(2);
+        self.store.set_epoch_deadline(FIRST_TURN_TICKS);
         Ok(function.call_async(&mut self.store, parameters).await?.0)
     }
 }
@@ -94,10 +108,14 @@ struct Exports<'a> {
 }
 
 impl Exports<'_> {
-    fn function<P: ComponentNamedList + Lower, V: Lift>(&mut self, name: &str) -> Result<Function<P, V>> {
+    fn function<P, R>(&mut self, name: &str) -> Result<TypedFunc<P, R>>
+    where
+        P: ComponentNamedList + Lower,
+        R: ComponentNamedList + Lift,
+    {
         let index = self.instance.get_export_index(&mut *self.store, self.interface.as_ref(), name);
         let index = index.with_context(|| format!("it has no function `{name}`"))?;
         let function = self.instance.get_typed_func(&mut *self.store, index);
-        function.with_context(|| format!("its `{name}` is not that of feedweir:plugin@1.0.0"))
+        function.with_context(|| format!("its `{name}` is not that of feedweir:plugin@1.1.0"))
     }
 }

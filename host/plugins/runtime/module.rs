@@ -1,10 +1,14 @@
 //! Compiles a plugin, and finds out which roles it has.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anyhow::{Context, Result, bail};
 use wasmtime::component::{Component, InstancePre, Linker};
 
 use super::abi;
 use super::instance::Host;
+use super::ticker::Ticker;
 use crate::model::Role;
 use crate::plugins::package::{as_component, check_magic};
 
@@ -13,6 +17,8 @@ pub(crate) struct Module {
     pub digest: String,
     pub roles: Vec<Role>,
     pub(in crate::plugins) linked: InstancePre<Host>,
+    pub(super) ticker: Arc<Ticker>,
+    selector_has_lied: AtomicBool,
 }
 
 impl PartialEq for Module {
@@ -22,7 +28,12 @@ impl PartialEq for Module {
 }
 
 impl Module {
-    pub(in crate::plugins) fn compile(linker: &Linker<Host>, wasm: &[u8], digest: String) -> Result<Self> {
+    pub(super) fn compile(
+        linker: &Linker<Host>,
+        ticker: Arc<Ticker>,
+        wasm: &[u8],
+        digest: String,
+    ) -> Result<Self> {
         check_magic(wasm)?;
         let wasm = as_component(wasm)
             .context("it is cut short, or a module that was not built against feedweir's WIT")?;
@@ -35,11 +46,20 @@ impl Module {
             let signature = component.component_type();
             let found: Vec<&str> = signature.exports(linker.engine()).map(|(name, _)| name).take(5).collect();
             let found = if found.is_empty() { "nothing".into() } else { found.join(", ") };
-            let wanted = "filter, feed-builder or feed-writer of feedweir:plugin@1.0.0";
+            let wanted = "filter, feed-builder or feed-writer of feedweir:plugin@1";
             bail!("it exports no {wanted}; it exports {found}");
         }
         let linked = linker.instantiate_pre(&component).map_err(anyhow::Error::from);
         let linked = linked.context("it imports something that feedweir does not give to plugins")?;
-        Ok(Self { digest, roles, linked })
+        Ok(Self { digest, roles, linked, ticker, selector_has_lied: AtomicBool::new(false) })
+    }
+
+    /// A selector that was wrong under one route's settings is trusted under no other's.
+    pub fn distrust_selector(&self) {
+        self.selector_has_lied.store(true, Ordering::Relaxed);
+    }
+
+    pub fn selector_has_lied(&self) -> bool {
+        self.selector_has_lied.load(Ordering::Relaxed)
     }
 }

@@ -1,7 +1,7 @@
 //! Limits a call by its own time: what it computes and what it sleeps, but not its wait for a core.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
@@ -26,13 +26,24 @@ impl Wake for Alarm {
 }
 
 /// Returns `None` if the call has used up its time.
-pub(super) async fn within_own_time<T>(limit: Duration, call: impl Future<Output = T>) -> Option<T> {
-    let (mut call, begun) = (pin!(call), Instant::now());
+pub(super) async fn within_own_time<T>(
+    limit: Duration,
+    mut call: Pin<&mut impl Future<Output = T>>,
+) -> Option<T> {
+    let begun = Instant::now();
     // Nearly every call ends in its first turn, which therefore needs no timer and no system call.
     if let Poll::Ready(result) = call.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
         return Some(result);
     }
-    let mut used = begun.elapsed().min(LONGEST_TURN);
+    // The rest is boxed so that it does not add to the size of every call.
+    Box::pin(later_turns(limit, call, begun.elapsed().min(LONGEST_TURN))).await
+}
+
+async fn later_turns<T>(
+    limit: Duration,
+    mut call: Pin<&mut impl Future<Output = T>>,
+    mut used: Duration,
+) -> Option<T> {
     tokio::task::yield_now().await;
     let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
     let alarm = Arc::new(Alarm { task, rang_at: Mutex::default() });

@@ -1,6 +1,8 @@
 //! Calls a plugin: within its deadline, and once more on a fresh instance if it breaks.
 
 use std::fmt::Display;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::time::Instant;
 
 use tracing::warn;
@@ -13,9 +15,9 @@ use super::instance::{Instance, RESULT_BYTES, RoleFunction};
 use super::memory_limit::OutOfMemory;
 use super::output::{Flood, Output};
 use super::own_time::within_own_time;
-use crate::model::limits::MIB;
+use crate::model::limits::{MIB, SELECTOR_BYTES};
 use crate::model::text::{causes, count, cut};
-use crate::model::{Draft, Event, Feed, Link, Usage};
+use crate::model::{Draft, Event, Feed, Link, Selector, Usage};
 use crate::plugins::Plugin;
 
 /// An error that a plugin wrote is cut to this length.
@@ -83,8 +85,9 @@ impl Runner {
         (self.instance.as_ref().map_or(0, |instance| instance.memory()), self.last_breakdown.as_deref())
     }
 
-    /// Checks that the plugin has its role, starts and accepts its settings. An error omits its subject.
-    pub async fn verify(self) -> Result<(), String> {
+    /// Checks that the plugin has its role, starts and accepts its settings, and returns its selector if it
+    /// has one. An error omits its subject.
+    pub async fn verify(self) -> Result<Option<Arc<Selector>>, String> {
         let Plugin { role, module, .. } = self.plugin();
         if !module.roles.contains(role) {
             let roles: Vec<&str> = module.roles.iter().map(|role| role.as_str()).collect();
@@ -94,10 +97,19 @@ impl Runner {
             Err(Failure::Broke(_)) => self.guard.start().await,
             other => other,
         };
-        started.map(drop).map_err(|failure| match failure {
+        let mut instance = started.map_err(|failure| match failure {
             Failure::Refused(why) => format!("refuses its settings: {why}"),
             Failure::Broke(why) => format!("cannot start: {why}"),
-        })
+        })?;
+        match self.guard.watch_call(None, pin!(instance.selector())).await {
+            Ok(Some(selector)) if selector.size() > SELECTOR_BYTES => {
+                Err(format!("has a selector that is larger than the limit of {} MiB", SELECTOR_BYTES / MIB))
+            }
+            Ok(selector) => Ok(selector.map(Arc::new)),
+            Err(Failure::Refused(why) | Failure::Broke(why)) => {
+                Err(format!("cannot give its selector: {why}"))
+            }
+        }
     }
 
     pub async fn evaluate(&mut self, event: &Event) -> Result<FilterVerdict, String> {
@@ -162,7 +174,8 @@ impl Runner {
                 let (function, parameters) = prepare(&instance.role_function)
                     .ok_or_else(|| self.guard.refused("it has another role"))?;
                 let begun = Instant::now();
-                let answer = self.guard.watch_call(Some(event.id), instance.call(function, parameters)).await;
+                let answer =
+                    self.guard.watch_call(Some(event.id), pin!(instance.call(function, parameters))).await;
                 self.usage += Usage { calls: 1, seconds: begun.elapsed().as_secs_f64() };
                 let answer = answer?;
                 self.instance = Some(instance);
@@ -194,17 +207,20 @@ struct CallGuard {
 
 impl CallGuard {
     async fn start(&self) -> Result<Box<Instance>, Failure> {
-        let mut instance = self.watch_call(None, Instance::new(&self.plugin, &self.output)).await?;
+        let mut instance = self.watch_call(None, pin!(Instance::new(&self.plugin, &self.output))).await?;
         let settings = self.plugin.settings.json();
-        let answer = self.watch_call(None, instance.call(instance.configure, (settings.as_str(),))).await?;
+        let answer =
+            self.watch_call(None, pin!(instance.call(instance.configure, (settings.as_str(),)))).await?;
         answer.map(|()| Box::new(instance)).map_err(|why| self.refused(&why))
     }
 
+    /// The call comes pinned, since its future is too large to copy for each event.
     async fn watch_call<T>(
         &self,
         event: Option<Uuid>,
-        call: impl Future<Output = wasmtime::Result<T>>,
+        call: Pin<&mut impl Future<Output = wasmtime::Result<T>>>,
     ) -> Result<T, Failure> {
+        let _ticking = self.plugin.module.ticker.during_call();
         self.output.begin_call(event);
         let deadline = self.plugin.sandbox.timeout.0;
         let result = within_own_time(deadline, call).await;

@@ -15,7 +15,7 @@ use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
 use crate::model::text::brief;
 use crate::model::{ERASURE, Seq};
 use crate::sources::feed_entry::{ACTIONS, FeedEntry};
-use crate::sources::intake::{Arrival, Intake};
+use crate::sources::intake::{Arrival, Arrivals, Intake};
 
 /// Over a slow link, what has been read is committed this often.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
@@ -62,8 +62,9 @@ impl<'a> Category<'a> {
         if turn.marker != self.saved {
             let part = marker::cursor_name(self.name);
             let cursor = Cursor::with(Seq::default(), &turn.marker)?;
+            let arrivals = Arrivals::new(turn.arrivals)?;
             let mut write = intake.journal.write().await?;
-            let recorded = intake.record(&mut write, turn.arrivals).await?;
+            let recorded = intake.record(&mut write, arrivals).await?;
             write.save_cursor(CursorId::on_part(&intake.monitor.stage, &part), &cursor).await?;
             intake.commit(write, recorded).await?;
             self.saved = turn.marker;

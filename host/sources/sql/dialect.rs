@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::config::Engine;
+use crate::model::limits::BATCH_ITEMS;
 
 pub(crate) fn quote(engine: Engine, name: &str) -> String {
     let mark = if engine == Engine::MySql { "`" } else { "\"" };
@@ -170,18 +171,36 @@ pub(crate) fn as_integer(engine: Engine, expression: &str) -> String {
 }
 
 /// Deletes exactly these rows, and touches no other on the way.
-pub(crate) fn delete(engine: Engine, table: &str, order: &str, index: &str, ids: &[i64]) -> String {
-    match engine {
-        // With `in (…)` a small table is scanned whole, which waits for open transactions and makes
-        // inserts queue. This form can only look each id up.
-        Engine::MySql => format!(
-            "delete outbox from (select null as id union all select {}) ids
-             straight_join {table} outbox force index ({}) on outbox.{order} = ids.id",
-            list(ids, " union all select "),
-            quote(engine, index)
-        ),
-        Engine::Postgres | Engine::Sqlite => format!("delete from {table} where {}", among(order, ids)),
+pub(crate) fn deletes(engine: Engine, table: &str, order: &str, index: &str, ids: &[i64]) -> Vec<String> {
+    /// MySQL's parser and optimiser take more than twice as long for twice as many rows.
+    const MYSQL_ROWS_PER_DELETE: usize = 512;
+    /// So this many ids in a row are named by the first of them.
+    const BLOCK: i64 = 32;
+    if engine != Engine::MySql {
+        let delete = |ids| format!("delete from {table} where {}", among(order, ids));
+        return ids.chunks(BATCH_ITEMS).map(delete).collect();
     }
+    // With `in (…)` or a range, a small table is scanned whole, which waits for open transactions and makes
+    // inserts queue. These forms can only look each id up.
+    let rows =
+        |ids: &[i64]| format!("(select null as id union all select {})", list(ids, " union all select "));
+    let delete = |from: String, id: &str| {
+        let index = quote(engine, index);
+        format!(
+            "delete outbox from {from} straight_join {table} outbox force index ({index}) on outbox.{order} = {id}"
+        )
+    };
+    let runs = ids.chunk_by(|id, next| id.checked_add(1) == Some(*next));
+    let (blocks, rest): (Vec<_>, Vec<_>) =
+        runs.flat_map(|run| run.chunks(BLOCK as usize)).partition(|block| block.len() == BLOCK as usize);
+    let (starts, rest) = (Vec::from_iter(blocks.iter().map(|block| block[0])), rest.concat());
+    let steps = || rows(&Vec::from_iter(0..BLOCK));
+    let of_blocks = starts.chunks(MYSQL_ROWS_PER_DELETE).map(|starts| {
+        delete(format!("{} starts straight_join {} steps", rows(starts), steps()), "starts.id + steps.id")
+    });
+    let of_rest =
+        rest.chunks(MYSQL_ROWS_PER_DELETE).map(|ids| delete(format!("{} ids", rows(ids)), "ids.id"));
+    of_blocks.chain(of_rest).collect()
 }
 
 /// Returns a condition that matches exactly these sorted ids. A long run with no hole becomes a range,

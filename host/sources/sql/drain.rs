@@ -10,18 +10,16 @@ use super::capture::installed::TriggerDifference;
 use super::capture::schema::Schema;
 use super::hazards::{self, Gravity};
 use super::outbox::{Batch, Outbox};
+use super::pace::Pace;
 use super::recorder::{Prepared, Recorder};
 use super::row::Row;
+use super::second_connection::SecondConnection;
 use super::undeleted::Undeleted;
 use crate::journal::{Cursor, CursorId, Signal};
 use crate::model::State;
 use crate::sources::connector::SourceConnection;
 use crate::sources::intake::Intake;
 
-/// Polls come quickly after an event and ever more slowly while none comes. At the slow end they
-/// cost PostgreSQL under half a percent of a core. At the quick end, the timer rounds up to a millisecond.
-const QUICKEST_POLL: Duration = Duration::from_micros(1);
-const SLOWEST_POLL: Duration = Duration::from_millis(200);
 /// After this long with no row, the journal is told that the last batch is deleted. Telling it at
 /// once would double the synced commits.
 const QUIET: Duration = Duration::from_millis(100);
@@ -65,16 +63,13 @@ enum Progress {
 struct Drain<'a> {
     recorder: Recorder<'a>,
     outbox: Outbox,
+    second: SecondConnection,
     undeleted: Undeleted,
     phase: Phase,
-    last_row: Instant,
+    pace: Pace,
     saved: Cursor,
     warnings: Vec<String>,
     check_due: Instant,
-}
-
-pub(crate) fn pause(last_row: Instant) -> tokio::time::Sleep {
-    tokio::time::sleep((last_row.elapsed() / 8).clamp(QUICKEST_POLL, SLOWEST_POLL))
 }
 
 impl<'a> OpenOutbox<'a> {
@@ -101,8 +96,9 @@ impl SourceConnection for OpenOutbox<'_> {
         }
         let saved = journal.cursor(CursorId::on_events(&monitor.stage)).await?;
         let (undeleted, phase) = (Undeleted::decode(&saved.state), Phase::Polling);
-        let (last_row, check_due, warnings) = (Instant::now(), Instant::now(), Vec::new());
-        let drain = Drain { recorder, outbox, undeleted, phase, last_row, saved, warnings, check_due };
+        let (pace, check_due, warnings) = (Pace::new(), Instant::now(), Vec::new());
+        let second = SecondConnection::default();
+        let drain = Drain { recorder, outbox, second, undeleted, phase, pace, saved, warnings, check_due };
         drain.run(stop).await
     }
 }
@@ -117,6 +113,9 @@ impl Drain<'_> {
                 Progress::Interrupted => return Ok(()),
                 progress => progress == Progress::CaughtUp,
             };
+            if is_caught_up {
+                self.second.close().await;
+            }
             let grace = self.grace();
             let between_batches = async {
                 let may_retry = retries.borrow_and_update().has_changed();
@@ -133,14 +132,14 @@ impl Drain<'_> {
             if within(grace, stop, between_batches).await.transpose()?.is_none() {
                 break;
             }
-            if self.last_row.elapsed() > QUIET {
+            if self.pace.last_row.elapsed() > QUIET {
                 self.save().await?;
             }
             let notes = self.outbox.left_in_place().into_iter().chain(self.warnings.iter().cloned());
             monitor.set(State::Running, notes.reduce(|all, note| format!("{all}; {note}")));
             // A batch that had rows has taken as long as a pause.
-            if is_caught_up && self.last_row < begun && !backfills.has_changed()? {
-                stop.run_until_cancelled(pause(self.last_row)).await;
+            if is_caught_up && self.pace.last_row < begun && !backfills.has_changed()? {
+                stop.run_until_cancelled(self.pace.pause()).await;
             }
         }
         self.save().await?;
@@ -149,7 +148,7 @@ impl Drain<'_> {
     }
 
     async fn take_batch(&mut self, stop: &CancellationToken) -> Result<Progress> {
-        let (grace, last_row) = (self.grace(), self.last_row);
+        let (grace, last_row) = (self.grace(), self.pace.last_row);
         let (mut owed, lingering, read_ahead) = match std::mem::replace(&mut self.phase, Phase::Polling) {
             Phase::Polling => (Vec::new(), None, None),
             Phase::Lingering { since } => (Vec::new(), Some(since), None),
@@ -194,34 +193,56 @@ impl Drain<'_> {
         grace: Duration,
         stop: &CancellationToken,
     ) -> Result<Option<Progress>> {
-        let prepared = within(grace, stop, self.recorder.prepare(&mut self.outbox, new)).await.transpose()?;
-        let Some(Prepared { events, changes }) = prepared else { return Ok(Some(Progress::Interrupted)) };
-        let arrivals = Recorder::arrivals(&self.outbox, new.iter().copied().zip(events))?;
-        let (cursor, Self { recorder, outbox, undeleted, .. }) = (self.cursor(), &mut *self);
+        let (cursor, layout) = (self.cursor(), self.outbox.layout.clone());
+        let Self { recorder, outbox, undeleted, second, .. } = &mut *self;
+        let needs_connection = !recorder.schema.lookups.is_empty();
+        let mut second = match needs_connection && !batch.reached_end {
+            true => within(grace, stop, second.open(recorder.source)).await.flatten(),
+            false => None,
+        };
+        let mut early = None;
+        if needs_connection && second.is_none() {
+            early = within(grace, stop, recorder.prepare(&mut outbox.db, &layout, new)).await.transpose()?;
+            if early.is_none() {
+                return Ok(Some(Progress::Interrupted));
+            }
+        }
         let Intake { journal, monitor, .. } = *recorder.intake;
+        // It gives false if a stop has cut it short.
         let commit = async {
+            let prepared = match (early, &mut second) {
+                (Some(prepared), _) => Some(prepared),
+                (None, Some(db)) => {
+                    within(grace, stop, recorder.prepare(db, &layout, new)).await.transpose()?
+                }
+                (None, None) => Some(recorder.prepare_plainly(&layout, new)),
+            };
+            let Some(Prepared { events, changes }) = prepared else { return Ok(false) };
+            let arrivals = Recorder::arrivals(&layout, new.iter().copied().zip(events))?;
             if !batch.reached_end {
                 journal.wait_for_routes().await;
             }
             let mut write = journal.write().await?;
             write.save_cursor(CursorId::on_events(&monitor.stage), &cursor).await?;
-            recorder.commit(write, arrivals, changes).await
+            recorder.commit(write, arrivals, changes).await.map(|()| true)
         };
         let progress = if batch.reached_end {
-            commit.await.map(|()| None)?
+            commit.await.map(|_| None)?
         } else {
             let read_on = async {
                 delete(outbox, undeleted, owed).await?;
                 let journalled = batch.orders();
                 anyhow::Ok(Phase::Backlog { next: outbox.read(&journalled).await?, journalled })
             };
-            let (backlog, committed) = tokio::join!(within(GRACE, stop, read_on), commit);
-            let backlog = committed.and(backlog.transpose())?;
-            let progress = if backlog.is_some() { Progress::Behind } else { Progress::Interrupted };
-            self.phase = backlog.unwrap_or(Phase::Polling);
-            Some(progress)
+            let (backlog, is_committed) = tokio::join!(biased; within(GRACE, stop, read_on), commit);
+            match (is_committed?, backlog.transpose()?) {
+                (true, Some(backlog)) => self.phase = backlog,
+                _ => return Ok(Some(Progress::Interrupted)),
+            }
+            Some(Progress::Behind)
         };
-        (self.saved, self.last_row) = (cursor, Instant::now());
+        self.saved = cursor;
+        self.pace.note_rows();
         Ok(progress)
     }
 

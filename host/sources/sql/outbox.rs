@@ -4,6 +4,7 @@
 //! drawn at insert but becomes visible at commit, so a cursor would skip a slow transaction's row.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -21,8 +22,6 @@ use crate::model::text::listed;
 /// The first query brings the rows up to this size and only the size of the others, so its reply
 /// is small whatever the table holds.
 const SMALL_ROW: usize = 2048;
-/// MySQL's parser and optimiser take more than twice as long for twice as many ids.
-const MYSQL_IDS_PER_DELETE: usize = 512;
 /// Rows that were left in place are looked at again this often.
 const RECHECK: Duration = Duration::from_secs(5);
 /// A large row still arrives in time over a link that is as slow as this.
@@ -30,7 +29,7 @@ const SLOWEST_BYTES_PER_SECOND: u64 = 32 * 1024;
 
 pub(crate) struct Outbox {
     pub db: Connection,
-    pub layout: Layout,
+    pub layout: Arc<Layout>,
     table: String,
     order: String,
     /// Both selects give the order, the size and each column. This one is split where its clauses go.
@@ -106,7 +105,7 @@ impl Outbox {
             select_small,
             select_whole: select(cells.join(", ")),
             db,
-            layout,
+            layout: layout.into(),
             table,
             order,
             size,
@@ -216,9 +215,7 @@ impl Outbox {
         let engine = self.db.engine;
         let index = self.layout.order().unique.as_deref().unwrap_or_default();
         let mut deleted = 0;
-        let per_delete = if engine == Engine::MySql { MYSQL_IDS_PER_DELETE } else { BATCH_ITEMS };
-        for orders in orders.chunks(per_delete) {
-            let sql = dialect::delete(engine, &self.table, &self.order, index, orders);
+        for sql in dialect::deletes(engine, &self.table, &self.order, index, orders) {
             deleted += self.db.execute(&sql).await.context("cannot delete from the outbox")?;
         }
         self.floor.iter_mut().for_each(|floor| floor.after_delete(orders));

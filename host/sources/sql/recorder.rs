@@ -6,11 +6,13 @@ use super::SqlSource;
 use super::capture::lookups::{self, Learned, Lookups};
 use super::capture::schema::Schema;
 use super::capture::walk::own_records;
+use super::connection::Connection;
+use super::layout::Layout;
 use super::outbox::Outbox;
 use super::row::{ParkedRow, Row};
 use crate::journal::{Remembered, Write};
 use crate::model::{Event, ids};
-use crate::sources::intake::{Arrival, Intake};
+use crate::sources::intake::{Arrival, Arrivals, Intake};
 
 pub(crate) struct Recorder<'a> {
     pub source: &'a SqlSource,
@@ -25,6 +27,7 @@ pub(crate) struct Prepared<'a> {
 }
 
 /// These changes follow from the lookups' answers, and are committed with the events.
+#[derive(Default)]
 pub(crate) struct Changes<'a> {
     answers: Vec<(&'a str, String, Remembered)>,
     /// Each subject that is to be resent has an UPDATED event for its own record here.
@@ -38,20 +41,29 @@ impl<'a> Recorder<'a> {
 
     pub async fn look_up(
         &self,
-        outbox: &mut Outbox,
+        db: &mut Connection,
+        layout: &Layout,
         rows: &[&Row],
         is_filling: bool,
     ) -> Result<(Vec<Result<Event, String>>, Learned<'a>)> {
-        let (layout, source) = (&outbox.layout, self.name());
+        let source = self.name();
         let mut events: Vec<_> =
             rows.iter().map(|row| row.event(layout, source, &self.source.db.time_zone)).collect();
         let lookups = Lookups { all: &self.schema.lookups, journal: self.intake.journal, source, is_filling };
-        let learned = lookups.apply(&mut outbox.db, &mut events).await?;
+        let learned = lookups.apply(db, &mut events).await?;
         Ok((rows.iter().zip(events).map(|(row, event)| row.complete(layout, event)).collect(), learned))
     }
 
-    pub async fn prepare(&self, outbox: &mut Outbox, rows: &[&Row]) -> Result<Prepared<'a>> {
-        let (events, Learned { answers, moved: mut previous }) = self.look_up(outbox, rows, false).await?;
+    /// Does for a source with no lookups what [`Self::prepare`] does, and needs no connection.
+    pub fn prepare_plainly(&self, layout: &Layout, rows: &[&Row]) -> Prepared<'a> {
+        let event =
+            |row: &&Row| row.complete(layout, row.event(layout, self.name(), &self.source.db.time_zone));
+        Prepared { events: rows.iter().map(event).collect(), changes: Changes::default() }
+    }
+
+    pub async fn prepare(&self, db: &mut Connection, layout: &Layout, rows: &[&Row]) -> Result<Prepared<'a>> {
+        let (events, Learned { answers, moved: mut previous }) =
+            self.look_up(db, layout, rows, false).await?;
         // After its tombstone, a subject's record would count as new data.
         for tombstone in events.iter().flatten().filter(|event| event.is_tombstone()) {
             previous.retain(|subject, _| !ids::is_same(subject, &tombstone.uuid));
@@ -59,14 +71,14 @@ impl<'a> Recorder<'a> {
         let mut moved = Vec::new();
         if !previous.is_empty() {
             let subjects: Vec<&str> = previous.keys().map(String::as_str).collect();
-            let records = own_records(&mut outbox.db, &outbox.layout, &self.schema.tables, &subjects).await?;
+            let records = own_records(db, layout, &self.schema.tables, &subjects).await?;
             let rows: Vec<&Row> =
                 subjects.iter().filter_map(|subject| records.get(*subject)).map(|(_, row)| row).collect();
             let resends = |name: &str| {
                 self.schema.lookups.iter().any(|checked| checked.name == name && checked.lookup.resend)
             };
             // These answers are not kept: if the subject has moved again, that change has a row of its own.
-            for mut event in self.look_up(outbox, &rows, false).await?.0.into_iter().flatten() {
+            for mut event in self.look_up(db, layout, &rows, false).await?.0.into_iter().flatten() {
                 let subject = event.subject.get_or_insert_with(|| event.uuid.clone()).clone();
                 let current = answers.iter().filter(|(.., known)| known.subject.as_ref() == Some(&subject));
                 let current =
@@ -81,20 +93,20 @@ impl<'a> Recorder<'a> {
     }
 
     pub fn arrivals<'r>(
-        outbox: &Outbox,
+        layout: &Layout,
         read: impl IntoIterator<Item = (&'r Row, Result<Event, String>)>,
-    ) -> Result<Vec<Arrival>> {
+    ) -> Result<Arrivals> {
         let arrival = |(row, event): (&Row, _)| match event {
             Ok(event) => Ok(Arrival::Group(vec![event])),
-            Err(error) => Ok(Arrival::Unreadable(row.parking(&outbox.layout, error)?)),
+            Err(error) => Ok(Arrival::Unreadable(row.parking(layout, error)?)),
         };
-        read.into_iter().map(arrival).collect()
+        Arrivals::new(read.into_iter().map(arrival).collect::<Result<_>>()?)
     }
 
     pub async fn commit(
         &self,
         mut write: Write<'_>,
-        mut arrivals: Vec<Arrival>,
+        mut arrivals: Arrivals,
         changes: Changes<'_>,
     ) -> Result<()> {
         // The answers are written before the events, so that a tombstone among the events erases them too.
@@ -120,7 +132,8 @@ impl<'a> Recorder<'a> {
         for retry in &retries {
             rows.push(serde_json::from_slice::<ParkedRow<'_>>(&retry.item)?.into_row(&outbox.layout));
         }
-        let Prepared { events, changes } = self.prepare(outbox, &rows.iter().collect::<Vec<_>>()).await?;
+        let Prepared { events, changes } =
+            self.prepare(&mut outbox.db, &outbox.layout, &rows.iter().collect::<Vec<_>>()).await?;
         let groups = events.into_iter().map(|event| event.map(|event| vec![event])).collect();
         let mut write = self.intake.journal.write().await?;
         let arrivals = Intake::settle(&mut write, retries, groups).await?;

@@ -1,5 +1,7 @@
 //! Remembers slow work by its input, and does it in the background.
 
+use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -8,13 +10,12 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(super) struct Jobs<K, V> {
-    jobs: Vec<Job<K, V>>,
+    jobs: HashMap<K, Job<V>>,
     runtime: Handle,
     finished: Arc<Notify>,
 }
 
-struct Job<K, V> {
-    key: K,
+struct Job<V> {
     result: Arc<OnceLock<(Result<V, String>, Instant)>>,
     /// When a job is begun again, its earlier result stands until there is a new one.
     earlier: Option<Result<V, String>>,
@@ -22,9 +23,9 @@ struct Job<K, V> {
     task: Option<AbortOnDropHandle<()>>,
 }
 
-impl<K: PartialEq + Clone, V: Clone + Send + Sync + 'static> Jobs<K, V> {
+impl<K: Eq + Hash + Clone, V: Clone + Send + Sync + 'static> Jobs<K, V> {
     pub fn new(runtime: Handle, finished: Arc<Notify>) -> Self {
-        Self { jobs: Vec::new(), runtime, finished }
+        Self { jobs: HashMap::new(), runtime, finished }
     }
 
     /// Returns the result, or `None` while the work goes on. The first call with a key starts it.
@@ -32,13 +33,11 @@ impl<K: PartialEq + Clone, V: Clone + Send + Sync + 'static> Jobs<K, V> {
     where
         F: Future<Output = Result<V, String>> + Send + 'static,
     {
-        let index = self.jobs.iter().position(|job| job.key == *key).unwrap_or_else(|| {
-            let job =
-                Job { key: key.clone(), result: Arc::default(), earlier: None, asked_for: true, task: None };
-            self.jobs.push(job);
-            self.jobs.len() - 1
-        });
-        let job = &mut self.jobs[index];
+        let new = || Job { result: Arc::default(), earlier: None, asked_for: true, task: None };
+        let job = match self.jobs.get_mut(key) {
+            Some(job) => job,
+            None => self.jobs.entry(key.clone()).or_insert_with(new),
+        };
         job.asked_for = true;
         job.task.get_or_insert_with(|| {
             let (work, result, finished) = (work(), job.result.clone(), self.finished.clone());
@@ -52,13 +51,13 @@ impl<K: PartialEq + Clone, V: Clone + Send + Sync + 'static> Jobs<K, V> {
 
     /// Forgets what no one has asked for since the last sweep.
     pub fn sweep(&mut self) {
-        self.jobs.retain_mut(|job| std::mem::take(&mut job.asked_for));
+        self.jobs.retain(|_, job| std::mem::take(&mut job.asked_for));
     }
 
     /// Lets failed work be done again when it is next asked for. It returns true if there was any.
     pub fn forget_failures(&mut self, older_than: Duration) -> bool {
         let mut any = false;
-        for job in &mut self.jobs {
+        for job in self.jobs.values_mut() {
             if let Some((failure @ Err(_), at)) = job.result.get()
                 && at.elapsed() > older_than
             {

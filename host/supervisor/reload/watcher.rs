@@ -19,7 +19,9 @@ use crate::model::FileStamp;
 use crate::root_config::{Config, Reading};
 
 /// The two looks that must agree are this far apart.
-pub(super) const SETTLE: Duration = Duration::from_millis(125);
+pub(super) const SETTLE: Duration = Duration::from_millis(100);
+/// Two writes that are this far apart give a file different stamps.
+const CLOCK_TICK: Duration = Duration::from_millis(20);
 /// At start-up there is no last good configuration, so a writer that does nothing is waited for only so long.
 const WAIT_FOR_IDLE_WRITER: Duration = Duration::from_secs(10);
 
@@ -56,7 +58,8 @@ impl Watcher {
             OnDisk { config: Ok(config), undefined_routes: BTreeSet::new(), changed_at: Instant::now() };
         let (publish, on_disk) = watch::channel(first);
         let (file, last_stamps) = (file.to_owned(), Stamps::new());
-        let scanner = Scanner { file, publish, plugin_folders, writers, stamps_as_read, last_stamps };
+        let scanner =
+            Scanner { file, publish, plugin_folders, writers, stamps_as_read, last_stamps, early: None };
         std::thread::Builder::new().name("watcher".into()).spawn(move || scanner.run())?;
         Ok(Self { on_disk, plugins, dirs_in_force })
     }
@@ -87,6 +90,8 @@ struct Scanner {
     stamps_as_read: Stamps,
     /// The last look saw these, whether or not they had settled.
     last_stamps: Stamps,
+    /// The files were read after that look, while they had yet to settle, and count if they do.
+    early: Option<Reading>,
 }
 
 impl Scanner {
@@ -103,7 +108,14 @@ impl Scanner {
             if !is_unsettled {
                 self.look();
             }
-            std::thread::sleep(SETTLE);
+            let looked_at = Instant::now();
+            if self.last_stamps != self.stamps_as_read {
+                std::thread::sleep(CLOCK_TICK);
+                let has_stamps =
+                    |reading: &Reading| reading.files.iter().all(|file| self.last_stamps.contains_key(file));
+                self.early = Some(Reading::of(&self.file)).filter(has_stamps);
+            }
+            std::thread::sleep(SETTLE.saturating_sub(looked_at.elapsed()));
         }
     }
 
@@ -115,10 +127,11 @@ impl Scanner {
     fn look(&mut self) -> bool {
         let now = self.stamps();
         let is_still = std::mem::replace(&mut self.last_stamps, now.clone()) == now;
+        let early = self.early.take();
         if now == self.stamps_as_read {
             return false;
         } else if is_still {
-            self.read(&now);
+            self.publish(early.unwrap_or_else(|| Reading::of(&self.file)), &now);
         } else {
             // The supervisor need not be woken for this.
             self.publish.send_if_modified(|on_disk| {
@@ -129,8 +142,8 @@ impl Scanner {
         true
     }
 
-    fn read(&mut self, before: &Stamps) {
-        let mut reading = Reading::of(&self.file);
+    /// `before` has the stamps that the files had before they were read.
+    fn publish(&mut self, mut reading: Reading, before: &Stamps) {
         let being_written = self.writers.find(&reading.files);
         // A writer that has just closed a file was still at work on it when it was read.
         if self.stamps() != *before {

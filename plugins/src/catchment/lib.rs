@@ -1,6 +1,6 @@
 //! Keeps the events of one or more places, by OpenMRS's rule for addresses.
 
-use feedweir_plugin::{Event, Filter, Result, Verdict, export_filter};
+use feedweir_plugin::{Event, Field, Filter, Result, Selector, Test, Verdict, export_filter};
 use serde::Deserialize;
 
 /// OpenMRS's metadata, which belongs to no patient: its classes, and their default categories.
@@ -80,6 +80,17 @@ impl Filter for Catchment {
         }
         // An OpenMRS child wants every tag to pass, so the previous catchment gets none.
         Ok(Verdict::Keep(current.filter(|_| self.tag).map(String::from).into_iter().collect()))
+    }
+
+    fn select(&self) -> Option<Selector> {
+        let Some(patterns) = &self.pattern else { return Some(Selector::everything()) };
+        let places = ["catchment", "previous-catchment"];
+        let [current, previous] = places.map(|name| Test::attribute(name, patterns.all()));
+        let unplaced = places.map(|name| Test::absent(Field::attribute(name)));
+        let shared = (self.unplaced == Unplaced::Drop).then(|| Test::new(Field::Kind, &self.shared));
+        let selector = Selector::when([current]).or_when([previous]);
+        let selector = selector.or_when([Test::new(Field::Tag, ["*<beanName>*"])]);
+        Some(selector.or_when(unplaced.into_iter().chain(shared)))
     }
 }
 

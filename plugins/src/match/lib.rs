@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use feedweir_plugin::{Event, Filter, Result, Verdict, export_filter};
+use feedweir_plugin::{Event, Field, Filter, Result, Selector, Test, Verdict, export_filter};
 use serde::Deserialize;
 use serde_json::Value;
 use wildmatch::WildMatch;
@@ -56,6 +56,18 @@ fn matches(rule: &Rule, event: &Event, when_missing: bool) -> bool {
     })
 }
 
+/// A selector's patterns have no `?`, so theirs are wider than the rule's.
+fn tests(rule: &Rule, or_absent: bool) -> impl Iterator<Item = Test> {
+    rule.iter().map(move |(name, Globs(globs))| {
+        let field = match name.as_str() {
+            "kind" => Field::Kind,
+            "action" => Field::Action,
+            _ => Field::attribute(name),
+        };
+        Test { or_absent, ..Test::new(field, globs.iter().map(|glob| glob.to_string().replace('?', "*"))) }
+    })
+}
+
 impl Filter for Match {
     fn evaluate(&self, event: &Event) -> Result<Verdict> {
         if let Some(index) = self.deny.iter().position(|rule| matches(rule, event, false)) {
@@ -69,6 +81,17 @@ impl Filter for Match {
         } else {
             Ok(Verdict::drop("it matches no allow rule"))
         }
+    }
+
+    fn select(&self) -> Option<Selector> {
+        let deleted = || Test::new(Field::Action, ["DELETED"]);
+        let ways = self.allow.iter().flat_map(|rule| {
+            [
+                tests(rule, self.missing == Missing::Pass).collect(),
+                tests(rule, true).chain([deleted()]).collect(),
+            ]
+        });
+        Some(if self.allow.is_empty() { Selector::everything() } else { Selector { any_of: ways.collect() } })
     }
 }
 

@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::hint::black_box;
 
 use feedweir_plugin::{
-    Entry, Event, Feed, FeedBuilder, FeedWriter, Filter, Link, Result, Verdict, export_feed_builder,
-    export_feed_writer, export_filter, log,
+    Entry, Event, Feed, FeedBuilder, FeedWriter, Filter, Link, Result, Selector, Test, Verdict,
+    export_feed_builder, export_feed_writer, export_filter, log,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -23,6 +23,8 @@ struct Puppet {
     mended: bool,
     /// An instance traps once it has been called so many times.
     worn_after: Option<u32>,
+    /// The filter's selector claims that it keeps only the events whose `ward` is one of these.
+    selects: Option<Vec<String>>,
     #[serde(skip)]
     calls: Cell<u32>,
 }
@@ -87,6 +89,10 @@ impl Filter for Puppet {
         }
         let long = event.attribute("tag-bytes").map(str::parse).transpose()?.map(|bytes| "x".repeat(bytes));
         Ok(Verdict::Keep(self.tag.clone().into_iter().chain(long).collect()))
+    }
+
+    fn select(&self) -> Option<Selector> {
+        Some(Selector::when([Test::attribute("ward", self.selects.as_ref()?)]))
     }
 }
 

@@ -54,3 +54,13 @@ create table ended_sessions (
     id text collate "C" primary key,
     expires_at bigint not null
 );
+
+create table shared_cursors (
+    id bigint primary key,
+    seq bigint not null
+);
+alter table cursors add column follows bigint;
+
+-- New rows come compressed, so PostgreSQL need not try.
+alter table event_batches alter column events set storage external;
+alter table entry_chunks alter column entries set storage external;

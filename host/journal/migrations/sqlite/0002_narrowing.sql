@@ -67,3 +67,13 @@ create table ended_sessions (
     id text primary key,
     expires_at integer not null
 ) strict, without rowid;
+
+-- New rows of `event_batches` and `entry_chunks` are packed, as `logs/encoding.rs` describes. The rows
+-- of format 1 stay JSON, so that opening a large journal takes no longer than opening a small one.
+
+-- A route whose cursor `follows` one of these has also passed the events up to its `seq`.
+create table shared_cursors (
+    id integer primary key,
+    seq integer not null
+) strict;
+alter table cursors add column follows integer;

@@ -63,14 +63,14 @@ impl Recorder<'_> {
                 secured.into_iter().find(is_walked).map(|table| table.describe()).or(backfill.error);
         }
         let rows: Vec<_> = rows.iter().collect();
-        let Prepared { events, changes } = self.prepare(outbox, &rows).await?;
+        let Prepared { events, changes } = self.prepare(db, layout, &rows).await?;
         let mut read: Vec<_> = rows.into_iter().zip(events).collect();
         read.retain(|(_, event)| {
             event.as_ref().ok().zip(backfill.kind.as_ref()).is_none_or(|(event, kind)| event.kind == *kind)
         });
         backfill.raised += i64::try_from(read.len())?;
 
-        let arrivals = Self::arrivals(outbox, read)?;
+        let arrivals = Self::arrivals(layout, read)?;
         let mut write = self.intake.journal.write().await?;
         write.save_backfill(&backfill).await?;
         self.commit(write, arrivals, changes).await.map(|()| true)
@@ -104,7 +104,8 @@ impl Recorder<'_> {
         let walk = Walk { tables: all.iter().filter(is_needed).collect(), owner: None, with_flagged: true };
         let (rows, is_last) = walk.next(&mut outbox.db, &outbox.layout, &mut filling.position).await?;
         filling.is_done = is_last;
-        let (_, learned) = self.look_up(outbox, &rows.iter().collect::<Vec<_>>(), true).await?;
+        let (_, learned) =
+            self.look_up(&mut outbox.db, &outbox.layout, &rows.iter().collect::<Vec<_>>(), true).await?;
 
         let mut write = self.intake.journal.write().await?;
         write.remember_answers(self.name(), &learned.answers).await?;

@@ -7,7 +7,7 @@ use super::{Catalog, PluginStatus, Readiness, Resolution, Version};
 use crate::config::{Problems, Route, Settings};
 use crate::model::status::LoadState;
 use crate::model::text::{causes, did_you_mean};
-use crate::model::{Role, StageKind};
+use crate::model::{Role, Selector, StageKind};
 use crate::plugins::{Module, Origin, Plugin, Runner};
 use crate::root_config::Config;
 use crate::routing::{self, Plan, Use};
@@ -15,6 +15,9 @@ use crate::supervisor::reload::PluginFiles;
 
 /// An answer about a plugin is `None` while the plugin is being compiled or tried.
 type Answer<T> = Option<Result<T, String>>;
+
+/// A plugin that is known to work comes with its selector, if it has one.
+type Tried = (Plugin, Option<Arc<Selector>>);
 
 pub(super) struct Resolver<'a> {
     catalog: &'a mut Catalog,
@@ -79,7 +82,7 @@ impl<'a> Resolver<'a> {
         match (problems.is_empty(), waiting) {
             (false, _) => Readiness::Blocked(Problems(problems)),
             (true, true) => Readiness::Waiting,
-            (true, false) => Readiness::Ready(Plan { route: route.clone(), plugins }),
+            (true, false) => Readiness::Ready(Plan::new(route.clone(), plugins)),
         }
     }
 
@@ -104,7 +107,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Returns the newest version that works for this use. An error is a sentence with no subject.
-    fn plugin(&mut self, route_name: &str, route: &Route, used: &Use<'_>) -> Answer<Plugin> {
+    fn plugin(&mut self, route_name: &str, route: &Route, used: &Use<'_>) -> Answer<Tried> {
         let module_name = self.config.module_of(used.name);
         let newest = self.newest(used.name);
         for name in [used.name, module_name] {
@@ -135,7 +138,7 @@ impl<'a> Resolver<'a> {
         for name in [used.name, module_name] {
             let status = self.status(name);
             (status.state, status.error) = (LoadState::Failed, Some(format!("it {why}")));
-            if let Some(plugin) = &fallback {
+            if let Some((plugin, _)) = &fallback {
                 status.describe(&plugin.module);
                 status.state = LoadState::Stale;
                 status.error = Some(format!("the last good version is running, as the new one {why}"));
@@ -144,7 +147,7 @@ impl<'a> Resolver<'a> {
         Some(fallback.ok_or(why))
     }
 
-    fn try_version(&mut self, version: Version, route: &Route, used: &Use<'_>) -> Answer<Plugin> {
+    fn try_version(&mut self, version: Version, route: &Route, used: &Use<'_>) -> Answer<Tried> {
         let module_name = self.config.module_of(used.name);
         let mut settings = match &version.origin {
             Origin::Bundled(bundled) => bundled.defaults(),
@@ -163,9 +166,12 @@ impl<'a> Resolver<'a> {
                 (status.state, status.digest) = (LoadState::Loading, None);
             }
         }
-        Some(trial?.map(|()| {
-            self.result.versions.entry(module_name.to_owned()).or_default().push(version);
-            plugin
+        Some(trial?.map(|selector| {
+            let versions = self.result.versions.entry(module_name.to_owned()).or_default();
+            if versions.iter().all(|known| known.module != version.module) {
+                versions.push(version);
+            }
+            (plugin, selector)
         }))
     }
 

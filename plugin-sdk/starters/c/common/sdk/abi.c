@@ -18,7 +18,7 @@ ABI_EXPORT("cabi_realloc_adapter") void *abi_realloc_adapter(void *old, size_t o
     return realloc(old, size);
 }
 
-__attribute__((import_module("feedweir:plugin/log@1.0.0"), import_name("log"))) void
+__attribute__((import_module("feedweir:plugin/log@1.1.0"), import_name("log"))) void
 abi_log(fw_level level, const char *message, size_t length);
 
 void(fw_log)(fw_level level, fw_text message) {

@@ -165,3 +165,9 @@ fw_links fw_feed_links(const fw_feed *feed, const fw_event *event) {
     }
     return links;
 }
+
+fw_condition(fw_attribute_is)(fw_text name, fw_text pattern) {
+    fw_condition condition = {.field = FW_ATTRIBUTE, .attribute = name};
+    fw_add_text(&condition.any_of, pattern);
+    return condition;
+}

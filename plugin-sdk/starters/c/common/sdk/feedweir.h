@@ -71,6 +71,27 @@ typedef struct {
     size_t count;
 } fw_entries;
 
+// Met if a field of the event matches one of the patterns, in which * is any text and letter case
+// does not count. FW_TAG is any one of the event's tags. `attribute` names an FW_ATTRIBUTE.
+typedef struct {
+    enum { FW_SOURCE, FW_KIND, FW_ACTION, FW_UUID, FW_SUBJECT, FW_TAG, FW_ATTRIBUTE } field;
+    fw_text attribute;
+    fw_texts any_of;
+    // Also met if the event lacks the field.
+    bool or_absent;
+} fw_condition;
+
+typedef struct {
+    fw_condition *items;
+    size_t count;
+} fw_conditions;
+
+// Selects an event that meets every condition of at least one of its lists.
+typedef struct {
+    fw_conditions *items;
+    size_t count;
+} fw_selector;
+
 // What a plugin's function returns. The functions under "Results" make one.
 typedef struct {
     enum { FW_OK, FW_FAILED, FW_KEEP, FW_DROP, FW_LINKS, FW_ENTRIES } kind;
@@ -88,6 +109,9 @@ typedef struct {
 fw_result plugin_configure(fw_text settings);
 // A filter. Returns fw_keep, fw_keep_tagged or fw_drop.
 fw_result plugin_evaluate(const fw_event *event);
+// A filter may also say which events it may keep. It is then not called for the others. With
+// (fw_selector){0}, it has no selector.
+fw_selector plugin_select(void);
 // A feed builder. Returns fw_give_links.
 fw_result plugin_links(const fw_event *event, const fw_feed *feed);
 // A feed writer. Returns fw_give_entries, with none, one or up to 1,000 in place of the draft.
@@ -125,6 +149,12 @@ void fw_add_text(fw_texts *list, fw_text text);
 void fw_add_link(fw_links *list, fw_text name, fw_text href);
 void fw_add_pair(fw_pairs *list, fw_text name, fw_text value);
 void fw_add_entry(fw_entries *list, fw_entry entry);
+// fw_select_when(&selector, fw_attribute_is("ward", ward), …) adds a list of conditions.
+#define fw_select_when(selector, ...)                               \
+    fw_add_conditions(selector, (const fw_condition[]){__VA_ARGS__}, \
+                      sizeof((const fw_condition[]){__VA_ARGS__}) / sizeof(fw_condition))
+// A condition with one pattern.
+fw_condition fw_attribute_is(fw_text name, fw_text pattern);
 
 // --- Events and links
 
@@ -167,6 +197,7 @@ void fw_log(fw_level level, fw_text message);
 
 // --- What the macros are made of
 
+void fw_add_conditions(fw_selector *selector, const fw_condition *conditions, size_t count);
 fw_text fw_same_text(fw_text text);
 fw_text fw_copy_string(const char *string);
 fw_result fw_read_object(fw_text json, bool refuse_unknown, const fw_member *members, size_t count);
@@ -185,6 +216,7 @@ fw_result fw_read_object(fw_text json, bool refuse_unknown, const fw_member *mem
 #define fw_add_link(list, name, href) fw_add_link(list, FW_TEXT(name), FW_TEXT(href))
 #define fw_add_pair(list, name, value) fw_add_pair(list, FW_TEXT(name), FW_TEXT(value))
 #define fw_attribute(event, name) fw_attribute(event, FW_TEXT(name))
+#define fw_attribute_is(name, pattern) fw_attribute_is(FW_TEXT(name), FW_TEXT(pattern))
 #define fw_encode(value) fw_encode(FW_TEXT(value))
 #define fw_fill(event, pattern) fw_fill(event, FW_TEXT(pattern))
 #define fw_log(level, message) fw_log(level, FW_TEXT(message))

@@ -5,7 +5,7 @@ struct arguments {
     fw_feed feed;
 };
 
-ABI_INTERFACE("feedweir:plugin/feed-builder@1.0.0", "links");
+ABI_INTERFACE("feedweir:plugin/feed-builder@1.1.0", "links");
 
 abi_result *abi_work(const struct arguments *arguments) {
     fw_event event = abi_lift_event(&arguments->event);

@@ -6,7 +6,7 @@ struct arguments {
     abi_entry draft;
 };
 
-ABI_INTERFACE("feedweir:plugin/feed-writer@1.0.0", "write");
+ABI_INTERFACE("feedweir:plugin/feed-writer@1.1.0", "write");
 
 static fw_entry lift_entry(const abi_entry *e) {
     return (fw_entry){e->kind,  e->action, e->uuid,       e->title, e->category,

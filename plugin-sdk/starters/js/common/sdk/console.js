@@ -1,6 +1,6 @@
 // QuickJS has no console. This one writes to feedweir's log.
 
-import { log } from "feedweir:plugin/log@1.0.0";
+import { log } from "feedweir:plugin/log@1.1.0";
 
 /** @typedef {Parameters<typeof log>} Line */
 

@@ -1,4 +1,4 @@
-declare module "feedweir:plugin/log@1.0.0" {
+declare module "feedweir:plugin/log@1.1.0" {
   export function log(level: "debug" | "info" | "warn" | "error", message: string): void;
 }
 

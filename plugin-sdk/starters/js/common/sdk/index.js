@@ -5,9 +5,11 @@
 // WebAssembly, so plugin.js can be tested with Node.js.
 
 /** @import { Entry, Event, Feed, Link, Verdict } from "./model.js" */
+/** @import { Selector } from "./selector.js" */
 /** @import { Readers, Values } from "./settings.js" */
 
 export * from "./model.js";
+export { attribute, field } from "./selector.js";
 export { boolean, list, number, optional, string, table } from "./settings.js";
 export { encode } from "./template.js";
 
@@ -21,7 +23,10 @@ export { encode } from "./template.js";
 
 /**
  * @template {Readers} S
- * @typedef {Plugin<S> & { evaluate(event: Event, settings: Values<S>): Verdict }} Filter
+ * @typedef {Plugin<S> & {
+ *   evaluate(event: Event, settings: Values<S>): Verdict,
+ *   select?(settings: Values<S>): Selector | undefined
+ * }} Filter
  */
 
 /**
@@ -37,7 +42,8 @@ export { encode } from "./template.js";
  */
 
 /**
- * Decides whether an event goes out. An exception parks the event.
+ * Decides whether an event goes out. An exception parks the event. `select` says which events
+ * `evaluate` may keep, which is then not called for the others.
  * @template {Readers} S
  * @param {Filter<S>} plugin
  */

@@ -5,6 +5,7 @@ import * as glue from "./glue.js";
 import { Event } from "./model.js";
 import plugin from "../plugin.js";
 
+/** @import { Condition } from "./selector.js" */
 /** @import { Values } from "./settings.js" */
 
 /** @type {Values<NonNullable<typeof plugin.settings>>} */
@@ -31,3 +32,27 @@ export const filter = {
     });
   },
 };
+
+export const selector = {
+  select() {
+    return glue.orTrap(() => {
+      const given = plugin.select?.(settings) ?? null;
+      return given && glue.array(given, "a selector").map((all) => glue.array(all, "each part of a selector").map(test));
+    });
+  },
+};
+
+const FIELDS = ["source", "kind", "action", "uuid", "subject", "tag"];
+
+/** @type {(condition: Condition) => Condition} */
+function test(condition) {
+  const { tag, val } = condition?.field ?? glue.wrongType(condition, "a condition", "attribute() or field()");
+  if (tag !== "attribute" && !FIELDS.includes(tag)) {
+    throw new TypeError(`an event has no field "${tag}", only ${FIELDS.join(", ")}`);
+  }
+  return {
+    field: tag === "attribute" ? { tag, val: glue.text(val, "an attribute's name") } : { tag },
+    anyOf: glue.array(condition.anyOf, "the patterns").map((pattern) => glue.text(pattern, "a pattern")),
+    orAbsent: Boolean(condition.orAbsent),
+  };
+}

@@ -12,9 +12,11 @@ from abc import ABC, abstractmethod
 
 from . import log
 from .model import Drop, Entry, Event, Feed, Keep, Link, Verdict, drop, keep
+from .selector import Condition, Selector, attribute, field
 from .template import encode
 
 __all__ = [
+    "Condition",
     "Drop",
     "Entry",
     "Event",
@@ -24,9 +26,12 @@ __all__ = [
     "Filter",
     "Keep",
     "Link",
+    "Selector",
     "Verdict",
+    "attribute",
     "drop",
     "encode",
+    "field",
     "keep",
     "log",
 ]
@@ -38,6 +43,10 @@ class Filter(ABC):
     @abstractmethod
     def evaluate(self, event: Event) -> Verdict:
         """Judges one event. An exception parks it."""
+
+    def select(self) -> Selector | None:
+        """Says which events `evaluate` may keep. It is not called for the others."""
+        return None
 
 
 class FeedBuilder(ABC):

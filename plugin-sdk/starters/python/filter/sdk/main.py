@@ -2,6 +2,7 @@
 
 from wit_world import exports
 from wit_world.exports import filter as interface
+from wit_world.exports import selector
 from wit_world.imports import types as wit
 
 # isort: split
@@ -9,6 +10,7 @@ from plugin import Plugin
 
 from . import glue
 from .model import Drop, Keep
+from .selector import Condition
 
 _instance = glue.Instance(Plugin)
 
@@ -19,6 +21,39 @@ class Filter(exports.Filter):
 
     def evaluate(self, event: wit.Event) -> interface.Verdict:
         return glue.guard(lambda: _out(_instance.plugin.evaluate(glue.event_in(event))))
+
+
+class Selector(exports.Selector):
+    def select(self) -> list[list[selector.Test]] | None:
+        return glue.or_trap(_select)
+
+
+_FIELDS: dict[str, selector.Field] = {
+    "source": selector.Field_Source(),
+    "kind": selector.Field_Kind(),
+    "action": selector.Field_Action(),
+    "uuid": selector.Field_Uuid(),
+    "subject": selector.Field_Subject(),
+    "tag": selector.Field_Tag(),
+}
+
+
+def _select() -> list[list[selector.Test]] | None:
+    given = _instance.plugin.select()
+    if given is None:
+        return None
+    return [
+        [_test(one) for one in glue.expect(conditions, list, "each part of a selector")]
+        for conditions in glue.expect(given, list, "a selector")
+    ]
+
+
+def _test(given: object) -> selector.Test:
+    condition = glue.expect(given, Condition, "each condition")
+    name = glue.text(condition.name, "a condition's name")
+    field = selector.Field_Attribute(name) if condition.is_attribute else _FIELDS[name]
+    patterns = [glue.text(pattern, "a pattern") for pattern in condition.any_of]
+    return selector.Test(field, patterns, bool(condition.or_absent))
 
 
 def _out(verdict: object) -> interface.Verdict:

@@ -17,22 +17,23 @@ const (
 	textWords   = 2
 	pairWords   = 4
 	entryWords  = 19
+	testWords   = 6
 	resultWords = 5
 )
 
 // Packaging keeps the exports of the kind that plugin.toml names, and ignores the others.
 
-//go:wasmexport feedweir:plugin/filter@1.0.0#configure
+//go:wasmexport feedweir:plugin/filter@1.1.0#configure
 func configureFilter(settings *byte, length uint32) unsafe.Pointer {
 	return configure(exported.filter, settings, length)
 }
 
-//go:wasmexport feedweir:plugin/feed-builder@1.0.0#configure
+//go:wasmexport feedweir:plugin/feed-builder@1.1.0#configure
 func configureBuilder(settings *byte, length uint32) unsafe.Pointer {
 	return configure(exported.builder, settings, length)
 }
 
-//go:wasmexport feedweir:plugin/feed-writer@1.0.0#configure
+//go:wasmexport feedweir:plugin/feed-writer@1.1.0#configure
 func configureWriter(settings *byte, length uint32) unsafe.Pointer {
 	return configure(exported.writer, settings, length)
 }
@@ -42,21 +43,39 @@ func configure(plugin any, settings *byte, length uint32) unsafe.Pointer {
 	return answer(func() (any, error) { return nil, Configure(plugin, text) }, func(*cursor, any) {})
 }
 
-//go:wasmexport feedweir:plugin/filter@1.0.0#evaluate
+//go:wasmexport feedweir:plugin/filter@1.1.0#evaluate
 func evaluate(arguments uint32) unsafe.Pointer {
 	in := cursor(arguments)
 	event := in.event()
 	return answer(func() (Verdict, error) { return exported.filter.Evaluate(event) }, (*cursor).putVerdict)
 }
 
-//go:wasmexport feedweir:plugin/feed-builder@1.0.0#links
+//go:wasmexport feedweir:plugin/selector@1.1.0#select
+func selectEvents() unsafe.Pointer {
+	var selector Selector
+	if filter, ok := exported.filter.(SelectingFilter); ok {
+		selector = filter.Select()
+	}
+	answered = selector
+	rewind()
+	defer rewind()
+	result := allocate(4 * resultWords)
+	out := cursor(uintptr(result))
+	out.putFlag(selector != nil)
+	putList(&out, selector, textWords, func(c *cursor, all []Condition) {
+		putList(c, all, testWords, (*cursor).putCondition)
+	})
+	return result
+}
+
+//go:wasmexport feedweir:plugin/feed-builder@1.1.0#links
 func links(arguments uint32) unsafe.Pointer {
 	in := cursor(arguments)
 	event, feed := in.event(), in.feed()
 	return answer(func() ([]Link, error) { return exported.builder.Links(event, feed) }, (*cursor).putLinks)
 }
 
-//go:wasmexport feedweir:plugin/feed-writer@1.0.0#write
+//go:wasmexport feedweir:plugin/feed-writer@1.1.0#write
 func write(arguments uint32) unsafe.Pointer {
 	in := cursor(arguments)
 	event, feed, draft := in.event(), in.feed(), in.entry()
@@ -64,7 +83,7 @@ func write(arguments uint32) unsafe.Pointer {
 	return answer(call, (*cursor).putEntries)
 }
 
-//go:wasmimport feedweir:plugin/log@1.0.0 log
+//go:wasmimport feedweir:plugin/log@1.1.0 log
 func hostLog(level uint32, message string)
 
 func log(level uint32, message string) { hostLog(level, strings.ToValidUTF8(message, "\uFFFD")) }
@@ -177,6 +196,14 @@ func (c *cursor) entry() (e Entry) {
 
 func (c *cursor) putWord(word uint32) { *c.next() = word }
 
+func (c *cursor) putFlag(flag bool) {
+	if flag {
+		c.putWord(1)
+	} else {
+		c.putWord(0)
+	}
+}
+
 func (c *cursor) putText(text string) {
 	if !utf8.ValidString(text) {
 		panic("the result holds a string that is not UTF-8")
@@ -216,6 +243,13 @@ func (c *cursor) putVerdict(verdict Verdict) {
 		c.putWord(1)
 		c.putOption(&verdict.Reason)
 	}
+}
+
+func (c *cursor) putCondition(condition Condition) {
+	c.putWord(uint32(condition.field))
+	c.putText(condition.attribute)
+	putList(c, condition.anyOf, textWords, (*cursor).putText)
+	c.putFlag(condition.orAbsent)
 }
 
 func (c *cursor) putLinks(links []Link) {

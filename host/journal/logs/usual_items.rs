@@ -1,0 +1,164 @@
+//! Gives the usual event and the usual entry a short form, with no names of fields. These forms are part
+//! of the journal's format, so a new field never goes in here: an item that has it is stored as JSON.
+
+use std::borrow::Cow;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::model::{Draft, Entry, Event, Link, Names, Seq, Tag, Time};
+
+/// A log holds items of this kind.
+pub(crate) trait Item: Serialize + DeserializeOwned + 'static {
+    type Usual<'a>: Serialize + DeserializeOwned;
+
+    /// Returns `None` if the item has something that the short form lacks.
+    fn usual(&self) -> Option<Self::Usual<'_>>;
+    fn from_usual(usual: Self::Usual<'static>) -> Self;
+    fn names(&self) -> Names<'_>;
+    fn seq_mut(&mut self) -> &mut Seq;
+}
+
+/// Random ids stand side by side in both forms, and so do the texts that repeat, which packs best.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct UsualEvent<'a> {
+    seq: Seq,
+    id: Uuid,
+    uuid: Cow<'a, String>,
+    subject: Cow<'a, Option<String>>,
+    source: Cow<'a, String>,
+    kind: Cow<'a, String>,
+    action: Cow<'a, String>,
+    time: Cow<'a, Time>,
+    attributes: Cow<'a, [(String, String)]>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct UsualEntry<'a> {
+    seq: Seq,
+    event: Seq,
+    id: Uuid,
+    uuid: Cow<'a, String>,
+    subject: Cow<'a, Option<String>>,
+    source: Cow<'a, Option<String>>,
+    kind: Cow<'a, String>,
+    action: Cow<'a, String>,
+    title: Cow<'a, String>,
+    category: Cow<'a, String>,
+    time: Cow<'a, Time>,
+    links: Cow<'a, [Link]>,
+    tags: Vec<(Cow<'a, String>, Cow<'a, Option<String>>)>,
+    attributes: Cow<'a, [(String, String)]>,
+    content: Cow<'a, Option<String>>,
+}
+
+impl Item for Event {
+    type Usual<'a> = UsualEvent<'a>;
+
+    fn usual(&self) -> Option<UsualEvent<'_>> {
+        let Self {
+            seq,
+            id,
+            uuid,
+            subject,
+            source,
+            kind,
+            action,
+            time,
+            attributes,
+            links,
+            tags,
+            published_on,
+            late_from: None,
+            title: None,
+            from_feed: None,
+            continued: false,
+            envelope: None,
+        } = self
+        else {
+            return None;
+        };
+        let [uuid, source, kind, action] = [uuid, source, kind, action].map(Cow::Borrowed);
+        let (subject, time, attributes) = (Cow::Borrowed(subject), Cow::Borrowed(time), attributes.into());
+        let usual = UsualEvent { seq: *seq, id: *id, uuid, subject, source, kind, action, time, attributes };
+        (links.is_empty() && tags.is_empty() && published_on.is_empty()).then_some(usual)
+    }
+
+    fn from_usual(usual: UsualEvent<'static>) -> Self {
+        let UsualEvent { seq, id, uuid, subject, source, kind, action, time, attributes } = usual;
+        let [uuid, source, kind, action] = [uuid, source, kind, action].map(Cow::into_owned);
+        let (subject, time, attributes) = (subject.into_owned(), time.into_owned(), attributes.into_owned());
+        Self { seq, id, uuid, subject, source, kind, action, time, attributes, ..Self::default() }
+    }
+
+    fn names(&self) -> Names<'_> {
+        self.names()
+    }
+
+    fn seq_mut(&mut self) -> &mut Seq {
+        &mut self.seq
+    }
+}
+
+impl Item for Entry {
+    type Usual<'a> = UsualEntry<'a>;
+
+    fn usual(&self) -> Option<UsualEntry<'_>> {
+        let Self { seq, id, event, source, subject, time, body, group: None, original: None } = self else {
+            return None;
+        };
+        let Draft { kind, action, uuid, title, category, links, tags, attributes, content } = body;
+        let [uuid, kind, action, title, category] = [uuid, kind, action, title, category].map(Cow::Borrowed);
+        let [subject, source, content] = [subject, source, content].map(Cow::Borrowed);
+        let tags = tags.iter().map(|Tag { value, filter }| (Cow::Borrowed(value), Cow::Borrowed(filter)));
+        Some(UsualEntry {
+            seq: *seq,
+            event: *event,
+            id: *id,
+            uuid,
+            subject,
+            source,
+            kind,
+            action,
+            title,
+            category,
+            time: Cow::Borrowed(time),
+            links: links.into(),
+            tags: tags.collect(),
+            attributes: attributes.into(),
+            content,
+        })
+    }
+
+    fn from_usual(usual: UsualEntry<'static>) -> Self {
+        let UsualEntry { seq, event, id, uuid, subject, source, kind, action, title, category, .. } = usual;
+        let [uuid, kind, action, title, category] =
+            [uuid, kind, action, title, category].map(Cow::into_owned);
+        let [subject, source, content] = [subject, source, usual.content].map(Cow::into_owned);
+        let tags = usual.tags.into_iter();
+        let tags = tags.map(|(value, filter)| Tag { value: value.into_owned(), filter: filter.into_owned() });
+        let (links, attributes) = (usual.links.into_owned(), usual.attributes.into_owned());
+        let body =
+            Draft { kind, action, uuid, title, category, links, tags: tags.collect(), attributes, content };
+        Self {
+            seq,
+            id,
+            event,
+            source,
+            subject,
+            time: usual.time.into_owned(),
+            body,
+            group: None,
+            original: None,
+        }
+    }
+
+    fn names(&self) -> Names<'_> {
+        self.names()
+    }
+
+    fn seq_mut(&mut self) -> &mut Seq {
+        &mut self.seq
+    }
+}

@@ -1,0 +1,178 @@
+//! Keeps the dispatcher's routes, decides when to commit for them, and does so.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::sync::oneshot;
+
+use super::index::Index;
+use crate::journal::SharedCursor;
+use crate::model::Seq;
+use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
+use crate::model::text::causes;
+use crate::routing::commit::Commit;
+use crate::routing::pending_commit::LONGEST_WAIT;
+use crate::routing::route_run::RouteRun;
+
+/// A wave that is at most this many events behind is served before one that has further to go.
+const NEARLY_THERE: i64 = 64 * BATCH_ITEMS as i64;
+/// A commit writes a few rows for each route with entries, however few those are. So one for more routes
+/// than this waits for several times as long as the last one took, and gathers more for each.
+pub(super) const MOST_ROUTES_AT_ONCE: usize = 16;
+const WAITS_PER_WIDE_COMMIT: u32 = 4;
+const LONGEST_WIDE_WAIT: Duration = Duration::from_millis(500);
+/// These bound the memory of what waits to be committed.
+const MOST_PENDING_ENTRIES: usize = 16 * BATCH_ITEMS;
+const MOST_PENDING_BYTES: usize = 2 * BATCH_BYTES;
+
+pub(super) struct Member {
+    pub run: Box<RouteRun>,
+    /// The route is given back after the next commit, and routes nothing until then.
+    pub is_leaving: bool,
+    /// In the journal, the route's cursor follows the shared one.
+    follows: bool,
+    give_back: oneshot::Sender<Box<RouteRun>>,
+    recalls: Vec<oneshot::Sender<()>>,
+}
+
+#[derive(Default)]
+pub(super) struct Members {
+    pub all: Vec<Member>,
+    /// It knows the members by their places in `all`, and is made again after any change.
+    pub index: Option<Index>,
+    pub pending: Pending,
+    /// The members take turns in having their selectors sampled.
+    pub samples_taken: usize,
+    /// The last step got through this many events.
+    pub last_stride: i64,
+    /// After a failed commit there is a new one, since routes that have left may still follow the old.
+    shared: Option<SharedCursor>,
+    next_wide_commit: Option<Instant>,
+}
+
+/// This is what all members together have not committed yet.
+#[derive(Default)]
+pub(super) struct Pending {
+    pub since: Option<Instant>,
+    pub entries: usize,
+    pub bytes: usize,
+    pub routes_with_results: usize,
+    pub has_leavers: bool,
+    is_wanted_soon: bool,
+}
+
+impl Pending {
+    pub fn is_full(&self) -> bool {
+        self.entries >= MOST_PENDING_ENTRIES || self.bytes >= MOST_PENDING_BYTES
+    }
+}
+
+impl Member {
+    pub fn leave(&mut self, pending: &mut Pending) {
+        (self.is_leaving, pending.has_leavers) = (true, true);
+    }
+}
+
+impl Members {
+    /// Returns false if the route is given back at once, because one commit cannot span two servers' terms.
+    pub fn add(&mut self, run: Box<RouteRun>, give_back: oneshot::Sender<Box<RouteRun>>) -> bool {
+        if self.all.first().is_some_and(|other| !other.run.journal.shares_term_with(&run.journal)) {
+            let _ = give_back.send(run);
+            return false;
+        }
+        self.all.push(Member { run, is_leaving: false, follows: false, give_back, recalls: Vec::new() });
+        self.index = None;
+        self.pending.since.get_or_insert_with(Instant::now);
+        true
+    }
+
+    pub fn recall(&mut self, route: &str, done: oneshot::Sender<()>) {
+        if let Some(member) = self.all.iter_mut().find(|member| member.run.name() == route) {
+            member.leave(&mut self.pending);
+            member.recalls.push(done);
+        }
+    }
+
+    pub fn cursors(&self) -> impl Iterator<Item = Seq> + Clone {
+        self.all.iter().filter(|member| !member.is_leaving).map(|member| member.run.cursor)
+    }
+
+    pub fn front(&self) -> Option<Seq> {
+        self.cursors().max()
+    }
+
+    /// Gives the last of the waves that are nearly at the front, or else the last of all. On its way it
+    /// takes in those before it, so that each event is read once for all of them.
+    pub fn next_rear(&self) -> Option<Seq> {
+        let front = self.front().filter(|_| !self.pending.is_full())?;
+        let behind = self.cursors().filter(|cursor| *cursor < front);
+        behind.clone().filter(|cursor| front.0 - cursor.0 <= NEARLY_THERE).min().or_else(|| behind.min())
+    }
+
+    pub fn commit_soon(&mut self) {
+        self.pending.is_wanted_soon |= self.pending.routes_with_results > 0;
+    }
+
+    /// Returns `None` if there is nothing to commit. Dropped events alone are not worth a synced commit each.
+    pub fn commit_time(&self) -> Option<Instant> {
+        let (pending, now) = (&self.pending, Instant::now());
+        if pending.has_leavers || pending.is_full() {
+            return Some(now);
+        }
+        let is_due = pending.is_wanted_soon || pending.entries >= BATCH_ITEMS;
+        let time = if is_due { now } else { pending.since? + LONGEST_WAIT };
+        Some(time).max(self.next_wide_commit.filter(|_| pending.routes_with_results > MOST_ROUTES_AT_ONCE))
+    }
+
+    pub async fn commit(&mut self) {
+        let (begun, pending) = (Instant::now(), std::mem::take(&mut self.pending));
+        if let Err(error) = self.try_commit().await {
+            // Each route finds out for itself whether the fault is its own, and says so in its status.
+            tracing::debug!("the routes go on at their own pace: {}", causes(&error));
+            *self = Self::default();
+            return;
+        }
+        if pending.routes_with_results > MOST_ROUTES_AT_ONCE {
+            let wait = LONGEST_WIDE_WAIT.min(begun.elapsed() * WAITS_PER_WIDE_COMMIT);
+            self.next_wide_commit = Some(Instant::now() + wait);
+        }
+        for leaver in self.all.extract_if(.., |member| member.is_leaving) {
+            let _ = leaver.give_back.send(leaver.run);
+            self.index = None;
+        }
+    }
+
+    /// The largest wave follows the shared cursor. Every other route saves its own.
+    async fn try_commit(&mut self) -> Result<()> {
+        let Some(journal) = self.all.first().map(|member| member.run.journal.clone()) else { return Ok(()) };
+        let (mut commit, position) = (Commit::default(), self.largest_wave());
+        let is_new = self.shared.is_none();
+        let shared = *self.shared.get_or_insert_with(SharedCursor::new);
+        for Member { run, is_leaving, follows, .. } in &mut self.all {
+            let to_follow = (Some(run.cursor) == position && !*is_leaving).then_some(shared);
+            let is_saved =
+                if to_follow.is_some() { *follows } else { !*follows && run.pending.begun.is_none() };
+            if !is_saved {
+                commit.save_cursor(run, to_follow)?;
+            }
+            if run.pending.has_results() {
+                commit.add_results(run).await?;
+            }
+            *follows = to_follow.is_some();
+        }
+        if let Some(position) = position {
+            commit.move_shared_cursor(shared, position, is_new);
+        }
+        commit.finish(&journal).await?;
+        let moved = self.all.iter_mut().filter(|member| member.run.pending.begun.is_some());
+        moved.for_each(|member| member.run.report_commit());
+        Ok(())
+    }
+
+    fn largest_wave(&self) -> Option<Seq> {
+        let (mut sizes, cursors) = (HashMap::<Seq, usize>::new(), Vec::from_iter(self.cursors()));
+        cursors.chunk_by(Seq::eq).for_each(|run| *sizes.entry(run[0]).or_default() += run.len());
+        sizes.into_iter().max_by_key(|(cursor, size)| (*size, *cursor)).map(|(cursor, _)| cursor)
+    }
+}

@@ -1,0 +1,168 @@
+//! Holds all that a running route knows, whether it goes at its own pace or with the dispatcher.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::pending_commit::PendingCommit;
+use super::probe::FAILURES_IN_A_ROW;
+use super::selection::Selection;
+use super::{Outcome, Plan, RouteState, Router};
+use crate::config::Route;
+use crate::journal::{Cursor, CursorId, Journal};
+use crate::model::{Event, Monitor, Seq, count_unrouted};
+
+pub(super) struct RouteRun {
+    pub route: Arc<Route>,
+    pub journal: Journal,
+    pub monitor: Monitor,
+    pub router: Router,
+    pub selection: Selection,
+    /// The results up to this event are in the journal or in `pending`.
+    pub cursor: Seq,
+    pub pending: PendingCommit,
+    pub state: RouteState,
+    /// This many events in a row have failed, since the last probe.
+    pub failures: u32,
+    /// The plugins may have been called since their use was last counted.
+    pub has_new_usage: bool,
+}
+
+impl RouteRun {
+    pub async fn load(plan: &Plan, journal: &Journal, monitor: &Monitor) -> Result<Box<Self>> {
+        let saved = journal.cursor(CursorId::on_events(&monitor.stage)).await?;
+        let mut state: RouteState = saved.read()?;
+        state.begin(plan, saved.seq);
+        Ok(Box::new(Self {
+            route: plan.route.clone(),
+            journal: journal.clone(),
+            monitor: monitor.clone(),
+            router: Router::new(plan, &monitor.stage),
+            selection: Selection::new(plan, &mut state, saved.seq),
+            cursor: saved.seq,
+            pending: PendingCommit::default(),
+            state,
+            failures: 0,
+            has_new_usage: true,
+        }))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.monitor.stage.name
+    }
+
+    /// Routes the next group, and moves the cursor past it. If it is cancelled, it has done neither.
+    /// It returns the error of a failure that calls for a probe.
+    /// With `is_selected`, the caller has asked the selectors already.
+    pub async fn take(&mut self, group: &[Event], is_selected: bool) -> Result<Option<String>> {
+        let mut error_to_probe = None;
+        if group[0].is_tombstone() {
+            // The configuration did not name this route when the erasure was recorded.
+            if !group[0].published_on.contains(&self.monitor.stage.name) {
+                self.pending.bytes += self.pending.publication.add_tombstones(group)?;
+            }
+        } else if !self.journal.is_erased(group) {
+            let outcomes = self.route_group(group, !is_selected).await;
+            let last = group.iter().zip(&outcomes).next_back();
+            error_to_probe = last.and_then(|(event, outcome)| self.track_failures(event, outcome));
+            let start = self.pending.publication.entries.len();
+            self.pending.add(group, outcomes, None)?;
+            // What is published again must be new to every client.
+            if group[0].seq > self.state.furthest && group[0].late_from.is_none() {
+                self.pending.publication.take_over(&group[0], start);
+            }
+        }
+        self.move_to(group[group.len() - 1].seq);
+        Ok(error_to_probe)
+    }
+
+    /// Counts events that a selector leaves out. All are of one kind, and `last` is the newest.
+    pub fn pass(&mut self, last: &Event, count: u64) {
+        if self.router.has_feed_for(last) {
+            self.pending.counts.dropped += count;
+            self.state.last_success = self.state.last_success.max(last.seq);
+        } else {
+            count_unrouted(&mut self.pending.counts.unrouted, &last.kind, count);
+        }
+    }
+
+    pub fn move_to(&mut self, seq: Seq) {
+        self.pending.begin();
+        self.cursor = seq;
+    }
+
+    /// Routes a group up to the first event that fails.
+    pub async fn route_group(&mut self, group: &[Event], uses_selectors: bool) -> Vec<Outcome> {
+        self.has_new_usage = true;
+        let mut outcomes = Vec::with_capacity(group.len());
+        for event in group {
+            let mut is_left_out = uses_selectors
+                && self.selection.left_out_by(event).is_some()
+                && self.router.has_feed_for(event);
+            if is_left_out && self.selection.is_sample_due() {
+                is_left_out = !Box::pin(self.catches_a_lie(event)).await;
+            }
+            outcomes.push(match is_left_out {
+                true => Outcome::Dropped { filter: String::new(), reason: None },
+                false => self.router.route(event).await,
+            });
+            if outcomes.last().is_some_and(Outcome::is_failure) {
+                break;
+            }
+        }
+        outcomes
+    }
+
+    /// Shows the event to the filter whose selector leaves it out, if there is one.
+    pub async fn catches_a_lie(&mut self, event: &Event) -> bool {
+        let Some(filter) = self.selection.left_out_by(event).filter(|_| self.router.has_feed_for(event))
+        else {
+            return false;
+        };
+        self.has_new_usage = true;
+        let has_lied = self.router.is_kept_by(filter, event).await;
+        if has_lied {
+            self.selection.distrust(filter);
+            self.drop_liars();
+        }
+        has_lied
+    }
+
+    pub fn drop_liars(&mut self) {
+        if self.selection.drop_liars(&mut self.state, self.cursor) {
+            self.state
+                .warnings(self.name())
+                .for_each(|text| tracing::warn!("{}: {text}", self.monitor.stage));
+            self.pending.has_new_state = true;
+            self.pending.begin();
+        }
+    }
+
+    /// Counts failures in a row, and returns the error of the one that calls for a probe.
+    fn track_failures(&mut self, event: &Event, outcome: &Outcome) -> Option<String> {
+        if outcome.is_success() {
+            (self.state.last_success, self.failures) = (event.seq, 0);
+        } else if let Outcome::Failed(error) = outcome {
+            self.failures = (self.failures + 1) % FAILURES_IN_A_ROW;
+            return (self.failures == 0).then(|| error.clone());
+        }
+        None
+    }
+
+    /// Adds what was pending to the route's status.
+    pub fn report_commit(&mut self) {
+        let PendingCommit { mut counts, errors, .. } = std::mem::take(&mut self.pending);
+        if std::mem::take(&mut self.has_new_usage) {
+            self.router.count_usage(&mut counts);
+        }
+        self.monitor.count(counts);
+        if !errors.is_empty() {
+            self.monitor.parked(&errors);
+        }
+    }
+
+    pub fn cursor_to_save(&mut self) -> Result<Cursor> {
+        self.state.furthest = self.state.furthest.max(self.cursor);
+        Cursor::with(self.cursor, &self.state)
+    }
+}

@@ -1,0 +1,58 @@
+//! Commits a sink's cursor, together with what became of the entries that it has passed.
+
+use anyhow::Result;
+use async_trait::async_trait;
+
+use crate::journal::{Change, Cursor, CursorId, Write};
+use crate::model::{Parking, PassedOver, Seq, StageId};
+
+/// These results are committed with the cursor.
+#[derive(Default)]
+pub(super) struct Unsaved {
+    /// Each item to park comes with `is_timed`, which is true if it is to be retried automatically.
+    pub parkings: Vec<(Parking, bool)>,
+    pub passed_over: Vec<(Seq, PassedOver)>,
+    pub retried: Vec<Retried>,
+}
+
+/// A parked item was tried again. It has an error if it was refused once more.
+pub(super) struct Retried {
+    pub id: i64,
+    pub error: Option<String>,
+    pub is_timed: bool,
+}
+
+pub(super) struct Progress {
+    pub sink: StageId,
+    pub route: String,
+    /// The saved cursor is at this entry.
+    pub from: Seq,
+    pub cursor: Cursor,
+    pub results: Unsaved,
+}
+
+impl Unsaved {
+    pub fn has_timed_retries(&self) -> bool {
+        self.parkings.iter().any(|(_, is_timed)| *is_timed)
+            || self.retried.iter().any(|retried| retried.is_timed)
+    }
+}
+
+#[async_trait]
+impl Change for Progress {
+    async fn apply(self: Box<Self>, write: &mut Write<'_>) -> Result<()> {
+        let Self { sink, route, from, cursor, results } = *self;
+        for (parking, is_timed) in results.parkings {
+            write.park_with_retry(&sink, parking, is_timed).await?;
+        }
+        for Retried { id, error, is_timed } in results.retried {
+            write.settle_retry(id, error.as_deref()).await?;
+            if is_timed {
+                write.retry_later(id).await?;
+            }
+        }
+        let cursor_id = CursorId::on_entries(&sink, &route);
+        write.pass_over(cursor_id, from.next()..cursor.seq.next(), &results.passed_over).await?;
+        write.save_cursor(cursor_id, &cursor).await
+    }
+}
