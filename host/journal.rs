@@ -60,6 +60,7 @@ mod state {
     pub mod passed_over;
     pub mod seen_hashes;
     pub mod shared_cursors;
+    pub mod wrong_selectors;
 }
 mod upkeep {
     pub mod backup;
@@ -117,6 +118,8 @@ struct Shared {
     writer: Mutex<Option<Connection>>,
     /// These changes wait for the writer, and will share its next transaction.
     queue: db::group_commit::Queue,
+    /// The writer runs on the threads that opened the journal, where no plugin can keep it waiting.
+    threads: tokio::runtime::Handle,
     signals: signals::Signals,
     event_cache: TailCache<Event>,
     entry_cache: TailCache<Entry>,

@@ -25,7 +25,8 @@ use std::sync::Arc;
 pub(crate) use package::{WIT, package, world};
 pub(crate) use registry::bundled::Bundled;
 pub(crate) use registry::files::{Origin, find};
-pub(crate) use runtime::runner::{Runner, Step};
+pub(crate) use runtime::own_time::time_on_this_thread;
+pub(crate) use runtime::runner::{Runner, Selecting, Step};
 pub(crate) use runtime::{abi::FilterVerdict, engine::Runtime, module::Module};
 
 use crate::config::{Sandbox, Settings};

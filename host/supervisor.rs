@@ -93,6 +93,7 @@ pub(crate) struct Supervisor {
     first_config: Arc<Config>,
     paused: BTreeSet<StageId>,
     holds: Holds,
+    wrong_selectors: BTreeSet<String>,
     /// These routes were added live with no line `filters`, and wait for the file to be still.
     newcomers: BTreeSet<String>,
     /// This node holds these leases, by name. Outside a cluster it needs none, and runs every stage.
@@ -128,11 +129,12 @@ impl Supervisor {
             runtime,
             routing: routing.clone(),
         };
-        let routing = Routing { dispatcher: Dispatcher::start(&journal, &routing), threads: routing };
+        let routing = Routing { dispatcher: Dispatcher::start(&journal)?, threads: routing };
         let mut holds = Holds::default();
         holds.load(&journal).await?;
         Ok(Self {
             holds,
+            wrong_selectors: journal.wrong_selectors().await?,
             routing,
             newcomers: BTreeSet::new(),
             paused: journal.paused().await?,
@@ -154,7 +156,8 @@ impl Supervisor {
     pub async fn run(mut self, stop: CancellationToken) {
         let mut ticks = tokio::time::interval(TICK);
         let mut narrowings = self.journal.watch(Signal::Narrowings);
-        let mut has_old_holds = false;
+        let mut wrong_selectors = self.journal.watch(Signal::WrongSelectors);
+        let (mut has_old_holds, mut has_old_selectors) = (false, false);
         self.reconcile().await;
         let ((share, mut shares), leave) = (watch::channel(Share::default()), CancellationToken::new());
         let node = self.first_config.server.node.clone();
@@ -177,7 +180,18 @@ impl Supervisor {
                     has_old_holds = self.holds.load(&self.journal).await.is_err();
                     self.reconcile().await;
                 }
+                Ok(()) = wrong_selectors.changed(), if !has_old_selectors => match self.journal.wrong_selectors().await {
+                    Ok(wrong) if wrong == self.wrong_selectors => {}
+                    Ok(wrong) => {
+                        self.wrong_selectors = wrong;
+                        self.reconcile().await;
+                    }
+                    Err(_) => has_old_selectors = true,
+                },
                 _ = ticks.tick() => {
+                    if std::mem::take(&mut has_old_selectors) {
+                        wrong_selectors.mark_changed();
+                    }
                     let _ = self.holds.save(&self.journal).await;
                     if std::mem::take(&mut has_old_holds) {
                         narrowings.mark_changed();
@@ -269,7 +283,11 @@ impl Supervisor {
                 (Some(why), ..) => Some(Work::Paused(Some(why))),
                 (_, Readiness::Blocked(problems), _) => Some(Work::Paused(Some(problems.lines().join("; ")))),
                 (.., Some(why)) => Some(Work::Waiting(why)),
-                (_, Readiness::Ready(plan), _) => Some(Work::Route(plan)),
+                (_, Readiness::Ready(mut plan), _) => {
+                    // That makes it another plan, so the route starts again without a selector that was wrong.
+                    plan.selectors.truncate(plan.trusted_selectors(&self.wrong_selectors).count());
+                    Some(Work::Route(plan))
+                }
                 (_, Readiness::Waiting, _) => None,
             };
             wanted.insert(StageKind::Route.named(&name), work);

@@ -22,7 +22,7 @@ pub const PUPPET: &[u8] = include_bytes!("fixtures/puppet.wasm");
 pub const MIB: usize = 1 << 20;
 
 /// A debug build on a busy machine takes minutes to compile a Python plugin.
-const PATIENCE: Duration = Duration::from_secs(50);
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Waits for a value. On a timeout, shows what was last seen instead.
 pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Result<T, String>) -> T {

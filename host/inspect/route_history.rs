@@ -96,7 +96,11 @@ impl<'a> RouteHistory<'a> {
 
     fn why_absent(&self, rerun: Option<&Outcome>, hit: &FoundEvent) -> String {
         let then = if hit.event.seq <= self.same_since { "dropped by the plugins of then, or " } else { "" };
+        let mut selectors = self.snapshot.plans.get(self.route).into_iter().flat_map(|plan| &plan.selectors);
         match rerun {
+            Some(now) if now.goes_out() && selectors.any(|selector| !selector.selects(&hit.event)) => {
+                "its filters keep it, but a wrong selector leaves it out: mend the plugin, then `seek` or `backfill`".into()
+            }
             Some(now) if now.goes_out() => format!(
                 "it would go out now, but has no entry: it was {then}pruned. `backfill` or `seek` sends it again"
             ),

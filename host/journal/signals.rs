@@ -20,6 +20,8 @@ pub(crate) enum Signal {
     Cluster,
     /// What the journal remembers of the routes' filters has changed.
     Narrowings,
+    /// A filter's selector was found to be wrong.
+    WrongSelectors,
 }
 
 #[derive(Default)]

@@ -205,6 +205,9 @@ pub(crate) struct StageStatus {
     /// A route's last entry has this `seq`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub entries: Option<u64>,
+    /// A route uses the selectors of these filters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selectors: Option<Vec<String>>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]

@@ -21,6 +21,7 @@ struct Rows {
     entries: Vec<NewEntries>,
     parkings: Vec<(StageId, Parking)>,
     retried: Vec<(i64, Option<String>)>,
+    wrong_selectors: Vec<String>,
     cursors: Vec<(StageId, Cursor, Option<SharedCursor>)>,
     shared: Option<(SharedCursor, Seq)>,
     is_shared_new: bool,
@@ -36,13 +37,14 @@ impl Commit {
         if !pending.late.is_empty() {
             entries.extend(late::repeats(&run.journal, &stage.name, &entries, &pending.late).await?);
         }
-        pending.counts.published = entries.len() as u64;
+        pending.counts.published = entries.iter().filter(|entry| !entry.is_tombstone()).count() as u64;
         if !entries.is_empty() {
             let new = NewEntries::new(&stage.name, run.route.page_size(), entries, groups);
             self.rows.entries.push(new.encode_ahead(&run.journal)?);
         }
         pending.errors = pending.parkings.iter().map(|parking| parking.error.clone()).collect();
         self.rows.parkings.extend(pending.parkings.drain(..).map(|parking| (stage.clone(), parking)));
+        self.rows.wrong_selectors.append(&mut pending.wrong_selectors);
         self.rows.retried.append(&mut pending.retried);
         Ok(())
     }
@@ -74,6 +76,9 @@ impl Change for Rows {
         }
         for (id, error) in self.retried {
             write.settle_retry(id, error.as_deref()).await?;
+        }
+        for version in &self.wrong_selectors {
+            write.note_wrong_selector(version).await?;
         }
         write.save_route_cursors(self.cursors).await?;
         if self.is_shared_new {

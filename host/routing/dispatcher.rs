@@ -5,7 +5,9 @@
 //! turns than the one in front, and merges with it on reaching it.
 
 mod index;
+mod kinds;
 mod members;
+mod sample;
 mod step;
 
 use std::panic::AssertUnwindSafe;
@@ -31,14 +33,17 @@ enum Message {
 }
 
 impl Dispatcher {
-    /// The dispatcher ends when its last handle is dropped.
-    pub fn start(journal: &Journal, threads: &tokio::runtime::Handle) -> Self {
+    /// The dispatcher has a thread of its own, so that it never queues behind the routes that are slow. It ends
+    /// when its last handle is dropped.
+    pub fn start(journal: &Journal) -> std::io::Result<Self> {
         let ((send, mut messages), journal) = (mpsc::unbounded_channel(), journal.clone());
         // After a panic, each route goes on from its saved cursor, as it does after a failed commit.
-        threads.spawn(async move {
+        let work = async move {
             while AssertUnwindSafe(serve(&journal, &mut messages)).catch_unwind().await.is_err() {}
-        });
-        Self(send)
+        };
+        let runtime = tokio::runtime::Handle::current();
+        std::thread::Builder::new().name("dispatcher".into()).spawn(move || runtime.block_on(work))?;
+        Ok(Self(send))
     }
 
     /// The route comes back when it is recalled or sent away, with all its results committed. It does
@@ -62,7 +67,6 @@ async fn serve(journal: &Journal, messages: &mut mpsc::UnboundedReceiver<Message
     let (mut inbox, mut may_have_work) = (Vec::new(), false);
     loop {
         if may_have_work {
-            tokio::task::yield_now().await;
             inbox.extend(std::iter::from_fn(|| messages.try_recv().ok()));
         } else {
             let commit_at = members.commit_time().map(|at| tokio::time::sleep_until(at.into()));

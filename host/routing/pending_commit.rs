@@ -24,8 +24,8 @@ pub(super) struct PendingCommit {
     pub errors: Vec<String>,
     pub counts: RouteCounts,
     pub bytes: usize,
-    /// The route's state has changed in a way that must not wait for its cursor to be saved.
-    pub has_new_state: bool,
+    /// The selectors of these plugin versions were found to be wrong.
+    pub wrong_selectors: Vec<String>,
     pub begun: Option<Instant>,
 }
 
@@ -60,6 +60,7 @@ impl PendingCommit {
                 tracing::debug!("filter \"{filter}\" dropped {event}: {reason}");
                 self.counts.dropped += 1;
             }
+            Outcome::LeftOut => self.counts.dropped += 1,
             _ => count_unrouted(&mut self.counts.unrouted, &event.kind, 1),
         }
         Vec::new()
@@ -71,8 +72,10 @@ impl PendingCommit {
 
     /// Returns true if the commit holds more than progress, which can be worked out again after a crash.
     pub fn has_results(&self) -> bool {
-        self.has_new_state
-            || !(self.publication.entries.is_empty() && self.parkings.is_empty() && self.retried.is_empty())
+        !(self.publication.entries.is_empty()
+            && self.parkings.is_empty()
+            && self.retried.is_empty()
+            && self.wrong_selectors.is_empty())
     }
 
     /// Returns the latest time for the commit, or `None` if there is nothing to commit.

@@ -1,11 +1,11 @@
 //! Works out which plugins a route needs.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use crate::config::{Place, PluginName, Route};
 use crate::model::{Role, Selector};
-use crate::plugins::Plugin;
+use crate::plugins::{Plugin, Selecting};
 
 /// A plan is a route with a plugin for each of its [`uses`], in their order.
 #[derive(Clone, PartialEq)]
@@ -15,12 +15,40 @@ pub(crate) struct Plan {
     /// These are the selectors of the first filters, up to one that has none. That one may fail on an
     /// event or log it, so it must see the events that later filters would drop.
     pub selectors: Vec<Arc<Selector>>,
+    /// The first filter that has no selector should have had one, and this says what went wrong.
+    pub selector_fault: Option<String>,
 }
 
 impl Plan {
-    pub fn new(route: Arc<Route>, plugins: Vec<(Plugin, Option<Arc<Selector>>)>) -> Self {
-        let selectors = plugins.iter().map_while(|(_, selector)| selector.clone()).collect();
-        Self { route, plugins: plugins.into_iter().map(|(plugin, _)| plugin).collect(), selectors }
+    pub fn new(route: Arc<Route>, plugins: Vec<(Plugin, Selecting)>) -> Self {
+        let selectors: Vec<_> = plugins.iter().map_while(|(_, selecting)| selecting.clone().ok()?).collect();
+        let fault = |(plugin, selecting): &(Plugin, Selecting)| {
+            Some(format!("{plugin} {}", selecting.as_ref().err()?))
+        };
+        let selector_fault = plugins.get(selectors.len()).and_then(fault);
+        Self {
+            route,
+            plugins: plugins.into_iter().map(|(plugin, _)| plugin).collect(),
+            selectors,
+            selector_fault,
+        }
+    }
+
+    /// Gives the filters whose selectors are used. A version that was `wrong` on one route is trusted on none.
+    pub fn trusted_selectors(
+        &self,
+        wrong: &BTreeSet<String>,
+    ) -> impl Iterator<Item = (&Plugin, &Arc<Selector>)> {
+        let all = self.plugins.iter().zip(&self.selectors);
+        all.take_while(|(plugin, _)| !wrong.contains(plugin.module.version()))
+    }
+
+    pub fn selector_warning(&self, wrong: &BTreeSet<String>) -> Option<String> {
+        let why = match self.plugins[..self.selectors.len()].get(self.trusted_selectors(wrong).count()) {
+            Some(filter) => format!("the selector of {filter} left out an event that the filter keeps"),
+            None => self.selector_fault.clone()?,
+        };
+        Some(format!("{why}, so it is called for every event"))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Holds all that a running route knows, whether it goes at its own pace or with the dispatcher.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -11,6 +12,9 @@ use super::{Outcome, Plan, RouteState, Router};
 use crate::config::Route;
 use crate::journal::{Cursor, CursorId, Journal};
 use crate::model::{Event, Monitor, Seq, count_unrouted};
+
+/// A route is slow if its plugins take longer than this for each event. Even one in Python takes a fiftieth.
+pub(super) const SLOW_CALL: Duration = Duration::from_millis(1);
 
 pub(super) struct RouteRun {
     pub route: Arc<Route>,
@@ -24,6 +28,8 @@ pub(super) struct RouteRun {
     pub state: RouteState,
     /// This many events in a row have failed, since the last probe.
     pub failures: u32,
+    /// The last batch that the route took at its own pace was slow.
+    pub is_slow: bool,
     /// The plugins may have been called since their use was last counted.
     pub has_new_usage: bool,
 }
@@ -38,11 +44,12 @@ impl RouteRun {
             journal: journal.clone(),
             monitor: monitor.clone(),
             router: Router::new(plan, &monitor.stage),
-            selection: Selection::new(plan, &mut state, saved.seq),
+            selection: Selection::new(plan, &journal.wrong_selectors().await?, &mut state, saved.seq),
             cursor: saved.seq,
             pending: PendingCommit::default(),
             state,
             failures: 0,
+            is_slow: false,
             has_new_usage: true,
         }))
     }
@@ -76,13 +83,12 @@ impl RouteRun {
         Ok(error_to_probe)
     }
 
-    /// Counts events that a selector leaves out. All are of one kind, and `last` is the newest.
-    pub fn pass(&mut self, last: &Event, count: u64) {
-        if self.router.has_feed_for(last) {
+    /// Counts events that a selector leaves out. All are of the same kind as this one.
+    pub fn pass(&mut self, event: &Event, count: u64) {
+        if self.router.has_feed_for(event) {
             self.pending.counts.dropped += count;
-            self.state.last_success = self.state.last_success.max(last.seq);
         } else {
-            count_unrouted(&mut self.pending.counts.unrouted, &last.kind, count);
+            count_unrouted(&mut self.pending.counts.unrouted, &event.kind, count);
         }
     }
 
@@ -103,7 +109,7 @@ impl RouteRun {
                 is_left_out = !Box::pin(self.catches_a_lie(event)).await;
             }
             outcomes.push(match is_left_out {
-                true => Outcome::Dropped { filter: String::new(), reason: None },
+                true => Outcome::LeftOut,
                 false => self.router.route(event).await,
             });
             if outcomes.last().is_some_and(Outcome::is_failure) {
@@ -120,22 +126,18 @@ impl RouteRun {
             return false;
         };
         self.has_new_usage = true;
-        let has_lied = self.router.is_kept_by(filter, event).await;
-        if has_lied {
-            self.selection.distrust(filter);
-            self.drop_liars();
-        }
-        has_lied
-    }
-
-    pub fn drop_liars(&mut self) {
-        if self.selection.drop_liars(&mut self.state, self.cursor) {
-            self.state
-                .warnings(self.name())
-                .for_each(|text| tracing::warn!("{}: {text}", self.monitor.stage));
-            self.pending.has_new_state = true;
+        let is_kept = self.router.is_kept_by(filter, event).await;
+        if is_kept == Some(true) {
+            tracing::warn!(
+                "{}: a selector left out {event}, which its filter keeps: see `feedweir status`",
+                self.monitor.stage
+            );
+            self.pending.wrong_selectors.push(self.selection.give_up(filter));
             self.pending.begin();
+        } else if is_kept == Some(false) {
+            (self.state.last_success, self.failures) = (event.seq, 0);
         }
+        is_kept == Some(true)
     }
 
     /// Counts failures in a row, and returns the error of the one that calls for a probe.

@@ -22,6 +22,8 @@ pub(crate) enum Outcome {
         filter: String,
         reason: Option<String>,
     },
+    /// A selector has left the event out, so no plugin was asked. A [`Router`] never says this.
+    LeftOut,
     Publish(Vec<Draft>),
     /// A plugin gave an error, or no answer.
     Failed(String),
@@ -52,6 +54,7 @@ impl Outcome {
         };
         vec![match self {
             Self::NoFeed => "its kind has no enabled feed".into(),
+            Self::LeftOut => "a filter's selector leaves it out".into(),
             Self::Dropped { filter, reason } => {
                 let reason = reason.as_deref().unwrap_or("no reason given");
                 format!("filter \"{filter}\" drops it: {}", cut(reason, 1000))
@@ -96,6 +99,12 @@ impl Router {
         self.filters.iter_mut().chain(&mut self.builders).chain(&mut self.writers)
     }
 
+    pub(super) fn has_same_modules(&self, other: &Self) -> bool {
+        self.runners()
+            .map(|own| &own.plugin().module)
+            .eq(other.runners().map(|others| &others.plugin().module))
+    }
+
     pub fn take_steps(&mut self) -> Vec<Step> {
         self.runners_mut().filter_map(Runner::take_step).collect()
     }
@@ -109,9 +118,9 @@ impl Router {
         feed_rule(&self.route, event).is_some()
     }
 
-    /// Asks only the filter at this place.
-    pub(super) async fn is_kept_by(&mut self, filter: usize, event: &Event) -> bool {
-        matches!(self.filters[filter].evaluate(event).await, Ok(FilterVerdict::Keep(_)))
+    /// Asks only the filter at this place. It returns `None` if that fails.
+    pub(super) async fn is_kept_by(&mut self, filter: usize, event: &Event) -> Option<bool> {
+        Some(matches!(self.filters[filter].evaluate(event).await.ok()?, FilterVerdict::Keep(_)))
     }
 
     pub async fn route(&mut self, event: &Event) -> Outcome {

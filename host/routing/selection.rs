@@ -1,51 +1,34 @@
-//! Keeps the selectors that a route relies on, and gives one up once it has lied.
+//! Keeps the selectors that a route relies on.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Plan, RouteState};
 use crate::model::{Event, Selector, Seq};
-use crate::plugins::Module;
 
 /// A route at its own pace shows its filter one in this many of the events that a selector leaves out.
 const SAMPLE_EVERY: u32 = 16;
 
 pub(super) struct Selection {
-    /// These belong to the route's first filters, in their order.
-    filters: Vec<Selecting>,
+    /// Each of the route's first filters has its plugin's version and its selector here.
+    filters: Vec<(String, Arc<Selector>)>,
     left_out: u32,
 }
 
-struct Selecting {
-    name: String,
-    module: Arc<Module>,
-    selector: Arc<Selector>,
-}
-
-impl Selecting {
-    /// Every route's state has this, so it is kept short.
-    fn key(&self) -> String {
-        self.module.digest.chars().take(12).collect()
-    }
-}
-
 impl Selection {
-    pub fn new(plan: &Plan, state: &mut RouteState, cursor: Seq) -> Self {
-        let filters = plan.plugins.iter().zip(&plan.selectors).map(|(plugin, selector)| Selecting {
-            name: plugin.name.clone(),
-            module: plugin.module.clone(),
-            selector: selector.clone(),
-        });
-        let mut filters: Vec<Selecting> = filters.collect();
-        let is_used = |key: &String| filters.iter().any(|filter| filter.key() == *key);
-        state.selecting_since.retain(|key, _| is_used(key));
-        state.distrusted.retain(|key, _| is_used(key));
-        for filter in &filters {
-            if state.distrusted.contains_key(&filter.key()) {
-                filter.module.distrust_selector();
-            } else {
-                let since = state.selecting_since.entry(filter.key()).or_insert(cursor);
-                *since = cursor.min(*since);
-            }
+    /// Also brings the state up to date with the `wrong` selectors, and with those that are used from now on.
+    pub fn new(plan: &Plan, wrong: &BTreeSet<String>, state: &mut RouteState, cursor: Seq) -> Self {
+        let trusted = plan.trusted_selectors(wrong);
+        let trusted =
+            trusted.map(|(plugin, selector)| (plugin.module.version().to_owned(), selector.clone()));
+        let mut filters = Vec::from_iter(trusted);
+        state.account_for(wrong, cursor);
+        let has_filter =
+            |version: &String| plan.plugins.iter().any(|plugin| plugin.module.version() == version);
+        state.selecting_since.retain(|version, _| has_filter(version));
+        for (version, _) in &filters {
+            let since = state.selecting_since.entry(version.clone()).or_insert(cursor);
+            *since = cursor.min(*since);
         }
         // The log at this level gives the filter's own reason for each drop.
         if tracing::enabled!(tracing::Level::DEBUG) {
@@ -55,7 +38,11 @@ impl Selection {
     }
 
     pub fn selectors(&self) -> impl Iterator<Item = &Arc<Selector>> {
-        self.filters.iter().map(|filter| &filter.selector)
+        self.filters.iter().map(|(_, selector)| selector)
+    }
+
+    pub fn versions(&self) -> Vec<&str> {
+        self.filters.iter().map(|(version, _)| version.as_str()).collect()
     }
 
     /// Gives the place of the first filter whose selector leaves the event out.
@@ -68,22 +55,8 @@ impl Selection {
         self.left_out == 1
     }
 
-    pub fn distrust(&self, filter: usize) {
-        self.filters[filter].module.distrust_selector();
-    }
-
-    /// Gives up the selectors that have lied, on this route or on another. Returns true if there were any.
-    pub fn drop_liars(&mut self, state: &mut RouteState, cursor: Seq) -> bool {
-        let has_lied = |filter: &&Selecting| filter.module.selector_has_lied();
-        let Some(first) = self.filters.iter().position(|filter| has_lied(&filter)) else { return false };
-        for filter in self.filters.iter().filter(has_lied) {
-            state.distrusted.insert(filter.key(), filter.name.clone());
-            if let Some(since) = state.selecting_since.remove(&filter.key()).filter(|since| *since < cursor) {
-                let (after, last) = state.maybe_lost.unwrap_or((since, cursor));
-                state.maybe_lost = Some((after.min(since), last.max(cursor)));
-            }
-        }
-        self.filters.truncate(first);
-        true
+    /// Stops using the selectors from this filter's on, and returns its plugin's version.
+    pub fn give_up(&mut self, filter: usize) -> String {
+        self.filters.split_off(filter).swap_remove(0).0
     }
 }

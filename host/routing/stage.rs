@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::commit::Commit;
 use super::probe::Probe;
-use super::route_run::RouteRun;
+use super::route_run::{RouteRun, SLOW_CALL};
 use super::{Dispatcher, Plan};
 use crate::journal::{Journal, Signal};
 use crate::model::limits::BATCH_ITEMS;
@@ -40,7 +40,7 @@ pub(crate) async fn run(
     let (mut absence, mut away_until) = (Duration::ZERO, Instant::now());
     while !stop.is_cancelled() {
         OwnPace { run: &mut run, stop }.take_turn(&mut events, &mut retries).await?;
-        let may_join = run.failures == 0 && !retries.has_changed()? && !stop.is_cancelled();
+        let may_join = run.failures == 0 && !run.is_slow && !retries.has_changed()? && !stop.is_cancelled();
         if may_join && away_until <= Instant::now() {
             let joined = Instant::now();
             let (returned, was_sent_away) = go_with(dispatcher, run, &mut retries, stop).await;
@@ -108,7 +108,6 @@ impl OwnPace<'_> {
         events: &mut watch::Receiver<()>,
         retries: &mut watch::Receiver<()>,
     ) -> Result<()> {
-        self.run.drop_liars();
         if retries.borrow_and_update().has_changed() && self.retry_parked().await? {
             retries.mark_changed();
         }
@@ -129,9 +128,16 @@ impl OwnPace<'_> {
         if slice.end == self.run.cursor {
             return Ok(false);
         }
-        for group in slice.groups() {
+        let (groups, mut busy, mut since_yield) = (slice.groups(), Duration::ZERO, Duration::ZERO);
+        for group in &groups {
+            let begun = Instant::now();
             let taken = self.stop.run_until_cancelled(self.run.take(group, false)).await.transpose()?;
             let Some(error_to_probe) = taken else { return Ok(true) };
+            (busy, since_yield) = (busy + begun.elapsed(), since_yield + begun.elapsed());
+            if since_yield > SLOW_CALL {
+                since_yield = Duration::ZERO;
+                tokio::task::yield_now().await;
+            }
             if error_to_probe.is_some() || self.run.pending.is_due() {
                 self.commit().await?;
                 self.run.monitor.running();
@@ -139,6 +145,9 @@ impl OwnPace<'_> {
             if let Some(error) = error_to_probe {
                 self.probe(&error).await?;
             }
+        }
+        if !groups.is_empty() {
+            self.run.is_slow = busy > SLOW_CALL * u32::try_from(groups.len())?;
         }
         self.run.move_to(slice.end);
         Ok(true)

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -15,13 +15,10 @@ pub(crate) struct RouteState {
     /// The plan with this digest has routed every event after `since`.
     plan: i64,
     since: Seq,
-    /// The selector of each module, named by the start of its digest, has judged the events after this one.
+    /// The selector of each of these plugin versions has judged the events after this one.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) selecting_since: BTreeMap<String, Seq>,
-    /// The selectors of these modules have lied. Each comes with its filter's name.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(super) distrusted: BTreeMap<String, String>,
-    /// A selector that lied may have lost the events after the first of these, up to the second.
+    /// A wrong selector may have lost the events after the first of these, up to the second.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) maybe_lost: Option<(Seq, Seq)>,
 }
@@ -38,25 +35,31 @@ impl RouteState {
         (self.plan == digest(plan)).then_some(self.since)
     }
 
+    /// Notes what the `wrong` selectors may have lost before the route came to `cursor`.
+    pub fn account_for(&mut self, wrong: &BTreeSet<String>, cursor: Seq) {
+        let spans = self.selecting_since.extract_if(.., |version, _| wrong.contains(version));
+        for (_, since) in spans.filter(|(_, since)| *since < cursor) {
+            let (after, last) = self.maybe_lost.unwrap_or((since, cursor));
+            self.maybe_lost = Some((after.min(since), last.max(cursor)));
+        }
+    }
+
     /// An admin moves the route, and so has dealt with what was lost. A route that followed a shared cursor
     /// has `reached` further than it last saved here.
-    pub fn before_seek(&mut self, reached: Option<Seq>) {
+    pub fn before_seek(&mut self, reached: Option<Seq>, wrong: &BTreeSet<String>) {
+        self.selecting_since.retain(|version, _| !wrong.contains(version));
         self.furthest = self.furthest.max(reached.unwrap_or_default());
         self.maybe_lost = None;
     }
 
-    pub fn warnings(&self, route: &str) -> impl Iterator<Item = String> {
-        let lied = self.distrusted.values().map(|filter| {
-            format!("the selector of filter \"{filter}\" left out an event that the filter keeps, and is no longer used: mend the plugin")
-        });
-        let lost = self.maybe_lost.map(|(Seq(after), Seq(last))| {
+    pub fn warning(&self, route: &str) -> Option<String> {
+        self.maybe_lost.map(|(Seq(after), Seq(last))| {
             format!(
                 "a wrong selector may have lost some of the events {} to {last}: `feedweir seek route:{route} {after}` \
                 routes them again, and repeats what has gone out since",
                 after + 1
             )
-        });
-        lied.chain(lost)
+        })
     }
 }
 

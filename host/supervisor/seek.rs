@@ -56,12 +56,13 @@ pub(super) async fn seek(
         return Err(Problem::new(StatusCode::CONFLICT, why));
     }
     let has_domains = reader.is_some_and(|reader| reader.has_domains(id));
+    let wrong_selectors = journal.wrong_selectors().await?;
     let (mut write, mut from) = (journal.write().await?, Seq(0));
     for domain in Domain::ALL.into_iter().filter(|domain| has_domains || *domain == Domain::default()) {
         let mut was = write.cursor(cursor.in_partition(domain.as_str())).await?;
         if id.kind == StageKind::Route {
             let mut state: RouteState = was.read()?;
-            state.before_seek(write.follows_shared_cursor(id).await?.then_some(was.seq));
+            state.before_seek(write.follows_shared_cursor(id).await?.then_some(was.seq), &wrong_selectors);
             was = Cursor::with(was.seq, &state)?;
         }
         from = from.max(was.seq);

@@ -42,7 +42,7 @@ pub(super) enum Work {
     Standby,
 }
 
-/// Routes run on threads of their own, where one dispatcher serves them.
+/// Routes run on threads of their own, unless the dispatcher serves them.
 #[derive(Clone)]
 pub(super) struct Routing {
     pub threads: Handle,

@@ -146,6 +146,7 @@ impl Handle {
         }
         let (event_head, entry_heads) = (journal.event_head().await?, journal.entry_heads().await?);
         let entry_head = |route: &String| entry_heads.get(route).copied().unwrap_or_default();
+        let wrong = journal.wrong_selectors().await?;
         let mut next_events = HashMap::from([(event_head, None)]);
         for id in snapshot.monitors.keys() {
             let (all, retrying) = parked.get(id).copied().unwrap_or_default();
@@ -162,7 +163,12 @@ impl Handle {
                 }
                 stage.set_lag(cursor.seq, next_events[&cursor.seq], event_head);
                 stage.entries = Some(entry_head(&name).0.unsigned_abs());
-                stage.activity.add_warnings(cursor.read::<RouteState>()?.warnings(&name));
+                let (mut state, plan) = (cursor.read::<RouteState>()?, snapshot.plans.get(&name));
+                state.account_for(&wrong, cursor.seq);
+                let of_plan = plan.and_then(|plan| plan.selector_warning(&wrong));
+                stage.activity.add_warnings(of_plan.into_iter().chain(state.warning(&name)));
+                let trusted = plan.into_iter().flat_map(|plan| plan.trusted_selectors(&wrong));
+                stage.selectors = Some(trusted.map(|(filter, _)| filter.name.clone()).collect());
                 let faults =
                     config.routes.get(&name).into_iter().flat_map(|route| config.sync_warnings(route));
                 stage.activity.add_warnings(snapshot.widened.get(&name).cloned().into_iter().chain(faults));

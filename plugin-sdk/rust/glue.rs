@@ -86,9 +86,9 @@ impl<T: Filter + 'static> filter_interface::Guest for Export<T> {
 }
 
 impl<T: Filter + 'static> selector::Guest for Export<T> {
-    fn select() -> Option<Vec<Vec<selector::Test>>> {
-        let selector = call(|plugin: &T| Ok(plugin.select())).ok()??;
-        Some(selector.any_of.into_iter().map(each).collect())
+    fn select() -> Result<Option<Vec<Vec<selector::Test>>>, String> {
+        let selector = call(|plugin: &T| Ok(plugin.select()))?;
+        Ok(selector.map(|selector| selector.any_of.into_iter().map(each).collect()))
     }
 }
 

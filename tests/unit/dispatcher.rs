@@ -97,7 +97,7 @@ async fn plan(random: &mut StdRng, modules: &[(&str, Arc<Module>)]) -> Plan {
         let plugin =
             Plugin { name: name.into(), role: Role::Filter, module, settings, sandbox: Sandbox::default() };
         let selector = Runner::new(plugin.clone(), "a test").verify().await.unwrap();
-        assert!(selector.is_some());
+        assert!(matches!(selector, Ok(Some(_))));
         plugins.push((plugin, selector));
     }
     Plan::new(route.into(), plugins)
@@ -117,6 +117,7 @@ async fn by_asking_every_filter(plan: &Plan, events: &[Event]) -> Results {
             Outcome::Publish(drafts) => results.drafts.extend(drafts),
             Outcome::Dropped { .. } => results.dropped += 1,
             Outcome::NoFeed => *results.unrouted.entry(event.kind.clone()).or_default() += 1,
+            Outcome::LeftOut => unreachable!(),
             Outcome::Failed(why) | Outcome::Unpublishable(why) => panic!("{why}"),
         }
     }
@@ -164,7 +165,7 @@ async fn routes_that_come_and_go_publish_and_count_the_same_as_without_selectors
     let (mut published, mut spared) = (0, 0);
     for seed in 0..6 {
         let (random, (journal, _dir)) = (&mut StdRng::seed_from_u64(seed), journal().await);
-        let dispatcher = Dispatcher::start(&journal, &tokio::runtime::Handle::current());
+        let dispatcher = Dispatcher::start(&journal).unwrap();
         let (mut stages, mut events) = (Vec::new(), Vec::new());
         for number in 0..30 {
             let monitor = Monitor::new(StageKind::Route.named(&format!("r{number}")));
@@ -202,9 +203,9 @@ async fn routes_that_come_and_go_publish_and_count_the_same_as_without_selectors
                 .filter(|event| stage.plan.selectors.iter().any(|one| !one.selects(event)))
                 .count();
         }
+        assert!(journal.wrong_selectors().await.unwrap().is_empty());
     }
     assert!(published > 5000 && spared > 5000, "{published} {spared}");
-    assert!(modules.iter().all(|(_, module)| !module.selector_has_lied()));
 }
 
 #[test]

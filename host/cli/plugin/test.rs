@@ -97,13 +97,14 @@ async fn try_case(case: &Case, plugin: Plugin, times: Option<u32>) -> Result<Rep
     if let Err(why) = &verified {
         report.diff = case.expect.diff(CaseResult::Error(format!("{plugin} {why}")));
     } else {
-        let plan = Plan::new(route, vec![(plugin, verified.unwrap_or_default())]);
+        let plan = Plan::new(route, vec![(plugin, verified.unwrap_or(Ok(None)))]);
         let (mut router, event) = (Router::new(&plan, format!("case \"{}\"", case.name)), case.event());
         let outcome = router.route(&event).await;
         let is_lost = outcome.goes_out() && !plan.selectors.iter().all(|selector| selector.selects(&event));
         let lost = "the filter keeps this event, but its selector leaves it out, so a router would lose it\n";
         report.diff = case.expect.diff(CaseResult::of(outcome, role, &event));
-        report.diff = report.diff.or_else(|| is_lost.then(|| lost.into()));
+        let fault = plan.selector_fault.as_ref().map(|fault| format!("{fault}\n"));
+        report.diff = report.diff.or(fault).or_else(|| is_lost.then(|| lost.into()));
         // The plugin's log has been shown once, and a call that fails may take seconds.
         if report.diff.is_none() && case.expect.role().is_some() {
             repeat_case(&mut router, case, role, times, &mut report)

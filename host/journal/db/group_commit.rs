@@ -56,7 +56,9 @@ impl Journal {
             queue.len() == 1
         };
         if is_first {
-            tokio::spawn(Self { shared: self.shared.clone(), lease: None, term: None }.write_queue());
+            self.shared
+                .threads
+                .spawn(Self { shared: self.shared.clone(), lease: None, term: None }.write_queue());
         }
         result.await.context("cannot write to the journal: its writer has crashed")?
     }
@@ -77,7 +79,7 @@ impl Write<'_> {
     /// Says for each proposal whether it was allowed.
     async fn commit_all(mut self, proposals: Vec<Proposal>) -> Result<Vec<Result<()>>> {
         let mut lost: Vec<i64> = Vec::new();
-        if self.journal.is_shared() {
+        if self.journal.is_shared() && proposals.iter().any(|proposal| !proposal.leases.is_empty()) {
             let tokens =
                 Vec::from_iter(proposals.iter().flat_map(|proposal| &proposal.leases).map(|lease| lease.0));
             let query = "select unnest(string_to_array($1, ',')::bigint[]) except select token from leases";

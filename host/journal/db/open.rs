@@ -90,6 +90,7 @@ async fn open(database: &Database, format: usize) -> Result<Journal> {
         instance,
         writer: Some(writer).into(),
         queue: Default::default(),
+        threads: tokio::runtime::Handle::current(),
         signals: Default::default(),
         event_cache: Default::default(),
         entry_cache: Default::default(),

@@ -25,11 +25,11 @@ pub(crate) trait Item: Serialize + DeserializeOwned + 'static {
 pub(crate) struct UsualEvent<'a> {
     seq: Seq,
     id: Uuid,
-    uuid: Cow<'a, String>,
+    uuid: Cow<'a, str>,
     subject: Cow<'a, Option<String>>,
-    source: Cow<'a, String>,
-    kind: Cow<'a, String>,
-    action: Cow<'a, String>,
+    source: Cow<'a, str>,
+    kind: Cow<'a, str>,
+    action: Cow<'a, str>,
     time: Cow<'a, Time>,
     attributes: Cow<'a, [(String, String)]>,
 }
@@ -39,16 +39,16 @@ pub(crate) struct UsualEntry<'a> {
     seq: Seq,
     event: Seq,
     id: Uuid,
-    uuid: Cow<'a, String>,
+    uuid: Cow<'a, str>,
     subject: Cow<'a, Option<String>>,
     source: Cow<'a, Option<String>>,
-    kind: Cow<'a, String>,
-    action: Cow<'a, String>,
-    title: Cow<'a, String>,
-    category: Cow<'a, String>,
+    kind: Cow<'a, str>,
+    action: Cow<'a, str>,
+    title: Cow<'a, str>,
+    category: Cow<'a, str>,
     time: Cow<'a, Time>,
     links: Cow<'a, [Link]>,
-    tags: Vec<(Cow<'a, String>, Cow<'a, Option<String>>)>,
+    tags: Vec<(Cow<'a, str>, Cow<'a, Option<String>>)>,
     attributes: Cow<'a, [(String, String)]>,
     content: Cow<'a, Option<String>>,
 }
@@ -79,7 +79,7 @@ impl Item for Event {
         else {
             return None;
         };
-        let [uuid, source, kind, action] = [uuid, source, kind, action].map(Cow::Borrowed);
+        let [uuid, source, kind, action] = [uuid, source, kind, action].map(Cow::from);
         let (subject, time, attributes) = (Cow::Borrowed(subject), Cow::Borrowed(time), attributes.into());
         let usual = UsualEvent { seq: *seq, id: *id, uuid, subject, source, kind, action, time, attributes };
         (links.is_empty() && tags.is_empty() && published_on.is_empty()).then_some(usual)
@@ -109,9 +109,9 @@ impl Item for Entry {
             return None;
         };
         let Draft { kind, action, uuid, title, category, links, tags, attributes, content } = body;
-        let [uuid, kind, action, title, category] = [uuid, kind, action, title, category].map(Cow::Borrowed);
+        let [uuid, kind, action, title, category] = [uuid, kind, action, title, category].map(Cow::from);
         let [subject, source, content] = [subject, source, content].map(Cow::Borrowed);
-        let tags = tags.iter().map(|Tag { value, filter }| (Cow::Borrowed(value), Cow::Borrowed(filter)));
+        let tags = tags.iter().map(|Tag { value, filter }| (value.into(), Cow::Borrowed(filter)));
         Some(UsualEntry {
             seq: *seq,
             event: *event,

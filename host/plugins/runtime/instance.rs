@@ -1,6 +1,6 @@
 //! Makes and calls one sandboxed instance of a plugin.
 
-use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lift, Lower, ResourceTable, TypedFunc};
+use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lift, Lower, ResourceTable};
 use wasmtime::error::Context;
 use wasmtime::{Result, Store};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
@@ -39,7 +39,7 @@ pub(crate) enum RoleFunction {
     Write(Function<(EventIn<'static>, FeedIn<'static>, abi::Entry), Vec<abi::Entry>>),
 }
 
-type Select = TypedFunc<(), (Option<Vec<Vec<abi::Test>>>,)>;
+type Select = Function<(), Option<Vec<Vec<abi::Test>>>>;
 
 pub(crate) struct Instance {
     store: Store<Host>,
@@ -80,11 +80,11 @@ impl Instance {
         Ok(Self { store, configure, role_function, select })
     }
 
-    pub async fn selector(&mut self) -> Result<Option<Selector>> {
-        let Some(select) = self.select else { return Ok(None) };
-        let (clauses,) = select.call_async(&mut self.store, ()).await?;
+    pub async fn selector(&mut self) -> Result<Result<Option<Selector>, String>> {
+        let Some(select) = self.select else { return Ok(Ok(None)) };
         let clause = |tests: Vec<abi::Test>| tests.into_iter().map(Into::into).collect();
-        Ok(clauses.map(|clauses| Selector { clauses: clauses.into_iter().map(clause).collect() }))
+        let selector = |clauses: Vec<_>| Selector { clauses: clauses.into_iter().map(clause).collect() };
+        Ok(self.call(select, ()).await?.map(|clauses| clauses.map(selector)))
     }
 
     pub fn memory(&self) -> usize {
@@ -108,11 +108,7 @@ struct Exports<'a> {
 }
 
 impl Exports<'_> {
-    fn function<P, R>(&mut self, name: &str) -> Result<TypedFunc<P, R>>
-    where
-        P: ComponentNamedList + Lower,
-        R: ComponentNamedList + Lift,
-    {
+    fn function<P: ComponentNamedList + Lower, V: Lift>(&mut self, name: &str) -> Result<Function<P, V>> {
         let index = self.instance.get_export_index(&mut *self.store, self.interface.as_ref(), name);
         let index = index.with_context(|| format!("it has no function `{name}`"))?;
         let function = self.instance.get_typed_func(&mut *self.store, index);

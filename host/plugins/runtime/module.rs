@@ -1,7 +1,6 @@
 //! Compiles a plugin, and finds out which roles it has.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, bail};
 use wasmtime::component::{Component, InstancePre, Linker};
@@ -18,7 +17,6 @@ pub(crate) struct Module {
     pub roles: Vec<Role>,
     pub(in crate::plugins) linked: InstancePre<Host>,
     pub(super) ticker: Arc<Ticker>,
-    selector_has_lied: AtomicBool,
 }
 
 impl PartialEq for Module {
@@ -51,15 +49,11 @@ impl Module {
         }
         let linked = linker.instantiate_pre(&component).map_err(anyhow::Error::from);
         let linked = linked.context("it imports something that feedweir does not give to plugins")?;
-        Ok(Self { digest, roles, linked, ticker, selector_has_lied: AtomicBool::new(false) })
+        Ok(Self { digest, roles, linked, ticker })
     }
 
-    /// A selector that was wrong under one route's settings is trusted under no other's.
-    pub fn distrust_selector(&self) {
-        self.selector_has_lied.store(true, Ordering::Relaxed);
-    }
-
-    pub fn selector_has_lied(&self) -> bool {
-        self.selector_has_lied.load(Ordering::Relaxed)
+    /// This much of the digest tells the module from any other that a router will meet.
+    pub fn version(&self) -> &str {
+        &self.digest[..12]
     }
 }

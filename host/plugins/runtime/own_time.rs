@@ -62,9 +62,13 @@ async fn later_turns<T>(
     None
 }
 
+/// Returns how long this thread has had a core. It takes a system call.
+pub(crate) fn time_on_this_thread() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+}
+
 fn take_turn<T>(call: Pin<&mut impl Future<Output = T>>, alarm: &Arc<Alarm>) -> (Poll<T>, Duration) {
-    let on_this_thread = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
-    let before = on_this_thread();
+    let before = time_on_this_thread();
     let result = call.poll(&mut Context::from_waker(&alarm.clone().into()));
-    (result, on_this_thread().saturating_sub(before))
+    (result, time_on_this_thread().saturating_sub(before))
 }

@@ -23,6 +23,10 @@ use crate::plugins::Plugin;
 /// An error that a plugin wrote is cut to this length.
 const MESSAGE_BYTES: usize = 1000;
 
+/// A filter gives its selector, or none. Without one it works all the same, so a fault here stops nothing.
+/// The error omits its subject.
+pub(crate) type Selecting = Result<Option<Arc<Selector>>, String>;
+
 enum Failure {
     /// The plugin answered with an error.
     Refused(String),
@@ -87,7 +91,7 @@ impl Runner {
 
     /// Checks that the plugin has its role, starts and accepts its settings, and returns its selector if it
     /// has one. An error omits its subject.
-    pub async fn verify(self) -> Result<Option<Arc<Selector>>, String> {
+    pub async fn verify(self) -> Result<Selecting, String> {
         let Plugin { role, module, .. } = self.plugin();
         if !module.roles.contains(role) {
             let roles: Vec<&str> = module.roles.iter().map(|role| role.as_str()).collect();
@@ -101,15 +105,19 @@ impl Runner {
             Failure::Refused(why) => format!("refuses its settings: {why}"),
             Failure::Broke(why) => format!("cannot start: {why}"),
         })?;
-        match self.guard.watch_call(None, pin!(instance.selector())).await {
+        let answer = self.guard.watch_call(None, pin!(instance.selector())).await;
+        Ok(match answer.and_then(|answer| answer.map_err(|why| self.guard.refused(&why))) {
             Ok(Some(selector)) if selector.size() > SELECTOR_BYTES => {
                 Err(format!("has a selector that is larger than the limit of {} MiB", SELECTOR_BYTES / MIB))
+            }
+            Ok(Some(selector)) if selector.clauses.is_empty() => {
+                Err("has a selector with no alternative".into())
             }
             Ok(selector) => Ok(selector.map(Arc::new)),
             Err(Failure::Refused(why) | Failure::Broke(why)) => {
                 Err(format!("cannot give its selector: {why}"))
             }
-        }
+        })
     }
 
     pub async fn evaluate(&mut self, event: &Event) -> Result<FilterVerdict, String> {

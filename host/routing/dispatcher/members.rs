@@ -39,16 +39,35 @@ pub(super) struct Member {
 #[derive(Default)]
 pub(super) struct Members {
     pub all: Vec<Member>,
-    /// It knows the members by their places in `all`, and is made again after any change.
-    pub index: Option<Index>,
+    /// It is made again after any change to `all`.
+    pub survey: Option<Survey>,
     pub pending: Pending,
-    /// The members take turns in having their selectors sampled.
     pub samples_taken: usize,
     /// The last step got through this many events.
     pub last_stride: i64,
     /// After a failed commit there is a new one, since routes that have left may still follow the old.
     shared: Option<SharedCursor>,
     next_wide_commit: Option<Instant>,
+}
+
+/// A survey knows the members by their places.
+pub(super) struct Survey {
+    pub index: Index,
+    /// Each list has the members whose selectors come from the same plugins.
+    pub alike: Vec<Vec<usize>>,
+}
+
+impl Survey {
+    pub fn of(members: &[Member]) -> Self {
+        let selections = || members.iter().map(|member| &member.run.selection);
+        let mut alike: HashMap<Vec<&str>, Vec<usize>> = HashMap::new();
+        selections()
+            .enumerate()
+            .for_each(|(place, own)| alike.entry(own.versions()).or_default().push(place));
+        alike.remove(&Vec::new());
+        let index = Index::new(selections().map(|own| own.selectors().cloned().collect()).collect());
+        Self { index, alike: alike.into_values().collect() }
+    }
 }
 
 /// This is what all members together have not committed yet.
@@ -82,7 +101,7 @@ impl Members {
             return false;
         }
         self.all.push(Member { run, is_leaving: false, follows: false, give_back, recalls: Vec::new() });
-        self.index = None;
+        self.survey = None;
         self.pending.since.get_or_insert_with(Instant::now);
         true
     }
@@ -139,7 +158,7 @@ impl Members {
         }
         for leaver in self.all.extract_if(.., |member| member.is_leaving) {
             let _ = leaver.give_back.send(leaver.run);
-            self.index = None;
+            self.survey = None;
         }
     }
 

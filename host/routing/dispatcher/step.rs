@@ -6,23 +6,24 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::FutureExt;
-use indexmap::IndexMap;
 
-use super::index::Index;
-use super::members::{MOST_ROUTES_AT_ONCE, Member, Members, Pending};
+use super::kinds::Kinds;
+use super::members::{MOST_ROUTES_AT_ONCE, Member, Members, Pending, Survey};
 use crate::journal::{Events, Journal};
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
 use crate::model::{Event, Seq};
+use crate::plugins::time_on_this_thread;
+use crate::routing::route_run::SLOW_CALL;
 
 /// A step ends early once this many groups are handed to routes, so that it stays short.
 const MOST_CALLS: usize = 16 * 1024;
 const LONGEST_STRIDE: i64 = 12 * BATCH_ITEMS as i64;
-/// A route that takes longer than this for its share of a step goes on at its own pace.
+/// A route that computes for longer than this in one step goes on at its own pace, as does one with slow calls.
 const LONGEST_SHARE: Duration = Duration::from_millis(20);
-/// Once so many routes have been slow in one step, the rest probably are too, and are not waited for.
+/// A route's first call in a step may have to make its instance.
+pub(super) const FIRST_CALL: Duration = Duration::from_millis(3);
+/// Once so many routes have been slow in one step, others with the same plugins are not waited for.
 const MOST_SLOW_ROUTES: usize = 5;
-/// Each step has one event that a selector leaves out shown to its filter, and one more for so many events.
-const EVENTS_PER_SAMPLE: usize = 64;
 
 impl Members {
     /// Moves the routes that stand at `from`. Returns true if there was anything to route.
@@ -45,7 +46,7 @@ impl Members {
         let end = self.cursors().filter(|cursor| *cursor > from).fold(slice.end, Seq::min);
         let mut groups = slice.groups();
         groups.retain(|group| last_seq(group) <= end && !journal.is_erased(group));
-        self.sample(&wave, &groups);
+        self.sample(from, &groups);
         self.last_stride = self.route(&wave, &groups, end).0 - from.0;
         true
     }
@@ -69,51 +70,32 @@ impl Members {
         Ok(slice)
     }
 
-    fn sample(&mut self, wave: &[usize], groups: &[&[Event]]) {
-        for _ in 0..groups.len().div_ceil(EVENTS_PER_SAMPLE) {
-            self.samples_taken += 1;
-            let member = &mut self.all[wave[self.samples_taken % wave.len()]];
-            let group = groups[rand::random_range(..groups.len())];
-            let event = &group[rand::random_range(..group.len())];
-            if !member.is_leaving && !event.is_tombstone() && member.run.route.sources.contains(&event.source)
-            {
-                let is_slow = member.run.catches_a_lie(event).now_or_never().is_none();
-                if is_slow {
-                    member.leave(&mut self.pending);
-                }
-            }
-        }
-        // The index is out of date for a route that has given up a selector, so that route joins afresh.
-        for member in &mut self.all {
-            member.run.drop_liars();
-            if member.run.pending.has_new_state {
-                member.leave(&mut self.pending);
-            }
-        }
-    }
-
     /// Returns how far the step has got, which is `end` at most.
     fn route(&mut self, wave: &[usize], groups: &[&[Event]], end: Seq) -> Seq {
         let (shares, count) = self.share_out(wave, groups);
         let end = if count < groups.len() { last_seq(groups[count - 1]) } else { end };
-        let (groups, mut slow_routes) = (&groups[..count], 0);
+        let (groups, mut slow_routes) = (&groups[..count], Vec::<usize>::new());
         let kinds = Kinds::of(groups);
         self.pending.since.get_or_insert_with(Instant::now);
         for place in wave {
-            let (member, share) = (&mut self.all[*place], shares[*place].as_slice());
+            let (share, router) = (shares[*place].as_slice(), &self.all[*place].run.router);
+            let alike =
+                slow_routes.iter().filter(|slow| self.all[**slow].run.router.has_same_modules(router));
+            let is_likely_slow = !share.is_empty() && alike.count() >= MOST_SLOW_ROUTES;
+            let member = &mut self.all[*place];
             if member.is_leaving {
                 continue;
-            } else if !share.is_empty() && slow_routes >= MOST_SLOW_ROUTES {
+            } else if is_likely_slow {
                 member.leave(&mut self.pending);
                 continue;
             }
             let (taken, was_slow) = member.take_share(groups, share, &mut self.pending);
-            slow_routes += usize::from(was_slow);
+            slow_routes.extend(was_slow.then_some(*place));
             if taken == share.len() && !member.is_leaving {
-                kinds.pass_others(member, share);
+                kinds.pass_others(&mut member.run, share);
                 member.run.move_to(end);
             } else if let Some(last) = share[..taken].last() {
-                Kinds::of(&groups[..=*last]).pass_others(member, &share[..taken]);
+                Kinds::of(&groups[..=*last]).pass_others(&mut member.run, &share[..taken]);
             }
         }
         end
@@ -122,10 +104,7 @@ impl Members {
     /// Lists for each member the places of the groups that it must see. It may stop before the last group,
     /// and returns how many it has shared out.
     fn share_out(&mut self, wave: &[usize], groups: &[&[Event]]) -> (Vec<Vec<usize>>, usize) {
-        let all = &self.all;
-        let index = self.index.get_or_insert_with(|| {
-            Index::new(all.iter().map(|member| member.run.selection.selectors().cloned().collect()).collect())
-        });
+        let (all, index) = (&self.all, &self.survey.get_or_insert_with(|| Survey::of(&self.all)).index);
         let (mut shares, mut is_in_wave, mut calls) =
             (vec![Vec::new(); all.len()], vec![false; all.len()], 0);
         wave.iter().for_each(|place| is_in_wave[*place] = true);
@@ -157,20 +136,21 @@ impl Member {
     /// Routes the groups at the places in `share`, for as long as that goes well and there is room for the
     /// results. Returns how many it has taken, and whether it was slow.
     fn take_share(&mut self, groups: &[&[Event]], share: &[usize], pending: &mut Pending) -> (usize, bool) {
-        let mut begun = None;
+        if share.is_empty() {
+            return (0, false);
+        }
+        let (begun, computed_before) = (Instant::now(), time_on_this_thread());
         for (taken, place) in share.iter().enumerate() {
             if pending.is_full() {
                 return (taken, false);
             }
             let own = &self.run.pending;
             let (had_results, entries, bytes) = (own.has_results(), own.publication.entries.len(), own.bytes);
-            let is_overdue = begun.get_or_insert_with(Instant::now).elapsed() > LONGEST_SHARE;
             // The index has asked one of the route's selectors, and about one of the group's events.
             let group = groups[*place];
             let is_selected = group.len() == 1 && self.run.selection.selectors().count() <= 1;
             // A call that does not end in its first turn is given up, and made again at the route's own pace.
-            let result =
-                if is_overdue { None } else { pin!(self.run.take(group, is_selected)).now_or_never() };
+            let result = pin!(self.run.take(group, is_selected)).now_or_never();
             let Some(Ok(_)) = result else {
                 self.leave(pending);
                 return (taken, result.is_none());
@@ -179,52 +159,15 @@ impl Member {
             pending.routes_with_results += usize::from(own.has_results() && !had_results);
             pending.entries += own.publication.entries.len() - entries;
             pending.bytes += own.bytes - bytes;
-            if self.run.failures > 0 || own.has_new_state {
+            // A wait for a core does not count against the route.
+            let allowed = LONGEST_SHARE.min(FIRST_CALL + SLOW_CALL * taken as u32);
+            let is_slow = begun.elapsed() > allowed && time_on_this_thread() - computed_before > allowed;
+            if is_slow || self.run.failures > 0 || !own.wrong_selectors.is_empty() {
                 self.leave(pending);
-                return (taken + 1, false);
+                return (taken + 1, is_slow);
             }
         }
         (share.len(), false)
-    }
-}
-
-/// Sorts a step's events by all that decides whether a route has a feed for them. A route then counts the
-/// events that it was spared with one look for each kind.
-struct Kinds<'a> {
-    /// Each kind has its last event, and its number of events.
-    all: Vec<(&'a Event, u64)>,
-    /// The kinds of each group's events are in the range of `of_events` that starts at its place in `starts`.
-    of_events: Vec<usize>,
-    starts: Vec<usize>,
-}
-
-impl<'a> Kinds<'a> {
-    fn of(groups: &[&'a [Event]]) -> Self {
-        let (mut all, mut of_events, mut starts) = (IndexMap::new(), Vec::new(), vec![0]);
-        for group in groups {
-            for event in group.iter().filter(|_| !group[0].is_tombstone()) {
-                let kind = all.entry((&event.source, &event.kind, event.from_feed.is_some()));
-                of_events.push(kind.index());
-                let (last, count) = kind.or_insert((event, 0));
-                (*last, *count) = (event, *count + 1);
-            }
-            starts.push(of_events.len());
-        }
-        Self { all: all.into_values().collect(), of_events, starts }
-    }
-
-    /// Has the route count the events of all groups but those in its share.
-    fn pass_others(&self, Member { run, .. }: &mut Member, share: &[usize]) {
-        let mut taken = vec![0; if share.is_empty() { 0 } else { self.all.len() }];
-        let in_share =
-            share.iter().flat_map(|place| &self.of_events[self.starts[*place]..self.starts[place + 1]]);
-        in_share.for_each(|kind| taken[*kind] += 1);
-        for (kind, (last, count)) in self.all.iter().enumerate() {
-            let spared = count - taken.get(kind).unwrap_or(&0);
-            if spared > 0 && run.route.sources.contains(&last.source) {
-                run.pass(last, spared);
-            }
-        }
     }
 }
 

@@ -22,6 +22,8 @@ use crate::model::text::listed;
 /// The first query brings the rows up to this size and only the size of the others, so its reply
 /// is small whatever the table holds.
 const SMALL_ROW: usize = 2048;
+/// After this many empty reads, a cheaper query first asks whether there is any row.
+const GLANCE_AFTER: u32 = 8;
 /// Rows that were left in place are looked at again this often.
 const RECHECK: Duration = Duration::from_secs(5);
 /// A large row still arrives in time over a link that is as slow as this.
@@ -42,6 +44,8 @@ pub(crate) struct Outbox {
     /// Maps the order of each row that is too large to take to its size.
     oversized: BTreeMap<i64, usize>,
     has_unordered: bool,
+    /// So many reads in a row have found the table empty.
+    empty_reads: u32,
     rechecked: Option<Instant>,
 }
 
@@ -113,6 +117,7 @@ impl Outbox {
             floor: (engine == Engine::Postgres).then(Floor::default),
             oversized: BTreeMap::new(),
             has_unordered: false,
+            empty_reads: 0,
             rechecked: None,
         })
     }
@@ -128,9 +133,14 @@ impl Outbox {
             self.recheck().await?;
         }
         let lowest = match &mut self.floor {
-            Some(floor) => Some(floor.before_read(&mut self.db, &self.table, &self.order).await?.to_string()),
+            Some(floor) => Some(floor.before_read(&mut self.db, &self.table, &self.order).await?),
             None => None,
         };
+        if self.empty_reads >= GLANCE_AFTER && self.glance_finds_nothing(lowest).await? {
+            self.floor.iter_mut().for_each(|floor| floor.after_read(None));
+            return Ok(Batch { rows: Vec::new(), reached_end: true });
+        }
+        let lowest = lowest.map(|id| id.to_string());
         let Self { select_small: (start, end), order, limit, .. } = self;
         let mut skipped: Vec<i64> = self.oversized.keys().chain(left_out).copied().collect();
         skipped.sort_unstable();
@@ -167,6 +177,8 @@ impl Outbox {
             let first_read = rows.first().map(|row| row.order);
             floor.after_read(first_read.into_iter().chain(left_out.first().copied()).min());
         }
+        let is_empty = seen == 0 && skipped.is_empty();
+        self.empty_reads = if is_empty { self.empty_reads.saturating_add(1) } else { 0 };
         let reached_end = seen < self.limit && seen == rows.len();
         // Where rows are large, asking for thousands would measure the same ones again and again.
         let wanted = if bytes >= BATCH_BYTES { rows.len() } else { self.limit * 2 };
@@ -180,6 +192,19 @@ impl Outbox {
             rows = rows.into_iter().filter_map(complete).collect();
         }
         Ok(Batch { rows, reached_end })
+    }
+
+    /// The query has no parameter and no column, so that the database need not plan it again.
+    async fn glance_finds_nothing(&mut self, lowest: Option<i64>) -> Result<bool> {
+        let (Self { db, table, order, .. }, mut is_empty) = (self, true);
+        let test = lowest.filter(|id| *id > i64::MIN).map_or("is not null".into(), |id| format!(">= {id}"));
+        let sql = format!("select 1 from {table} where {order} {test} order by {order} limit 1");
+        let note_row = |_: &dyn Cells| {
+            is_empty = false;
+            Ok(())
+        };
+        db.fetch(Query { repeated: true, ..Query::new(&sql) }, note_row).await?;
+        Ok(is_empty)
     }
 
     async fn read_whole(&mut self, orders: &[i64], bytes: usize) -> Result<HashMap<i64, Row>> {

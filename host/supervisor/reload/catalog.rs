@@ -12,9 +12,8 @@ use tokio::sync::Notify;
 use super::jobs::Jobs;
 use super::plugin_folders::PluginFiles;
 use crate::config::{Problem, Problems};
-use crate::model::Selector;
 use crate::model::status::PluginStatus;
-use crate::plugins::{Module, Origin, Plugin, Runtime};
+use crate::plugins::{Module, Origin, Plugin, Runtime, Selecting};
 use crate::root_config::Config;
 use crate::routing::Plan;
 use resolver::Resolver;
@@ -50,7 +49,7 @@ struct Version {
 pub(crate) struct Catalog {
     runtime: Arc<Runtime>,
     loads: Jobs<Origin, Arc<Module>>,
-    trials: Jobs<Plugin, Option<Arc<Selector>>>,
+    trials: Jobs<Plugin, Selecting>,
     progress: Arc<Notify>,
     /// These versions are known to work. They are listed by module name, newest first.
     last_good: HashMap<String, Vec<Version>>,

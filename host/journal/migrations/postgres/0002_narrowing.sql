@@ -64,3 +64,7 @@ alter table cursors add column follows bigint;
 -- New rows come compressed, so PostgreSQL need not try.
 alter table event_batches alter column events set storage external;
 alter table entry_chunks alter column entries set storage external;
+
+create table wrong_selectors (
+    version text collate "C" primary key
+);

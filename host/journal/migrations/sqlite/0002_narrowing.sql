@@ -77,3 +77,8 @@ create table shared_cursors (
     seq integer not null
 ) strict;
 alter table cursors add column follows integer;
+
+-- Plugins whose selector is not to be used, each by the start of its digest.
+create table wrong_selectors (
+    version text primary key
+) strict, without rowid;

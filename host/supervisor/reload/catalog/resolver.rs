@@ -7,8 +7,8 @@ use super::{Catalog, PluginStatus, Readiness, Resolution, Version};
 use crate::config::{Problems, Route, Settings};
 use crate::model::status::LoadState;
 use crate::model::text::{causes, did_you_mean};
-use crate::model::{Role, Selector, StageKind};
-use crate::plugins::{Module, Origin, Plugin, Runner};
+use crate::model::{Role, StageKind};
+use crate::plugins::{Module, Origin, Plugin, Runner, Selecting};
 use crate::root_config::Config;
 use crate::routing::{self, Plan, Use};
 use crate::supervisor::reload::PluginFiles;
@@ -17,7 +17,7 @@ use crate::supervisor::reload::PluginFiles;
 type Answer<T> = Option<Result<T, String>>;
 
 /// A plugin that is known to work comes with its selector, if it has one.
-type Tried = (Plugin, Option<Arc<Selector>>);
+type Tried = (Plugin, Selecting);
 
 pub(super) struct Resolver<'a> {
     catalog: &'a mut Catalog,

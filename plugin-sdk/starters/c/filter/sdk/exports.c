@@ -25,11 +25,14 @@ __attribute__((weak)) fw_selector plugin_select(void) {
 
 ABI_EXPORT("feedweir:plugin/selector@1.1.0#select") void *abi_select(void) {
     static struct {
-        bool is_some;
-        fw_selector selector;
+        bool is_error;
+        struct {
+            bool is_some;
+            fw_selector selector;
+        } value;
     } answer;
-    answer.selector = plugin_select();
-    answer.is_some = answer.selector.count > 0;
+    answer.value.selector = plugin_select();
+    answer.value.is_some = answer.value.selector.count > 0;
     abi_keep_memory();
     return &answer;
 }

@@ -39,21 +39,6 @@ export function guard(body) {
   }
 }
 
-/**
- * For a function that cannot give an error. feedweir shows the last line that was logged.
- * @template T
- * @param {() => T} body
- * @returns {T}
- */
-export function orTrap(body) {
-  try {
-    return guard(body);
-  } catch (message) {
-    console.error(message);
-    throw message;
-  }
-}
-
 /** @type {(error: unknown) => string} */
 function describe(error) {
   if (error instanceof SettingsError) {

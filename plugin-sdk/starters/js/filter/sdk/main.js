@@ -35,9 +35,12 @@ export const filter = {
 
 export const selector = {
   select() {
-    return glue.orTrap(() => {
+    return glue.guard(() => {
       const given = plugin.select?.(settings) ?? null;
-      return given && glue.array(given, "a selector").map((all) => glue.array(all, "each part of a selector").map(test));
+      if (given === null) {
+        return null;
+      }
+      return glue.array(given, "a selector").map((all) => glue.array(all, "each part of a selector").map(test));
     });
   },
 };

@@ -48,15 +48,6 @@ def guard(body: Callable[[], T]) -> T:
     raise Err(_printable(message))
 
 
-def or_trap(body: Callable[[], T]) -> T:
-    """For a function that cannot give an error. feedweir shows the last logged line."""
-    try:
-        return guard(body)
-    except Err as error:
-        _log("error", str(error.value))
-        raise
-
-
 def _log(level: str, message: str) -> None:
     wit_log.log(wit_log.Level[level.upper()], _printable(message))
 

@@ -25,7 +25,7 @@ class Filter(exports.Filter):
 
 class Selector(exports.Selector):
     def select(self) -> list[list[selector.Test]] | None:
-        return glue.or_trap(_select)
+        return glue.guard(_select)
 
 
 _FIELDS: dict[str, selector.Field] = {

@@ -52,20 +52,12 @@ func evaluate(arguments uint32) unsafe.Pointer {
 
 //go:wasmexport feedweir:plugin/selector@1.1.0#select
 func selectEvents() unsafe.Pointer {
-	var selector Selector
-	if filter, ok := exported.filter.(SelectingFilter); ok {
-		selector = filter.Select()
-	}
-	answered = selector
-	rewind()
-	defer rewind()
-	result := allocate(4 * resultWords)
-	out := cursor(uintptr(result))
-	out.putFlag(selector != nil)
-	putList(&out, selector, textWords, func(c *cursor, all []Condition) {
-		putList(c, all, testWords, (*cursor).putCondition)
-	})
-	return result
+	return answer(func() (Selector, error) {
+		if filter, ok := exported.filter.(SelectingFilter); ok {
+			return filter.Select(), nil
+		}
+		return nil, nil
+	}, (*cursor).putSelector)
 }
 
 //go:wasmexport feedweir:plugin/feed-builder@1.1.0#links
@@ -243,6 +235,13 @@ func (c *cursor) putVerdict(verdict Verdict) {
 		c.putWord(1)
 		c.putOption(&verdict.Reason)
 	}
+}
+
+func (c *cursor) putSelector(selector Selector) {
+	c.putFlag(selector != nil)
+	putList(c, selector, textWords, func(c *cursor, all []Condition) {
+		putList(c, all, testWords, (*cursor).putCondition)
+	})
 }
 
 func (c *cursor) putCondition(condition Condition) {
