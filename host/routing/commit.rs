@@ -4,6 +4,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 
 use super::late;
+use super::pending_commit::PendingCommit;
 use super::route_run::RouteRun;
 use crate::journal::{Change, Cursor, Journal, Lease, NewEntries, SharedCursor, Write};
 use crate::model::{Parking, Seq, StageId};
@@ -28,24 +29,25 @@ struct Rows {
 }
 
 impl Commit {
-    /// Takes the route's results. The caller must see to it that its cursor moves in this commit, and call
-    /// [`RouteRun::report_commit`] once that has landed.
+    /// Takes what the route has pending. The caller must see to it that its cursor moves in this commit, and
+    /// call [`RouteRun::report_commit`] once that has landed.
     pub async fn add_results(&mut self, run: &mut RouteRun) -> Result<()> {
-        self.leases.extend(run.journal.lease());
-        let (stage, pending) = (&run.monitor.stage, &mut run.pending);
-        let Publication { mut entries, groups } = std::mem::take(&mut pending.publication);
-        if !pending.late.is_empty() {
-            entries.extend(late::repeats(&run.journal, &stage.name, &entries, &pending.late).await?);
+        self.leases.extend(run.journal.lease().filter(|_| run.pending.has_results()));
+        let PendingCommit { publication, late, parkings, retried, wrong_selectors, mut counts, .. } =
+            std::mem::take(&mut run.pending);
+        let (stage, Publication { mut entries, groups }) = (&run.monitor.stage, publication);
+        if !late.is_empty() {
+            entries.extend(late::repeats(&run.journal, &stage.name, &entries, &late).await?);
         }
-        pending.counts.published = entries.iter().filter(|entry| !entry.is_tombstone()).count() as u64;
+        counts.published = entries.iter().filter(|entry| !entry.is_tombstone()).count() as u64;
         if !entries.is_empty() {
             let new = NewEntries::new(&stage.name, run.route.page_size(), entries, groups);
             self.rows.entries.push(new.encode_ahead(&run.journal)?);
         }
-        pending.errors = pending.parkings.iter().map(|parking| parking.error.clone()).collect();
-        self.rows.parkings.extend(pending.parkings.drain(..).map(|parking| (stage.clone(), parking)));
-        self.rows.wrong_selectors.append(&mut pending.wrong_selectors);
-        self.rows.retried.append(&mut pending.retried);
+        run.unreported = Some((counts, parkings.iter().map(|parking| parking.error.clone()).collect()));
+        self.rows.parkings.extend(parkings.into_iter().map(|parking| (stage.clone(), parking)));
+        self.rows.retried.extend(retried);
+        self.rows.wrong_selectors.extend(wrong_selectors);
         Ok(())
     }
 
@@ -59,9 +61,14 @@ impl Commit {
         (self.rows.shared, self.rows.is_shared_new) = (Some((cursor, to)), is_new);
     }
 
+    /// Hands the commit to the writer at once. It must have no retried items.
+    pub fn send(self, journal: &Journal) -> impl Future<Output = Result<()>> + use<> {
+        journal.commit_for(self.leases, self.rows)
+    }
+
     pub async fn finish(self, journal: &Journal) -> Result<()> {
         match self.rows.retried.is_empty() {
-            true => journal.commit_for(self.leases, self.rows).await,
+            true => self.send(journal).await,
             false => journal.commit_alone(self.rows).await,
         }
     }

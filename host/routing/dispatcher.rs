@@ -69,6 +69,7 @@ async fn serve(journal: &Journal, messages: &mut mpsc::UnboundedReceiver<Message
         if may_have_work {
             inbox.extend(std::iter::from_fn(|| messages.try_recv().ok()));
         } else {
+            members.await_commit().await;
             let commit_at = members.commit_time().map(|at| tokio::time::sleep_until(at.into()));
             tokio::select! {
                 count = messages.recv_many(&mut inbox, usize::MAX) => if count == 0 { return },

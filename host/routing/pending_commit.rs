@@ -20,8 +20,6 @@ pub(super) struct PendingCommit {
     pub parkings: Vec<Parking>,
     /// These parked items were tried again. Each id comes with the item's new error, if it has one.
     pub retried: Vec<(i64, Option<String>)>,
-    /// The parkings leave their errors here while they are committed.
-    pub errors: Vec<String>,
     pub counts: RouteCounts,
     pub bytes: usize,
     /// The selectors of these plugin versions were found to be wrong.

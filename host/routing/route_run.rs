@@ -11,7 +11,7 @@ use super::selection::Selection;
 use super::{Outcome, Plan, RouteState, Router};
 use crate::config::Route;
 use crate::journal::{Cursor, CursorId, Journal};
-use crate::model::{Event, Monitor, Seq, count_unrouted};
+use crate::model::{Event, Monitor, RouteCounts, Seq, count_unrouted};
 
 /// A route is slow if its plugins take longer than this for each event. Even one in Python takes a fiftieth.
 pub(super) const SLOW_CALL: Duration = Duration::from_millis(1);
@@ -25,6 +25,8 @@ pub(super) struct RouteRun {
     /// The results up to this event are in the journal or in `pending`.
     pub cursor: Seq,
     pub pending: PendingCommit,
+    /// The commit that is under way has these counts, and parks events with these errors.
+    pub unreported: Option<(RouteCounts, Vec<String>)>,
     pub state: RouteState,
     /// This many events in a row have failed, since the last probe.
     pub failures: u32,
@@ -47,6 +49,7 @@ impl RouteRun {
             selection: Selection::new(plan, &journal.wrong_selectors().await?, &mut state, saved.seq),
             cursor: saved.seq,
             pending: PendingCommit::default(),
+            unreported: None,
             state,
             failures: 0,
             is_slow: false,
@@ -151,9 +154,9 @@ impl RouteRun {
         None
     }
 
-    /// Adds what was pending to the route's status.
+    /// Adds what a commit has done to the route's status.
     pub fn report_commit(&mut self) {
-        let PendingCommit { mut counts, errors, .. } = std::mem::take(&mut self.pending);
+        let Some((mut counts, errors)) = self.unreported.take() else { return };
         if std::mem::take(&mut self.has_new_usage) {
             self.router.count_usage(&mut counts);
         }

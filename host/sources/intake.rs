@@ -35,23 +35,34 @@ pub(super) struct Arrivals {
 impl Arrivals {
     /// Call it before the journal is locked, since it does the encoding.
     pub fn new(list: Vec<Arrival>) -> Result<Self> {
-        let mut arrivals = Self { events: Vec::with_capacity(list.len()), ..Self::default() };
+        let mut arrivals = Self::with_capacity(list.len());
         list.into_iter().for_each(|arrival| arrivals.push(arrival));
+        arrivals.pack()
+    }
+
+    pub fn with_capacity(events: usize) -> Self {
+        Self { events: Vec::with_capacity(events), ..Self::default() }
+    }
+
+    pub fn pack(mut self) -> Result<Self> {
         // A tombstone is not complete before it is published.
-        let can_pack = !arrivals.events.iter().any(Event::is_tombstone);
-        arrivals.packed = can_pack.then(|| Packed::of(arrivals.events.iter())).transpose()?;
-        Ok(arrivals)
+        let can_pack = !self.events.iter().any(Event::is_tombstone);
+        self.packed = can_pack.then(|| Packed::of(self.events.iter())).transpose()?;
+        Ok(self)
     }
 
     pub fn push(&mut self, arrival: Arrival) {
-        let next = self.count() as i64;
         match arrival {
-            Arrival::Group(group) => self
-                .events
-                .extend(group.into_iter().zip(next..).map(|(event, seq)| Event { seq: Seq(seq), ..event })),
-            Arrival::Unreadable(parking) => self.parkings.push(Parking { event: Seq(next), ..parking }),
+            Arrival::Group(group) => group.into_iter().for_each(|event| self.push_event(event)),
+            Arrival::Unreadable(parking) => {
+                self.parkings.push(Parking { event: Seq(self.count() as i64), ..parking })
+            }
         }
-        self.packed = None;
+    }
+
+    pub fn push_event(&mut self, mut event: Event) {
+        (event.seq, self.packed) = (Seq(self.count() as i64), None);
+        self.events.push(event);
     }
 
     fn count(&self) -> usize {

@@ -47,8 +47,12 @@ impl Journal {
         write.commit().await
     }
 
-    /// Commits a change in the name of the stages that have these leases.
-    pub async fn commit_for(&self, leases: Vec<Lease>, change: impl Change) -> Result<()> {
+    /// Commits a change in the name of the stages that have these leases. That begins before it is awaited.
+    pub fn commit_for<C: Change>(
+        &self,
+        leases: Vec<Lease>,
+        change: C,
+    ) -> impl Future<Output = Result<()>> + use<C> {
         let (done, result) = oneshot::channel();
         let is_first = {
             let mut queue = self.shared.queue.0.lock();
@@ -60,7 +64,7 @@ impl Journal {
                 .threads
                 .spawn(Self { shared: self.shared.clone(), lease: None, term: None }.write_queue());
         }
-        result.await.context("cannot write to the journal: its writer has crashed")?
+        async { result.await.context("cannot write to the journal: its writer has crashed")? }
     }
 
     /// The queue is taken only once the journal is locked, so that it has grown for as long as it could.

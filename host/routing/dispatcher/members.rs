@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::sync::oneshot;
 
 use super::index::Index;
@@ -47,6 +49,7 @@ pub(super) struct Members {
     pub last_stride: i64,
     /// After a failed commit there is a new one, since routes that have left may still follow the old.
     shared: Option<SharedCursor>,
+    under_way: Option<BoxFuture<'static, Result<()>>>,
     next_wide_commit: Option<Instant>,
 }
 
@@ -144,15 +147,20 @@ impl Members {
         Some(time).max(self.next_wide_commit.filter(|_| pending.routes_with_results > MOST_ROUTES_AT_ONCE))
     }
 
+    /// A commit for a few routes is left under way, so that the next events are routed while it is synced.
     pub async fn commit(&mut self) {
+        self.await_commit().await;
         let (begun, pending) = (Instant::now(), std::mem::take(&mut self.pending));
-        if let Err(error) = self.try_commit().await {
-            // Each route finds out for itself whether the fault is its own, and says so in its status.
-            tracing::debug!("the routes go on at their own pace: {}", causes(&error));
-            *self = Self::default();
-            return;
+        let is_wide = pending.routes_with_results > MOST_ROUTES_AT_ONCE;
+        let Some(journal) = self.all.first().map(|member| member.run.journal.clone()) else { return };
+        self.under_way = Some(match self.gather().await {
+            Ok(commit) => commit.send(&journal).boxed(),
+            Err(error) => std::future::ready(Err(error)).boxed(),
+        });
+        if is_wide || pending.has_leavers {
+            self.await_commit().await;
         }
-        if pending.routes_with_results > MOST_ROUTES_AT_ONCE {
+        if is_wide {
             let wait = LONGEST_WIDE_WAIT.min(begun.elapsed() * WAITS_PER_WIDE_COMMIT);
             self.next_wide_commit = Some(Instant::now() + wait);
         }
@@ -162,9 +170,20 @@ impl Members {
         }
     }
 
+    pub async fn await_commit(&mut self) {
+        match OptionFuture::from(self.under_way.take()).await {
+            None => {}
+            Some(Ok(())) => self.all.iter_mut().for_each(|member| member.run.report_commit()),
+            Some(Err(error)) => {
+                // Each route finds out for itself whether the fault is its own, and says so in its status.
+                tracing::debug!("the routes go on at their own pace: {}", causes(&error));
+                *self = Self::default();
+            }
+        }
+    }
+
     /// The largest wave follows the shared cursor. Every other route saves its own.
-    async fn try_commit(&mut self) -> Result<()> {
-        let Some(journal) = self.all.first().map(|member| member.run.journal.clone()) else { return Ok(()) };
+    async fn gather(&mut self) -> Result<Commit> {
         let (mut commit, position) = (Commit::default(), self.largest_wave());
         let is_new = self.shared.is_none();
         let shared = *self.shared.get_or_insert_with(SharedCursor::new);
@@ -175,7 +194,7 @@ impl Members {
             if !is_saved {
                 commit.save_cursor(run, to_follow)?;
             }
-            if run.pending.has_results() {
+            if run.pending.begun.is_some() {
                 commit.add_results(run).await?;
             }
             *follows = to_follow.is_some();
@@ -183,10 +202,7 @@ impl Members {
         if let Some(position) = position {
             commit.move_shared_cursor(shared, position, is_new);
         }
-        commit.finish(&journal).await?;
-        let moved = self.all.iter_mut().filter(|member| member.run.pending.begun.is_some());
-        moved.for_each(|member| member.run.report_commit());
-        Ok(())
+        Ok(commit)
     }
 
     fn largest_wave(&self) -> Option<Seq> {

@@ -139,6 +139,7 @@ impl Member {
         if share.is_empty() {
             return (0, false);
         }
+        self.run.pending.publication.entries.reserve(share.len().min(BATCH_ITEMS));
         let (begun, computed_before) = (Instant::now(), time_on_this_thread());
         for (taken, place) in share.iter().enumerate() {
             if pending.is_full() {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 /// At the slow end, polls cost between one and two percent of a core, with the database's share. At the
 /// quick end, the timer rounds up to a millisecond.
 const QUICKEST_POLL: Duration = Duration::from_micros(1);
-const SLOWEST_POLL: Duration = Duration::from_millis(32);
+const SLOWEST_POLL: Duration = Duration::from_millis(36);
 
 /// Polls come quickly while rows do, and ever more slowly while none comes. A row that comes alone does
 /// not quicken them, since those polls would cost more than the row.

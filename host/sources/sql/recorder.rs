@@ -96,11 +96,15 @@ impl<'a> Recorder<'a> {
         layout: &Layout,
         read: impl IntoIterator<Item = (&'r Row, Result<Event, String>)>,
     ) -> Result<Arrivals> {
-        let arrival = |(row, event): (&Row, _)| match event {
-            Ok(event) => Ok(Arrival::Group(vec![event])),
-            Err(error) => Ok(Arrival::Unreadable(row.parking(layout, error)?)),
-        };
-        Arrivals::new(read.into_iter().map(arrival).collect::<Result<_>>()?)
+        let read = read.into_iter();
+        let mut arrivals = Arrivals::with_capacity(read.size_hint().0);
+        for (row, event) in read {
+            match event {
+                Ok(event) => arrivals.push_event(event),
+                Err(error) => arrivals.push(Arrival::Unreadable(row.parking(layout, error)?)),
+            }
+        }
+        arrivals.pack()
     }
 
     pub async fn commit(
@@ -116,7 +120,7 @@ impl<'a> Recorder<'a> {
             changes.moved.into_iter().filter(|event| !self.intake.journal.stops_recording(event.names()))
         {
             write.resend(self.name(), event.subject.as_ref().unwrap_or(&event.uuid)).await?;
-            arrivals.push(Arrival::Group(vec![event]));
+            arrivals.push_event(event);
         }
         let recorded = self.intake.record(&mut write, arrivals).await?;
         self.intake.commit(write, recorded).await
