@@ -24,7 +24,7 @@ from system import System
 ROUTES = ("guarded", "all")
 
 
-def in_background(work: list[Callable[[threading.Event], None]]) -> Callable[[], None]:
+def in_background(work: Iterable[Callable[[threading.Event], None]]) -> Callable[[], None]:
     """Gives the function that stops it."""
     stop = threading.Event()
     threads = [threading.Thread(target=one, args=(stop,), daemon=True) for one in work]
