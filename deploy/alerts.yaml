@@ -21,6 +21,36 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.stage }} {{ $labels.name }} is more than 15 minutes behind"
+      - alert: FeedweirClientSilent
+        expr: min by (client) (feedweir_client_silent_seconds) > 86400
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.client }} has not been seen for a day"
+      - alert: FeedweirClientBehind
+        expr: min by (client) (feedweir_client_lag_seconds) > 86400
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.client }} is more than a day behind"
+      - alert: FeedweirCategoryNotPublished
+        expr: max by (client) (feedweir_client_asks_in_vain) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.client }} asks for a category that its route does not publish"
+      - alert: FeedweirSitesMissing
+        expr: feedweir_missing_sites > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Sites have gone from the configuration on {{ $labels.instance }}, and are not served"
+      - alert: FeedweirOutboxNotDrained
+        expr: min by (source) (feedweir_source_waiting_rows) > 1000
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Rows have been waiting in the outbox of {{ $labels.source }} for 15 minutes"
       - alert: FeedweirItemsParked
         expr: max by (stage, name) (feedweir_parked_items) > 0
         for: 30m

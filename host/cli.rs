@@ -1,6 +1,7 @@
 //! The command line.
 
 mod api;
+mod attention;
 mod backfill;
 mod check;
 mod demo;
@@ -12,11 +13,14 @@ mod mark;
 mod outbox;
 mod park;
 mod parked;
+mod pause;
 mod plugin;
 mod preview;
 mod print;
 mod run;
 mod seek;
+mod setting;
+mod site;
 mod status;
 
 use std::path::{Path, PathBuf};
@@ -59,16 +63,19 @@ enum Command {
     Plugin(plugin::Command),
     /// Run the router
     Run,
-    /// Show how each source, route, plugin and sink is doing
-    Status(print::Format),
+    /// Show how each source, route, plugin, sink and client is doing
+    Status(status::Arguments),
+    /// Add, list, rotate and retire sites
+    #[command(subcommand)]
+    Site(site::Command),
     /// Show what became of a subject's or a resource's events, and why
     Explain(explain::Arguments),
     /// Show what a change to a route would do to the kept events. It publishes nothing
     Preview(preview::Arguments),
     /// Stop a source, route or sink until it is resumed
-    Pause(status::Named),
+    Pause(pause::Named),
     /// Start a paused source, route or sink again
-    Resume(status::Named),
+    Resume(pause::Named),
     /// Set aside the entry that a sink cannot get past
     Park(park::Arguments),
     /// List, retry or discard what was set aside
@@ -130,9 +137,10 @@ fn execute(Arguments { config, log_format, command }: Arguments) -> Result<()> {
                 Ok(())
             }
             Command::Run => run::run(&config).await,
-            Command::Status(format) => status::show(&config, format).await,
-            Command::Pause(named) => status::set_paused(&config, named, true).await,
-            Command::Resume(named) => status::set_paused(&config, named, false).await,
+            Command::Status(arguments) => status::run(&config, arguments).await,
+            Command::Site(command) => site::run(&config, command).await,
+            Command::Pause(named) => pause::set_paused(&config, named, true).await,
+            Command::Resume(named) => pause::set_paused(&config, named, false).await,
             Command::Park(arguments) => park::run(&config, arguments).await,
             Command::Parked(command) => parked::run(&config, command).await,
         }

@@ -9,6 +9,7 @@ mod database;
 mod deserializer;
 mod document;
 mod feeds;
+mod include;
 mod node;
 mod plugins;
 pub(crate) mod presets;
@@ -21,8 +22,9 @@ mod values;
 pub(crate) use clients::{Client, Scope};
 pub(crate) use connector::{Validation, connectors};
 pub(crate) use database::{Database, Engine, server_url};
-pub(crate) use document::{Document, Place, Problem, Problems, read_text};
+pub(crate) use document::{Document, DraftFile, Place, Problem, Problems, read_text};
 pub(crate) use feeds::{FeedRule, Feeds, PluginName};
+pub(crate) use include::Include;
 pub(crate) use node::Node;
 pub(crate) use plugins::{PluginDefinition, Sandbox, Settings};
 pub(crate) use remote::{Auth, Basic, OAuth2, Remote};
@@ -30,5 +32,5 @@ pub(crate) use routes::{Dialect, OnMissing, Route};
 pub(crate) use server::Server;
 pub(crate) use sync_classes::{SyncClass, SyncClasses};
 pub(crate) use values::{
-    AddressRange, Count, FilePath, NAME_RULE, OrFalse, Period, Zone, by_name, is_name, toml_key,
+    AddressRange, Count, FilePath, NAME_RULE, OrFalse, Period, Zone, by_name, is_name, period, toml_key,
 };

@@ -1,6 +1,7 @@
 //! Serves the feeds, the admin's API, the console and the metrics over HTTP.
 
 mod auth;
+mod callers;
 mod connections;
 mod console;
 mod errors;
@@ -15,6 +16,7 @@ pub(crate) mod admin {
     pub mod inspect;
     pub mod marks;
     pub mod parked;
+    pub mod sites;
     pub mod stages;
 }
 /// These modules serve the outputs that a client polls.
@@ -30,6 +32,8 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json, Router, middleware};
 use tokio_util::sync::CancellationToken;
+use tower_http::compression::predicate::NotForContentType;
+use tower_http::compression::{CompressionLayer, DefaultPredicate, Predicate};
 use tower_http::timeout::RequestBodyTimeoutLayer;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -41,7 +45,7 @@ use crate::config::Server;
 use crate::formats::problem::Problem;
 use crate::model::limits::REQUEST_BODY_BYTES;
 use crate::supervisor::Handle;
-use admin::{backfills, inspect, marks, parked, stages};
+use admin::{backfills, inspect, marks, parked, sites, stages};
 use auth::Caller;
 use feeds::{atom, readers};
 
@@ -54,6 +58,7 @@ pub(crate) struct App {
     server: Arc<Server>,
     /// Cancelling this token ends the long polls.
     stop: CancellationToken,
+    refusals: Arc<callers::Refusals>,
 }
 
 fn router(app: App) -> Router {
@@ -62,6 +67,7 @@ fn router(app: App) -> Router {
         .merge(parked::router())
         .merge(marks::router())
         .merge(backfills::router())
+        .merge(sites::router())
         .merge(inspect::router());
     let (router, api) = OpenApiRouter::new()
         .routes(routes!(health))
@@ -77,7 +83,13 @@ fn router(app: App) -> Router {
         .merge(console::router())
         .layer(Extension(Arc::new(openapi::complete(api))))
         .fallback(not_found)
+        .layer(middleware::from_fn_with_state(app.clone(), callers::take_note))
         .layer(middleware::from_fn(errors::as_problems))
+        // A console page has a secret beside other people's text, which its packed length would give away.
+        .layer(
+            CompressionLayer::new()
+                .compress_when(DefaultPredicate::new().and(NotForContentType::const_new("text/html"))),
+        )
         .layer(DefaultBodyLimit::max(REQUEST_BODY_BYTES))
         .layer(RequestBodyTimeoutLayer::new(connections::PATIENCE))
         .layer(middleware::from_fn(connections::serve))

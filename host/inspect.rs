@@ -21,7 +21,7 @@ use crate::supervisor::Handle;
 static TURNS: Semaphore = Semaphore::const_new(2);
 
 /// Runs plugins on the routes' threads, where none can hold up requests. The work ends with its request.
-async fn on_routing_threads<T: Send + 'static>(
+pub(crate) async fn on_routing_threads<T: Send + 'static>(
     router: &Handle,
     work: impl Future<Output = Result<T, Problem>> + Send + 'static,
 ) -> Result<T, Problem> {

@@ -58,12 +58,15 @@ mod state {
     pub mod narrowings;
     pub mod parked;
     pub mod passed_over;
+    pub mod revoked_tokens;
     pub mod seen_hashes;
     pub mod shared_cursors;
+    pub mod visits;
     pub mod wrong_selectors;
 }
 mod upkeep {
     pub mod backup;
+    pub mod forget_route;
     pub mod prune;
 }
 
@@ -82,12 +85,17 @@ pub(crate) use logs::search::{FoundEntry, FoundEvent};
 pub(crate) use logs::{encoding::Packed, events::Events, layout::NewEntries};
 pub(crate) use privacy::{marks::Marked, reach::Reach};
 pub(crate) use signals::Signal;
+pub(crate) use state::backfills::FirstStart;
 pub(crate) use state::cursors::{Cursor, CursorId, Cursors};
 pub(crate) use state::holes::Hole;
 pub(crate) use state::lookup_answers::Remembered;
 pub(crate) use state::parked::{Parked, Retry, Selection};
 pub(crate) use state::shared_cursors::SharedCursor;
-pub(crate) use upkeep::{backup::copy_all, prune::Pruned};
+pub(crate) use state::visits::{ClientRow, PositionRow};
+pub(crate) use upkeep::{
+    backup::copy_all,
+    prune::{Needed, Pruned},
+};
 
 use crate::model::{Entry, Event, Seq};
 use cache::tail::TailCache;

@@ -13,6 +13,7 @@ mod publishing;
 mod root_config;
 mod routing;
 mod sinks;
+mod sites;
 mod sources;
 mod supervisor;
 

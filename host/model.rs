@@ -4,6 +4,7 @@ mod backfill;
 mod entry;
 mod event;
 mod feed;
+mod feed_position;
 mod file_stamp;
 mod hash;
 pub(crate) mod ids;
@@ -21,10 +22,13 @@ pub(crate) mod text;
 #[path = "../plugin-sdk/rust/template.rs"]
 pub(crate) mod template;
 
-pub(crate) use backfill::{Backfill, BackfillState, Position};
+pub(crate) use backfill::{Backfill, BackfillState, FormerAnswers, Position};
 pub(crate) use entry::{Draft, ERASURE, Entry, InGroup, Tag};
-pub(crate) use event::{ERASED, Envelope, Event, FromFeed, Link, Original, Seq, Time, groups, retain_groups};
+pub(crate) use event::{
+    Audience, ERASED, Envelope, Event, FromFeed, Link, Original, Seq, Time, Variant, groups, retain_groups,
+};
 pub(crate) use feed::Feed;
+pub(crate) use feed_position::{FeedPosition, ServedPage};
 pub(crate) use file_stamp::FileStamp;
 pub(crate) use hash::hash;
 pub(crate) use ids::Names;
@@ -32,7 +36,7 @@ pub(crate) use mark::{Mark, Marking};
 pub(crate) use monitor::{Monitor, RetryAfter, RouteCounts, count_unrouted};
 pub(crate) use parked::{About, Parking};
 pub(crate) use passed_over::PassedOver;
-pub(crate) use secret::Secret;
+pub(crate) use secret::{Secret, TokenHash};
 pub(crate) use selector::Selector;
 pub(crate) use stage::{Role, StageId, StageKind};
 pub(crate) use status::{State, Usage};

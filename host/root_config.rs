@@ -1,10 +1,11 @@
 //! Reads the whole of `feedweir.toml`. It names every source and sink, so it stands above them.
 
 mod doubts;
+mod edit;
 mod schema;
 mod sync_check;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -13,11 +14,12 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub(crate) use edit::Edit;
 pub(crate) use schema::schema;
 
 use crate::config::{
-    Client, Database, Document, Node, OnMissing, PluginDefinition, Problem, Problems, Route, Sandbox, Server,
-    Settings, Validation, by_name,
+    Client, Database, Document, DraftFile, Include, Node, OnMissing, PluginDefinition, Problem, Problems,
+    Route, Sandbox, Scope, Server, Settings, Validation, by_name,
 };
 use crate::journal::JournalConfig;
 use crate::model::text::{brief, did_you_mean};
@@ -30,7 +32,7 @@ pub(crate) const DEFAULT_FILE: &str = "feedweir.toml";
 /// A reader shares its keys with the sinks, but has only these of their formats.
 const READER_FORMATS: [&str; 2] = ["json", "ferroehr"];
 
-/// Paths are relative to the file, and `${NAME}` in a string reads the environment.
+/// Paths are relative to the main file, and `${NAME}` in a string reads the environment.
 #[serde_inline_default::serde_inline_default]
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[schemars(title = "feedweir.toml")]
@@ -41,6 +43,12 @@ pub(crate) struct Config {
     /// The file is valid, but an admin should mend these things.
     #[serde(skip)]
     pub warnings: Vec<Problem>,
+    /// Each site's route and client are in this file of their own.
+    #[serde(skip)]
+    pub sites: BTreeMap<String, PathBuf>,
+    /// The files that match these patterns, such as `"sites/*.toml"`, hold more of the same configuration.
+    #[serde(default)]
+    pub include: Vec<Include>,
     /// With `"hold"`, a route waits when something that narrows it goes missing; with `"warn"` it goes on. Without the key, its last value holds, and at first `"warn"`.
     pub on_missing: Option<OnMissing>,
     /// These folders hold the `NAME.wasm` files. They need not exist yet, and an earlier one wins.
@@ -59,6 +67,8 @@ pub(crate) struct Config {
     pub plugins: IndexMap<String, PluginDefinition>,
     #[serde(default, deserialize_with = "by_name")]
     pub sources: IndexMap<String, Source>,
+    #[serde(default, deserialize_with = "by_name")]
+    pub templates: IndexMap<String, Route>,
     #[serde(default, deserialize_with = "by_name")]
     pub routes: IndexMap<String, Arc<Route>>,
     #[serde(default, deserialize_with = "by_name")]
@@ -82,6 +92,11 @@ pub(crate) struct Reading<T = Config> {
 impl Reading {
     pub fn of(path: &Path) -> Self {
         Self::with(&Document::open(path), Config::read)
+    }
+
+    /// Reads the configuration as it would be after a change to one file.
+    pub fn with_draft(path: &Path, draft: DraftFile) -> Self {
+        Self::with(&Document::open_with(path, Some(draft)), Config::read)
     }
 
     /// Takes a missing default file for an empty one, for commands that have their uses with no configuration.
@@ -114,10 +129,10 @@ impl Config {
         Reading::of(path).valid()
     }
 
-    /// Gives a plugin's own settings, with the route's laid over them.
+    /// Gives a plugin's own settings, with the template's and then the route's laid over them.
     pub fn settings(&self, route: &Route, plugin: &str) -> Settings {
         let mut settings = self.plugins.get(plugin).map(|plugin| plugin.settings.clone()).unwrap_or_default();
-        route.settings.get(plugin).inspect(|more| settings.merge(more));
+        route.all_settings().filter(|(name, _)| *name == plugin).for_each(|(_, more)| settings.merge(more));
         settings
     }
 
@@ -149,6 +164,7 @@ impl Config {
     pub fn without_routes(&self, gone: &BTreeSet<String>) -> Self {
         let mut rest = self.clone();
         rest.routes.retain(|name, _| !gone.contains(name));
+        rest.sites.retain(|name, _| !gone.contains(name));
         rest.readers.retain(|_, reader| !gone.contains(&reader.route));
         rest.sinks.retain(|_, sink| !gone.contains(&sink.reads.route));
         rest
@@ -157,8 +173,10 @@ impl Config {
     /// Names the clients that have another's token. Whoever holds it has the scopes of both.
     pub fn shared_tokens(&self) -> Vec<Problem> {
         let mut by_token = HashMap::new();
-        let shared = self.clients.iter().filter_map(|(name, client)| {
-            let first = *by_token.entry(client.token.as_ref()?.expose()).or_insert(name);
+        let all = self.clients.iter();
+        let all = all.flat_map(|(name, client)| client.tokens.iter().map(move |token| (name, client, token)));
+        let shared = all.filter_map(|(name, client, token)| {
+            let first = *by_token.entry(token).or_insert(name);
             let [one, other] = [first.min(name), first.max(name)];
             let why = format!("the clients \"{one}\" and \"{other}\" have the same token, so each can read all that the other can: give each its own. A reload that brings this about is refused");
             (first != name).then(|| client.place.problem(why))
@@ -168,6 +186,7 @@ impl Config {
 
     /// Reads the tables, and then has each check what the types of its keys cannot.
     fn read(root: &Node) -> Option<Self> {
+        let is_whole = root.take_in_includes();
         for reader in root.child("readers").children().values().filter(|reader| reader.has("format")) {
             reader.one_of("format", &READER_FORMATS);
         }
@@ -177,7 +196,12 @@ impl Config {
         };
         let left_over = root.child("routes").children().into_iter().filter(|(_, route)| is_left_over(route));
         root.document.undefined_routes.borrow_mut().extend(left_over.map(|(name, _)| name));
+        Route::apply_templates(root);
         let config = root.read::<Self>();
+        if !is_whole {
+            // They may be defined in the file that cannot be read.
+            root.document.undefined_routes.take();
+        }
         if root.document.has_problems() {
             root.report_missing_keys(schema().as_value());
         }
@@ -190,8 +214,16 @@ impl Config {
         for (name, plugin) in &mut config.plugins {
             plugin.place = table("plugins", name).child("module").place();
         }
+        config
+            .templates
+            .iter()
+            .for_each(|(name, template)| template.validate_template(&table("templates", name)));
         for (name, route) in &mut config.routes {
-            Arc::make_mut(route).validate(&table("routes", name));
+            let route = Arc::make_mut(route);
+            route.validate(&table("routes", name), &config.templates);
+            let has_rules = |name: &&String| config.sources.get(*name).and_then(Source::with_rules).is_some();
+            route.history_from =
+                route.sources.iter().filter(|_| route.history).filter(has_rules).cloned().collect();
         }
         let journal = &config.journal.database;
         for (name, source) in &config.sources {
@@ -211,6 +243,16 @@ impl Config {
             config.check_format(reader, &table(&format!("{}s", id.kind), &id.name));
         }
         config.clients.iter_mut().for_each(|(name, client)| client.validate(&table("clients", name)));
+        for (name, client) in config.clients.iter().filter(|(name, _)| config.routes.contains_key(*name)) {
+            let [file, of_client] =
+                ["routes", "clients"].map(|section| table(section, name).document.file().to_owned());
+            if file == of_client
+                && file != root.document.file()
+                && client.scopes.contains(&Scope::Feed(name.clone()))
+            {
+                config.sites.insert(name.clone(), file);
+            }
+        }
         config.warnings = [config.shared_tokens(), root.document.take_warnings()].concat();
         Some(config)
     }
@@ -247,8 +289,15 @@ pub(crate) fn admin_access(path: &Path) -> anyhow::Result<(Server, Vec<Secret>)>
         server.validate(&table);
         table.report_unknown_keys();
         let server_is_known = !root.document.has_problems();
-        let clients: IndexMap<String, Client> = by_name(root.child("clients")).ok()?;
-        let tokens: Vec<Secret> = clients.values().filter_map(Client::admin_token).cloned().collect();
+        let admin_tokens = || {
+            let clients: IndexMap<String, Client> = by_name(root.child("clients")).unwrap_or_default();
+            Vec::from_iter(clients.values().filter_map(Client::admin_token).cloned())
+        };
+        let mut tokens = admin_tokens();
+        if tokens.is_empty() {
+            root.take_in_includes();
+            tokens = admin_tokens();
+        }
         (server_is_known && !tokens.is_empty()).then_some((server, tokens))
     });
     anyhow::ensure!(config.is_some() || problems.is_empty(), problems);

@@ -13,7 +13,7 @@ mod selection;
 mod stage;
 mod state;
 
-pub(crate) use dispatcher::Dispatcher;
+pub(crate) use dispatcher::{Dispatcher, Index};
 pub(crate) use plan::{Plan, Use, automatic_builder_kind, uses};
 pub(crate) use router::{Outcome, Router};
 pub(crate) use stage::run;

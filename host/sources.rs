@@ -22,3 +22,13 @@ connectors! {
         Ferroehr(ferroehr::FerroEhrSource),
     }
 }
+
+impl Source {
+    /// Gives the source if it has capture rules, and so knows of the records that exist.
+    pub fn with_rules(&self) -> Option<&sql::SqlSource> {
+        match self {
+            Self::Sql(source) if !source.capture.rules.is_empty() => Some(source),
+            _ => None,
+        }
+    }
+}

@@ -2,13 +2,16 @@
 
 mod adopt;
 mod cluster;
+mod depths;
 mod holds;
 mod pause;
 mod reload;
+mod retire;
 mod seek;
 mod stage;
 mod status;
 mod upkeep;
+mod visits;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -19,10 +22,12 @@ use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use reload::{Catalog, Notifier, Readiness, Resolution, find_plugins};
 pub(crate) use seek::{Moved, Target};
 pub(crate) use status::Snapshot;
+pub(crate) use visits::Visits;
 
 use crate::formats::problem::Problem;
 use crate::journal::{Journal, Lease, Signal};
@@ -33,6 +38,7 @@ use crate::routing::Dispatcher;
 use crate::sources::Subscriber;
 use adopt::{Choice, STILL_FOR};
 use cluster::{Share, lease_name};
+use depths::Depths;
 use holds::Holds;
 use pause::Switch;
 use reload::{PluginFiles, Watcher};
@@ -46,6 +52,7 @@ enum Command {
     Switch(StageId, Switch, oneshot::Sender<Result<()>>),
     Seek(StageId, Target, oneshot::Sender<Result<Moved, Problem>>),
     Park(StageId, Seq, oneshot::Sender<Result<(), Problem>>),
+    Release(String, oneshot::Sender<bool>),
 }
 
 /// The API sees and steers the supervisor through this handle.
@@ -53,7 +60,9 @@ enum Command {
 pub(crate) struct Handle {
     pub journal: Journal,
     /// The configuration is read from this file.
-    file: Arc<Path>,
+    pub file: Arc<Path>,
+    pub visits: Arc<Visits>,
+    depths: Arc<Depths>,
     snapshot: watch::Receiver<Arc<Snapshot>>,
     commands: mpsc::Sender<Command>,
     pub runtime: Arc<Runtime>,
@@ -124,6 +133,8 @@ impl Supervisor {
         let handle = Handle {
             journal: journal.clone(),
             file: file.into(),
+            visits: Arc::default(),
+            depths: Arc::default(),
             snapshot: seen,
             commands: send,
             runtime,
@@ -132,6 +143,8 @@ impl Supervisor {
         let routing = Routing { dispatcher: Dispatcher::start(&journal)?, threads: routing };
         let mut holds = Holds::default();
         holds.load(&journal).await?;
+        handle.visits.load(&journal).await?;
+        handle.visits.expect(&config);
         Ok(Self {
             holds,
             wrong_selectors: journal.wrong_selectors().await?,
@@ -157,7 +170,10 @@ impl Supervisor {
         let mut ticks = tokio::time::interval(TICK);
         let mut narrowings = self.journal.watch(Signal::Narrowings);
         let mut wrong_selectors = self.journal.watch(Signal::WrongSelectors);
-        let (mut has_old_holds, mut has_old_selectors) = (false, false);
+        let mut clients = self.journal.watch(Signal::Clients);
+        let (mut has_old_holds, mut has_old_selectors, mut has_old_clients) = (false, false, false);
+        let (visits, journal) = (self.handle.visits.clone(), self.journal.clone());
+        let _saving = AbortOnDropHandle::new(tokio::spawn(async move { visits.keep_saving(&journal).await }));
         self.reconcile().await;
         let ((share, mut shares), leave) = (watch::channel(Share::default()), CancellationToken::new());
         let node = self.first_config.server.node.clone();
@@ -188,7 +204,15 @@ impl Supervisor {
                     }
                     Err(_) => has_old_selectors = true,
                 },
+                Ok(()) = clients.changed(), if membership.is_some() && !has_old_clients => {
+                    self.journal.forget_cached_entries();
+                    has_old_clients = self.handle.visits.load(&self.journal).await.is_err();
+                    self.handle.visits.expect(&self.config);
+                }
                 _ = ticks.tick() => {
+                    if std::mem::take(&mut has_old_clients) {
+                        clients.mark_changed();
+                    }
                     if std::mem::take(&mut has_old_selectors) {
                         wrong_selectors.mark_changed();
                     }
@@ -207,6 +231,7 @@ impl Supervisor {
                     Command::Switch(id, switch, done) => _ = done.send(self.switch(id, switch).await),
                     Command::Seek(id, target, done) => _ = done.send(self.seek(&id, target).await),
                     Command::Park(id, seq, done) => _ = done.send(self.park(&id, seq).await),
+                    Command::Release(route, done) => _ = done.send(self.release(route).await),
                 },
             }
         }
@@ -235,6 +260,7 @@ impl Supervisor {
         let _ = self.holds.save(&self.journal).await;
 
         let config = self.config.clone();
+        self.handle.visits.expect(&config);
         let before = self.snapshot.borrow().clone();
         let plans = adopt::plans(&resolution, &before.plans);
         let held_names = held.keys().cloned().collect();
@@ -251,6 +277,7 @@ impl Supervisor {
             plugins: resolution.plugins,
             widened: self.holds.warnings(),
             held: held_names,
+            missing_sites: self.holds.missing_sites(&config),
             plugin_files: self.plugin_files.clone(),
             config_error,
             plans,

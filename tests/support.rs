@@ -5,6 +5,7 @@ pub mod brokers;
 pub mod ferroehr;
 pub mod fhir;
 pub mod journal_bytes;
+pub mod network;
 pub mod openmrs;
 pub mod proxy;
 pub mod receiver;

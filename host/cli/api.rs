@@ -18,6 +18,11 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 
 type Query<'a> = &'a [(&'a str, String)];
 
+/// No connection could be made.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct NotRunning(String);
+
 pub(super) struct Api {
     client: reqwest::Client,
     url: String,
@@ -53,8 +58,10 @@ impl Api {
         let url = &self.url;
         for token in &self.tokens {
             let response = request(url).bearer_auth(token.expose()).send().await.map_err(|error| {
+                let is_refused = error.is_connect();
                 let cause = anyhow::Error::from(error).root_cause().to_string();
-                anyhow!("cannot reach feedweir at {url}: {cause}. Is `feedweir run` running?")
+                let why = format!("cannot reach feedweir at {url}: {cause}. Is `feedweir run` running?");
+                if is_refused { NotRunning(why).into() } else { anyhow!(why) }
             })?;
             let status = response.status();
             let body = response.bytes().await?;

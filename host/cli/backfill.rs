@@ -22,6 +22,9 @@ pub(super) struct Arguments {
     /// Only this subject's records
     #[arg(long, value_name = "ID")]
     subject: Option<String>,
+    /// Only for this route; no other sees the events
+    #[arg(long, value_name = "R")]
+    route: Option<String>,
     /// Start from the beginning, even if this backfill was interrupted
     #[arg(long)]
     restart: bool,
@@ -31,11 +34,11 @@ pub(super) struct Arguments {
 
 /// Starts a backfill and shows how far it has come. The router does the work, between its source's batches.
 pub(super) async fn run(file: &Path, arguments: Arguments) -> Result<()> {
-    let Arguments { source, kind, subject, restart, format } = arguments;
+    let Arguments { source, kind, subject, route, restart, format } = arguments;
     let api = Api::new(file)?;
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let path = format!("/admin/sources/{}/backfill", crate::model::template::encode(&source));
-    let mut backfill: Backfill = api.post(&path, &Wanted { kind, subject, restart }).await?;
+    let mut backfill: Backfill = api.post(&path, &Wanted { kind, subject, route, restart }).await?;
     let path = format!("/admin/backfills/{}", backfill.id);
     let style = ProgressStyle::with_template("{bar:30} {pos:>3}% {wide_msg}")?;
     let bar = ProgressBar::new(100).with_style(style);

@@ -12,6 +12,7 @@ use crate::model::text::{causes, count, printable};
 use crate::model::{StageId, StageKind};
 use crate::plugins::Runtime;
 use crate::root_config::{Config, Reading};
+use crate::sites::location_faults;
 use crate::sources::Tried;
 use crate::supervisor::{Catalog, Readiness, Resolution, find_plugins};
 
@@ -63,6 +64,12 @@ pub(super) async fn run(file: &Path, Arguments { sync, connect, format }: Argume
                 Err(error) => problems.push(line(&causes(&error))),
             }
         }
+        // A database that cannot be reached has its own line.
+        if connect && let Ok(faults) = location_faults(config).await {
+            warnings.extend(
+                faults.iter().map(|(route, fault)| printable(&format!("route \"{route}\": {fault}"))),
+            );
+        }
     }
 
     if format.json {
@@ -103,11 +110,14 @@ async fn try_connections(config: &Config) -> Vec<(StageId, Result<Tried>)> {
 
 /// Loads and tries the plugins as `run` would, and those named in `also`.
 pub(super) async fn resolve(config: &Config, also: &[&str]) -> Result<Resolution> {
+    Ok(catalog(config)?.resolve_fully(config, &find_plugins(&config.plugin_dirs), also).await)
+}
+
+pub(super) fn catalog(config: &Config) -> Result<Catalog> {
     // The cache is not created here: it could end up belonging to someone other than the router's user.
     let cache = Some(config.journal.cache_dir.clone()).filter(|cache| cache.is_dir());
     let runtime = Runtime::new(cache.as_deref(), &config.plugin_dirs)?;
-    let mut catalog = Catalog::new(runtime, tokio::runtime::Handle::current());
-    Ok(catalog.resolve_fully(config, &find_plugins(&config.plugin_dirs), also).await)
+    Ok(Catalog::new(runtime, tokio::runtime::Handle::current()))
 }
 
 /// Returns warnings about what is valid, but probably not what was meant.

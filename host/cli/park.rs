@@ -3,8 +3,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::api::Api;
+use super::pause::find_stage;
 use super::print;
-use super::status::find_stage;
 use crate::http::admin::stages::ToPark;
 use crate::model::{Seq, StageKind};
 

@@ -1,11 +1,12 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use anyhow::Result;
+use serde_json::Value;
 
 use super::api::Api;
 use super::print::{self, Format};
 use super::read_file;
+use super::setting::setting;
 use crate::inspect::{Candidate, Preview};
 use crate::model::template::encode;
 use crate::model::text::{count, printable};
@@ -30,21 +31,6 @@ pub(super) struct Arguments {
     id: Option<String>,
     #[command(flatten)]
     format: Format,
-}
-
-fn setting(text: &str) -> Result<(String, String, Value)> {
-    let parts =
-        text.split_once('=').and_then(|(name, value)| Some((name.trim().rsplit_once('.')?, value.trim())));
-    let ((plugin, key), value) = parts.context("write it like catchment.pattern='KE%Kisumu%*%*%*'")?;
-    let value = match value.parse::<toml::Value>() {
-        Ok(toml::Value::Datetime(_)) => value.into(),
-        Ok(value) => json!(value),
-        Err(error) if value.starts_with(['[', '{', '"', '\'']) => {
-            anyhow::bail!("not valid TOML: {}", error.message())
-        }
-        Err(_) => value.into(),
-    };
-    Ok((plugin.to_owned(), key.to_owned(), value))
 }
 
 pub(super) async fn run(file: &Path, arguments: Arguments) -> Result<()> {

@@ -1,4 +1,5 @@
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
@@ -48,12 +49,15 @@ pub(super) async fn run_beside(
     let asked_to_stop = then_stop(asked_to_stop, &stop);
     let ((), supervised, served) =
         tokio::join!(asked_to_stop, then_stop(supervising, &stop), then_stop(serving, &stop));
+    let _ = tokio::time::timeout(SAVE_VISITS_WITHIN, handle.visits.save(&handle.journal, 0)).await;
     handle.journal.close().await?;
     supervised?;
     served??;
     companion_result
 }
 
+/// A journal that is down must not keep the router from stopping.
+const SAVE_VISITS_WITHIN: Duration = Duration::from_secs(1);
 /// The signal has this number on Linux, macOS and the BSDs.
 const SIGXFSZ: i32 = 25;
 

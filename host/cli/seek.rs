@@ -4,8 +4,8 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::api::Api;
+use super::pause::find_stage;
 use super::print::{self, Format};
-use super::status::find_stage;
 use crate::model::{Seq, StageId, StageKind};
 use crate::supervisor::{Moved, Target};
 

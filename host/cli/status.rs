@@ -1,54 +1,77 @@
-//! Implements the commands `status`, `pause` and `resume`.
+//! Implements the command `status`.
+
+mod fold;
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
-use reqwest::Method;
+use anyhow::Result;
+use serde_json::json;
 
+use super::Reported;
 use super::api::Api;
-use super::print::{self, Format, Row};
-use crate::model::status::{Activity, LastError, StageStatus, Status};
-use crate::model::text::{did_you_mean, listed};
-use crate::model::{StageId, StageKind, State};
+use super::attention::{Finding, Limits};
+use super::print::{self, Format};
+use crate::model::StageKind;
+use crate::model::status::{Activity, ClientStatus, LastError, StageStatus, Status};
+use crate::model::text::{first_few, listed, printable, roughly};
+use fold::{Line, Urgency};
 
 #[derive(clap::Args)]
-pub(super) struct Named {
-    /// A route, sink or source, in that order; or say which, as in source:NAME
-    name: String,
+pub(super) struct Arguments {
+    /// Print one line for each thing that is stuck, parked, held, silent or behind, and exit with 1 if there is any
+    #[arg(long)]
+    check: bool,
+    /// Give everything a line of its own, however many there are
+    #[arg(long, conflicts_with = "check")]
+    all: bool,
+    #[command(flatten)]
+    limits: Limits,
+    #[command(flatten)]
+    format: Format,
 }
 
-pub(super) async fn show(file: &Path, format: Format) -> Result<()> {
+pub(super) async fn run(file: &Path, Arguments { check, all, limits, format }: Arguments) -> Result<()> {
     let status = Api::new(file)?.status().await?;
-    if format.json {
-        print::json(&status);
+    if !check {
+        format.print(&status, |status| fold::show(lines(status, file, limits), all));
         return Ok(());
     }
-    let (config, file) = (&status.config, file.to_string_lossy());
-    let details = if config.error.is_some() { "the last good one stays in force" } else { "" };
-    let (cells, mut notes) = row("config", &file, config.state, details.into(), &config.error);
-    notes.extend(config.warnings.iter().map(|warning| format!("warning: {warning}")));
-    let config_row = (!notes.is_empty()).then_some((cells, notes));
-    let nodes = status.nodes.iter().flatten();
-    let nodes = nodes.map(|(name, node)| row("node", name, node.state, listed(&node.holds), &node.error));
-    let plugins = status.plugins.iter().map(|(name, plugin)| {
-        let details = listed(plugin.kinds.iter().map(ToString::to_string).chain(plugin.origin.clone()));
-        row("plugin", name, plugin.state, details, &plugin.error)
+    let findings = limits.findings(&status);
+    format.print(&json!({"ok": findings.is_empty(), "problems": findings}), |_| {
+        for Finding { kind, name, problem } in &findings {
+            print::line(printable(&format!("{}: {problem}", format!("{kind} {name}").trim_end())));
+        }
     });
-    let rows = config_row.into_iter().chain(nodes).chain(status.all_stages().map(stage_row));
-    print::table(["", "NAME", "STATE", ""], rows.chain(plugins).chain([journal_row(&status)]));
-    Ok(())
+    if findings.is_empty() { Ok(()) } else { Err(Reported.into()) }
 }
 
-fn row(kind: &str, name: &str, state: impl ToString, details: String, error: &Option<String>) -> Row<4> {
-    let notes = error.iter().flat_map(|error| error.lines()).map(String::from);
-    ([kind.into(), name.into(), state.to_string(), details], notes.collect())
+fn lines(status: &Status, file: &Path, limits: Limits) -> Vec<Line> {
+    let config = &status.config;
+    let details = if config.error.is_some() { "the last good one stays in force" } else { "" };
+    let mut of_config =
+        Line::new("config", &file.to_string_lossy(), config.state, details.into(), &config.error);
+    of_config.warn(config.of_missing_sites().into_iter());
+    of_config.warn(config.warnings.iter().map(|warning| format!("warning: {warning}")));
+    let mut lines = Vec::from_iter((!of_config.notes.is_empty()).then_some(of_config));
+    let nodes = status.nodes.iter().flatten();
+    lines
+        .extend(nodes.map(|(name, node)| {
+            Line::new("node", name, node.state, first_few(&node.holds, 10), &node.error)
+        }));
+    lines.extend(status.all_stages().map(|(kind, name, stage)| of_stage(kind, name, stage, limits)));
+    let readers = status.clients.iter().filter(|(_, client)| client.silent_seconds.is_some());
+    lines.extend(readers.map(|(name, client)| of_client(name, client, limits)));
+    lines.extend(status.plugins.iter().map(|(name, plugin)| {
+        let details = listed(plugin.kinds.iter().map(ToString::to_string).chain(plugin.origin.clone()));
+        Line::new("plugin", name, plugin.state, details, &plugin.error)
+    }));
+    lines.push(of_journal(status));
+    lines
 }
 
-fn stage_row((kind, name, stage): (StageKind, &String, &StageStatus)) -> Row<4> {
+fn of_stage(kind: StageKind, name: &str, stage: &StageStatus, limits: Limits) -> Line {
     let activity = &stage.activity;
-    let figure = |(what, count): (&str, Option<u64>)| {
-        count.filter(|count| *count > 0).map(|count| format!("{what} {count}"))
-    };
+    let above_zero = |count: Option<u64>| count.filter(|count| *count > 0);
     let counts = [
         ("entries", stage.entries),
         ("dropped", activity.dropped),
@@ -57,75 +80,62 @@ fn stage_row((kind, name, stage): (StageKind, &String, &StageStatus)) -> Row<4> 
         ("copied", Some(activity.copied)),
         ("skipped", Some(activity.skipped)),
         ("missing", Some(activity.missing)),
+        ("waiting", stage.waiting),
         ("backfills", stage.backfills),
     ];
-    let lag = stage.lag.map(|lag| format!("lag {lag}"));
-    let node = activity.node.as_ref().map(|node| format!("on {node}"));
-    let details = counts.map(figure).into_iter().chain([lag, figure(("parked", stage.parked)), node]);
-    let (cells, mut notes) =
-        row(kind.as_str(), name, activity.state, listed(details.flatten()), &activity.error);
+    let last = [("lag", stage.lag.map(i64::unsigned_abs)), ("parked", above_zero(stage.parked))];
+    let figures = counts.map(|(what, count)| (what, above_zero(count))).into_iter().chain(last);
+    let node = activity.node.as_ref().map(|node| format!("on {node}")).unwrap_or_default();
+    let mut line = Line::new(kind.as_str(), name, activity.state, node, &activity.error);
+    line.figures = figures.filter_map(|(what, count)| Some((what, count?))).collect();
     if let (Some(LastError { at, error }), None) = (&activity.last_error, &activity.error) {
-        notes.push(format!("last error, at {}: {error}", at.as_str()));
+        line.asides.push(format!("last error, at {}: {error}", at.as_str()));
     }
-    notes.extend(activity.warning.iter().flat_map(|warning| warning.lines()).map(String::from));
-    let unrouted = activity.unrouted.iter().flatten();
-    notes.extend(unrouted.map(|(kind, count)| format!("no enabled feed for {kind}: {count}")));
-    (cells, notes)
+    line.warn(activity.warning.iter().flat_map(|warning| warning.lines()).map(String::from));
+    line.unrouted = activity.unrouted.clone().unwrap_or_default();
+    if !limits.of_stage(stage).is_empty() {
+        line.urgency = Urgency::Fault;
+    }
+    line
 }
 
-fn journal_row(Status { journal, .. }: &Status) -> Row<4> {
+/// Says in one word how a client of feeds or readers is doing.
+pub(super) fn state_of(client: &ClientStatus, limits: Limits) -> &'static str {
+    match client.last_seen {
+        _ if limits.is_silent(client) => "silent",
+        _ if limits.is_behind(client).is_some() => "behind",
+        Some(_) => "active",
+        None => "new",
+    }
+}
+
+pub(super) fn last_visit(client: &ClientStatus) -> String {
+    let silence = client.silent_seconds.filter(|_| client.last_seen.is_some());
+    silence.map_or("never".into(), |silence| format!("{} ago", roughly(silence)))
+}
+
+fn of_client(name: &str, client: &ClientStatus, limits: Limits) -> Line {
+    let details = format!("last visit {}", last_visit(client));
+    let mut line = Line::new(client.kind(), name, state_of(client, limits), details, &client.warning);
+    line.figures.push(("behind", client.behind));
+    line.asides.extend(client.rotating.then(|| "its new token has not been used yet".into()));
+    if !limits.of_client(client).is_empty() {
+        line.urgency = Urgency::Fault;
+    }
+    line
+}
+
+fn of_journal(Status { journal, .. }: &Status) -> Line {
     let Activity { state, error, warning, events_held_by, entries_held_by, .. } = &journal.activity;
-    let erasing =
-        (journal.pending_erasures > 0).then(|| format!(", erasures to scrub {}", journal.pending_erasures));
-    let details = format!("events {}{}", journal.events, erasing.unwrap_or_default());
-    let (cells, mut notes) = row("journal", "", state, details, error);
-    notes.extend(warning.iter().flat_map(|warning| warning.lines()).map(String::from));
+    let mut line = Line::new("journal", "", state, String::new(), error);
+    line.figures.push(("events", journal.events));
+    line.figures
+        .extend((journal.pending_erasures > 0).then_some(("erasures to scrub", journal.pending_erasures)));
+    line.warn(warning.iter().flat_map(|warning| warning.lines()).map(String::from));
     for (log, holders) in [("events", events_held_by), ("entries", entries_held_by)] {
-        let holders = holders.as_ref().filter(|holders| !holders.is_empty()).map(listed);
-        notes.extend(holders.map(|holders| format!("old {log} are not pruned yet because of {holders}")));
+        let holders = holders.as_ref().filter(|holders| !holders.is_empty()).map(|all| first_few(all, 8));
+        line.notes
+            .extend(holders.map(|holders| format!("old {log} are not pruned yet because of {holders}")));
     }
-    (cells, notes)
-}
-
-pub(super) async fn set_paused(file: &Path, Named { name }: Named, paused: bool) -> Result<()> {
-    let api = Api::new(file)?;
-    let kinds = [StageKind::Route, StageKind::Sink, StageKind::Source];
-    let status = api.status().await?;
-    let stage = find_stage(&status, &name, &kinds, true)?;
-    let verb = if paused { "pause" } else { "resume" };
-    api.call::<()>(Method::POST, &format!("/admin/{}s/{}/{verb}", stage.kind, stage.name), &[]).await?;
-    let now = api.status().await?.stage(stage.kind, &stage.name).cloned().unwrap_or_default().activity;
-    if !paused && now.state == State::Paused {
-        bail!("{stage} is still paused: {}", now.error.unwrap_or_default());
-    }
-    print::line(format!("{} {stage}.", if paused { "Paused" } else { "Resumed" }));
-    let before = status.stage(stage.kind, &stage.name).map(|stage| &stage.activity);
-    if let Some(Activity { state: State::Paused, error: Some(why), .. }) = before.filter(|_| !paused) {
-        print::indented(1, &format!("It was paused with this: {why}"));
-    }
-    Ok(())
-}
-
-/// Finds a stage by `NAME` or `KIND:NAME`. A name that several kinds share is an error, unless `first_wins`.
-pub(super) fn find_stage(
-    status: &Status,
-    name: &str,
-    kinds: &[StageKind],
-    first_wins: bool,
-) -> Result<StageId> {
-    let of_kind = |&kind: &StageKind| {
-        let stages = status.all_stages().filter(move |(other, ..)| *other == kind);
-        stages.map(move |(_, name, _)| kind.named(name))
-    };
-    let stages: Vec<StageId> = kinds.iter().flat_map(of_kind).collect();
-    let in_full = StageId::in_full;
-    match stages.iter().filter(|stage| stage.name == name || in_full(stage) == name).collect::<Vec<_>>()[..] {
-        [first, second, ..] if !first_wins => bail!("say which: {} or {}", in_full(first), in_full(second)),
-        [first, ..] => Ok(first.clone()),
-        [] => {
-            let kinds: Vec<&str> = kinds.iter().map(|kind| kind.as_str()).collect();
-            let hint = did_you_mean(name, stages.iter().map(|stage| stage.name.as_str()));
-            bail!("there is no {} \"{name}\"{hint}", kinds.join(" or "))
-        }
-    }
+    line
 }

@@ -30,6 +30,13 @@ impl fmt::Debug for Place {
     }
 }
 
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        write!(f, "{}{line}", self.file.display())
+    }
+}
+
 impl PartialEq for Place {
     fn eq(&self, _: &Self) -> bool {
         true
@@ -54,8 +61,7 @@ pub(crate) struct Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = self.place.line.map(|line| format!(":{line}")).unwrap_or_default();
-        f.write_str(&printable(&format!("{}{line}: {}", self.place.file.display(), self.message)))
+        f.write_str(&printable(&format!("{}: {}", self.place, self.message)))
     }
 }
 
@@ -81,16 +87,32 @@ impl fmt::Display for Problems {
 
 impl std::error::Error for Problems {}
 
-#[derive(Default)]
+/// A file is read as if it had this text, or were not there, to try a change before it is made.
+#[derive(Clone)]
+pub(crate) struct DraftFile {
+    /// The path is absolute.
+    pub path: PathBuf,
+    pub text: Option<String>,
+}
+
 pub(crate) struct Document {
     file: Arc<PathBuf>,
     /// A file that could not be read has no text.
     text: Option<String>,
     line_starts: Vec<usize>,
+    whole: Rc<Whole>,
+}
+
+/// A main file shares this with the files that its key `include` brings in.
+#[derive(Default)]
+pub(crate) struct Whole {
+    main_file: Arc<PathBuf>,
+    pub draft: Option<DraftFile>,
     problems: RefCell<Vec<Problem>>,
     warnings: RefCell<Vec<Problem>>,
-    included: RefCell<Vec<PathBuf>>,
-    /// What the included files were read as is kept here.
+    /// A change to one of these other files, or folders, changes the configuration.
+    inputs: RefCell<Vec<PathBuf>>,
+    /// What the files that keys name were read as is kept here.
     contents: RefCell<HashMap<(PathBuf, TypeId), Box<dyn Any>>>,
     /// Readers or sinks name these routes, which the file does not define.
     pub undefined_routes: RefCell<BTreeSet<String>>,
@@ -98,28 +120,64 @@ pub(crate) struct Document {
     pub(super) names: RefCell<HashMap<String, IndexSet<String>>>,
 }
 
+impl std::ops::Deref for Document {
+    type Target = Whole;
+
+    fn deref(&self) -> &Whole {
+        &self.whole
+    }
+}
+
 impl Document {
     pub fn open(path: &Path) -> Rc<Self> {
-        let text = read_text(path);
+        Self::open_with(path, None)
+    }
+
+    pub fn open_with(path: &Path, draft: Option<DraftFile>) -> Rc<Self> {
+        Self::read(path, Rc::new(Whole { main_file: path.to_owned().into(), draft, ..Whole::default() }))
+    }
+
+    pub fn new(path: &Path, text: Option<String>) -> Rc<Self> {
+        Self::of(path, text, Rc::new(Whole { main_file: path.to_owned().into(), ..Whole::default() }))
+    }
+
+    /// Opens another file of the same configuration.
+    pub(super) fn open_part(&self, path: &Path) -> Rc<Self> {
+        self.depends_on(path);
+        Self::read(path, self.whole.clone())
+    }
+
+    fn read(path: &Path, whole: Rc<Whole>) -> Rc<Self> {
+        let is_this_file = |draft: &&DraftFile| std::path::absolute(path).is_ok_and(|own| own == draft.path);
+        let drafted = whole.draft.as_ref().filter(is_this_file).and_then(|draft| draft.text.clone());
+        let text = drafted.map_or_else(|| read_text(path), Ok);
         let error = text.as_ref().err().cloned();
-        let document = Self::new(path, text.ok());
+        let document = Self::of(path, text.ok(), whole);
         error.inspect(|error| document.add(Place::of_file(path).problem(error)));
         document
     }
 
-    pub fn new(path: &Path, text: Option<String>) -> Rc<Self> {
+    fn of(path: &Path, text: Option<String>, whole: Rc<Whole>) -> Rc<Self> {
         let breaks = text.iter().flat_map(|text| text.match_indices('\n').map(|(at, _)| at + 1));
         let line_starts = std::iter::once(0).chain(breaks).collect();
-        Rc::new(Self { file: path.to_owned().into(), text, line_starts, ..Self::default() })
+        Rc::new(Self { file: path.to_owned().into(), text, line_starts, whole })
+    }
+
+    pub(super) fn depends_on(&self, path: &Path) {
+        self.inputs.borrow_mut().push(path.to_owned());
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.file
     }
 
     pub fn text(&self) -> Option<&str> {
         self.text.as_deref()
     }
 
-    /// Makes a path that is written in this file absolute.
+    /// Makes a written path absolute. It is relative to the main file, so that lines can move between files.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
-        let joined = self.file.parent().unwrap_or(Path::new("")).join(path);
+        let joined = self.main_file.parent().unwrap_or(Path::new("")).join(path);
         std::path::absolute(&joined).unwrap_or(joined)
     }
 
@@ -162,15 +220,6 @@ impl Document {
         !self.problems.borrow().is_empty()
     }
 
-    /// Takes on the problems of a file that this one names, once however often it is named.
-    pub fn include(&self, other: &Self) {
-        if !self.included.borrow().iter().any(|path| *path == *other.file) {
-            let (problems, files) = other.finish();
-            problems.0.into_iter().for_each(|problem| self.add(problem));
-            self.included.borrow_mut().extend(files);
-        }
-    }
-
     /// Reads the file that a key of this one names, once however many keys do.
     pub(super) fn read_named<T: Clone + 'static>(
         key: &super::Node,
@@ -184,7 +233,8 @@ impl Document {
         }
         let document = Self::open(&id.0);
         let content = read(&document);
-        key.document.include(&document);
+        document.finish().0.0.into_iter().for_each(|problem| key.document.add(problem));
+        key.document.depends_on(&id.0);
         key.document.contents.borrow_mut().insert(id, Box::new(content.clone()));
         Ok(content)
     }
@@ -193,7 +243,7 @@ impl Document {
         let mut problems = self.problems.take();
         problems
             .sort_by_key(|Problem { place, .. }| (place.file != self.file, place.file.clone(), place.line));
-        let mut files = self.included.take();
+        let mut files = self.inputs.take();
         files.push(self.file.to_path_buf());
         (Problems(problems), files)
     }

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::{Document, Node, Place};
 use crate::model::text::{brief, did_you_mean, nearest};
-use crate::model::{Feed, Link};
+use crate::model::{ERASURE, Feed, Link};
 
 const FILTER_KEYS: [&str; 2] = ["feedFilterBeans", "feedFilters"];
 const FEED_KEYS: [&str; 8] =
@@ -85,6 +85,27 @@ impl Feeds {
         let by_category =
             || self.rules.values().rfind(|rule| rule.feed.category.as_ref().is_some_and(is_named));
         by_kind.or_else(by_category).or_else(|| self.rules.get("*")).filter(|rule| rule.feed.enabled)
+    }
+
+    /// Says whether new entries can come in a category. A writer can choose any, so with one that is taken
+    /// from whether the category `has_entries`.
+    pub fn may_publish(&self, category: &str, has_entries: bool) -> bool {
+        let is_asked = |name: &String| name.to_lowercase() == category.to_lowercase();
+        let mut enabled = self.rules.iter().filter(|(_, rule)| rule.feed.enabled);
+        category.eq_ignore_ascii_case(ERASURE)
+            || enabled.any(|(kind, rule)| {
+                rule.feed.category.as_ref().map_or_else(|| kind == "*" || is_asked(kind), is_asked)
+                    || rule.writer.is_some() && has_entries
+            })
+    }
+
+    /// Lists the categories of the enabled feeds, as far as the file names them.
+    pub fn categories(&self) -> indexmap::IndexSet<&String> {
+        let enabled = self.rules.iter().filter(|(_, rule)| rule.feed.enabled);
+        enabled
+            .map(|(kind, rule)| rule.feed.category.as_ref().unwrap_or(kind))
+            .filter(|name| *name != "*")
+            .collect()
     }
 
     pub fn read(document: &Document) -> Self {

@@ -46,6 +46,16 @@ impl std::ops::Deref for Node {
 impl Node {
     /// Gives the root table, or none if the document has no text or is not valid TOML.
     pub fn parse(document: &Rc<Document>) -> Option<Self> {
+        Self::parse_part(document).inspect(Self::list_names)
+    }
+
+    /// Notes which tables the sections of this root have.
+    pub(super) fn list_names(&self) {
+        let names = |(section, tables): (String, Self)| (section, tables.children().into_keys().collect());
+        self.document.names.replace(self.children().into_iter().map(names).collect());
+    }
+
+    pub(super) fn parse_part(document: &Rc<Document>) -> Option<Self> {
         let (table, errors) = DeTable::parse_recoverable(document.text()?);
         let mut lines = HashSet::new();
         for error in &errors {
@@ -55,12 +65,7 @@ impl Node {
                 document.add(place.problem(format!("not valid TOML: {}", error.message())));
             }
         }
-        let root = errors
-            .is_empty()
-            .then(|| Self::new(document, String::new(), 0, &DeValue::Table(table.into_inner())))?;
-        let names = |(section, tables): (String, Self)| (section, tables.children().into_keys().collect());
-        document.names.replace(root.children().into_iter().map(names).collect());
-        Some(root)
+        errors.is_empty().then(|| Self::new(document, String::new(), 0, &DeValue::Table(table.into_inner())))
     }
 
     pub(super) fn new(document: &Rc<Document>, name: String, offset: usize, value: &DeValue<'_>) -> Self {
@@ -104,6 +109,11 @@ impl Node {
         self.children.borrow().contains_key(key)
     }
 
+    /// Says whether the key is written in this very table, and is not inherited.
+    pub fn owns(&self, key: &str) -> bool {
+        self.children.borrow().get(key).is_some_and(|child| child.name == dotted(&self.name, key))
+    }
+
     /// Gives a key's value. An absent one is an empty table on this table's line.
     pub fn child(&self, key: &str) -> Self {
         let absent = || {
@@ -122,8 +132,13 @@ impl Node {
 
     /// Takes over what `base` has and this table lacks, at every depth. The keys of `base` come first.
     pub fn inherit(&self, base: &Self) {
+        self.inherit_all_but(base, &[]);
+    }
+
+    pub fn inherit_all_but(&self, base: &Self, left_out: &[&str]) {
         if self.type_name == "table" && base.type_name == "table" {
             let mut all = base.children();
+            all.retain(|key, _| !left_out.contains(&key.as_str()));
             for (key, own) in self.children.take() {
                 all.insert(key, own.clone()).inspect(|inherited| own.inherit(inherited));
             }
@@ -185,6 +200,8 @@ impl Node {
         for (key, child) in self.children.borrow().iter().take_while(|_| !self.document.is_full()) {
             if known.is_empty() || self.allows_any_key.get() || known.contains(key.as_str()) {
                 child.report_unknown_keys();
+                continue;
+            } else if !self.owns(key) {
                 continue;
             }
             let (key, name) = (brief(key), &self.name);

@@ -2,6 +2,8 @@
 
 use include_dir::{Dir, include_dir};
 
+use crate::model::Secret;
+
 static PRESETS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/config");
 
 /// The demo's folder is no starting point: it has a public feed and a made-up clinic.
@@ -17,7 +19,7 @@ pub(crate) fn files(preset: &str) -> Vec<(&'static str, String)> {
     let fill = |text: &str| {
         let mut parts = text.split("@TOKEN@");
         let first = parts.next().unwrap_or_default().to_owned();
-        parts.fold(first, |filled, part| filled + &hex::encode(rand::random::<[u8; 24]>()) + part)
+        parts.fold(first, |filled, part| filled + Secret::new_token().expose() + part)
     };
     files.filter_map(|file| Some((file.path().file_name()?.to_str()?, fill(file.contents_utf8()?)))).collect()
 }

@@ -9,8 +9,11 @@ use super::{Count, Feeds, Node, Place, PluginName, Settings, SyncClasses};
 /// A route takes the events of some sources through its plugins, and publishes entries.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub(crate) struct Route {
-    /// The route takes the events of the sources with these names.
-    #[schemars(length(min = 1))]
+    /// The route has the keys of this template, unless it has its own. Settings are merged key by key.
+    pub template: Option<String>,
+    /// The route takes the events of the sources with these names. It is needed unless the template gives it.
+    #[serde(default)]
+    #[schemars(length(min = 1), !default)]
     pub sources: Vec<String>,
     /// This file is a feed configuration. Without one every event goes out, with its kind as category
     /// and the links that it came with.
@@ -29,8 +32,16 @@ pub(crate) struct Route {
     /// This file is Sync 2.0's configuration. feedweir warns of its classes that have no feed.
     #[serde(default)]
     pub sync_config: SyncClasses,
+    /// If true, a new route gets a backfill of its own in place of the kept events, where its sources have capture rules.
+    #[serde(default)]
+    pub history: bool,
     #[serde(default)]
     pub atom: Atom,
+    #[serde(skip)]
+    pub template_settings: IndexMap<String, Settings>,
+    /// With `history`, these of the route's sources can give it.
+    #[serde(skip)]
+    pub history_from: Vec<String>,
     #[serde(skip)]
     pub place: Place,
     #[serde(skip)]
@@ -45,6 +56,9 @@ pub(crate) struct Written {
     pub has_empty_settings: bool,
     /// The route names this feed configuration.
     pub feeds: Option<String>,
+    /// The line comes from the template.
+    pub inherits_filters: bool,
+    pub inherits_feeds: bool,
 }
 
 /// This is what happens to a route when something that narrows it goes missing.
@@ -90,13 +104,46 @@ impl Route {
         self.atom.page_size.0 as i64
     }
 
-    pub fn validate(&mut self, table: &Node) {
+    /// Gives the settings of the template, and then the route's own.
+    pub fn all_settings(&self) -> impl Iterator<Item = (&String, &Settings)> {
+        self.template_settings.iter().chain(&self.settings)
+    }
+
+    /// Lays each route's table over its template's. The settings stay apart, since holds tell whose a key is.
+    pub fn apply_templates(root: &Node) {
+        let templates = root.child("templates");
+        for route in root.child("routes").children().values() {
+            if let Ok(name) = route.child("template").string() {
+                route.inherit_all_but(&templates.child(&name), &["template", "settings"]);
+            }
+        }
+    }
+
+    pub fn validate_template(&self, table: &Node) {
+        if table.has("template") {
+            table.refuse("template", "is for routes: a template cannot build on another");
+        }
+        self.sources.iter().for_each(|source| drop(table.child("sources").defined("source", source)));
+    }
+
+    pub fn validate(&mut self, table: &Node, templates: &IndexMap<String, Self>) {
+        let template = self.template.as_ref().map(|name| table.child("template").defined("template", name));
+        let template = template.and_then(|name| templates.get(&name));
+        if !table.has("sources") && table.has("template") == template.is_some() {
+            table.refuse("sources", "is missing");
+        }
+        self.template_settings = template.map(|template| template.settings.clone()).unwrap_or_default();
         let sources = table.child("sources");
         sources.require_items();
         self.sources.iter().for_each(|source| drop(sources.defined("source", source)));
         self.place = sources.place();
-        let (has_filters, has_empty_settings) =
-            (table.has("filters"), table.child("settings").is_empty_braces());
-        self.written = Written { has_filters, has_empty_settings, feeds: table.child("feeds").string().ok() };
+        let inherits = |key: &str| table.has(key) && !table.owns(key);
+        self.written = Written {
+            has_filters: table.has("filters"),
+            has_empty_settings: table.child("settings").is_empty_braces(),
+            feeds: table.child("feeds").string().ok(),
+            inherits_filters: inherits("filters"),
+            inherits_feeds: inherits("feeds"),
+        };
     }
 }

@@ -29,6 +29,11 @@ pub(crate) fn is_name(name: &str) -> bool {
         && name.chars().all(allowed)
 }
 
+/// Reads a duration above zero, such as `90s` or `3d`.
+pub(crate) fn period(text: &str) -> Result<Duration, &'static str> {
+    duration(text.trim()).ok_or("write a duration above zero, such as 15m, 12h or 3d")
+}
+
 pub(crate) fn toml_key(name: &str) -> String {
     let is_bare = is_name(name) && !name.contains('.');
     if is_bare { name.to_owned() } else { toml::Value::from(name).to_string() }

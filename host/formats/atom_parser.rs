@@ -21,7 +21,7 @@ pub(crate) struct ParsedPage {
     pub entries: Vec<PageEntry>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct PageEntry {
     pub id: String,
     pub title: String,

@@ -15,12 +15,16 @@ use base64::engine::general_purpose::STANDARD;
 use super::{App, proxy};
 use crate::config::{AddressRange, Client, Scope};
 use crate::formats::problem::Problem;
+use crate::model::TokenHash;
 use crate::supervisor::Snapshot;
 
 pub(crate) struct Caller {
-    tokens: Vec<String>,
-    address: Option<IpAddr>,
+    /// The request has these tokens, whether or not they are any client's.
+    tokens: Vec<TokenHash>,
+    pub address: Option<IpAddr>,
     snapshot: Arc<Snapshot>,
+    /// The request fits the token and the addresses of the clients at these places in the configuration.
+    places: Vec<usize>,
 }
 
 impl Caller {
@@ -31,36 +35,74 @@ impl Caller {
 
     /// Identifies the caller by the token that a console session stands for.
     pub fn with_token(app: &App, request: &Parts, token: &str) -> Self {
-        Self { tokens: vec![token.to_owned()], ..Self::identify(app, request, None) }
+        Self::new(app, vec![TokenHash::of(token)], proxy::client_address(&app.server, request))
     }
 
     fn identify(app: &App, request: &Parts, cookie: Option<&str>) -> Self {
-        let tokens = authorization(request).into_iter().chain(cookie.map(String::from)).collect();
-        let address = proxy::client_address(&app.server, request);
-        Self { tokens, address, snapshot: app.supervisor.snapshot() }
+        let tokens = authorization(request).as_deref().into_iter().chain(cookie).map(TokenHash::of).collect();
+        Self::new(app, tokens, proxy::client_address(&app.server, request))
     }
 
     /// Identifies the same caller again under the current configuration.
     pub fn again(&self, app: &App) -> Self {
-        Self { tokens: self.tokens.clone(), address: self.address, snapshot: app.supervisor.snapshot() }
+        Self::new(app, self.tokens.clone(), self.address)
     }
 
-    /// Returns each client whose token and addresses the request fits.
+    fn new(app: &App, tokens: Vec<TokenHash>, address: Option<IpAddr>) -> Self {
+        let snapshot = app.supervisor.snapshot();
+        let valid = Vec::from_iter(tokens.iter().filter(|token| !app.supervisor.visits.is_revoked(token)));
+        let is_within = |ranges: &Vec<AddressRange>| {
+            address.is_some_and(|at| ranges.iter().any(|range| range.contains(&at)))
+        };
+        let fits = |client: &Client| {
+            (client.tokens.is_empty() || valid.iter().any(|token| client.tokens.contains(token)))
+                && client.allow_from.as_ref().is_none_or(is_within)
+        };
+        let clients = snapshot.config.clients.values().enumerate();
+        let places = clients.filter(|(_, client)| fits(client)).map(|(place, _)| place).collect();
+        Self { tokens, address, snapshot, places }
+    }
+
     fn clients(&self) -> impl Iterator<Item = (&String, &Client)> {
-        self.snapshot.config.clients.iter().filter(|(_, client)| {
-            let has_token =
-                client.token.as_ref().is_none_or(|token| self.tokens.iter().any(|given| token.is(given)));
-            let is_within = |ranges: &Vec<AddressRange>| {
-                self.address.is_some_and(|at| ranges.iter().any(|range| range.contains(&at)))
-            };
-            has_token && client.allow_from.as_ref().is_none_or(is_within)
-        })
+        self.places.iter().filter_map(|place| self.snapshot.config.clients.get_index(*place))
     }
 
-    /// Names the clients whose token the request has, for the access log.
+    /// Gives the clients whose token the request has.
+    pub fn by_token(&self) -> impl Iterator<Item = (&String, &Client)> {
+        self.clients().filter(|(_, client)| !client.tokens.is_empty())
+    }
+
+    /// Names the clients for the access log.
     pub fn names(&self) -> String {
-        let named = self.clients().filter(|(_, client)| client.token.is_some());
-        named.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(",")
+        self.by_token().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(",")
+    }
+
+    /// Names the clients that read with this very scope. A token says more than an address that several share.
+    pub fn having(&self, scope: &Scope) -> Vec<&String> {
+        let has_token = self.by_token().next().is_some();
+        let having = self.clients().filter(|(_, client)| client.scopes.contains(scope));
+        having.filter(|(_, client)| client.tokens.is_empty() != has_token).map(|(name, _)| name).collect()
+    }
+
+    /// Gives the tokens of one of its clients that this request makes obsolete.
+    pub fn replaces<'a>(&'a self, client: &'a Client) -> impl Iterator<Item = &'a TokenHash> {
+        let own = self.tokens.iter().filter(|token| client.tokens.contains(token));
+        own.flat_map(|token| client.replaced_by(*token))
+    }
+
+    /// Says why a request's token has got it nowhere, if it has one.
+    pub fn why_refused(&self, app: &App) -> Option<String> {
+        let (token, mut clients) = (self.tokens.first()?, self.snapshot.config.clients.iter());
+        let owner = clients.find(|(_, client)| client.tokens.contains(token)).map(|(name, _)| name);
+        Some(match (owner, app.supervisor.visits.is_revoked(token)) {
+            (Some(name), true) => format!("it is a token of client \"{name}\" that was replaced or retired"),
+            (None, true) => "it was replaced, or its site retired".into(),
+            (None, false) => "no client has it".into(),
+            (Some(name), false) if self.by_token().next().is_none() => {
+                format!("client \"{name}\" may not use it from there")
+            }
+            (Some(name), false) => format!("client \"{name}\" may not do that"),
+        })
     }
 
     pub fn identified(&self) -> Result<(), Problem> {
@@ -76,7 +118,7 @@ impl Caller {
 
     /// Any client's token will do, but an address alone will not.
     pub fn require_token(&self) -> Result<(), Problem> {
-        let has_token = self.clients().any(|(_, client)| client.token.is_some());
+        let has_token = self.by_token().next().is_some();
         if has_token { Ok(()) } else { self.require(&Scope::Admin) }
     }
 

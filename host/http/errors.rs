@@ -31,7 +31,7 @@ pub(super) async fn as_problems(request: Request, next: Next) -> Response {
         let allow = parts.headers.get(header::ALLOW).map(|allow| (header::ALLOW, allow.clone()));
         response.headers_mut().extend(allow);
     }
-    // A cache would serve one client's page to another, or answer 304, which the ICT4H client throws on.
+    // A cache would serve one client's page to another, or answer 304 unasked, which the ICT4H client throws on.
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response

@@ -51,7 +51,12 @@ impl Listener {
         let gate = Gate::new(cap, PATIENCE, self.tls.is_some());
         let mut server = axum_server::from_tcp(self.socket)?.handle(handle.clone()).acceptor(gate);
         server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-        let app = router(App { supervisor, server: Arc::new(self.server), stop: stop.clone() });
+        let app = router(App {
+            supervisor,
+            server: Arc::new(self.server),
+            stop: stop.clone(),
+            refusals: Arc::default(),
+        });
         tokio::spawn(async move {
             stop.cancelled().await;
             handle.graceful_shutdown(Some(SHUTDOWN_GRACE));

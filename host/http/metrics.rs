@@ -15,7 +15,7 @@ use super::App;
 use super::auth::Caller;
 use crate::config::Scope;
 use crate::formats::problem::Problem;
-use crate::model::status::{Activity, Status};
+use crate::model::status::{Activity, ClientStatus, Status};
 use crate::model::{StageKind, State as StageState};
 use crate::supervisor::Snapshot;
 
@@ -104,12 +104,45 @@ impl Scrape {
             stage.lag_seconds.inspect(|age| self.gauge("lag_seconds", help, labels, *age));
             let help = "Items that are parked now.";
             stage.parked.inspect(|count| self.gauge("parked_items", help, labels, *count as f64));
+            let (help, labels) = ("Rows that wait in a source's outbox.", &[("source", name.as_str())]);
+            stage.waiting.inspect(|rows| self.gauge("source_waiting_rows", help, labels, *rows as f64));
         }
+        status.clients.iter().for_each(|(name, client)| self.client(name, client));
         let (bytes, erasures) = (status.journal.bytes as f64, status.journal.pending_erasures as f64);
         let nodes = status.nodes.iter().flatten().count().max(1);
         self.gauge("journal_size_bytes", "The space that the journal takes up.", &[], bytes);
         self.gauge("pending_erasures", "Erased ids that are hidden and not yet scrubbed.", &[], erasures);
+        let missing = status.config.missing_sites.len() as f64;
+        self.gauge(
+            "missing_sites",
+            "Sites that have gone from the configuration and are not retired.",
+            &[],
+            missing,
+        );
         self.gauge("nodes", "Living nodes on this journal.", &[], nodes as f64);
+    }
+
+    fn client(&mut self, name: &str, client: &ClientStatus) {
+        let last_seen =
+            client.last_seen.as_ref().and_then(|time| time.as_str().parse::<jiff::Timestamp>().ok());
+        let if_it_reads = |value: f64| client.silent_seconds.map(|_| value);
+        for (what, help, value) in [
+            (
+                "last_seen_timestamp_seconds",
+                "The time of its last visit.",
+                last_seen.map(|time| time.as_second() as f64),
+            ),
+            ("silent_seconds", "The time since that, or since it was added.", client.silent_seconds),
+            ("behind_entries", "Entries that it has not been served.", if_it_reads(client.behind as f64)),
+            ("lag_seconds", "The age of the oldest of those.", client.lag_seconds),
+            (
+                "asks_in_vain",
+                "Whether it asks for a category that is not published.",
+                if_it_reads(client.warning.is_some().into()),
+            ),
+        ] {
+            value.inspect(|value| self.gauge(&format!("client_{what}"), help, &[("client", name)], *value));
+        }
     }
 
     fn gauge(&mut self, name: &str, help: &str, labels: Labels<'_>, value: impl Into<f64>) {

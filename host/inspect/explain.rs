@@ -13,7 +13,7 @@ use crate::formats::problem::Problem;
 use crate::journal::{FoundEvent, Parked, Selection};
 use crate::model::limits::KEY_BYTES;
 use crate::model::text::{brief, cut};
-use crate::model::{About, Marking, Seq, Time};
+use crate::model::{About, Event, Marking, Seq, Time};
 use crate::plugins::Step;
 use crate::routing::Router;
 use crate::supervisor::Handle;
@@ -120,7 +120,8 @@ async fn answer(handle: Handle, question: Question) -> Result<Explanation, Probl
     let (status, deadline) = (handle.status().await?, Instant::now() + LONGEST_RERUNS);
     for (name, route) in routes.iter().filter(|(name, _)| only.as_ref().is_none_or(|only| only == *name)) {
         let pairs = hits.iter().zip(&mut events);
-        let on_route: Vec<_> = pairs.filter(|(hit, _)| route.sources.contains(&hit.event.source)).collect();
+        let is_for_route = |event: &Event| route.sources.contains(&event.source) && event.is_for(name);
+        let on_route: Vec<_> = pairs.filter(|(hit, _)| is_for_route(&hit.event)).collect();
         let mut router = snapshot.plans.get(name).map(Router::for_trial);
         let places = on_route.iter().map(|(hit, _)| hit.event.place()).collect();
         let history = RouteHistory::new(&handle, &snapshot, &status, name, places, deadline).await?;

@@ -163,7 +163,7 @@ async fn compare(
     while after < head {
         let slice = handle.journal.events_after(after, &route.sources).await?;
         for group in slice.groups() {
-            if group[0].is_tombstone() || handle.journal.is_erased(group) {
+            if group[0].is_tombstone() || !group[0].is_for(&name) || handle.journal.is_erased(group) {
                 continue;
             }
             let is_wanted = |event: &&Event| scope.id.as_ref().is_none_or(|id| event.names().has(id));

@@ -74,7 +74,9 @@ impl<'a> RouteHistory<'a> {
             _ if passed_over.is_some() => {
                 ("not_published", "the route was moved past it: it was skipped by `seek`".into())
             }
-            (_, Some(outcome @ Outcome::Dropped { .. })) => ("dropped", outcome.lines().concat()),
+            (_, Some(outcome @ (Outcome::Dropped { .. } | Outcome::NoNews))) => {
+                ("dropped", outcome.lines().concat())
+            }
             (_, Some(outcome @ Outcome::NoFeed)) => ("no_feed", outcome.lines().concat()),
             _ => ("not_published", self.why_absent(rerun.as_ref(), hit)),
         };

@@ -22,6 +22,8 @@ pub(crate) enum Signal {
     Narrowings,
     /// A filter's selector was found to be wrong.
     WrongSelectors,
+    /// A token was revoked, or a site retired.
+    Clients,
 }
 
 #[derive(Default)]

@@ -7,14 +7,24 @@ pub(crate) struct Backfill {
     pub id: i64,
     pub kind: Option<String>,
     pub subject: Option<String>,
+    /// If a route is named, no other sees the events.
+    #[serde(default)]
+    pub route: Option<String>,
     pub state: BackfillState,
     pub position: Position,
     pub raised: i64,
     pub percent: i64,
     pub error: Option<String>,
     /// A resend was begun because a lookup's answer changed, so no one is waiting for it.
+    /// With no subject, it raises nothing itself, but looks every subject up again.
     pub is_resend: bool,
+    /// A resend with these is only for the routes that did not have its subject then.
+    #[serde(skip)]
+    pub former: Option<FormerAnswers>,
 }
+
+/// A subject's attributes had these values, or none. The serialised form is part of the journal's format.
+pub(crate) type FormerAnswers = Vec<(String, Option<String>)>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema, strum::EnumString)]
 #[serde(rename_all = "lowercase")]

@@ -1,4 +1,6 @@
+use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
@@ -85,6 +87,28 @@ pub(crate) struct Event {
     /// A tombstone was published on these routes at the moment when it was recorded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub published_on: Vec<String>,
+    /// If there is an audience, no other route sees the event.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_for: Option<Audience>,
+    /// The event is no news to a route whose filters keep one of these, and does not go out there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unless: Vec<Variant>,
+}
+
+/// An audience is the names of some routes. The events of a batch share it.
+pub(crate) type Audience = Arc<BTreeSet<String>>;
+
+/// An event would have this subject and these attributes before a change, or as another person's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Variant {
+    pub subject: Option<String>,
+    pub attributes: Vec<(String, String)>,
+}
+
+impl From<Event> for Variant {
+    fn from(Event { subject, attributes, .. }: Event) -> Self {
+        Self { subject, attributes }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -146,8 +170,18 @@ impl Event {
     pub fn size(&self) -> usize {
         let required = self.kind.len() + self.action.len() + self.uuid.len();
         let optional: usize = self.subject.iter().chain(&self.title).map(String::len).sum();
-        let attributes: usize = self.attributes.iter().map(|(name, value)| name.len() + value.len()).sum();
+        let attributes = self.attributes.iter().chain(self.unless.iter().flat_map(|other| &other.attributes));
+        let attributes: usize = attributes.map(|(name, value)| name.len() + value.len()).sum();
         required + optional + attributes + self.tags.iter().map(String::len).sum::<usize>()
+    }
+
+    pub fn is_for(&self, route: &str) -> bool {
+        self.only_for.as_ref().is_none_or(|routes| routes.contains(route))
+    }
+
+    pub fn as_in(&self, variant: &Variant) -> Self {
+        let Variant { subject, attributes } = variant.clone();
+        Self { subject, attributes, unless: Vec::new(), ..self.clone() }
     }
 
     /// A tombstone's subject and uuid are both the erased id.

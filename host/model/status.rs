@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::text::first_few;
 use super::{Role, Seq, StageKind, Time};
 
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -18,6 +19,8 @@ pub(crate) struct Status {
     pub plugins: BTreeMap<String, PluginStatus>,
     pub readers: IndexMap<String, StageStatus>,
     pub sinks: IndexMap<String, StageStatus>,
+    #[serde(default)]
+    pub clients: IndexMap<String, ClientStatus>,
     /// Only a journal on PostgreSQL has nodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<IndexMap<String, NodeStatus>>,
@@ -77,6 +80,24 @@ pub(crate) struct ConfigStatus {
     /// The configuration in force is valid, but an admin should mend these things.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// The configuration no longer has these sites, though they were never retired.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing_sites: Vec<String>,
+}
+
+impl ConfigStatus {
+    pub fn of_missing_sites(&self) -> Option<String> {
+        let (all, advice) = (
+            &self.missing_sites,
+            "put back their files and the line `include`, or run `feedweir site retire`",
+        );
+        (!all.is_empty()).then(|| {
+            format!(
+                "sites have gone from the configuration, and are not served ({}): {advice}",
+                first_few(all, 5)
+            )
+        })
+    }
 }
 
 /// A stage reports its own activity. The counts begin with the process, and most are left out while zero.
@@ -102,7 +123,7 @@ pub(crate) struct Activity {
     /// In the journal's status, these routes keep old events from being pruned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub events_held_by: Option<BTreeSet<String>>,
-    /// In the journal's status, these readers and sinks keep old entries from being pruned.
+    /// In the journal's status, these readers, sinks and sites keep old entries from being pruned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub entries_held_by: Option<BTreeSet<String>>,
     /// The stage has parked this many items.
@@ -144,6 +165,9 @@ pub(crate) struct Activity {
     /// A route has made this use of its plugins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plugins: Option<BTreeMap<String, Usage>>,
+    /// A SQL source last found its outbox empty at this time.
+    #[serde(skip)]
+    pub found_empty_at: Option<std::time::Instant>,
 }
 
 impl Activity {
@@ -187,7 +211,10 @@ pub(crate) struct StageStatus {
     /// This many of the parked items wait for the stage to try them again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retrying: Option<u64>,
-    /// A source has this many backfills to finish.
+    /// A SQL source's outbox has this many rows, or about as many above 10,000. It is absent if they cannot be counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<u64>,
+    /// A source has this many backfills to finish. A route has 1 while it waits for one of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backfills: Option<u64>,
     /// A reader or a sink takes this route's entries.
@@ -208,6 +235,37 @@ pub(crate) struct StageStatus {
     /// A route uses the selectors of these filters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selectors: Option<Vec<String>>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub(crate) struct ClientStatus {
+    /// The client and the route of its name are a site.
+    pub site: bool,
+    /// Its last request that was answered came at this time.
+    #[schema(required)]
+    pub last_seen: Option<Time>,
+    /// A client of feeds or readers has not been seen for this long, or else has been configured for this long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub silent_seconds: Option<f64>,
+    /// It has not been served this many entries of the categories that it reads, or of all if it has read none.
+    #[schema(required)]
+    pub behind: u64,
+    /// The oldest of those is this old.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag_seconds: Option<f64>,
+    /// A token that was replaced still works, because the new one has not been used.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rotating: bool,
+    /// It asks for categories that its route does not publish.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+}
+
+impl ClientStatus {
+    pub fn kind(&self) -> &'static str {
+        if self.site { "site" } else { "client" }
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]

@@ -66,3 +66,21 @@ pub(crate) fn count(number: impl TryInto<u64>, one: &str, many: &str) -> String 
     let number = number.try_into().unwrap_or_default();
     format!("{number} {}", if number == 1 { one } else { many })
 }
+
+/// Writes a time span in its largest unit that leaves two or more.
+pub(crate) fn roughly(seconds: f64) -> String {
+    let units = [(86_400, "day", "days"), (3600, "hour", "hours"), (60, "minute", "minutes")];
+    let fits = |(unit, ..): &(u64, _, _)| seconds as u64 >= 2 * unit;
+    let (unit, one, many) = units.into_iter().find(fits).unwrap_or((1, "second", "seconds"));
+    count(seconds as u64 / unit, one, many)
+}
+
+/// Lists the first few items, and counts the rest.
+pub(crate) fn first_few(items: impl IntoIterator<Item: ToString>, few: usize) -> String {
+    let mut items = items.into_iter();
+    let first = listed(items.by_ref().take(few));
+    match items.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}

@@ -1,6 +1,6 @@
 //! Finds what is valid in a configuration, but probably not what was meant.
 
-use serde::Deserialize;
+use serde_json::Value as Json;
 
 use super::Config;
 use crate::config::{FeedRule, Problem, Route, Settings};
@@ -27,6 +27,8 @@ impl Config {
                 doubts.push(client.place.problem(format!("clients.{name}.token {why}")));
             }
         }
+        // A thousand routes may share a feed configuration or a template, and so its faults.
+        let mut of_routes = indexmap::IndexMap::new();
         for (name, route) in &self.routes {
             let captures = self.captures(route);
             let in_feeds =
@@ -38,6 +40,7 @@ impl Config {
                 });
             let in_filters = route.filters().flat_map(|filter| {
                 let own = self.plugins.get(&filter.name).map(|plugin| &plugin.settings);
+                let own = route.template_settings.get(&filter.name).or(own);
                 let place = route
                     .settings
                     .get(&filter.name)
@@ -45,13 +48,33 @@ impl Config {
                     .map_or(&filter.place, |settings| &settings.place);
                 self.odd_patterns(route, &filter.name).into_iter().map(move |doubt| (place, doubt))
             });
-            doubts.extend(
-                in_feeds
-                    .chain(in_filters)
-                    .map(|(place, doubt)| place.problem(format!("route \"{name}\": {doubt}"))),
-            );
+            let of_locations = self.lacks_locations(route).map(|doubt| (&route.place, doubt));
+            for (place, doubt) in in_feeds.chain(in_filters).chain(of_locations) {
+                of_routes.entry((place.to_string(), doubt)).or_insert((place, name, 0)).2 += 1;
+            }
         }
+        doubts.extend(of_routes.into_iter().map(|((_, doubt), (place, first, routes))| {
+            let others = if routes > 1 {
+                format!(" and {}", count(routes - 1, "other", "others"))
+            } else {
+                String::new()
+            };
+            place.problem(format!("route \"{first}\"{others}: {doubt}"))
+        }));
         doubts
+    }
+
+    /// Gives the names and uuids in the route's settings for the bundled `catchment`.
+    pub fn locations(&self, route: &Route) -> Vec<String> {
+        let filters = route.filters().filter(|filter| Bundled::is_catchment(self.module_of(&filter.name)));
+        filters.flat_map(|filter| texts(&self.settings(route, &filter.name), "locations")).collect()
+    }
+
+    pub fn lacks_locations(&self, route: &Route) -> Option<String> {
+        let lacks = !self.locations(route).is_empty()
+            && !self.captures(route)?.iter().any(|capture| capture.may_give("locations"));
+        let why = "its catchment has `locations`, but its sources give no such attribute: they need preset = \"openmrs-all\"";
+        lacks.then(|| why.into())
     }
 
     /// Returns the capture rules of a route's sources, or `None` if some of its events come from elsewhere.
@@ -83,23 +106,17 @@ impl Config {
             };
             Some(format!("the pattern \"{}\" of filter \"{filter}\" {why}", brief(&pattern)))
         };
-        patterns(&self.settings(route, filter)).into_iter().filter_map(doubt).collect()
+        texts(&self.settings(route, filter), "pattern").into_iter().filter_map(doubt).collect()
     }
 }
 
-/// Returns the patterns of the bundled `catchment`, but for any that come from the environment.
-fn patterns(settings: &Settings) -> Vec<String> {
-    #[derive(Deserialize)]
-    #[serde(untagged)]
-    enum Catchment {
-        One { pattern: String },
-        Many { pattern: Vec<String> },
-    }
-    match Catchment::deserialize(settings.open()) {
-        Ok(Catchment::One { pattern }) => vec![pattern],
-        Ok(Catchment::Many { pattern }) => pattern,
-        Err(_) => Vec::new(),
-    }
+/// Returns a setting's text, or the texts of its list, unless it holds something from the environment.
+fn texts(settings: &Settings, key: &str) -> Vec<String> {
+    let items = match settings.open().remove(key) {
+        Some(Json::Array(items)) => items,
+        one => Vec::from_iter(one),
+    };
+    items.iter().filter_map(Json::as_str).map(String::from).collect()
 }
 
 fn unraised_kind(kind: &str, captures: Option<&[&Capture]>) -> Option<String> {

@@ -19,6 +19,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::route_run::RouteRun;
 use crate::journal::{Journal, Signal};
+pub(crate) use index::Index;
 use members::Members;
 
 const REAR_STEPS_PER_TURN: usize = 3;

@@ -58,7 +58,7 @@ impl PendingCommit {
                 tracing::debug!("filter \"{filter}\" dropped {event}: {reason}");
                 self.counts.dropped += 1;
             }
-            Outcome::LeftOut => self.counts.dropped += 1,
+            Outcome::LeftOut | Outcome::NoNews => self.counts.dropped += 1,
             _ => count_unrouted(&mut self.counts.unrouted, &event.kind, 1),
         }
         Vec::new()

@@ -10,7 +10,7 @@ use super::probe::FAILURES_IN_A_ROW;
 use super::selection::Selection;
 use super::{Outcome, Plan, RouteState, Router};
 use crate::config::Route;
-use crate::journal::{Cursor, CursorId, Journal};
+use crate::journal::{Cursor, CursorId, FirstStart, Journal};
 use crate::model::{Event, Monitor, RouteCounts, Seq, count_unrouted};
 
 /// A route is slow if its plugins take longer than this for each event. Even one in Python takes a fiftieth.
@@ -38,7 +38,16 @@ pub(super) struct RouteRun {
 
 impl RouteRun {
     pub async fn load(plan: &Plan, journal: &Journal, monitor: &Monitor) -> Result<Box<Self>> {
-        let saved = journal.cursor(CursorId::on_events(&monitor.stage)).await?;
+        let (id, route) = (CursorId::on_events(&monitor.stage), &plan.route);
+        let mut saved = journal.cursor(id).await?;
+        if saved == Cursor::default() && !route.history_from.is_empty() {
+            // A source that has no rules has no other history than its kept events.
+            let skips_kept_events = route.history_from == route.sources;
+            let (stage, sources) = (monitor.stage.clone(), route.history_from.clone());
+            let state = Cursor::with(Seq(0), &RouteState::default())?.state;
+            journal.commit(FirstStart { stage, sources, skips_kept_events, state }).await?;
+            saved = journal.cursor(id).await?;
+        }
         let mut state: RouteState = saved.read()?;
         state.begin(plan, saved.seq);
         Ok(Box::new(Self {
@@ -71,7 +80,7 @@ impl RouteRun {
             if !group[0].published_on.contains(&self.monitor.stage.name) {
                 self.pending.bytes += self.pending.publication.add_tombstones(group)?;
             }
-        } else if !self.journal.is_erased(group) {
+        } else if group[0].is_for(self.name()) && !self.journal.is_erased(group) {
             let outcomes = self.route_group(group, !is_selected).await;
             let last = group.iter().zip(&outcomes).next_back();
             error_to_probe = last.and_then(|(event, outcome)| self.track_failures(event, outcome));

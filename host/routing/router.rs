@@ -24,6 +24,8 @@ pub(crate) enum Outcome {
     },
     /// A selector has left the event out, so no plugin was asked. A [`Router`] never says this.
     LeftOut,
+    /// The event is only for routes that have gained or lost its record, and this one has not.
+    NoNews,
     Publish(Vec<Draft>),
     /// A plugin gave an error, or no answer.
     Failed(String),
@@ -34,7 +36,7 @@ pub(crate) enum Outcome {
 impl Outcome {
     /// Returns true if the outcome shows that the route's plugins can work.
     pub fn is_success(&self) -> bool {
-        matches!(self, Self::Dropped { .. } | Self::Publish(_))
+        matches!(self, Self::Dropped { .. } | Self::NoNews | Self::Publish(_))
     }
 
     pub fn is_failure(&self) -> bool {
@@ -55,6 +57,9 @@ impl Outcome {
         vec![match self {
             Self::NoFeed => "its kind has no enabled feed".into(),
             Self::LeftOut => "a filter's selector leaves it out".into(),
+            Self::NoNews => {
+                "it tells of a record that routes gain or lose, and is no news to this one".into()
+            }
             Self::Dropped { filter, reason } => {
                 let reason = reason.as_deref().unwrap_or("no reason given");
                 format!("filter \"{filter}\" drops it: {}", cut(reason, 1000))
@@ -123,11 +128,28 @@ impl Router {
         Some(matches!(self.filters[filter].evaluate(event).await.ok()?, FilterVerdict::Keep(_)))
     }
 
+    /// Asks the filters alone, whether or not the event's kind has a feed.
+    pub async fn keeps(&mut self, event: &Event) -> Result<bool, String> {
+        for filter in &mut self.filters {
+            if matches!(filter.evaluate(event).await?, FilterVerdict::Drop(_)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     pub async fn route(&mut self, event: &Event) -> Outcome {
         self.try_route(event).await.unwrap_or_else(Outcome::Failed)
     }
 
     async fn try_route(&mut self, event: &Event) -> Result<Outcome, String> {
+        let has_variants = !event.unless.is_empty() && self.has_feed_for(event);
+        for variant in event.unless.iter().filter(|_| has_variants) {
+            if Box::pin(self.keeps(&event.as_in(variant))).await? {
+                return Ok(Outcome::NoNews);
+            }
+            self.take_steps();
+        }
         let Some(rule) = feed_rule(&self.route, event) else { return Ok(Outcome::NoFeed) };
         let feed = &rule.feed;
 

@@ -23,5 +23,5 @@ mod second_connection;
 mod trials;
 mod undeleted;
 
-pub(crate) use capture::{discover, rules::Capture};
+pub(crate) use capture::{census::Census, discover, rules::Capture, tree::label};
 pub(crate) use config::{DatabaseAccess, Field, SqlSource};

@@ -45,11 +45,15 @@ pub(super) struct Holds {
 impl Holds {
     /// Takes in what the journal has, which in a cluster other nodes change too.
     pub async fn load(&mut self, journal: &Journal) -> Result<()> {
-        for (route, json) in journal.narrowings().await? {
+        let stored = journal.narrowings().await?;
+        self.remembered.retain(|route, _| self.unsaved.contains(route));
+        for (route, json) in stored {
             if !self.unsaved.contains(&route) {
                 self.remembered.insert(route, serde_json::from_str(&json)?);
             }
         }
+        // Another node may have retired a site.
+        self.last_seen.retain(|route, _| self.remembered.contains_key(route));
         Ok(())
     }
 
@@ -79,7 +83,7 @@ impl Holds {
         let (mut held, are_on, none) = (BTreeMap::new(), self.are_on(config), Narrowing::default());
         for (name, route) in &config.routes {
             let (now, known) = (
-                Current { config, route, files },
+                Current { config, route, files, is_site: config.sites.contains_key(name) },
                 self.remembered.get(name).map_or(&none, |memory| &memory.narrowing),
             );
             let narrowing = Narrowing::of(now, known);
@@ -117,9 +121,25 @@ impl Holds {
     /// Takes a route as it is now for what the admin wants.
     pub fn accept(&mut self, config: &Config, files: &PluginFiles, name: &str) {
         if let (Some(route), Some(known)) = (config.routes.get(name), self.remembered.get(name)) {
-            let narrowing = Narrowing::of(Current { config, route, files }, &known.narrowing);
+            let narrowing = Narrowing::of(
+                Current { config, route, files, is_site: config.sites.contains_key(name) },
+                &known.narrowing,
+            );
             self.remember(name, Memory { narrowing, ..Memory::default() });
         }
+    }
+
+    /// Forgets a route that the journal is about to forget too.
+    pub fn forget(&mut self, name: &str) {
+        self.remembered.remove(name);
+        self.last_seen.remove(name);
+        self.unsaved.remove(name);
+    }
+
+    /// Names the sites that the configuration no longer has, though they were never retired.
+    pub fn missing_sites(&self, config: &Config) -> Vec<String> {
+        let sites = self.remembered.iter().filter(|(_, memory)| memory.narrowing.is_site);
+        sites.map(|(name, _)| name).filter(|name| !config.routes.contains_key(*name)).cloned().collect()
     }
 
     /// Returns the warning of each route whose last change widened it.

@@ -35,6 +35,7 @@ pub(crate) struct Snapshot {
     /// These routes are held on this node, with these files in the plugin folders.
     pub(super) held: BTreeSet<String>,
     pub(super) plugin_files: PluginFiles,
+    pub(super) missing_sites: Vec<String>,
     pub reloads: Reloads,
     /// This is true once start-up is over.
     pub ready: bool,
@@ -55,6 +56,7 @@ impl Snapshot {
             widened: BTreeMap::new(),
             held: BTreeSet::new(),
             plugin_files: Ok(BTreeMap::new()),
+            missing_sites: Vec::new(),
             reloads: Reloads::default(),
             ready: false,
             can_run: BTreeSet::new(),
@@ -134,11 +136,14 @@ impl Handle {
                 state,
                 error,
                 warnings: config.warnings.iter().map(ToString::to_string).collect(),
+                missing_sites: snapshot.missing_sites.clone(),
             },
             plugins: snapshot.plugins.clone(),
             nodes: journal.is_shared().then(describe),
             ..Status::default()
         };
+        let depths = self.depths.of_all(&snapshot).await;
+        let in_backfill: HashSet<String> = journal.routes_in_backfill().await?.into_iter().collect();
         // Each cursor is read before its head, so that a lag is never negative.
         let (cursors, mut consumers) = (journal.cursors().await?, Vec::new());
         for (id, reader) in config.consumers() {
@@ -155,6 +160,7 @@ impl Handle {
             let mut stage = StageStatus { activity, parked, retrying, ..StageStatus::default() };
             if id.kind == StageKind::Source {
                 stage.backfills = Some(journal.unfinished_backfills(&name).await?.unsigned_abs());
+                stage.waiting = depths.get(&name).copied();
                 status.sources.insert(name, stage);
             } else if id.kind == StageKind::Route {
                 let cursor = cursors.get(CursorId::on_events(id));
@@ -162,6 +168,7 @@ impl Handle {
                     unknown.insert(journal.next_kept_event(cursor.seq).await?);
                 }
                 stage.set_lag(cursor.seq, next_events[&cursor.seq], event_head);
+                stage.backfills = in_backfill.contains(&name).then_some(1);
                 stage.entries = Some(entry_head(&name).0.unsigned_abs());
                 let (mut state, plan) = (cursor.read::<RouteState>()?, snapshot.plans.get(&name));
                 state.account_for(&wrong, cursor.seq);
@@ -190,6 +197,7 @@ impl Handle {
             let next = if is_behind { journal.next_kept_entry(route, cursor).await? } else { None };
             stage.set_lag(cursor, next, entry_head(route));
         }
+        self.visits.add_to(&mut status, journal, config, &entry_heads).await?;
         status.journal = JournalStatus {
             activity: activity(&StageKind::Upkeep.named("")),
             events: event_head.0.unsigned_abs(),

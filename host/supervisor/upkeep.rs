@@ -1,13 +1,13 @@
 //! Scrubs what is erased, and prunes what is old.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use crate::journal::{CursorId, Journal, JournalConfig, Pruned, Reach, Signal};
+use crate::journal::{CursorId, Journal, JournalConfig, Needed, Pruned, Reach, Signal};
 use crate::model::text::count;
 use crate::model::{Monitor, Seq, StageId, StageKind, State};
 use crate::publishing::Reader;
@@ -28,6 +28,7 @@ pub(super) struct Upkeep {
     /// Each route comes with the names of its sources.
     routes: Vec<(StageId, Vec<String>)>,
     consumers: Vec<(StageId, Reader)>,
+    sites: BTreeSet<String>,
 }
 
 impl Upkeep {
@@ -37,7 +38,14 @@ impl Upkeep {
         let consumers = config.consumers().map(|(id, reader)| (id, reader.clone()));
         let event_retention = *journal.event_retention;
         let entry_retention = journal.entry_retention.as_deref().copied();
-        Self { event_retention, entry_retention, routes: routes.collect(), consumers: consumers.collect() }
+        let sites = config.sites.keys().cloned().collect();
+        Self {
+            event_retention,
+            entry_retention,
+            routes: routes.collect(),
+            consumers: consumers.collect(),
+            sites,
+        }
     }
 
     /// Each step is a transaction of its own that nothing else depends on, so a stop need not wait.
@@ -86,13 +94,25 @@ impl Upkeep {
 
     async fn prune_entries(&self, journal: &Journal, held_by: &mut BTreeSet<String>) -> Result<bool> {
         let Some(retention) = self.entry_retention else { return Ok(false) };
-        let mut more = false;
+        let (mut more, mut pages_of_sites) = (false, HashMap::<String, HashMap<String, i64>>::new());
+        let positions = if self.sites.is_empty() { Vec::new() } else { journal.visits(0).await?.1 };
+        for row in positions.into_iter().filter(|row| row.client == row.route) {
+            pages_of_sites.entry(row.route).or_default().insert(row.category, row.position.page);
+        }
         for (route, category) in journal.paged_feeds().await? {
+            // A site that has yet to read anything may need all of it.
+            let page = match pages_of_sites.get(&route) {
+                _ if !self.sites.contains(&route) => i64::MAX,
+                Some(pages) => pages.get(&category).copied().unwrap_or(i64::MAX),
+                None => 0,
+            };
             let mut cursors = Vec::new();
             for (id, reader) in self.consumers.iter().filter(|(_, reader)| reader.route == route) {
                 cursors.push((id, reader.passed(journal, id).await?));
             }
-            let pruned = journal.prune_entries(&route, &category, ago(retention), least(&cursors)).await?;
+            let needed = Needed { passed: least(&cursors), page };
+            let pruned = journal.prune_entries(&route, &category, ago(retention), needed).await?;
+            held_by.extend((pruned == Pruned::HeldBySite).then(|| format!("site:{route}")));
             held_by.extend(holders(pruned, &cursors));
             more |= pruned == Pruned::Partly;
         }

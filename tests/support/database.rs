@@ -154,6 +154,10 @@ impl Database {
         with_driver!(self, db => sqlx::query_scalar(AssertSqlSafe(sql)).fetch_one(db).await.unwrap())
     }
 
+    pub async fn texts(&mut self, sql: &str) -> Vec<String> {
+        with_driver!(self, db => sqlx::query_scalar(AssertSqlSafe(sql)).fetch_all(db).await.unwrap())
+    }
+
     pub async fn rows_left(&mut self) -> i64 {
         self.number("select count(*) from feedweir_outbox").await
     }

@@ -117,7 +117,7 @@ async fn by_asking_every_filter(plan: &Plan, events: &[Event]) -> Results {
             Outcome::Publish(drafts) => results.drafts.extend(drafts),
             Outcome::Dropped { .. } => results.dropped += 1,
             Outcome::NoFeed => *results.unrouted.entry(event.kind.clone()).or_default() += 1,
-            Outcome::LeftOut => unreachable!(),
+            Outcome::LeftOut | Outcome::NoNews => unreachable!(),
             Outcome::Failed(why) | Outcome::Unpublishable(why) => panic!("{why}"),
         }
     }

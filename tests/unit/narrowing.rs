@@ -31,6 +31,7 @@ impl Site {
             config: &config,
             route: &config.routes["r"],
             files: &find_plugins(&config.plugin_dirs),
+            is_site: false,
         };
         let next = Narrowing::of(now, known);
         let line =
@@ -150,5 +151,43 @@ fn nothing_stands_in_for_a_filters_file() {
         std::fs::remove_file(site.0.path().join(folder).join("match.wasm")).unwrap();
         let (_, missing) = site.look(route, &known);
         assert!(missing.starts_with("!the file own/match.wasm") && missing.contains(stand_in), "{missing}");
+    }
+}
+
+#[test]
+fn falling_back_on_a_template_is_missing_and_another_template_is_a_decision() {
+    let with = |own: &str, template: &str| {
+        format!("template = 't'\n{own}\n[templates.t]\n{template}\n[templates.u]\nfilters = ['match']")
+    };
+    let (own_deny, filters) = ("settings.match.deny = []", "filters = ['match']");
+    let deny = format!("{filters}\n{own_deny}");
+    let lost_deny = "filter \"match\" has lost its setting `deny`";
+    for (before, after, expected) in [
+        (with("", filters), with("", ""), "its line `filters` has gone"),
+        (with("", filters), with("", "filters = []"), ""),
+        (with("", filters), with("filters = []", filters), ""),
+        (
+            with("filters = ['match', 'guard']", filters),
+            with("", filters),
+            "its line `filters` has gone, which named \"guard\"",
+        ),
+        (with(filters, ""), with("", filters), ""),
+        (with(filters, ""), filters.into(), "its line `template` has gone"),
+        (
+            with("feeds = 'feeds.json'", "feeds = 'all.json'"),
+            with("", "feeds = 'all.json'"),
+            "its line `feeds` has gone",
+        ),
+        (with(own_deny, &deny), with("", &deny), lost_deny),
+        (with(own_deny, &deny), with("settings.match = {}", &deny), ""),
+        (with(own_deny, filters), with("", &deny), ""),
+        (with("", &deny), with("", filters), lost_deny),
+        (with("", &deny), with(own_deny, filters), ""),
+        (with("", &deny), with("", &deny).replacen("'t'", "'u'", 1), ""),
+    ] {
+        let site = Site::new();
+        site.write("all.json", r#"{"feedConfigurations": []}"#);
+        let (known, _) = site.look(&before, &Narrowing::default());
+        assert_missing(&site.look(&after, &known).1, expected, &format!("{before} => {after}"));
     }
 }

@@ -140,7 +140,7 @@ impl CaseResult {
         let drafts = match outcome {
             Outcome::Dropped { reason, .. } => return Self::Drop(reason),
             Outcome::Failed(why) | Outcome::Unpublishable(why) => return Self::Error(why),
-            Outcome::LeftOut => return Self::Drop(None),
+            Outcome::LeftOut | Outcome::NoNews => return Self::Drop(None),
             Outcome::NoFeed => return Self::Error("the feed is disabled".into()),
             Outcome::Publish(drafts) => drafts.into_iter(),
         };

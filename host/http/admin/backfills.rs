@@ -20,6 +20,9 @@ pub(crate) fn router() -> OpenApiRouter<App> {
 pub(crate) struct Wanted {
     pub kind: Option<String>,
     pub subject: Option<String>,
+    /// If a route is named, no other sees the events.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub route: Option<String>,
     /// If true, the backfill starts from the beginning, even if the same one was interrupted.
     #[serde(default)]
     pub restart: bool,
@@ -38,17 +41,21 @@ async fn start(
     let config = app.supervisor.snapshot().config.clone();
     let no_rules =
         || Problem::bad_request(format!("{stage} has no capture rules, so it knows of no records"));
-    let capture = match config.sources.get(&name) {
-        Some(Source::Sql(source)) if !source.capture.rules.is_empty() => &source.capture,
-        _ => return Err(no_rules()),
-    };
+    let capture = &config.sources.get(&name).and_then(Source::with_rules).ok_or_else(no_rules)?.capture;
+    if let Some(route) = &wanted.route
+        && !config.route(route).map_err(Problem::not_found)?.sources.contains(&name)
+    {
+        return Err(Problem::bad_request(format!("route \"{route}\" does not take the events of {stage}")));
+    }
     let subject = wanted.subject.as_deref().map(str::trim);
     if subject.is_some_and(str::is_empty) {
         return Err(Problem::bad_request("the subject is empty"));
     }
     let kind =
         wanted.kind.as_deref().map(|word| capture.kind(word)).transpose().map_err(Problem::bad_request)?;
-    let id = app.supervisor.journal.request_backfill(&name, kind, subject, wanted.restart).await?;
+    let [kind, subject] = [kind, subject].map(|text| text.map(String::from));
+    let backfill = Backfill { kind, subject, route: wanted.route, ..Backfill::default() };
+    let id = app.supervisor.journal.request_backfill(&name, &backfill, wanted.restart).await?;
     show(State(app), Path(id)).await
 }
 

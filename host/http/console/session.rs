@@ -169,6 +169,13 @@ pub(super) async fn with_token(
 ) -> Result<Response, Failure> {
     refuse_other_sites(&app, &request)?;
     let token = Secret::new(given.token.trim());
+    let caller = Caller::with_token(&app, &request, token.expose());
+    if caller.require(&Scope::Admin).is_err() {
+        app.refusals.log(&app, &caller, request.uri.path());
+    } else if !admin_tokens(&app.supervisor.snapshot().config).any(|own| *own == token) {
+        let why = "A session is signed with the token, so the console needs a client with `token`, not `token_sha256`.";
+        return Ok(sign_in_page(StatusCode::FORBIDDEN, &given.next, Some(why)));
+    }
     let signed_in = |()| set_session_cookie(&app, &request, &new_session(&token), &given.next);
     Ok(admit(&app, &request, &token, &given.next).map_or_else(|refusal| *refusal, signed_in))
 }

@@ -2,7 +2,7 @@
 
 use axum::extract::{Path, State};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
 use crate::config::{Dialect, Route, Scope};
@@ -11,31 +11,32 @@ use crate::formats::problem::Problem;
 use crate::formats::xml::illegal_char;
 use crate::http::auth::Caller;
 use crate::http::{App, proxy};
-use crate::journal::FeedPage;
+use crate::journal::{FeedPage, fold_category};
+use crate::model::limits::CATEGORY_BYTES;
 use crate::model::template::{encode, fill};
 use crate::model::text::brief;
-use crate::model::{Draft, Link};
+use crate::model::{Draft, Link, ServedPage};
 
 /// Serves a page of an Atom feed. The caller needs the scope `feed:ROUTE`, unless the feed is public.
 #[utoipa::path(get, path = "/{route}/ws/atomfeed/{category}/{page}", operation_id = "atom_page",
     params(("route" = String, Path), ("category" = String, Path),
         ("page" = String, Path, description = "`recent`, or a number from 1")),
-    responses((status = OK, description = "The page", body = String, content_type = "application/atom+xml")))]
+    responses((status = OK, description = "The page", body = String, content_type = "application/atom+xml"),
+        (status = NOT_MODIFIED, description = "The page still has the `ETag` in `If-None-Match`")))]
 pub(crate) async fn page(
     State(app): State<App>,
     Path((name, category, asked)): Path<(String, String, String)>,
     request: Parts,
 ) -> Result<Response, Problem> {
     let config = app.supervisor.snapshot().config.clone();
+    let (caller, scope) = (Caller::with_cookie(&app, &request), Scope::Feed(name.clone()));
     if !config.routes.get(&name).is_some_and(|route| route.atom.public) {
-        Caller::with_cookie(&app, &request).require(&Scope::Feed(name.clone()))?;
+        caller.require(&scope)?;
     }
     // A retired site's client gets this far too, and must not be told the names of the others.
-    let route = config.route(&name).map_err(|with_hint| {
-        match Caller::with_cookie(&app, &request).require(&Scope::Admin) {
-            Ok(()) => Problem::not_found(with_hint),
-            Err(_) => Problem::not_found(format!("there is no route \"{}\"", brief(&name))),
-        }
+    let route = config.route(&name).map_err(|with_hint| match caller.require(&Scope::Admin) {
+        Ok(()) => Problem::not_found(with_hint),
+        Err(_) => Problem::not_found(format!("there is no route \"{}\"", brief(&name))),
     })?;
     let origin = proxy::origin(&app.server, &request)
         .ok_or_else(|| Problem::bad_request("the Host header is missing or wrong"))?;
@@ -45,12 +46,29 @@ pub(crate) async fn page(
         return Err(Problem::not_found("no category holds control characters"));
     }
     let found = app.supervisor.journal.page(&name, &category, number).await?;
-    let Some(FeedPage { number, has_previous, has_next, mut entries }) = found else {
+    let Some(FeedPage { number, has_previous, has_next, mut entries, count, oldest }) = found else {
         return Err(match route.atom.dialect {
             Dialect::Sync => no_page(),
             Dialect::Bahmni => out_of_range_for_commcare(number.unwrap_or_default()),
         });
     };
+    let (visits, clients, folded) = (&app.supervisor.visits, caller.having(&scope), fold_category(&category));
+    let is_published = route.feeds.may_publish(&folded, !entries.is_empty());
+    if !is_published && (!clients.is_empty() || route.atom.public) {
+        visits.note_unpublished(clients.first().copied(), &name, &folded);
+    }
+    let counts = count - entries.len() as i64..count;
+    let oldest_count = counts.start - (number - oldest) * route.page_size();
+    let served = ServedPage { number, is_asked_as_recent: asked == "recent", counts, oldest_count };
+    for client in clients {
+        visits.note_visit(client);
+        if request.method == Method::GET
+            && (is_published || !entries.is_empty())
+            && folded.len() <= CATEGORY_BYTES
+        {
+            visits.note_page(client, &name, &folded, &served);
+        }
+    }
     for (entry, _) in entries.iter_mut().filter(|(entry, _)| entry.is_blank()) {
         fill_blank(&mut entry.body, route);
     }
@@ -73,7 +91,22 @@ pub(crate) async fn page(
     let is_browser = accept.contains("text/html") && accept.contains("application/xhtml+xml");
     let media =
         if is_browser { "application/xml; charset=utf-8" } else { "application/atom+xml; charset=utf-8" };
-    Ok(([(header::CONTENT_TYPE, media)], document.to_string()).into_response())
+    let text = document.to_string();
+    // An empty page has the time of the request in it, and is the same page all the same.
+    let tag = entity_tag(if entries.is_empty() { document.base } else { &text });
+    let wanted = request.headers.get_all(header::IF_NONE_MATCH).iter().filter_map(|list| list.to_str().ok());
+    let is_same =
+        |known: &str| known == "*" || known.trim_start_matches("W/") == tag.trim_start_matches("W/");
+    if wanted.flat_map(|list| list.split(',')).map(str::trim).any(is_same) {
+        return Ok((StatusCode::NOT_MODIFIED, [(header::ETAG, tag)]).into_response());
+    }
+    Ok(([(header::CONTENT_TYPE, media), (header::ETAG, &tag)], text).into_response())
+}
+
+/// The tag follows the page as it is served, so a mark or an erasure changes it. It is weak, since the page
+/// has the same one packed or plain.
+fn entity_tag(text: &str) -> String {
+    format!("W/\"{:x}-{:08x}\"", text.len(), crc32fast::hash(text.as_bytes()))
 }
 
 /// A client is stuck for good if the entry that it last read disappears, so an erased or withheld

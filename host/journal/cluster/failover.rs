@@ -46,6 +46,10 @@ impl Terms {
         }
     }
 
+    pub fn forget_commits(&self) {
+        self.known.lock().committed.retain(|log, _| log == crate::journal::EVENT_LOG);
+    }
+
     pub fn note_commit<'a>(&self, heads: impl Iterator<Item = (&'a String, Seq)>) {
         self.known.lock().committed.extend(heads.map(|(log, head)| (log.clone(), head)));
     }

@@ -26,12 +26,22 @@ pub(crate) struct Write<'a> {
     /// Only the heads and last pages that this write has moved are here.
     pub(in crate::journal) head_cache: HeadCache,
     pub(in crate::journal) now_micros: i64,
+    is_synced: bool,
     slot: MutexGuard<'a, Option<Connection>>,
     pub(in crate::journal) journal: &'a Journal,
 }
 
 impl Journal {
     pub async fn write(&self) -> Result<Write<'_>> {
+        self.begin_write(true).await
+    }
+
+    /// Begins a write that a power cut may undo, and that costs no sync. The next synced one makes it last.
+    pub(in crate::journal) async fn write_unsynced(&self) -> Result<Write<'_>> {
+        self.begin_write(false).await
+    }
+
+    async fn begin_write(&self, is_synced: bool) -> Result<Write<'_>> {
         let mut slot = self.shared.writer.lock().await;
         let mut kept = slot.take();
         if kept.is_none() {
@@ -44,7 +54,7 @@ impl Journal {
                 Some(db) => db,
                 None => self.shared.options.connect().await.writing()?,
             };
-            match begin(&mut db, self.lease).await {
+            match begin(&mut db, self.lease, is_synced).await {
                 Err(_) if was_idle && self.is_shared() => {}
                 begun => break (db, begun.writing()?),
             }
@@ -61,6 +71,7 @@ impl Journal {
             entries_to_cache: Vec::new(),
             head_cache: HeadCache::default(),
             now_micros: begun.now_micros,
+            is_synced,
             slot,
             journal: self,
         })
@@ -73,15 +84,19 @@ struct TransactionStart {
     has_lease: bool,
 }
 
-async fn begin(db: &mut Connection, lease: Option<Lease>) -> sqlx::Result<TransactionStart> {
+async fn begin(db: &mut Connection, lease: Option<Lease>, is_synced: bool) -> sqlx::Result<TransactionStart> {
     if db.is_sqlite() {
+        if !is_synced {
+            db.script("pragma synchronous = normal").await?;
+        }
         sql("begin immediate").defer(db).await?;
         let now_micros = Timestamp::now().as_microsecond();
         return Ok(TransactionStart { now_micros, suppressions_version: 0, has_lease: true });
     }
     let Lease(token) = lease.unwrap_or_default();
+    let unsynced = if is_synced { "" } else { "set local synchronous_commit = off;" };
     let script = format!(
-        "begin; select {WRITE_LOCK};
+        "begin; {unsynced} select {WRITE_LOCK};
          select (extract(epoch from clock_timestamp()) * 1000000)::bigint, ({SUPPRESSIONS_VERSION}), \
          count(*) from leases where token = {token}"
     );
@@ -121,6 +136,9 @@ impl Write<'_> {
         if self.db.is_sqlite() {
             sql("commit").defer(&mut self.db).await.writing()?;
             self.db.run_deferred().await.writing()?;
+            if !self.is_synced {
+                self.db.script("pragma synchronous = full").await.writing()?;
+            }
         } else {
             let notices: String = on_drop.signals.iter().map(|signal| self.journal.notice(signal)).collect();
             self.db.script(&(notices + "commit")).await.writing()?;

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use zstd::bulk::{Compressor, Decompressor};
 
 use super::usual_items::Item;
+use crate::model::Audience;
 
 const FORMAT_1: u8 = b'[';
 const VERSION: u8 = 2;
@@ -46,6 +47,8 @@ enum Stored<Usual> {
     /// An item with any of the optional fields is JSON, which can gain members.
     Json(String),
     Usual(Usual),
+    /// This is no item, but the audience of those that follow.
+    Audience(Option<Audience>),
 }
 
 /// The costly part of the encoding is done, which needs no lock.
@@ -70,10 +73,15 @@ impl Packed {
     pub fn of<'a, T: Item>(items: impl ExactSizeIterator<Item = &'a T>) -> Result<Self> {
         let mut fingerprints = Vec::with_capacity(items.len() * 2);
         let (mut plain, mut last_subject) = (Vec::with_capacity(items.len() * 320), None);
+        let mut audience = None;
         for item in items {
+            if std::mem::replace(&mut audience, item.audience()) != audience {
+                postcard::to_io(&Stored::<()>::Audience(audience.cloned()), &mut plain)?;
+            }
             let names = item.names();
             let new_subject = names.subject.filter(|subject| last_subject.replace(*subject) != Some(subject));
-            fingerprints.extend(new_subject.into_iter().chain([names.uuid]).map(fingerprint));
+            let ids = new_subject.into_iter().chain([names.uuid]).chain(item.other_ids());
+            fingerprints.extend(ids.map(fingerprint));
             let stored = match item.usual() {
                 Some(usual) => Stored::Usual(usual),
                 None => Stored::Json(serde_json::to_string(item)?),
@@ -134,14 +142,19 @@ pub(crate) fn decode<T: Item>(row: &[u8]) -> Result<Vec<T>> {
         };
         let plain =
             DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(items, plain_bytes))?;
-        let (mut rest, mut items) = (plain.as_slice(), Vec::new());
+        let (mut rest, mut items, mut audience) = (plain.as_slice(), Vec::new(), None);
         while !rest.is_empty() {
             let stored;
             (stored, rest) = postcard::take_from_bytes(rest)?;
             let mut item = match stored {
                 Stored::Usual(usual) => T::from_usual(usual),
                 Stored::Json(json) => serde_json::from_str(&json)?,
+                Stored::Audience(next) => {
+                    audience = next;
+                    continue;
+                }
             };
+            item.set_audience(audience.clone());
             item.seq_mut().0 += base;
             items.push(item);
         }

@@ -49,13 +49,13 @@ impl Chunk<'_> {
         page == self.page && self.bytes < CHUNK_BYTES && entry.seq.0 - self.entries[0].seq.0 < CHUNK_SPAN
     }
 
-    fn row(&self, route: &str, category: &str) -> Result<Vec<Value<'static>>> {
+    fn row(&self, route: &str, category: &str, count: i64) -> Result<Vec<Value<'static>>> {
         let Self { page, entries, .. } = self;
         let (first, last) = (entries[0].seq.0, entries[entries.len() - 1].seq.0);
         let events = || entries.iter().map(|entry| entry.event.0);
         let (oldest, newest) = (events().min(), events().max());
         let encoded = Packed::of(entries.iter().copied())?.seal(0)?;
-        Ok(values![route.to_owned(), first, last, category.to_owned(), *page, oldest, newest, encoded])
+        Ok(values![route.to_owned(), first, last, category.to_owned(), *page, oldest, newest, count, encoded])
     }
 }
 
@@ -99,7 +99,7 @@ impl NewEntries {
         };
         let (mut rows, mut all_bytes) = (Vec::new(), 0);
         for ((category, indexes), last_page) in by_category.iter().zip(&mut pages) {
-            let mut chunks: Vec<Chunk<'_>> = Vec::new();
+            let (mut chunks, mut count) = (Vec::<Chunk<'_>>::new(), last_page.count);
             for entry in indexes.iter().map(|index| &entries[*index]) {
                 let bytes = entry.size();
                 let page = last_page.add(entry, bytes, *page_size);
@@ -113,7 +113,8 @@ impl NewEntries {
                 }
             }
             for chunk in chunks {
-                rows.push(chunk.row(route, category)?);
+                count += i64::try_from(chunk.entries.len())?;
+                rows.push(chunk.row(route, category, count)?);
             }
         }
         Ok(Layout { after, erasures, chunks: rows, groups, pages, bytes: all_bytes })

@@ -5,8 +5,8 @@ use jiff::Timestamp;
 
 use super::encoding::decode;
 use crate::journal::{Journal, JournalContext, sql};
-use crate::model::Entry;
 use crate::model::limits::BATCH_BYTES;
+use crate::model::{Entry, FeedPosition};
 
 /// Categories that differ only in case are one Atom feed: Bahmni stores `Encounter`, and its
 /// clients ask for `encounter`.
@@ -21,6 +21,10 @@ pub(crate) struct FeedPage {
     /// The oldest entry comes first, and each has the time at which it was journalled. Entries that are
     /// erased or withheld are blank.
     pub entries: Vec<(Entry, Timestamp)>,
+    /// The feed had this count of entries at the page's end.
+    pub count: i64,
+    /// The feed's oldest page that is kept has this number.
+    pub oldest: i64,
 }
 
 /// A page's room is fixed when it is begun, so a new page size changes no page that exists.
@@ -30,6 +34,8 @@ pub(crate) struct LastPage {
     pub entries_left: i64,
     pub bytes_left: i64,
     pub original_page: i64,
+    /// The feed has had this many entries, not counting those of journal format 1.
+    pub count: i64,
 }
 
 impl LastPage {
@@ -42,6 +48,7 @@ impl LastPage {
             (self.entries_left, self.bytes_left) = (page_size, BATCH_BYTES as i64);
             self.original_page = original.unwrap_or(self.original_page);
         }
+        self.count += 1;
         self.entries_left -= 1;
         self.bytes_left -= bytes as i64;
         self.number
@@ -55,21 +62,24 @@ impl Journal {
         // The range is read before the entries. The other way round, a page could link to the next
         // one while it lacks its own last entries, and a client would never come back for them.
         let range = "select (select min(page) from entry_chunks where route = $1 and category = $2),
-                    (select page from last_pages where route = $1 and category = $2)";
+                    (select page from last_pages where route = $1 and category = $2),
+                    (select old_pages from last_pages where route = $1 and category = $2)";
         let range = sql(range).bind(route).bind(&category);
-        let (first, last): (Option<i64>, Option<i64>) = range.fetch_one(self.readers()).await.reading()?;
+        let (first, last, old_pages): (Option<i64>, Option<i64>, Option<i64>) =
+            range.fetch_one(self.readers()).await.reading()?;
         let (first, last) = (first.unwrap_or(1), last.unwrap_or(1));
         let number = number.unwrap_or(last);
         if !(first..=last).contains(&number) {
             return Ok(None);
         }
         let query =
-            "select published_at, entries from entry_chunks where route = $1 and category = $2 and page = $3
+            "select published_at, feed_count, entries from entry_chunks where route = $1 and category = $2 and page = $3
              order by first_seq";
         let query = sql(query).bind(route).bind(&category).bind(number);
-        let chunks: Vec<(i64, Vec<u8>)> = query.fetch_all(self.readers()).await.reading()?;
-        let mut entries = Vec::new();
-        for (published_at, row) in chunks {
+        let chunks: Vec<(i64, Option<i64>, Vec<u8>)> = query.fetch_all(self.readers()).await.reading()?;
+        let (mut entries, mut count) = (Vec::new(), None);
+        for (published_at, count_after, row) in chunks {
+            count = count_after;
             let published = Timestamp::from_microsecond(published_at)?;
             entries.extend(decode(&row)?.into_iter().map(|entry| (entry, published)));
         }
@@ -78,6 +88,38 @@ impl Journal {
             return Ok(None);
         }
         self.blank_hidden(route, entries.iter_mut().map(|(entry, _)| entry).collect()).await?;
-        Ok(Some(FeedPage { number, has_previous: number > first, has_next: number < last, entries }))
+        // The later pages of format 1 are taken to be as long as this one.
+        let count =
+            count.unwrap_or((number - old_pages.unwrap_or(number)).min(0) * i64::try_from(entries.len())?);
+        let (has_previous, has_next) = (number > first, number < last);
+        Ok(Some(FeedPage { number, has_previous, has_next, entries, count, oldest: first }))
+    }
+
+    /// Gives the route, the category and the count of entries of each feed of these routes.
+    pub async fn feed_counts(&self, routes: &[&String]) -> Result<Vec<(String, String, i64)>> {
+        let mut counts = Vec::new();
+        for some in routes.chunks(1000) {
+            let query = sql("select route, category, entries from last_pages where route in ");
+            counts.extend(query.list(some.iter().copied()).fetch_all(self.readers()).await.reading()?);
+        }
+        Ok(counts)
+    }
+
+    /// Says when the first kept entry after a client's position was published.
+    pub async fn first_unserved(
+        &self,
+        route: &str,
+        category: &str,
+        at: &FeedPosition,
+    ) -> Result<Option<Timestamp>> {
+        let query = "select published_at from entry_chunks where route = $1 and category = $2 and page >= $3 \
+            and coalesce(feed_count > $4, page > $3) order by page, first_seq limit 1";
+        let query = sql(query).bind(route).bind(category).bind(at.page).bind(at.through);
+        Ok(query
+            .fetch_optional(self.readers())
+            .await
+            .reading()?
+            .map(Timestamp::from_microsecond)
+            .transpose()?)
     }
 }

@@ -79,13 +79,13 @@ impl Write<'_> {
         for feeds in Vec::from_iter(feeds).chunks(NAMES_PER_QUERY) {
             let (routes, categories): (indexmap::IndexSet<_>, indexmap::IndexSet<_>) =
                 feeds.iter().copied().unzip();
-            let query = "select route, category, page, entries_left, bytes_left, original_page from last_pages \
+            let query = "select route, category, page, entries_left, bytes_left, original_page, entries from last_pages \
                 where route in ";
             let query = sql(query).list(routes).then(" and category in ").list(categories);
-            for (route, category, number, entries_left, bytes_left, original_page) in
+            for (route, category, number, entries_left, bytes_left, original_page, count) in
                 query.fetch_all(&mut self.db).await.reading()?
             {
-                let page = LastPage { number, entries_left, bytes_left, original_page };
+                let page = LastPage { number, entries_left, bytes_left, original_page, count };
                 found.entry(route).or_default().insert(category, page);
             }
         }
@@ -101,14 +101,15 @@ impl Write<'_> {
         rows.groups.extend(groups);
         rows.heads.push(values![route.clone(), last.0, time]);
         let pages: HashMap<String, LastPage> = by_category.into_keys().zip(pages).collect();
-        for (category, &LastPage { number, entries_left, bytes_left, original_page }) in &pages {
+        for (category, &LastPage { number, entries_left, bytes_left, original_page, count }) in &pages {
             rows.pages.push(values![
                 route.clone(),
                 category.clone(),
                 number,
                 entries_left,
                 bytes_left,
-                original_page
+                original_page,
+                count
             ]);
         }
         let signal = Signal::Entries(route.clone());
@@ -130,14 +131,15 @@ impl Write<'_> {
 impl Rows {
     async fn insert(self, write: &mut Write<'_>) -> Result<()> {
         let chunks = "entry_chunks \
-            (route, first_seq, last_seq, category, page, oldest_event, newest_event, entries, published_at)";
+            (route, first_seq, last_seq, category, page, oldest_event, newest_event, feed_count, entries, published_at)";
         let groups = "commits (route, first_seq, last_seq, domain, event, unpruned, ids, envelope, label)";
         let heads = "heads (log, last_seq, written_at)";
         let new_head =
             " on conflict (log) do update set last_seq = excluded.last_seq, written_at = excluded.written_at";
-        let pages = "last_pages (route, category, page, entries_left, bytes_left, original_page)";
+        let pages = "last_pages (route, category, page, entries_left, bytes_left, original_page, entries)";
         let new_page = " on conflict (route, category) do update set page = excluded.page, \
-            entries_left = excluded.entries_left, bytes_left = excluded.bytes_left, original_page = excluded.original_page";
+            entries_left = excluded.entries_left, bytes_left = excluded.bytes_left, original_page = excluded.original_page, \
+            entries = excluded.entries";
         for (into, rows, end) in [
             (heads, self.heads, new_head),
             (pages, self.pages, new_page),

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::model::{Draft, Entry, Event, Link, Names, Seq, Tag, Time};
+use crate::model::{Audience, Draft, Entry, Event, Link, Names, Seq, Tag, Time};
 
 /// A log holds items of this kind.
 pub(crate) trait Item: Serialize + DeserializeOwned + 'static {
@@ -18,6 +18,18 @@ pub(crate) trait Item: Serialize + DeserializeOwned + 'static {
     fn from_usual(usual: Self::Usual<'static>) -> Self;
     fn names(&self) -> Names<'_>;
     fn seq_mut(&mut self) -> &mut Seq;
+
+    /// Gives the ids beyond its names of which the item says something.
+    fn other_ids(&self) -> impl Iterator<Item = &str> {
+        std::iter::empty()
+    }
+
+    /// The short form leaves the audience out, since a run of items shares it.
+    fn audience(&self) -> Option<&Audience> {
+        None
+    }
+
+    fn set_audience(&mut self, _: Option<Audience>) {}
 }
 
 /// Random ids stand side by side in both forms, and so do the texts that repeat, which packs best.
@@ -70,6 +82,8 @@ impl Item for Event {
             links,
             tags,
             published_on,
+            unless,
+            only_for: _,
             late_from: None,
             title: None,
             from_feed: None,
@@ -82,7 +96,7 @@ impl Item for Event {
         let [uuid, source, kind, action] = [uuid, source, kind, action].map(Cow::from);
         let (subject, time, attributes) = (Cow::Borrowed(subject), Cow::Borrowed(time), attributes.into());
         let usual = UsualEvent { seq: *seq, id: *id, uuid, subject, source, kind, action, time, attributes };
-        (links.is_empty() && tags.is_empty() && published_on.is_empty()).then_some(usual)
+        (links.is_empty() && tags.is_empty() && published_on.is_empty() && unless.is_empty()).then_some(usual)
     }
 
     fn from_usual(usual: UsualEvent<'static>) -> Self {
@@ -98,6 +112,18 @@ impl Item for Event {
 
     fn seq_mut(&mut self) -> &mut Seq {
         &mut self.seq
+    }
+
+    fn other_ids(&self) -> impl Iterator<Item = &str> {
+        self.unless.iter().filter_map(|variant| variant.subject.as_deref())
+    }
+
+    fn audience(&self) -> Option<&Audience> {
+        self.only_for.as_ref()
+    }
+
+    fn set_audience(&mut self, audience: Option<Audience>) {
+        self.only_for = audience;
     }
 }
 

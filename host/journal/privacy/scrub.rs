@@ -15,7 +15,7 @@ use crate::journal::logs::groups::read_ids;
 use crate::journal::logs::scan::{ENTRY_CHUNKS, EVENT_BATCHES, FoundRow, GROUPS, Scan, Searcher, Table};
 use crate::journal::{Journal, JournalContext, sql};
 use crate::model::ids::{fold, is_same};
-use crate::model::{Entry, Event, Marking, Names, Seq, retain_groups};
+use crate::model::{Entry, Event, Marking, Names, Seq, Variant, retain_groups};
 
 /// An erasure is listed for this long after its scrub: far longer than a node holds an event it has read.
 const KEPT_MICROSECONDS: i64 = 24 * 3600 * 1_000_000;
@@ -160,15 +160,18 @@ impl Scrub<'_> {
         while let Some(rows) = scan.next().await? {
             let mut cleaned = Vec::new();
             for row in rows {
-                cleaned.extend(clean(self, &row)?.map(|bytes| (row.rowid, bytes)));
+                cleaned.extend(clean(self, &row)?.map(|bytes| (row, bytes)));
             }
             if cleaned.is_empty() {
                 continue;
             }
             let mut write = self.journal.write().await?;
-            for (rowid, bytes) in cleaned {
-                let update = sql(format!("update {} set {} = $1 where rowid = $2", table.name, table.column));
-                update.bind(bytes).bind(rowid).execute(&mut write.db).await.writing()?;
+            for (old, bytes) in cleaned {
+                // A retired site's row may have gone meanwhile, and another have got its number.
+                let Table { name, column, .. } = table;
+                let update =
+                    sql(format!("update {name} set {column} = $1 where rowid = $2 and {column} = $3"));
+                update.bind(bytes).bind(old.rowid).bind(old.bytes).execute(&mut write.db).await.writing()?;
             }
             write.commit().await?;
         }
@@ -201,7 +204,16 @@ impl Scrub<'_> {
             });
         }
         retain_groups(&mut events, |group| !erased.has_events(group));
-        (events.len() < count).then(|| encode_in_place_of(events, row.len())).transpose()
+        let mut has_changed = events.len() < count;
+        for event in events.iter_mut().filter(|event| !event.unless.is_empty()) {
+            let (place, source) = (event.place(), Some(event.source.as_str()));
+            let is_erased = |variant: &mut Variant| {
+                let names = variant.subject.as_deref().map(|uuid| Names { source, subject: None, uuid });
+                names.is_some_and(|names| erased.reaching(names, place, None).is_some())
+            };
+            has_changed |= event.unless.extract_if(.., is_erased).count() > 0;
+        }
+        has_changed.then(|| encode_in_place_of(events, row.len())).transpose()
     }
 
     /// A mark on the subject itself stays: it is meant for whatever comes later, too. Only events are

@@ -21,6 +21,14 @@ pub(crate) enum Pruned {
     Fully,
     /// The oldest item is old enough, but stays until every cursor has reached this number.
     HeldAt(Seq),
+    /// The oldest page is old enough, but a site has not come past it.
+    HeldBySite,
+}
+
+/// The readers and sinks have all `passed` this `seq`, and a site may need this `page` and the later ones.
+pub(crate) struct Needed {
+    pub passed: Seq,
+    pub page: i64,
 }
 
 impl Journal {
@@ -41,7 +49,7 @@ impl Journal {
         let oldest: Vec<(i64, i64, i64)> =
             sql(query).bind(source).bind(ROWS_PER_STEP).fetch_all(self.readers()).await.reading()?;
         let oldest = oldest.into_iter().map(|(last, at, bytes)| (last, Seq(last), at, bytes));
-        let (through, pruned) = step(oldest, before, passed);
+        let (through, pruned) = step(oldest, before, Needed { passed, page: i64::MAX });
         if let Some(through) = through {
             let mut write = self.write().await?;
             let delete = sql("delete from event_batches where source = $1 and last_seq <= $2");
@@ -59,7 +67,7 @@ impl Journal {
         route: &str,
         category: &str,
         before: Timestamp,
-        passed: Seq,
+        needed: Needed,
     ) -> Result<Pruned> {
         let query = "select page, max(last_seq), min(published_at), cast(sum(length(entries)) as bigint) \
             from entry_chunks
@@ -68,7 +76,7 @@ impl Journal {
             sql(query).bind(route).bind(category).fetch_all(self.readers()).await.reading()?;
         let with_next = pages.iter().zip(pages.iter().skip(1));
         let oldest = with_next.map(|(&(page, last, _, bytes), &(_, _, at, _))| (page, Seq(last), at, bytes));
-        let (through, pruned) = step(oldest, before, passed);
+        let (through, pruned) = step(oldest, before, needed);
         let Some(through) = through else { return Ok(pruned) };
         let mut write = self.write().await?;
         let delete =
@@ -97,7 +105,7 @@ impl Journal {
 fn step(
     oldest: impl Iterator<Item = (i64, Seq, i64, i64)>,
     before: Timestamp,
-    passed: Seq,
+    Needed { passed, page }: Needed,
 ) -> (Option<i64>, Pruned) {
     let (mut through, mut total) = (None, 0);
     for (key, last, at, bytes) in oldest {
@@ -105,6 +113,8 @@ fn step(
             return (through, Pruned::Fully);
         } else if last > passed {
             return (through, Pruned::HeldAt(last));
+        } else if key >= page {
+            return (through, Pruned::HeldBySite);
         }
         (through, total) = (Some(key), total + bytes as usize);
         if total >= BATCH_BYTES {

@@ -15,7 +15,7 @@ use crate::model::{Event, Selector};
 /// Whether a field is there at all tells few events apart, so it counts as a text that so many clauses share.
 const COST_WITHOUT_TEXT: usize = 1000;
 
-pub(super) struct Index {
+pub(crate) struct Index {
     /// These routes have no selector that leaves anything out.
     always: Vec<usize>,
     /// Each different clause comes with the routes that have it.

@@ -20,7 +20,8 @@ impl<'a> Kinds<'a> {
         let (mut all, mut of_events, mut starts) = (IndexMap::new(), Vec::new(), vec![0]);
         for group in groups {
             for event in group.iter().filter(|_| !group[0].is_tombstone()) {
-                let kind = all.entry((&event.source, &event.kind, event.from_feed.is_some()));
+                let audience = event.only_for.as_ref().map(std::sync::Arc::as_ptr);
+                let kind = all.entry((&event.source, &event.kind, event.from_feed.is_some(), audience));
                 of_events.push(kind.index());
                 kind.or_insert((event, 0)).1 += 1;
             }
@@ -37,7 +38,7 @@ impl<'a> Kinds<'a> {
         in_share.for_each(|kind| taken[*kind] += 1);
         for (kind, (event, count)) in self.all.iter().enumerate() {
             let spared = count - taken.get(kind).unwrap_or(&0);
-            if spared > 0 && run.route.sources.contains(&event.source) {
+            if spared > 0 && run.route.sources.contains(&event.source) && event.is_for(run.name()) {
                 run.pass(event, spared);
             }
         }

@@ -1,5 +1,7 @@
 //! Fetches a feed's pages, and checks their links.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::{StatusCode, header};
 use url::Url;
@@ -12,8 +14,14 @@ use crate::model::limits::PAGE_BYTES;
 pub(super) struct Pages<'a> {
     source: &'a AtomSource,
     session: Session<'a>,
+    /// Each category's newest page is kept with its URL and its `ETag`, since it is asked for again and again.
+    newest: HashMap<Option<String>, (Url, header::HeaderValue, FetchedPage)>,
 }
 
+/// A larger page is fetched again, so that memory stays bounded.
+const KEPT_PAGE_BYTES: usize = crate::model::limits::MIB;
+
+#[derive(Clone)]
 pub(super) struct FetchedPage {
     /// ICT4H's server gives an empty feed the number 0.
     pub number: u64,
@@ -26,7 +34,7 @@ pub(super) struct FetchedPage {
 impl<'a> Pages<'a> {
     pub fn new(source: &'a AtomSource) -> Result<Self> {
         let open = if source.follow_redirects { Session::following_redirects } else { Session::new };
-        Ok(Self { source, session: open(&source.remote, *source.timeout)? })
+        Ok(Self { source, session: open(&source.remote, *source.timeout)?, newest: HashMap::new() })
     }
 
     /// Fetches a page by its number, or else the newest. Returns None if the server has no such page.
@@ -39,15 +47,24 @@ impl<'a> Pages<'a> {
                 None => path.pop().push(&name),
             };
         }
-        self.fetch(&url, number).await.with_context(|| format!("page \"{name}\""))
+        self.fetch(category.map(String::from), &url, number).await.with_context(|| format!("page \"{name}\""))
     }
 
-    async fn fetch(&mut self, url: &Url, asked: Option<u64>) -> Result<Option<FetchedPage>> {
-        let get =
-            |client: &reqwest::Client| client.get(url.clone()).header(header::ACCEPT, "application/atom+xml");
+    async fn fetch(
+        &mut self,
+        category: Option<String>,
+        url: &Url,
+        asked: Option<u64>,
+    ) -> Result<Option<FetchedPage>> {
+        let kept = self.newest.get(&category).filter(|(own, ..)| own == url);
+        let get = |client: &reqwest::Client| {
+            let request = client.get(url.clone()).header(header::ACCEPT, "application/atom+xml");
+            kept.into_iter().fold(request, |request, (_, tag, _)| request.header(header::IF_NONE_MATCH, tag))
+        };
         let response = self.session.send(get).await?;
         match response.status() {
             StatusCode::OK => {}
+            StatusCode::NOT_MODIFIED if let Some((.., page)) = kept => return Ok(Some(page.clone())),
             StatusCode::NOT_FOUND | StatusCode::GONE => return Ok(None),
             // ICT4H's server reports a missing page as an internal error.
             status @ StatusCode::INTERNAL_SERVER_ERROR => {
@@ -62,6 +79,7 @@ impl<'a> Pages<'a> {
             }
             _ => return Err(self.session.refusal(response).await),
         }
+        let tag = response.headers().get(header::ETAG).cloned();
         let body = self.session.body(response, PAGE_BYTES).await?;
         let ParsedPage { via, previous, next, entries } = ParsedPage::parse(&body)?;
         let number_in = |link: Option<String>| link.map(|link| page_number(url, &link)).transpose();
@@ -75,7 +93,11 @@ impl<'a> Pages<'a> {
         if let Some(to) = next.filter(|to| *to <= number) {
             bail!("its archive links run in a loop: next-archive leads to page {to}");
         }
-        Ok(Some(FetchedPage { number, previous, next, entries, bytes: body.len() }))
+        let page = FetchedPage { number, previous, next, entries, bytes: body.len() };
+        if let Some(tag) = tag.filter(|_| next.is_none() && body.len() <= KEPT_PAGE_BYTES) {
+            self.newest.insert(category, (url.clone(), tag, page.clone()));
+        }
+        Ok(Some(page))
     }
 }
 

@@ -7,6 +7,7 @@ use serde_inline_default::serde_inline_default;
 
 use super::capture::rules::Capture;
 use super::drain::OpenOutbox;
+use super::outbox::Outbox;
 use crate::config::{Database, OrFalse, Period, Validation, Zone};
 use crate::sources::Intake;
 use crate::sources::connector::{SourceConnection, SourceType, Tried};
@@ -101,6 +102,16 @@ impl Columns {
     /// With no column named, the table is feedweir's own.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+}
+
+impl SqlSource {
+    /// Counts the outbox's rows, on a connection of its own.
+    pub async fn depth(&self, name: &str) -> Result<u64> {
+        let mut outbox = Outbox::open(name, self).await?;
+        let depth = outbox.depth().await?;
+        outbox.close().await;
+        Ok(depth)
     }
 }
 

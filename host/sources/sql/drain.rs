@@ -135,7 +135,10 @@ impl Drain<'_> {
             if self.pace.last_row.elapsed() > QUIET {
                 self.save().await?;
             }
-            let notes = self.outbox.left_in_place().into_iter().chain(self.warnings.iter().cloned());
+            let left_in_place = self.outbox.left_in_place();
+            let is_empty = is_caught_up && left_in_place.is_none();
+            monitor.update(|activity| activity.found_empty_at = is_empty.then_some(begun));
+            let notes = left_in_place.into_iter().chain(self.warnings.iter().cloned());
             monitor.set(State::Running, notes.reduce(|all, note| format!("{all}; {note}")));
             // A batch that had rows has taken as long as a pause.
             if is_caught_up && self.pace.last_row < begun && !backfills.has_changed()? {
@@ -195,7 +198,7 @@ impl Drain<'_> {
     ) -> Result<Option<Progress>> {
         let (cursor, layout) = (self.cursor(), self.outbox.layout.clone());
         let Self { recorder, outbox, undeleted, second, .. } = &mut *self;
-        let needs_connection = !recorder.schema.lookups.is_empty();
+        let needs_connection = recorder.schema.needs_lookups();
         let mut second = match needs_connection && !batch.reached_end {
             true => within(grace, stop, second.open(recorder.source)).await.flatten(),
             false => None,

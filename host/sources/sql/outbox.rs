@@ -26,6 +26,8 @@ const SMALL_ROW: usize = 2048;
 const GLANCE_AFTER: u32 = 8;
 /// Rows that were left in place are looked at again this often.
 const RECHECK: Duration = Duration::from_secs(5);
+/// Counting more rows than this would slow a backlog's drain.
+const COUNTED_ROWS: u64 = 10_000;
 /// A large row still arrives in time over a link that is as slow as this.
 const SLOWEST_BYTES_PER_SECOND: u64 = 32 * 1024;
 
@@ -247,6 +249,20 @@ impl Outbox {
         Ok(deleted >= orders.len() as u64)
     }
 
+    /// Counts the rows. Beyond [`COUNTED_ROWS`] it goes by their numbers, which may have gaps.
+    pub async fn depth(&mut self) -> Result<u64> {
+        let Self { db, table, order, .. } = self;
+        let newest = format!("select {order} from {table} order by {order} desc limit {COUNTED_ROWS}");
+        match number(db, format!("(select count(*) from ({newest}) newest)")).await? {
+            COUNTED_ROWS => {
+                let span =
+                    format!("((select max({order}) from {table}) - (select min({order}) from {table}) + 1)");
+                Ok(COUNTED_ROWS.max(number(db, span).await?))
+            }
+            count => Ok(count),
+        }
+    }
+
     /// Names the rows that stay in the table.
     pub fn left_in_place(&self) -> Option<String> {
         let name = &self.layout.order().name;
@@ -262,6 +278,11 @@ impl Outbox {
     pub async fn close(self) {
         self.db.close().await;
     }
+}
+
+async fn number(db: &mut Connection, expression: String) -> Result<u64> {
+    let rows = db.texts(&format!("select {}", as_integer(db.engine, &expression))).await?;
+    Ok(rows.concat().pop().flatten().map_or(Ok(0), |text| text.parse())?)
 }
 
 fn read_row(cells: &dyn Cells, width: usize) -> Result<Row> {

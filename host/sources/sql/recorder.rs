@@ -1,11 +1,14 @@
 //! Takes rows, from the outbox or from a backfill, through the lookups and into the journal.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 
 use super::SqlSource;
-use super::capture::lookups::{self, Learned, Lookups};
+use super::capture::lookups::{Learned, Lookups, set};
+use super::capture::moves::{Departure, Resend, tell_former_routes};
 use super::capture::schema::Schema;
-use super::capture::walk::own_records;
+use super::capture::variants::Twins;
 use super::connection::Connection;
 use super::layout::Layout;
 use super::outbox::Outbox;
@@ -13,6 +16,9 @@ use super::row::{ParkedRow, Row};
 use crate::journal::{Remembered, Write};
 use crate::model::{Event, ids};
 use crate::sources::intake::{Arrival, Arrivals, Intake};
+
+/// The bundled filter `catchment` lets an event with this attribute through to every site.
+const SHARED: &str = "shared-metadata";
 
 pub(crate) struct Recorder<'a> {
     pub source: &'a SqlSource,
@@ -30,8 +36,10 @@ pub(crate) struct Prepared<'a> {
 #[derive(Default)]
 pub(crate) struct Changes<'a> {
     answers: Vec<(&'a str, String, Remembered)>,
-    /// Each subject that is to be resent has an UPDATED event for its own record here.
-    moved: Vec<Event>,
+    resends: Vec<Resend>,
+    /// These records have moved to another subject with the one that they are a part of.
+    parts: Vec<Event>,
+    calls_for_recheck: bool,
 }
 
 impl<'a> Recorder<'a> {
@@ -46,12 +54,36 @@ impl<'a> Recorder<'a> {
         rows: &[&Row],
         is_filling: bool,
     ) -> Result<(Vec<Result<Event, String>>, Learned<'a>)> {
-        let source = self.name();
-        let mut events: Vec<_> =
-            rows.iter().map(|row| row.event(layout, source, &self.source.db.time_zone)).collect();
-        let lookups = Lookups { all: &self.schema.lookups, journal: self.intake.journal, source, is_filling };
-        let learned = lookups.apply(db, &mut events).await?;
+        let mut events = self.read(layout, rows);
+        let learned = self.complete(db, &mut events, is_filling).await?;
         Ok((rows.iter().zip(events).map(|(row, event)| row.complete(layout, event)).collect(), learned))
+    }
+
+    fn read(&self, layout: &Layout, rows: &[&Row]) -> Vec<Result<Event, String>> {
+        rows.iter().map(|row| row.event(layout, self.name(), &self.source.db.time_zone)).collect()
+    }
+
+    /// Adds to the events what their rules and the lookups give them.
+    pub async fn complete(
+        &self,
+        db: &mut Connection,
+        events: &mut Vec<Result<Event, String>>,
+        is_filling: bool,
+    ) -> Result<Learned<'a>> {
+        let (rules, journal) = (self.schema.tables.iter().map(|table| table.rule), self.intake.journal);
+        let shared: HashSet<&String> = rules.filter(|rule| rule.metadata).map(|rule| &rule.kind).collect();
+        for event in
+            events.iter_mut().flatten().filter(|event| shared.contains(&event.kind) && !event.is_tombstone())
+        {
+            set(event, SHARED, "true");
+        }
+        let mut twins = if self.schema.tables.is_empty() { Twins::default() } else { Twins::add_to(events) };
+        let (source, pinned) = (self.name(), std::mem::take(&mut twins.pinned));
+        let learned = Lookups { all: &self.schema.lookups, journal, source, is_filling, pinned }
+            .apply(db, events)
+            .await?;
+        twins.fold_into(events, |twin| !journal.stops_recording(twin.names()));
+        Ok(learned)
     }
 
     /// Does for a source with no lookups what [`Self::prepare`] does, and needs no connection.
@@ -62,34 +94,24 @@ impl<'a> Recorder<'a> {
     }
 
     pub async fn prepare(&self, db: &mut Connection, layout: &Layout, rows: &[&Row]) -> Result<Prepared<'a>> {
-        let (events, Learned { answers, moved: mut previous }) =
-            self.look_up(db, layout, rows, false).await?;
+        let mut events = self.read(layout, rows);
+        let departures = Vec::from_iter(events.iter().flatten().filter_map(Departure::of));
+        let Learned { answers, mut moved, calls_for_recheck } = self.complete(db, &mut events, false).await?;
         // After its tombstone, a subject's record would count as new data.
-        for tombstone in events.iter().flatten().filter(|event| event.is_tombstone()) {
-            previous.retain(|subject, _| !ids::is_same(subject, &tombstone.uuid));
+        let erased = Vec::from_iter(events.iter().flatten().filter(|event| event.is_tombstone()));
+        let is_erased = |id: &str| erased.iter().any(|tombstone| ids::is_same(id, &tombstone.uuid));
+        moved.retain(|subject, _| !is_erased(subject));
+        let mut changes = Changes { answers, calls_for_recheck, ..Changes::default() };
+        if !departures.is_empty() {
+            changes.parts = self.parts_of(db, layout, &departures).await?;
+            changes.parts.retain(|part| !part.names().ids().any(is_erased));
         }
-        let mut moved = Vec::new();
-        if !previous.is_empty() {
-            let subjects: Vec<&str> = previous.keys().map(String::as_str).collect();
-            let records = own_records(db, layout, &self.schema.tables, &subjects).await?;
-            let rows: Vec<&Row> =
-                subjects.iter().filter_map(|subject| records.get(*subject)).map(|(_, row)| row).collect();
-            let resends = |name: &str| {
-                self.schema.lookups.iter().any(|checked| checked.name == name && checked.lookup.resend)
-            };
-            // These answers are not kept: if the subject has moved again, that change has a row of its own.
-            for mut event in self.look_up(db, layout, &rows, false).await?.0.into_iter().flatten() {
-                let subject = event.subject.get_or_insert_with(|| event.uuid.clone()).clone();
-                let current = answers.iter().filter(|(.., known)| known.subject.as_ref() == Some(&subject));
-                let current =
-                    current.filter(|(name, ..)| resends(name)).flat_map(|(.., known)| &known.answer);
-                for (name, value) in current.chain(previous.get(&subject).into_iter().flatten()) {
-                    lookups::set(&mut event, name, value);
-                }
-                moved.push(event);
-            }
+        if !moved.is_empty() {
+            tell_former_routes(&mut events, &moved);
+            changes.resends = self.resends(db, layout, moved).await?;
         }
-        Ok(Prepared { events, changes: Changes { answers, moved } })
+        let events = rows.iter().zip(events).map(|(row, event)| row.complete(layout, event)).collect();
+        Ok(Prepared { events, changes })
     }
 
     pub fn arrivals<'r>(
@@ -116,11 +138,15 @@ impl<'a> Recorder<'a> {
         // The answers are written before the events, so that a tombstone among the events erases them too.
         write.remember_answers(self.name(), &changes.answers).await?;
         // A subject whose answers are not stored would seem to move again with each resend.
-        for event in
-            changes.moved.into_iter().filter(|event| !self.intake.journal.stops_recording(event.names()))
-        {
-            write.resend(self.name(), event.subject.as_ref().unwrap_or(&event.uuid)).await?;
-            arrivals.push_event(event);
+        for Resend { subject, notice, former } in changes.resends {
+            if !self.intake.journal.stops_recording(notice.names()) {
+                write.resend(self.name(), Some(subject), former).await?;
+                arrivals.push_event(notice);
+            }
+        }
+        changes.parts.into_iter().for_each(|part| arrivals.push_event(part));
+        if changes.calls_for_recheck {
+            write.resend(self.name(), None, None).await?;
         }
         let recorded = self.intake.record(&mut write, arrivals).await?;
         self.intake.commit(write, recorded).await

@@ -17,8 +17,14 @@ use crate::supervisor::reload::PluginFiles;
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Narrowing {
+    /// This narrows nothing, but lets the status say that a site's file has gone.
+    pub is_site: bool,
+    template: Option<String>,
     filters: Vec<String>,
     feeds: Option<String>,
+    /// The line came from the template.
+    inherits_filters: bool,
+    inherits_feeds: bool,
     feed_filters: Vec<String>,
     /// The feeds of these kinds are there, and turned off.
     disabled: BTreeSet<String>,
@@ -36,6 +42,8 @@ struct PluginFacts {
     folder: Option<String>,
     /// The route sets these keys of the plugin's settings.
     route_keys: BTreeSet<String>,
+    /// The route's template sets these.
+    template_keys: BTreeSet<String>,
     /// The plugin's own table sets these.
     own_keys: BTreeSet<String>,
     /// Each key whose value is written in lines of its own has their names here.
@@ -57,6 +65,7 @@ pub(super) struct Current<'a> {
     pub config: &'a Config,
     pub route: &'a Route,
     pub files: &'a PluginFiles,
+    pub is_site: bool,
 }
 
 impl Current<'_> {
@@ -89,6 +98,7 @@ impl Current<'_> {
             module: definition.and_then(|plugin| plugin.module.clone()),
             folder,
             route_keys,
+            template_keys: keys(self.route.template_settings.get(name)),
             own_keys,
             lines: self.config.settings(self.route, name).lines,
         }
@@ -110,7 +120,18 @@ impl Narrowing {
         let (filters, feed_filters) = (names(&route.own_filters), names(&route.feeds.filters));
         let disabled = route.feeds.rules.iter().filter(|(_, rule)| !rule.feed.enabled);
         let disabled = disabled.map(|(kind, _)| kind.clone()).collect();
-        Self { filters, feeds: route.written.feeds.clone(), feed_filters, disabled, writers, plugins }
+        Self {
+            is_site: now.is_site,
+            template: route.template.clone(),
+            filters,
+            feeds: route.written.feeds.clone(),
+            inherits_filters: route.written.inherits_filters,
+            inherits_feeds: route.written.inherits_feeds,
+            feed_filters,
+            disabled,
+            writers,
+            plugins,
+        }
     }
 
     /// `next` is the narrowing of `now`.
@@ -123,8 +144,12 @@ impl Narrowing {
             |names: &[String]| Vec::from_iter(names.iter().filter(|name| !now.has_filter(name)).cloned());
         let quoted = |names: &[String]| listed(names.iter().map(|name| format!("\"{}\"", brief(name))));
 
+        if let (Some(template), None) = (&self.template, &next.template) {
+            add(format!("its line `template` has gone, which named \"{template}\""), None, false);
+        }
         let filters = lost(&self.filters);
-        if !route.written.has_filters && !filters.is_empty() {
+        let falls_back = next.inherits_filters && !self.inherits_filters;
+        if (!route.written.has_filters || falls_back) && !filters.is_empty() {
             let has_their_settings = filters.iter().any(|name| route.settings.contains_key(name));
             add(
                 format!("its line `filters` has gone, which named {}", quoted(&filters)),
@@ -133,7 +158,11 @@ impl Narrowing {
             );
         }
         match (&self.feeds, &next.feeds) {
-            (Some(file), None) => {
+            (Some(file), other)
+                if other
+                    .as_ref()
+                    .is_none_or(|other| other != file && next.inherits_feeds && !self.inherits_feeds) =>
+            {
                 add(format!("its line `feeds` has gone, which named \"{file}\""), None, false)
             }
             (Some(file), Some(same)) if file == same => {
@@ -164,6 +193,10 @@ impl Narrowing {
             _ => {}
         }
         for (name, known) in &self.plugins {
+            // Another template is a decision, and brings its own settings.
+            let template_keys =
+                if self.template == next.template { known.template_keys.clone() } else { BTreeSet::new() };
+            let known = PluginFacts { template_keys, ..known.clone() };
             missing.extend(
                 next.plugins.get(name).into_iter().flat_map(|next| known.missing_from(name, next, now)),
             );
@@ -219,18 +252,33 @@ impl PluginFacts {
         let is_route_emptied = now.route.written.has_empty_settings
             || now.route.settings.get(name).is_some_and(|own| own.is_emptied);
         let own_settings = now.config.plugins.get(name).map(|plugin| &plugin.settings);
-        // A key that the route no longer sets may have moved to the filter's own table, where it is new.
-        let has_moved = |key: &String| next.own_keys.contains(key) && !self.own_keys.contains(key);
+        // A key that the route no longer sets may have moved to the template or the filter's table, where it is new.
+        let is_new_own = |key: &String| next.own_keys.contains(key) && !self.own_keys.contains(key);
+        let has_moved = |key: &String| {
+            is_new_own(key) || next.template_keys.contains(key) && !self.template_keys.contains(key)
+        };
+        let is_set_nearer = |key: &String| next.route_keys.contains(key) || next.template_keys.contains(key);
+        let is_template_emptied = now.route.template_settings.get(name).is_some_and(|own| own.is_emptied);
+        let from_template = self
+            .template_keys
+            .iter()
+            .filter(|key| !is_template_emptied && !is_set_nearer(key) && !is_new_own(key));
         let from_route = self
             .route_keys
             .iter()
             .filter(|key| !is_route_emptied && !next.route_keys.contains(*key) && !has_moved(key));
         let is_own_emptied = own_settings.is_some_and(|own| own.is_emptied);
-        let from_own = self.own_keys.iter().filter(|key| {
-            !is_own_emptied && !next.own_keys.contains(*key) && !next.route_keys.contains(*key)
-        });
+        let from_own = self
+            .own_keys
+            .iter()
+            .filter(|key| !is_own_emptied && !next.own_keys.contains(*key) && !is_set_nearer(key));
         let ways = [
             (Vec::from_iter(from_route), next.route_keys.is_empty(), format!("settings.{key} = {{}}")),
+            (
+                Vec::from_iter(from_template),
+                next.template_keys.is_empty(),
+                format!("settings.{key} = {{}} in the template"),
+            ),
             (
                 Vec::from_iter(from_own),
                 next.own_keys.is_empty(),

@@ -1,6 +1,6 @@
 //! Waits for the system to say that something in some folders has changed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
@@ -52,6 +52,13 @@ impl Notifier {
         }
         folders.iter().for_each(|folder| _ = self.watcher.as_mut().map(|watcher| watcher.unwatch(folder)));
     }
+}
+
+/// Leaves out each file whose folder is among the paths, so that a thousand sites take one watch.
+pub(super) fn outermost<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
+    let all: HashSet<&Path> = paths.into_iter().map(PathBuf::as_path).collect();
+    let is_covered = |path: &Path| path.parent().is_some_and(|folder| all.contains(folder));
+    all.iter().filter(|path| !is_covered(path)).map(PathBuf::from).collect()
 }
 
 /// A path changes in the nearest folder above it that exists, in the folder of any link on its way,

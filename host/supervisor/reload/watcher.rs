@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::Notifier;
+use super::notifier::{Notifier, outermost};
 use super::plugin_folders::{Listings, PluginFolders};
 use super::writers::Writers;
 use crate::config::{Place, Problems};
@@ -98,7 +98,7 @@ impl Scanner {
     fn run(mut self) {
         let mut notifier = Notifier::new();
         while !self.publish.is_closed() {
-            let (paths, mut is_unsettled) = (Vec::from_iter(self.stamps_as_read.keys().cloned()), false);
+            let (paths, mut is_unsettled) = (outermost(self.stamps_as_read.keys()), false);
             self.writers.watch(&paths);
             notifier.wait(&paths, || {
                 is_unsettled = self.look();
@@ -144,6 +144,12 @@ impl Scanner {
 
     /// `before` has the stamps that the files had before they were read.
     fn publish(&mut self, mut reading: Reading, before: &Stamps) {
+        // A file that is new to the configuration must settle as the others have.
+        let unseen = Vec::from_iter(reading.files.iter().filter(|file| !before.contains_key(*file)));
+        if !unseen.is_empty() {
+            self.stamps_as_read.extend(unseen.into_iter().map(|file| (file.clone(), None)));
+            return self.last_stamps = self.stamps();
+        }
         let being_written = self.writers.find(&reading.files);
         // A writer that has just closed a file was still at work on it when it was read.
         if self.stamps() != *before {

@@ -69,7 +69,7 @@ impl Writers {
 
     /// Returns one of the files that a writer has open.
     pub fn find(&mut self, files: &[PathBuf]) -> Option<PathBuf> {
-        self.watch(files);
+        self.watch(&super::notifier::outermost(files));
         let real: HashMap<PathBuf, &PathBuf> =
             files.iter().filter_map(|file| Some((file.canonicalize().ok()?, file))).collect();
         let reported = self.unclosed.keys().find_map(|file| real.get(file));

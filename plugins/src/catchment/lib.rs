@@ -1,4 +1,4 @@
-//! Keeps the events of one or more places, by OpenMRS's rule for addresses.
+//! Keeps the events of one or more places, by OpenMRS's rule for addresses or by its locations.
 
 use feedweir_plugin::{Event, Field, Filter, Result, Selector, Test, Verdict, export_filter};
 use serde::Deserialize;
@@ -21,12 +21,21 @@ const METADATA: &[&str] = &[
 /// The filters whose tags hold an address.
 const LOCATION_FILTERS: &[&str] = &["atomfeed.locationFeedFilterStrategy", "catchment"];
 
+const ADDRESSES: [&str; 2] = ["catchment", "previous-catchment"];
+/// These attributes have a `|` before and after each name and uuid.
+const LOCATIONS: [&str; 2] = ["locations", "previous-locations"];
+/// A capture rule with `metadata = true` gives its events this attribute.
+const SHARED: &str = "shared-metadata";
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Catchment {
     pattern: Option<Patterns>,
-    #[serde(default = "metadata")]
-    shared: Vec<String>,
+    locations: Option<Locations>,
+    shared: Option<Vec<String>>,
+    /// These kinds pass with no place: `shared`, or else the default.
+    #[serde(skip)]
+    shared_kinds: Vec<String>,
     #[serde(default)]
     unplaced: Unplaced,
     #[serde(default)]
@@ -36,6 +45,13 @@ struct Catchment {
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "`pattern` must be a string or a list of strings")]
 enum Patterns {
+    One(String),
+    Many(Vec<String>),
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`locations` must be a list of names or uuids, each in quotes")]
+enum Locations {
     One(String),
     Many(Vec<String>),
 }
@@ -54,43 +70,90 @@ fn metadata() -> Vec<String> {
 
 impl Filter for Catchment {
     fn configure(&mut self) -> Result<()> {
-        match &self.pattern {
-            None if !self.tag => Err("`pattern` is missing, such as \"KE%Kisumu%*%*%*\"".into()),
-            Some(patterns) if patterns.all().is_empty() || patterns.all().contains(&String::new()) => {
-                Err("`pattern` is empty".into())
+        self.shared_kinds = self.shared.clone().unwrap_or_else(metadata);
+        let as_in_attribute = |name: &String| name.trim().replace('|', "%7C");
+        self.locations = self
+            .locations
+            .as_ref()
+            .map(|all| Locations::Many(all.all().iter().map(as_in_attribute).collect()));
+        let is_empty = |all: &[String]| all.is_empty() || all.contains(&String::new());
+        match (&self.pattern, &self.locations) {
+            (None, None) if !self.tag => {
+                Err("`pattern` is missing, such as \"KE%Kisumu%*%*%*\", and so is `locations`".into())
             }
+            (Some(patterns), _) if is_empty(patterns.all()) => Err("`pattern` is empty".into()),
+            (_, Some(locations)) if is_empty(locations.all()) => Err("`locations` is empty".into()),
             _ => Ok(()),
         }
     }
 
     fn evaluate(&self, event: &Event) -> Result<Verdict> {
-        let current = event.attribute("catchment");
-        if let Some(patterns) = &self.pattern {
-            let tagged: Vec<String> = event.tags.iter().filter_map(|tag| location_in(tag)).collect();
-            let attributes = current.into_iter().chain(event.attribute("previous-catchment"));
-            let mut places = attributes.chain(tagged.iter().map(String::as_str)).peekable();
-            if places.peek().is_none() {
-                let shared = self.shared.iter().any(|kind| kind.eq_ignore_ascii_case(&event.kind));
-                if !shared && self.unplaced == Unplaced::Drop {
+        if self.pattern.is_some() || self.locations.is_some() {
+            match self.is_own_address(event).max(self.is_own_location(event)) {
+                Some(false) => return Ok(Verdict::drop("it is in another catchment")),
+                None if self.unplaced == Unplaced::Drop && !self.is_shared(event) => {
                     return Ok(Verdict::drop("it has no catchment, and its kind is not shared"));
                 }
-            } else if !places.any(|place| patterns.all().iter().any(|pattern| matches(pattern, place))) {
-                return Ok(Verdict::drop("it is in another catchment"));
+                _ => {}
             }
         }
         // An OpenMRS child wants every tag to pass, so the previous catchment gets none.
-        Ok(Verdict::Keep(current.filter(|_| self.tag).map(String::from).into_iter().collect()))
+        let tag = self.tag.then(|| event.attribute("catchment")).flatten();
+        Ok(Verdict::Keep(tag.map(String::from).into_iter().collect()))
     }
 
     fn select(&self) -> Option<Selector> {
-        let Some(patterns) = &self.pattern else { return Some(Selector::everything()) };
-        let places = ["catchment", "previous-catchment"];
-        let [current, previous] = places.map(|name| Test::attribute(name, patterns.all()));
-        let unplaced = places.map(|name| Test::absent(Field::attribute(name)));
-        let shared = (self.unplaced == Unplaced::Drop).then(|| Test::new(Field::Kind, &self.shared));
-        let selector = Selector::when([current]).or_when([previous]);
-        let selector = selector.or_when([Test::new(Field::Tag, ["*<beanName>*"])]);
-        Some(selector.or_when(unplaced.into_iter().chain(shared)))
+        let (mut own, mut unplaced) = (Vec::new(), Vec::new());
+        if let Some(patterns) = &self.pattern {
+            own.extend(ADDRESSES.map(|name| Test::attribute(name, patterns.all())));
+            own.push(Test::new(Field::Tag, ["*<beanName>*"]));
+            unplaced.extend(ADDRESSES);
+        }
+        if let Some(locations) = &self.locations {
+            let patterns = || locations.all().iter().map(|name| format!("*|{name}|*"));
+            own.extend(LOCATIONS.map(|name| Test::attribute(name, patterns())));
+            unplaced.extend(LOCATIONS);
+        }
+        if own.is_empty() {
+            return Some(Selector::everything());
+        }
+        own.extend(self.shared.is_none().then(|| Test::attribute(SHARED, ["true"])));
+        let shared = (self.unplaced == Unplaced::Drop).then(|| Test::new(Field::Kind, &self.shared_kinds));
+        let unplaced = unplaced.into_iter().map(|name| Test::absent(Field::attribute(name))).chain(shared);
+        Some(own.into_iter().fold(Selector::when(unplaced), |selector, test| selector.or_when([test])))
+    }
+}
+
+impl Catchment {
+    /// Returns `None` if the event has no address, or the settings no pattern.
+    fn is_own_address(&self, event: &Event) -> Option<bool> {
+        let patterns = self.pattern.as_ref()?.all();
+        let tagged: Vec<String> = event.tags.iter().filter_map(|tag| location_in(tag)).collect();
+        let attributes = ADDRESSES.into_iter().filter_map(|name| event.attribute(name));
+        let places = attributes.chain(tagged.iter().map(String::as_str));
+        places.map(|place| patterns.iter().any(|pattern| matches(pattern, place))).max()
+    }
+
+    /// Returns `None` if the event has no locations, or the settings have none.
+    fn is_own_location(&self, event: &Event) -> Option<bool> {
+        let own = self.locations.as_ref()?.all();
+        let labels =
+            LOCATIONS.into_iter().filter_map(|name| event.attribute(name)).flat_map(|all| all.split('|'));
+        labels.map(|label| own.iter().any(|own| same_but_for_case(own, label))).max()
+    }
+
+    fn is_shared(&self, event: &Event) -> bool {
+        self.shared_kinds.iter().any(|kind| kind.eq_ignore_ascii_case(&event.kind))
+            || self.shared.is_none() && event.attribute(SHARED) == Some("true")
+    }
+}
+
+impl Locations {
+    fn all(&self) -> &[String] {
+        match self {
+            Self::One(name) => std::slice::from_ref(name),
+            Self::Many(names) => names,
+        }
     }
 }
 

@@ -68,3 +68,37 @@ alter table entry_chunks alter column entries set storage external;
 create table wrong_selectors (
     version text collate "C" primary key
 );
+
+alter table backfills add column route text collate "C", add column former text;
+
+alter table last_pages
+    add column entries bigint not null default 0,
+    add column old_pages bigint not null default 0;
+update last_pages set old_pages = page;
+alter table entry_chunks add column feed_count bigint;
+
+create table client_visits (
+    client text collate "C" primary key,
+    known_since bigint not null,
+    last_seen bigint,
+    saved_at bigint not null
+);
+
+create table feed_positions (
+    client text collate "C" not null,
+    route text collate "C" not null,
+    category text collate "C" not null,
+    page bigint not null,
+    through bigint not null,
+    ahead_start bigint not null,
+    ahead_end bigint not null,
+    asked_at bigint not null,
+    saved_at bigint not null,
+    primary key (client, route, category)
+);
+
+create table revoked_tokens (
+    hash text collate "C" primary key,
+    client text collate "C" not null,
+    revoked_at bigint not null
+);

@@ -82,3 +82,44 @@ alter table cursors add column follows integer;
 create table wrong_selectors (
     version text primary key
 ) strict, without rowid;
+
+-- A backfill with a `route` is for that route alone. A resend's `former` is a JSON list of the answers
+-- that its subject had, and it is only for the routes that did not keep those.
+alter table backfills add column route text;
+alter table backfills add column former text;
+
+-- A feed counts its entries, and a chunk has the count that it brought the feed to. The count begins with
+-- this format: the chunks on the first `old_pages` may have none.
+alter table last_pages add column entries integer not null default 0;
+alter table last_pages add column old_pages integer not null default 0;
+update last_pages set old_pages = page;
+alter table entry_chunks add column feed_count integer;
+
+-- Since when each client has been in the configuration, and its last request.
+create table client_visits (
+    client text primary key,
+    known_since integer not null,
+    last_seen integer,
+    saved_at integer not null
+) strict, without rowid;
+
+-- Where a client is in an Atom feed, as `model/feed_position.rs` describes it.
+create table feed_positions (
+    client text not null,
+    route text not null,
+    category text not null,
+    page integer not null,
+    through integer not null,
+    ahead_start integer not null,
+    ahead_end integer not null,
+    asked_at integer not null,
+    saved_at integer not null,
+    primary key (client, route, category)
+) strict, without rowid;
+
+-- The SHA-256 of each token that was replaced, or whose site was retired.
+create table revoked_tokens (
+    hash text primary key,
+    client text not null,
+    revoked_at integer not null
+) strict, without rowid;

@@ -4,11 +4,12 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::moves::as_formerly;
 use super::schema::{CapturedTable, CheckedLookup};
 use super::walk::{Walk, own_records};
 use crate::journal::{Cursor, CursorId};
 use crate::model::text::brief;
-use crate::model::{BackfillState, Position, Seq};
+use crate::model::{Audience, BackfillState, Position, Seq};
 use crate::sources::sql::hazards::{self, SecuredTable};
 use crate::sources::sql::outbox::Outbox;
 use crate::sources::sql::recorder::{Prepared, Recorder};
@@ -28,6 +29,15 @@ impl Recorder<'_> {
         let Some(mut backfill) = self.intake.journal.next_backfill(self.name()).await? else {
             return Ok(false);
         };
+        let (mut ids, mut audience) = (vec![backfill.id], None);
+        if let Some(route) = &backfill.route {
+            let mut sharers = self.intake.journal.backfills_like(self.name(), &backfill).await?;
+            sharers.push((backfill.id, route.clone()));
+            let routes;
+            (ids, routes) = sharers.into_iter().unzip();
+            audience = Some(Audience::new(routes));
+        }
+        let is_recheck = backfill.is_resend && backfill.subject.is_none();
         let (db, layout, all) = (&mut outbox.db, &outbox.layout, &self.schema.tables);
         let may_have_kind = |table: &CapturedTable<'_>, kind: &str| {
             let can_change_kind = |checked: &CheckedLookup<'_>| {
@@ -38,10 +48,17 @@ impl Recorder<'_> {
         };
         let is_wanted = |table: &&CapturedTable<'_>| {
             let fits_kind = backfill.kind.as_deref().is_none_or(|kind| may_have_kind(table, kind));
-            table.rule.uuid.is_some() && table.rule.action.is_none() && fits_kind
+            table.rule.uuid.is_some()
+                && table.rule.action.is_none()
+                && fits_kind
+                && (!is_recheck || table.rule.is_of_subjects())
         };
-        let mut walk =
-            Walk { tables: all.iter().filter(is_wanted).collect(), owner: None, with_flagged: false };
+        let mut walk = Walk {
+            schema: self.schema,
+            tables: all.iter().filter(is_wanted).collect(),
+            owner: None,
+            with_flagged: false,
+        };
         if let Some(subject) = &backfill.subject {
             let records = own_records(db, layout, all, &[subject]).await?;
             walk.owner = records.into_values().next().map(|(owner, _)| owner);
@@ -52,7 +69,8 @@ impl Recorder<'_> {
             }
         }
         let (rows, is_last) = walk.next(db, layout, &mut backfill.position).await?;
-        backfill.percent = if is_last { 100 } else { walk.percent(db, &backfill.position).await? };
+        backfill.percent =
+            if is_last || backfill.is_resend { 100 } else { walk.percent(db, &backfill.position).await? };
         if is_last {
             backfill.state = BackfillState::Ended;
             let secured = hazards::secured_tables(db, &self.source.table, self.schema).await?;
@@ -66,13 +84,23 @@ impl Recorder<'_> {
         let Prepared { events, changes } = self.prepare(db, layout, &rows).await?;
         let mut read: Vec<_> = rows.into_iter().zip(events).collect();
         read.retain(|(_, event)| {
-            event.as_ref().ok().zip(backfill.kind.as_ref()).is_none_or(|(event, kind)| event.kind == *kind)
+            !is_recheck
+                && event
+                    .as_ref()
+                    .ok()
+                    .zip(backfill.kind.as_ref())
+                    .is_none_or(|(event, kind)| event.kind == *kind)
         });
+        for event in read.iter_mut().flat_map(|(_, event)| event) {
+            let formerly = backfill.former.as_ref().map(|former| as_formerly(event, former));
+            event.unless.extend(formerly.map(Into::into));
+            event.only_for.clone_from(&audience);
+        }
         backfill.raised += i64::try_from(read.len())?;
 
         let arrivals = Self::arrivals(layout, read)?;
         let mut write = self.intake.journal.write().await?;
-        write.save_backfill(&backfill).await?;
+        write.save_backfill(&backfill, &ids).await?;
         self.commit(write, arrivals, changes).await.map(|()| true)
     }
 
@@ -101,7 +129,12 @@ impl Recorder<'_> {
             let mut keys = remembering.iter().map(|checked| checked.lookup.key.as_str());
             keys.any(|key| is_keyed_by(table, key) || !all.iter().any(|other| is_keyed_by(other, key)))
         };
-        let walk = Walk { tables: all.iter().filter(is_needed).collect(), owner: None, with_flagged: true };
+        let walk = Walk {
+            schema: self.schema,
+            tables: all.iter().filter(is_needed).collect(),
+            owner: None,
+            with_flagged: true,
+        };
         let (rows, is_last) = walk.next(&mut outbox.db, &outbox.layout, &mut filling.position).await?;
         filling.is_done = is_last;
         let (_, learned) =

@@ -1,7 +1,8 @@
 //! Writes the SQL that copies a row's columns into an event, for triggers and backfills alike.
 
-use super::rules::Flag;
+use super::rules::{Flag, Rule};
 use super::schema::CapturedTable;
+use super::variants;
 use crate::config::Engine;
 use crate::model::text::listed;
 use crate::sources::sql::dialect::{literal, quote};
@@ -14,9 +15,38 @@ pub(crate) enum Form {
     Current,
 }
 
+/// A view is a row as the record of one owner.
+pub(super) struct View<'a> {
+    pub row: &'a str,
+    /// This column stands in for the rule's `owner`.
+    pub owner: Option<&'a String>,
+    /// The event is no news to those who have the owners in these rows and columns.
+    pub unless: Vec<(&'a str, &'a String)>,
+}
+
+impl<'a> View<'a> {
+    /// Gives a view for each of a record's owners. No route gets the record twice.
+    pub fn all(rule: &'a Rule, row: &'a str) -> Vec<Self> {
+        let first = Self { row, owner: None, unless: Vec::new() };
+        let both = rule.owner.as_ref().zip(rule.second_owner.as_ref());
+        let second =
+            both.map(|(first, second)| Self { row, owner: Some(second), unless: vec![(row, first)] });
+        std::iter::once(first).chain(second).collect()
+    }
+}
+
 /// Returns the SQL expressions for an event's uuid, subject and attributes.
 pub(crate) fn copied(engine: Engine, form: Form, table: &CapturedTable<'_>, row: &str) -> [String; 3] {
-    let text = |column: &String| {
+    copied_in(engine, form, table, &View { row, owner: None, unless: Vec::new() })
+}
+
+pub(super) fn copied_in(
+    engine: Engine,
+    form: Form,
+    table: &CapturedTable<'_>,
+    view: &View<'_>,
+) -> [String; 3] {
+    let text_of = |row: &str, column: &String| {
         let value = format!("{row}.{}", quote(engine, column));
         match engine {
             // A TIMESTAMP would be written in the zone of whoever changed the row. Zero is its "no date".
@@ -28,7 +58,17 @@ pub(crate) fn copied(engine: Engine, form: Form, table: &CapturedTable<'_>, row:
             _ => format!("cast({value} as text)"),
         }
     };
-    let members = || table.rule.attributes.iter().map(|(name, column)| (name.as_str(), text(column)));
+    let text = |column: &String| {
+        text_of(view.row, view.owner.filter(|_| table.rule.owner.as_ref() == Some(column)).unwrap_or(column))
+    };
+    let owner_attribute = table.rule.owner_attribute().unwrap_or_default();
+    let marks = Vec::from_iter((1..=view.unless.len()).map(|number| variants::mark(number, owner_attribute)));
+    let members = || {
+        let own = table.rule.attributes.iter().map(|(name, column)| (name.as_str(), text(column)));
+        own.chain(
+            marks.iter().zip(&view.unless).map(|(mark, (row, column))| (mark.as_str(), text_of(row, column))),
+        )
+    };
     let arguments = listed(members().map(|(name, value)| format!("{}, {value}", literal(engine, name))));
     let attributes = match (engine, form) {
         _ if arguments.is_empty() => "null".into(),

@@ -13,15 +13,23 @@ use crate::model::text::{brief, causes};
 use crate::sources::sql::connection::{Connection, refusal_code};
 use crate::sources::sql::dialect::literal;
 
-type Answer = Vec<(String, String)>;
+pub(super) type Answer = Vec<(String, String)>;
 
 /// What the lookups have learned is committed with the events.
 #[derive(Default)]
 pub(crate) struct Learned<'a> {
     /// Each answer comes with the name of its lookup and with its key.
     pub answers: Vec<(&'a str, String, Remembered)>,
-    /// These subjects are to be resent because an answer changed. Each has its `previous-` attributes.
-    pub moved: IndexMap<String, Answer>,
+    /// These subjects are to be resent because some of their answers changed.
+    pub moved: IndexMap<String, Vec<Moved<'a>>>,
+    /// If true, an answer has changed on which those of any subject may depend.
+    pub calls_for_recheck: bool,
+}
+
+pub(crate) struct Moved<'a> {
+    pub checked: &'a CheckedLookup<'a>,
+    pub before: Answer,
+    pub now: Answer,
 }
 
 pub(crate) struct Lookups<'a> {
@@ -30,6 +38,8 @@ pub(crate) struct Lookups<'a> {
     pub source: &'a str,
     /// If true, the lookups only fill their memory: kinds do not count, and no remembered answer changes.
     pub is_filling: bool,
+    /// The event at each of these places keeps the attribute of this name.
+    pub pinned: HashMap<usize, String>,
 }
 
 /// A changed answer differs from the remembered one, or is the first for its key.
@@ -57,9 +67,10 @@ impl<'a> Lookups<'a> {
         let mut learned = Learned::default();
         for ChangedAnswer { checked, key, answer, before, event } in changes {
             let Ok(Event { subject, .. }) = &events[event] else { continue };
+            learned.calls_for_recheck |= checked.lookup.recheck && before.is_some();
             if let (Some(subject), Some(before), true) = (subject, before, checked.lookup.resend) {
-                let previous = before.into_iter().map(|(name, value)| (format!("previous-{name}"), value));
-                learned.moved.entry(subject.clone()).or_default().extend(previous);
+                let moved = Moved { checked, before, now: answer.clone() };
+                learned.moved.entry(subject.clone()).or_default().push(moved);
             }
             learned.answers.push((checked.name, key, Remembered { subject: subject.clone(), answer }));
         }
@@ -114,7 +125,9 @@ impl<'a> Lookups<'a> {
                 }
                 Ok(answer)
             });
-            answer.iter().flatten().for_each(|(name, value)| set(event, name, value));
+            let pinned = self.pinned.get(&index);
+            let free = answer.iter().flatten().filter(|(name, _)| Some(name) != pinned);
+            free.for_each(|(name, value)| set(event, name, value));
             let about = || format!("lookup \"{name}\", for {} \"{}\",", lookup.key, brief(key));
             match answer {
                 Err(why) => events[index] = Err(format!("{} failed: {why}", about())),
@@ -137,6 +150,7 @@ async fn ask(
     // SQL's class 22 covers such things as a word where a number must be.
     let is_data_exception = |code: String| code.len() == 5 && code.starts_with("22");
     let (mut found, mut waiting) = (HashMap::with_capacity(keys.len()), vec![keys]);
+    let mut in_tree: HashMap<String, Vec<String>> = HashMap::new();
     while let Some(keys) = waiting.pop() {
         let list: Vec<String> = keys.iter().map(|key| literal(db.engine, key)).collect();
         let rows = match db.texts(&checked.lookup.query.replace(KEYS, &list.join(","))).await {
@@ -151,9 +165,20 @@ async fn ask(
         };
         for mut cells in rows.into_iter().map(Vec::into_iter) {
             let Some(key) = cells.next().flatten() else { continue };
+            if checked.lookup.tree.is_some() {
+                in_tree.entry(key).or_default().extend(cells.next().flatten());
+                continue;
+            }
             let named =
                 checked.columns.iter().zip(cells).filter_map(|(name, value)| Some((name.clone(), value?)));
             found.entry(key).or_insert_with(|| Ok(named.collect()));
+        }
+    }
+    if let Some(tree) = &checked.lookup.tree {
+        let branches = tree.branches(db, in_tree.values().flatten().cloned().collect()).await?;
+        for (key, rows) in in_tree {
+            let answer = checked.columns.first().cloned().zip(branches.attribute(&rows));
+            found.insert(key, Ok(Vec::from_iter(answer)));
         }
     }
     Ok(found)

@@ -6,11 +6,13 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_inline_default::serde_inline_default;
 
-use crate::config::{Document, Node, OrFalse};
+use super::presets::Preset;
+use crate::config::{Node, OrFalse, is_name};
 use crate::model::text::{brief, did_you_mean};
 
 /// In a lookup's query, this stands for the list of keys.
 pub(crate) const KEYS: &str = ":keys";
+pub(super) const PARENT_UUID: &str = "parent-uuid";
 /// PostgreSQL's functions take at most a hundred arguments, and each attribute needs two.
 const MOST_ATTRIBUTES: usize = 50;
 
@@ -22,12 +24,6 @@ pub(crate) struct Capture {
     pub rules: IndexMap<String, Rule>,
     #[serde(default, deserialize_with = "enabled_tables")]
     pub lookups: IndexMap<String, Lookup>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum Preset {
-    Openmrs,
 }
 
 /// A rule captures the changes to the table of its name. `false` removes a value that the preset gives.
@@ -51,6 +47,17 @@ pub(crate) struct Rule {
     /// One subject's rows are found by this column.
     #[serde(default, with = "OrFalse::<String>")]
     pub owner: Option<String>,
+    /// The record also belongs to the subject whose `owner` value is in this column.
+    #[serde(default, with = "OrFalse::<String>")]
+    pub second_owner: Option<String>,
+    /// If true, a record whose owner changes raises DELETED on the routes that lose it.
+    #[serde(default)]
+    pub moves: bool,
+    /// The record belongs to the owner of a row of this other rule's table.
+    pub parent: Option<Parent>,
+    /// If true, the events have the attribute `shared-metadata`, and so reach every catchment.
+    #[serde(default)]
+    pub metadata: bool,
     /// This column marks a record as gone.
     #[serde(default, with = "OrFalse::<Flag>")]
     pub flag: Option<Flag>,
@@ -65,6 +72,21 @@ pub(crate) struct Rule {
     pub is_optional: bool,
 }
 
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct Parent {
+    pub table: String,
+    pub column: String,
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct Tree {
+    pub table: String,
+    pub key: String,
+    pub parent: String,
+    pub labels: Vec<String>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Flag {
@@ -74,7 +96,7 @@ pub(crate) enum Flag {
 
 /// A lookup is a query that runs after the commit. Lookups run in the order in which they are written.
 #[serde_inline_default]
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub(crate) struct Lookup {
     /// This attribute, or `uuid` or `subject`, is looked up. It is needed unless the preset gives it.
     #[schemars(default)]
@@ -91,6 +113,14 @@ pub(crate) struct Lookup {
     /// If true, the subject's record is sent again when a remembered answer changes.
     #[serde(default)]
     pub resend: bool,
+    /// If true, only the routes that gain the subject get the resend, and only those that lose it are told.
+    #[serde(default)]
+    pub only_news: bool,
+    /// If true, every subject is looked up again when a remembered answer changes.
+    #[serde(default)]
+    pub recheck: bool,
+    /// The query's rows name rows of this tree, and the answer is the labels of those and of all above them.
+    pub tree: Option<Tree>,
     /// The lookup is left out where this table does not exist.
     #[serde(default, with = "OrFalse::<String>")]
     pub table: Option<String>,
@@ -117,21 +147,66 @@ impl Capture {
     /// Lays the source's table over its preset's, and then reads it.
     pub fn over_preset<'de, D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
         let source = Node::deserialize(source)?;
-        let preset = Preset::deserialize(source.child("preset")).ok().and_then(|preset| {
-            let text = match preset {
-                Preset::Openmrs => include_str!("../../../../config/openmrs.capture.toml"),
-            };
-            Node::parse(&Document::new("the preset".as_ref(), Some(text.into())))
-        });
+        let preset = Preset::deserialize(source.child("preset")).ok().and_then(Preset::tables);
         preset.iter().for_each(|preset| source.inherit(preset));
         let mut capture: Self = source.read().ok_or_else(|| D::Error::custom("cannot be read"))?;
         for (table, rule) in &mut capture.rules {
             rule.is_optional = preset.as_ref().is_some_and(|preset| preset.child("capture").has(table));
         }
+        // A backfill takes the rules in this order, and clinical records refer to metadata.
+        capture.rules.sort_by(|_, one, _, other| other.metadata.cmp(&one.metadata));
+        capture.add_parent_lookups();
         Ok(capture)
     }
 
+    /// Gives each rule that has a `parent` the attribute and the lookup that lead to its owner.
+    fn add_parent_lookups(&mut self) {
+        for index in 0..self.rules.len() {
+            let Some(parent) = self.rules[index].parent.clone() else { continue };
+            let Some((uuid, owner, name)) = self.owner_of(&parent) else { continue };
+            let (table, key) = (&parent.table, parent.key());
+            let query = format!(
+                "select {key}, {uuid} as \"{PARENT_UUID}\", {owner} as \"{name}\" from {table} where {key} in ({KEYS})"
+            );
+            let attribute = format!("{table}.{key}");
+            let lookup = Lookup {
+                key: attribute.clone(),
+                query,
+                table: Some(table.clone()),
+                enabled: true,
+                ..Lookup::default()
+            };
+            self.lookups.shift_insert(0, attribute.clone(), lookup);
+            self.rules[index].attributes.insert(attribute, parent.column);
+        }
+    }
+
+    /// Gives a parent's columns for its uuid and its owner, and the name under which events have the owner.
+    fn owner_of(&self, parent: &Parent) -> Option<(&str, &str, &str)> {
+        let rule = self.rules.get(&parent.table)?;
+        let (uuid, owner, name) = (rule.uuid.as_deref()?, rule.owner.as_deref()?, rule.owner_attribute()?);
+        [&parent.table, parent.key(), uuid, owner, name]
+            .into_iter()
+            .all(is_name)
+            .then_some((uuid, owner, name))
+    }
+
     pub fn validate(&self, source: &Node) {
+        for (name, rule) in &self.rules {
+            let table = source.child("capture").child(name);
+            let needs_owner = [("moves", rule.moves), ("second_owner", rule.second_owner.is_some())];
+            for (key, _) in
+                needs_owner.iter().filter(|(_, is_set)| *is_set && rule.owner_attribute().is_none())
+            {
+                table.refuse(key, "needs an `owner` column that `attributes` or `subject` copies");
+            }
+            // A preset's rule loses its parent if the admin leaves that table out.
+            if rule.parent.as_ref().is_some_and(|parent| self.owner_of(parent).is_none()) && !rule.is_optional
+            {
+                let why = "must name a table whose rule has a `uuid`, and an `owner` that it copies, in names that need no quotes";
+                table.refuse("parent", why);
+            }
+        }
         for (name, _) in self.rules.iter().filter(|(_, rule)| rule.attributes.len() > MOST_ATTRIBUTES) {
             let table = source.child("capture").child(name);
             table.refuse("attributes", format!("may have {MOST_ATTRIBUTES} members"));
@@ -142,6 +217,10 @@ impl Capture {
                 table.refuse("query", format!("must use the keys, as in `where id in ({KEYS})`"));
             } else if lookup.resend && !lookup.remember {
                 table.refuse("resend", "needs `remember = true`");
+            } else if lookup.recheck && !lookup.remember {
+                table.refuse("recheck", "needs `remember = true`");
+            } else if lookup.only_news && !lookup.resend {
+                table.refuse("only_news", "needs `resend = true`");
             }
         }
     }
@@ -184,6 +263,13 @@ impl Capture {
     }
 }
 
+impl Parent {
+    /// Gives the parent's column that the child's refers to, which by default has the same name.
+    pub fn key(&self) -> &str {
+        self.key.as_ref().unwrap_or(&self.column)
+    }
+}
+
 impl Flag {
     pub fn column(self) -> &'static str {
         match self {
@@ -194,10 +280,25 @@ impl Flag {
 }
 
 impl Rule {
+    /// Gives the name under which the events have the value of the `owner` column.
+    pub fn owner_attribute(&self) -> Option<&str> {
+        let owner = self.owner.as_ref()?;
+        let attribute =
+            self.attributes.iter().find(|(_, column)| *column == owner).map(|(name, _)| name.as_str());
+        attribute.or((self.subject.as_ref() == Some(owner)).then_some("subject"))
+    }
+
+    /// Says whether each row is a subject's own record, as a person's is.
+    pub fn is_of_subjects(&self) -> bool {
+        self.uuid.is_some() && self.subject == self.uuid
+    }
+
     /// Lists every column that the rule names.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
-        let named =
-            [&self.uuid, &self.subject, &self.owner].into_iter().flatten().chain(self.attributes.values());
+        let named = [&self.uuid, &self.subject, &self.owner, &self.second_owner]
+            .into_iter()
+            .flatten()
+            .chain(self.attributes.values());
         named.map(String::as_str).chain(self.flag.map(Flag::column))
     }
 }

@@ -45,6 +45,16 @@ pub(crate) struct CheckedLookup<'a> {
 }
 
 impl<'a> Schema<'a> {
+    /// Says whether a row is not yet its whole event.
+    pub fn needs_lookups(&self) -> bool {
+        let adds = |rule: &Rule| rule.moves || rule.metadata || rule.second_owner.is_some();
+        !self.lookups.is_empty() || self.tables.iter().any(|table| adds(table.rule))
+    }
+
+    pub fn table(&self, name: &str) -> Option<&CapturedTable<'a>> {
+        self.tables.iter().find(|table| table.name == name)
+    }
+
     /// Fails with a list of every fault that it finds. It changes nothing in the database.
     pub async fn check(db: &mut Connection, capture: &'a Capture) -> Result<Self> {
         let (mut schema, mut faults) = (Self::default(), Vec::new());
@@ -126,6 +136,13 @@ impl<'a> Schema<'a> {
         ensure!(columns.len() > 1, Fault(why.into()));
         // Preparing the query does not show whether it is permitted.
         db.texts(&sql).await?;
+        if let Some(tree) = &lookup.tree {
+            ensure!(
+                columns.len() == 2,
+                Fault("with `tree`, its query must select the key and one more column".into())
+            );
+            db.texts(&format!("{} where 1 = 0", tree.select(db.engine))).await?;
+        }
         self.lookups.push(CheckedLookup { name, lookup, columns: columns[1..].to_vec() });
         Ok(())
     }

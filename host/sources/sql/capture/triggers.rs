@@ -5,7 +5,7 @@
 
 use sha2::{Digest, Sha256};
 
-use super::expressions::{Form, copied, is_set};
+use super::expressions::{Form, View, copied_in, is_set};
 use super::schema::CapturedTable;
 use crate::config::Engine;
 use crate::formats::dotted_name::name_part;
@@ -24,9 +24,8 @@ pub(crate) struct Trigger {
 /// Returns the statements that the trigger for one operation runs. `outbox` is quoted already.
 fn body(engine: Engine, form: Form, outbox: &str, table: &CapturedTable<'_>, operation: &str) -> String {
     let rule = table.rule;
-    let raise = |action: &str, condition: Option<String>| {
-        let values =
-            copied(engine, form, table, if operation == "delete" { "old" } else { "new" }).join(", ");
+    let insert = |view: &View<'_>, action: &str, condition: Option<&String>| {
+        let values = copied_in(engine, form, table, view).join(", ");
         let values = format!("{}, {}, {values}", literal(engine, &rule.kind), literal(engine, action));
         let insert = format!("insert into {outbox} (kind, action, uuid, subject, attributes)");
         match condition {
@@ -40,20 +39,32 @@ fn body(engine: Engine, form: Form, outbox: &str, table: &CapturedTable<'_>, ope
             }
         }
     };
-    match (operation, &rule.action, rule.flag) {
-        (_, Some(action), _) => raise(action, None),
-        ("insert", ..) => raise("CREATED", None),
-        ("delete", ..) if rule.uuid.is_none() => String::new(),
-        ("delete", ..) => raise("DELETED", None),
-        (.., None) => raise("UPDATED", None),
-        (.., Some(flag)) => {
-            let [old, new] = ["old", "new"].map(|row| is_set(engine, flag, row));
-            let action = flag.column().to_uppercase();
-            let set = raise(&action, Some(format!("{new} and not {old}")));
-            let unset = raise(&format!("UN{action}"), Some(format!("{old} and not {new}")));
-            raise("UPDATED", None) + &set + &unset
+    let views = View::all(rule, if operation == "delete" { "old" } else { "new" });
+    let raise = |action: &str, condition: Option<String>| {
+        String::from_iter(views.iter().map(|view| insert(view, action, condition.as_ref())))
+    };
+    // The routes that have a former owner, and no present one, are told that the record is gone.
+    let owners = || rule.owner.iter().chain(&rule.second_owner);
+    let leaving = owners().filter(|_| rule.moves && operation == "update").map(|owner| {
+        let view =
+            View { row: "old", owner: Some(owner), unless: owners().map(|owner| ("new", owner)).collect() };
+        insert(&view, "DELETED", Some(&format!("old.{0} <> new.{0}", quote(engine, owner))))
+    });
+    String::from_iter(leaving)
+        + &match (operation, &rule.action, rule.flag) {
+            (_, Some(action), _) => raise(action, None),
+            ("insert", ..) => raise("CREATED", None),
+            ("delete", ..) if rule.uuid.is_none() => String::new(),
+            ("delete", ..) => raise("DELETED", None),
+            (.., None) => raise("UPDATED", None),
+            (.., Some(flag)) => {
+                let [old, new] = ["old", "new"].map(|row| is_set(engine, flag, row));
+                let action = flag.column().to_uppercase();
+                let set = raise(&action, Some(format!("{new} and not {old}")));
+                let unset = raise(&format!("UN{action}"), Some(format!("{old} and not {new}")));
+                raise("UPDATED", None) + &set + &unset
+            }
         }
-    }
 }
 
 pub(super) fn prefix(outbox: &str) -> String {

@@ -4,9 +4,11 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 
-use super::expressions::{Form, copied, is_set};
-use super::schema::CapturedTable;
+use super::expressions::{Form, View, copied, copied_in, is_set};
+use super::schema::{CapturedTable, Schema};
+use crate::config::Engine;
 use crate::model::Position;
+use crate::model::text::listed;
 use crate::sources::sql::Field;
 use crate::sources::sql::connection::Connection;
 use crate::sources::sql::dialect::{literal, quote, quote_table};
@@ -17,8 +19,9 @@ use crate::sources::sql::row::Row;
 const CHUNK: usize = 1000;
 
 pub(crate) struct Walk<'a> {
+    pub schema: &'a Schema<'a>,
     pub tables: Vec<&'a CapturedTable<'a>>,
-    /// If set, only the rows that have this value in their `owner` column are read.
+    /// If set, only the rows of the subject that has this value in its `owner` column are read.
     pub owner: Option<String>,
     pub with_flagged: bool,
 }
@@ -31,7 +34,7 @@ impl Walk<'_> {
         layout: &Layout,
         position: &mut Position,
     ) -> Result<(Vec<Row>, bool)> {
-        let (engine, mut rows) = (db.engine, Vec::new());
+        let (engine, mut rows, mut room) = (db.engine, Vec::new(), CHUNK);
         for table in &self.tables[self.index(position)..] {
             if position.table.as_deref() != Some(table.name) {
                 *position = Position { table: Some(table.name.to_owned()), after: None };
@@ -43,26 +46,64 @@ impl Walk<'_> {
                 Some(after) => format!("{key} > {}", literal(engine, after)),
                 None => format!("{key} is not null"),
             }];
-            match (&self.owner, &table.rule.owner) {
-                (Some(owner), Some(column)) => {
-                    tests.push(format!("t.{} = {}", quote(engine, column), literal(engine, owner)))
+            let views = match &self.owner {
+                Some(owner) => {
+                    let Some((test, view)) = self.of_owner(engine, table, &literal(engine, owner)) else {
+                        continue;
+                    };
+                    tests.push(test);
+                    vec![view]
                 }
-                (Some(_), None) => continue,
-                (None, _) => {}
-            }
+                None => View::all(table.rule, "t")
+                    .iter()
+                    .map(|view| copied_in(engine, Form::Current, table, view))
+                    .collect(),
+            };
             if let Some(flag) = table.rule.flag.filter(|_| !self.with_flagged) {
                 tests.push(format!("not {}", is_set(engine, flag, "t")));
             }
-            let clauses = format!("{} order by {key} limit {}", tests.join(" and "), CHUNK - rows.len());
-            for (key, row) in select(db, layout, table, "CREATED", &key, &clauses).await? {
+            let clauses = format!("{} order by {key} limit {room}", tests.join(" and "));
+            let found = select(db, layout, table, "CREATED", &key, &views, &clauses).await?;
+            room -= found.len() / views.len();
+            for (key, row) in found {
                 position.after = key;
                 rows.push(row);
             }
-            if rows.len() == CHUNK {
+            if room == 0 {
                 return Ok((rows, false));
             }
         }
         Ok((rows, true))
+    }
+
+    /// Gives the condition for one owner's rows in a table, and the expressions that make them that owner's events.
+    fn of_owner(
+        &self,
+        engine: Engine,
+        table: &CapturedTable<'_>,
+        owner: &str,
+    ) -> Option<(String, [String; 3])> {
+        let has_owner = |row: &str, column: &String| format!("{row}.{} = {owner}", quote(engine, column));
+        let (rule, as_first) = (table.rule, copied(engine, Form::Current, table, "t"));
+        match (&rule.owner, &rule.second_owner, &rule.parent) {
+            (Some(first), None, _) => Some((has_owner("t", first), as_first)),
+            (Some(first), Some(second), _) => {
+                let view = View { row: "t", owner: Some(second), unless: Vec::new() };
+                let (is_first, as_second) =
+                    (has_owner("t", first), copied_in(engine, Form::Current, table, &view));
+                let either = |part: usize| {
+                    format!("case when {is_first} then {} else {} end", as_first[part], as_second[part])
+                };
+                Some((format!("({is_first} or {})", has_owner("t", second)), std::array::from_fn(either)))
+            }
+            (None, _, parent) => {
+                let parent = parent.as_ref()?;
+                let test = has_owner("p", self.schema.table(&parent.table)?.rule.owner.as_ref()?);
+                let [column, key] = [&parent.column, parent.key()].map(|name| quote(engine, name));
+                let from = quote_table(engine, &parent.table);
+                Some((format!("t.{column} in (select p.{key} from {from} p where {test})"), as_first))
+            }
+        }
     }
 
     /// Estimates the progress from the keys, since counting a large table would hold up live changes.
@@ -110,7 +151,10 @@ pub(crate) async fn own_records(
         };
         let owner = format!("t.{}", quote(engine, owner));
         let test = format!("t.{} in ({})", quote(engine, uuid), wanted.join(","));
-        for (owner, row) in select(db, layout, table, "UPDATED", &owner, &test).await? {
+        for (owner, row) in
+            select(db, layout, table, "UPDATED", &owner, &[copied(engine, Form::Current, table, "t")], &test)
+                .await?
+        {
             let uuid = row.cell(layout, Field::Uuid).and_then(|uuid| String::from_utf8(uuid.into()).ok());
             found.extend(uuid.zip(owner.map(|owner| (owner, row))));
         }
@@ -118,23 +162,50 @@ pub(crate) async fn own_records(
     Ok(found)
 }
 
-/// Returns the rows that `clauses` select, each with its value in `extra_column`.
+/// Returns the records of `table` that belong to the records of its `parent` with these uuids, each with that uuid.
+pub(super) async fn children_of(
+    db: &mut Connection,
+    layout: &Layout,
+    table: &CapturedTable<'_>,
+    parent: &CapturedTable<'_>,
+    uuids: &[&str],
+) -> Result<Vec<(Option<String>, Row)>> {
+    let (Some(link), Some(uuid), false) = (&table.rule.parent, &parent.rule.uuid, uuids.is_empty()) else {
+        return Ok(Vec::new());
+    };
+    let (engine, from) = (db.engine, quote_table(db.engine, parent.name));
+    let [column, key, uuid] = [&link.column, link.key(), uuid].map(|name| quote(engine, name));
+    let list = listed(uuids.iter().map(|uuid| literal(engine, uuid)));
+    let is_there =
+        table.rule.flag.map(|flag| format!(" and not {}", is_set(engine, flag, "t"))).unwrap_or_default();
+    let test = format!("t.{column} in (select p.{key} from {from} p where p.{uuid} in ({list})){is_there}");
+    let parent_uuid = format!("(select p.{uuid} from {from} p where p.{key} = t.{column})");
+    select(db, layout, table, "CREATED", &parent_uuid, &[copied(engine, Form::Current, table, "t")], &test)
+        .await
+}
+
+/// Returns a row for each of the `views` of each record that `clauses` select, with its value in `extra_column`.
 async fn select(
     db: &mut Connection,
     layout: &Layout,
     table: &CapturedTable<'_>,
     action: &str,
     extra_column: &str,
+    views: &[[String; 3]],
     clauses: &str,
 ) -> Result<Vec<(Option<String>, Row)>> {
-    let list = copied(db.engine, Form::Current, table, "t").join(", ");
-    let from = quote_table(db.engine, table.name);
+    let (list, from) = (listed(views.as_flattened()), quote_table(db.engine, table.name));
     let sql = format!("select {extra_column}, {list} from {from} t where {clauses}");
-    let row = |cells: Vec<Option<String>>| {
-        let [extra, uuid, subject, attributes] = cells.try_into().unwrap_or_default();
-        let (kind, action) = (Some(table.rule.kind.clone()), Some(action.to_owned()));
-        (extra, Row::of(layout, [kind, action, uuid, subject, attributes]))
-    };
-    let rows = db.texts(&sql).await.with_context(|| format!("cannot read \"{}\"", table.name))?;
-    Ok(rows.into_iter().map(row).collect())
+    let records = db.texts(&sql).await.with_context(|| format!("cannot read \"{}\"", table.name))?;
+    let mut rows = Vec::with_capacity(records.len() * views.len());
+    for cells in records {
+        let mut cells = cells.into_iter();
+        let extra = cells.next().flatten();
+        for _ in views {
+            let [uuid, subject, attributes] = std::array::from_fn(|_| cells.next().flatten());
+            let (kind, action) = (Some(table.rule.kind.clone()), Some(action.to_owned()));
+            rows.push((extra.clone(), Row::of(layout, [kind, action, uuid, subject, attributes])));
+        }
+    }
+    Ok(rows)
 }

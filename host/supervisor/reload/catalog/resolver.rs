@@ -72,7 +72,7 @@ impl<'a> Resolver<'a> {
         let feeds = route.feeds.rules.values().flat_map(|rule| [&rule.builder, &rule.writer]).flatten();
         let named: Vec<&str> =
             feeds.chain(route.filters()).map(|plugin| plugin.name.as_str()).chain(self.names()).collect();
-        for (plugin, Settings { place, .. }) in &route.settings {
+        for (plugin, Settings { place, .. }) in route.all_settings() {
             if !named.contains(&plugin.as_str()) && routing::automatic_builder_kind(plugin).is_none() {
                 let hint = did_you_mean(plugin, named.iter().copied());
                 let why = format!("{id}: there are settings for \"{plugin}\", but no such plugin{hint}");

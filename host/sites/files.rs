@@ -1,0 +1,113 @@
+//! Prepares the edits that add, rotate and remove a site.
+
+use anyhow::{Context, Result, bail, ensure};
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json};
+use toml_edit::{Array, Item, TableLike};
+
+use crate::config::{NAME_RULE, Settings, is_name, toml_key};
+use crate::model::TokenHash;
+use crate::model::text::{brief, did_you_mean};
+use crate::root_config::{Config, Edit};
+
+#[derive(Clone, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NewSite {
+    pub template: String,
+    /// Each plugin's settings here are laid over the template's, key by key.
+    #[serde(default)]
+    #[schema(value_type = HashMap<String, Object>)]
+    pub settings: IndexMap<String, Map<String, Json>>,
+}
+
+impl NewSite {
+    pub fn edit(&self, config: &Config, name: &str, token: TokenHash) -> Result<Edit> {
+        ensure!(is_name(name), "\"{}\" {NAME_RULE}", brief(name));
+        // Some file systems, and most people, take names that differ in case for one.
+        for (what, names) in [
+            ("site", Vec::from_iter(config.sites.keys())),
+            ("route", config.routes.keys().collect()),
+            ("client", config.clients.keys().collect()),
+        ] {
+            if let Some(taken) = names.into_iter().find(|taken| taken.eq_ignore_ascii_case(name)) {
+                bail!("the {what} \"{taken}\" exists already");
+            }
+        }
+        let Self { template, settings } = self;
+        if !config.templates.contains_key(template) {
+            let hint = did_you_mean(template, config.templates.keys().map(String::as_str));
+            let how = if hint.is_empty() {
+                ": write a table such as [templates.clinic], with a route's keys"
+            } else {
+                &hint
+            };
+            bail!("there is no template \"{}\"{how}", brief(template));
+        }
+        let file = config.include.iter().find_map(|include| include.file_for(name));
+        let why = "no pattern would take in the site's file: write include = [\"sites/*.toml\"] at the top of the configuration";
+        let mut edit = Edit::open(&file.context(why)?)?;
+        ensure!(edit.is_new_file(), "{} exists already", edit.path().display());
+
+        let (key, hash) = (toml_key(name), token.to_hex());
+        let mut text = format!("[routes.{key}]\ntemplate = \"{template}\"\nhistory = true\n");
+        for (plugin, members) in settings {
+            let shown = Settings::new(members.clone()).shown().map_err(anyhow::Error::msg)?;
+            text += &format!("settings.{} = {shown}\n", toml_key(plugin));
+        }
+        text += &format!("\n[clients.{key}]\ntoken_sha256 = [\"{hash}\"]\nscopes = [\"feed:{name}\"]\n");
+        edit.document = text.parse()?;
+        Ok(edit)
+    }
+}
+
+fn open(config: &Config, name: &str) -> Result<Edit> {
+    let Some(file) = config.sites.get(name) else {
+        ensure!(
+            !config.routes.contains_key(name) && !config.clients.contains_key(name),
+            "\"{name}\" is no site, which is a route and a client of one name in an included file: change it by hand"
+        );
+        bail!(
+            "there is no site \"{}\"{}",
+            brief(name),
+            did_you_mean(name, config.sites.keys().map(String::as_str))
+        );
+    };
+    Edit::open(file)
+}
+
+fn section<'a>(edit: &'a mut Edit, name: &str) -> Option<&'a mut dyn TableLike> {
+    edit.document.get_mut(name)?.as_table_like_mut()
+}
+
+/// Gives a site a new token. The `replaced` ones work until that is first used.
+pub(crate) fn rotation(config: &Config, name: &str, new: TokenHash, replaced: &[TokenHash]) -> Result<Edit> {
+    let mut edit = open(config, name)?;
+    let client = section(&mut edit, "clients").and_then(|all| all.get_mut(name)?.as_table_like_mut());
+    let client = client.context("the site's file has changed since it was read: try again")?;
+    client.remove("token");
+    for (key, hashes) in [("token_sha256", &[new][..]), ("replaced_token_sha256", replaced)] {
+        let list = Array::from_iter(hashes.iter().map(|hash| hash.to_hex()));
+        match client.get_mut(key).and_then(Item::as_array_mut) {
+            _ if hashes.is_empty() => _ = client.remove(key),
+            Some(old) => {
+                let comments = old.decor().clone();
+                *old = list;
+                *old.decor_mut() = comments;
+            }
+            None => _ = client.insert(key, toml_edit::value(list)),
+        }
+    }
+    Ok(edit)
+}
+
+/// Takes out a site's route and client, and the readers and sinks of that route in the same file.
+pub(crate) fn removal(config: &Config, name: &str) -> Result<Edit> {
+    let mut edit = open(config, name)?;
+    let consumers = config.consumers().filter(|(_, reader)| reader.route == name);
+    let consumers = consumers.map(|(id, _)| (format!("{}s", id.kind), id.name));
+    for (within, table) in consumers.chain(["routes", "clients"].map(|within| (within.into(), name.into()))) {
+        section(&mut edit, &within).map(|all| all.remove(&table));
+    }
+    Ok(edit)
+}
