@@ -33,12 +33,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.client }} is more than a day behind"
-      - alert: FeedweirCategoryNotPublished
-        expr: max by (client) (feedweir_client_asks_in_vain) == 1
+      - alert: FeedweirClientNeedsAdmin
+        expr: max by (client) (feedweir_client_needs_admin) == 1
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.client }} asks for a category that its route does not publish"
+          summary: "{{ $labels.client }} asks for a category that is not published, or has no token that works"
+      - alert: FeedweirRouteNeedsAdmin
+        expr: max by (route) (feedweir_route_needs_admin) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.route }} has a wrong selector or location: feedweir status says what to do"
       - alert: FeedweirSitesMissing
         expr: feedweir_missing_sites > 0
         for: 10m

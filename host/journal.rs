@@ -58,9 +58,9 @@ mod state {
     pub mod narrowings;
     pub mod parked;
     pub mod passed_over;
-    pub mod revoked_tokens;
     pub mod seen_hashes;
     pub mod shared_cursors;
+    pub mod tokens;
     pub mod visits;
     pub mod wrong_selectors;
 }

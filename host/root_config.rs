@@ -2,6 +2,7 @@
 
 mod doubts;
 mod edit;
+mod locations;
 mod schema;
 mod sync_check;
 

@@ -2,11 +2,11 @@
 //! and the router share.
 
 mod files;
-mod locations;
+mod tokens;
 mod unplaced;
 mod vet;
 
-pub(crate) use files::{NewSite, removal, rotation};
-pub(crate) use locations::location_faults;
+pub(crate) use files::{NewSite, own_file, removal, rotation};
+pub(crate) use tokens::former_tokens;
 pub(crate) use unplaced::{Unplaced, unplaced};
 pub(crate) use vet::vet;

@@ -2,9 +2,9 @@
 
 mod adopt;
 mod cluster;
-mod depths;
 mod holds;
 mod pause;
+mod probes;
 mod reload;
 mod retire;
 mod seek;
@@ -38,7 +38,6 @@ use crate::routing::Dispatcher;
 use crate::sources::Subscriber;
 use adopt::{Choice, STILL_FOR};
 use cluster::{Share, lease_name};
-use depths::Depths;
 use holds::Holds;
 use pause::Switch;
 use reload::{PluginFiles, Watcher};
@@ -62,7 +61,6 @@ pub(crate) struct Handle {
     /// The configuration is read from this file.
     pub file: Arc<Path>,
     pub visits: Arc<Visits>,
-    depths: Arc<Depths>,
     snapshot: watch::Receiver<Arc<Snapshot>>,
     commands: mpsc::Sender<Command>,
     pub runtime: Arc<Runtime>,
@@ -134,7 +132,6 @@ impl Supervisor {
             journal: journal.clone(),
             file: file.into(),
             visits: Arc::default(),
-            depths: Arc::default(),
             snapshot: seen,
             commands: send,
             runtime,
@@ -296,7 +293,11 @@ impl Supervisor {
         mut held: BTreeMap<String, String>,
         mut waiting: BTreeMap<String, String>,
     ) -> BTreeMap<StageId, Option<Work>> {
-        let upkeep = Work::Upkeep(Upkeep::new(&self.config, &self.first_config.journal));
+        let upkeep = Work::Upkeep(Upkeep::new(
+            &self.config,
+            &self.first_config.journal,
+            &self.holds.missing_sites(&self.config),
+        ));
         let mut wanted = BTreeMap::from([(StageKind::Upkeep.named(""), Some(upkeep))]);
         for (name, source) in &self.config.sources {
             let routes = self.config.routes.iter().filter(|(_, route)| route.sources.contains(name));

@@ -179,7 +179,7 @@ async fn an_erasure_reaches_what_another_patients_events_hold_of_the_subject() {
 
 #[tokio::test]
 async fn a_location_that_is_unknown_or_not_one_is_refused() {
-    let twin = "insert into location (location_id, uuid, name) values (6, 'l6', 'bondo');";
+    let twin = "insert into location (location_id, uuid, name) values (6, 'l6', 'bondo'), (7, 'l7', '2024');";
     let mut network = Network::new(Engine::Sqlite, twin).await;
     let add = |site: &Site, setting: &str| {
         site.fails(&["site", "add", "a", "--template", "clinic", "--set", setting])
@@ -189,7 +189,9 @@ async fn a_location_that_is_unknown_or_not_one_is_refused() {
         &["no location \"Aheru\"", "did you mean \"Ahero\""],
     );
     assert_has(add(&network.parent, "catchment.locations=Bondo"), &["2 locations have the name", "l5", "l6"]);
+    assert_has(add(&network.parent, "catchment.pattern=KE%Kisumu%*%*"), &["has 4 parts"]);
     assert!(!network.parent.path("sites").exists());
+    network.add("numbered", "catchment.locations=2024");
     network.add("ward", "catchment.locations=Ward | A");
     network.change("update location set name = 'Ward B' where location_id = 3").await;
     let parent = &mut network.parent;
@@ -197,6 +199,8 @@ async fn a_location_that_is_unknown_or_not_one_is_refused() {
         parent.cli(&["check", "--connect"]).err,
         &["route \"ward\": there is no location \"Ward | A\""],
     );
+    parent.wait_for("/routes/ward/needs_admin", |needs| needs == true).await;
+    assert_has(parent.fails(&["status", "--check"]), &["route ward: there is no location"]);
     parent.stop().await;
     parent.source = parent.source.replace("-all", "");
     parent.with_sites("");

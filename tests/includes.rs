@@ -27,6 +27,10 @@ async fn each_mistake_is_named_once_with_its_file() {
         ),
         ("[routes.b]\nfilters = []", "b.toml:1: routes.b.sources is missing"),
         ("[server]\nlisten = '127.0.0.1:1'", "b.toml:1: server cannot be in an included file"),
+        (
+            "[routes.b]\ntemplate = 'clinic'",
+            "b.toml:2: route \"b\": filter \"catchment\" refuses its settings",
+        ),
         ("routes = 1", "b.toml:1: routes must be a table"),
         ("[routes.b", "b.toml:1: not valid TOML"),
         ("", "b.toml: is empty"),
@@ -77,6 +81,7 @@ async fn a_routes_own_keys_win_and_settings_merge_key_by_key() {
 #[tokio::test]
 async fn a_broken_file_changes_nothing_and_a_site_that_has_gone_is_named() {
     let mut site = parent().await;
+    site.with_sites("[journal]\nevent_retention = '10ms'");
     site.start().await;
     let token = site.add_site("a", "catchment.pattern=A");
     let text = site.read("sites/a.toml");
@@ -91,8 +96,11 @@ async fn a_broken_file_changes_nothing_and_a_site_that_has_gone_is_named() {
         site.fails(&["status", "--check"]),
         &["sites have gone from the configuration, and are not served (a)"],
     );
+    site.db.insert([Row::new("meanwhile").with(json!({"catchment": "A"}))]).await;
+    site.wait_for("/journal/events_held_by", |holders| *holders == json!(["route:a"])).await;
     site.write("old/a.toml", text);
     site.reload(|site| std::fs::rename(site.path("old"), site.path("sites")).unwrap()).await;
     assert_eq!(site.answer_to("a", "recent", &token).await, 200);
+    site.wait_for("/routes/a/entries", |entries| entries == 1).await;
     assert!(site.get("/admin/status").await["config"]["missing_sites"].is_null());
 }

@@ -58,6 +58,7 @@ async fn a_wrong_selector_is_given_up_on_every_route_and_each_status_says_how_to
     site.stop().await;
     site.start().await;
     assert_has(site.ok(&["status"]), &[wrong, "events 1 to ", "`feedweir seek route:main 0`"]);
+    assert_has(site.fails(&["status", "--check"]), &["route main: ", "`feedweir seek route:main 0`"]);
     site.ok(&["seek", "route:main", "0"]);
     site.routed("main", 2002).await;
     let route = site.get("/admin/status").await["routes"]["main"].clone();

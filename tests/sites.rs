@@ -131,14 +131,41 @@ async fn the_old_token_works_until_the_new_one_is_first_used() {
 
     let fourth = rotate(&site, &[]);
     assert!(!site.read("sites/a.toml").contains(&hex::encode(Sha256::digest(&second))));
+    // A leaked token ends even while the files are refused.
+    site.write("sites/broken.toml", "[routes");
     let fifth = rotate(&site, &["--now"]);
-    for (token, answer) in [(&third, 401), (&fourth, 401), (&fifth, 200)] {
-        assert_eq!(site.answer_to("a", "recent", token).await, answer);
-    }
+    assert_eq!(
+        [site.answer_to("a", "recent", &third).await, site.answer_to("a", "recent", &fourth).await],
+        [401; 2]
+    );
+    site.reload(|site| std::fs::remove_file(site.path("sites/broken.toml")).unwrap()).await;
+    assert_eq!(site.answer_to("a", "recent", &fifth).await, 200);
     site.kill();
     site.write("sites/a.toml", original);
     site.start().await;
     assert_eq!(site.answer_to("a", "recent", &first).await, 401);
+    assert_has(site.fails(&["status", "--check"]), &["site a: its token was replaced or retired"]);
+}
+
+#[tokio::test]
+async fn a_site_is_not_retired_past_a_damaged_file_and_loses_the_token_of_one_that_has_gone() {
+    let mut site = parent().await;
+    site.start().await;
+    let [a, b] = ["a", "b"].map(|name| site.add_site(name, "catchment.pattern=A"));
+    let [of_a, of_b] = ["sites/a.toml", "sites/b.toml"].map(|name| site.read(name));
+    site.write("sites/a.toml", format!("{of_a}oops"));
+    assert_has(site.fails(&["site", "retire", "a"]), &["a.toml is not a whole site"]);
+    std::fs::remove_file(site.path("sites/a.toml")).unwrap();
+    site.ok(&["site", "retire", "a"]);
+    site.reload(|site| site.write("sites/a.toml", of_a)).await;
+    assert_eq!(site.answer_to("a", "recent", &a).await, 401);
+
+    // A site that was renamed by hand keeps its token when the old name is retired.
+    site.write("sites/c.toml", of_b.replace(".b]", ".c]").replace("feed:b", "feed:c"));
+    std::fs::remove_file(site.path("sites/b.toml")).unwrap();
+    site.ok(&["site", "retire", "b"]);
+    site.wait_for_state("/routes/c", "running").await;
+    assert_eq!(site.answer_to("c", "recent", &b).await, 200);
 }
 
 #[tokio::test]

@@ -114,6 +114,34 @@ async fn a_site_holds_back_pruning_from_the_page_that_it_last_asked_for() {
 }
 
 #[tokio::test]
+async fn one_look_at_one_category_does_not_cost_a_site_the_others() {
+    let (site, token) = with_entries(25, "[journal]\nentry_retention = '10ms'").await;
+    let look = async |page: &str| {
+        let asked = site.anonymous(&format!("/a/ws/atomfeed/erasure/{page}")).bearer_auth(&token);
+        assert_eq!(asked.send().await.unwrap().status(), 200);
+    };
+    let first_page = async || site.answer_to("a", "1", site::ADMIN_TOKEN).await;
+    look("recent").await;
+    // Another site's first page is pruned by a round that has seen that look.
+    let other = site.json(&["site", "add", "b", "--template", "all"])["token"].as_str().unwrap().to_owned();
+    let mut application = site.db.session().await;
+    application.insert(Row::many(&numbered("v", 0..25))).await;
+    site.wait_for("/routes/b/entries", |entries| entries.as_u64() >= Some(25)).await;
+    site.answer_to("b", "3", &other).await;
+    eventually("pruning", async || {
+        (site.answer_to("b", "1", site::ADMIN_TOKEN).await == 404).then_some(()).ok_or_else(String::new)
+    })
+    .await;
+    assert_eq!(first_page().await, 200);
+
+    // It has now been coming for longer than the retention, and has never asked for `all`.
+    application.insert([Row::new("nobody").action("ERASED")]).await;
+    site.wait_for("/routes/a/entries", |entries| entries == 51).await;
+    look("1").await;
+    eventually("pruning", async || (first_page().await == 404).then_some(()).ok_or_else(String::new)).await;
+}
+
+#[tokio::test]
 async fn a_category_that_is_not_published_and_a_refused_token_are_warned_of() {
     let (site, token) = with_entries(1, "").await;
     for category in ["Allergy", "allergy", "erasure", "ALL"] {

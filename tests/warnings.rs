@@ -42,6 +42,7 @@ async fn no_preset_has_a_warning_and_each_usual_slip_has_one() {
         (source("postgres://h/db?sslmode=verify-ca"), ("", ""), "use verify-full"),
         (source("mysql://h/db?ssl-mode=VERIFY_CA"), ("", ""), "use verify_identity"),
         (String::new(), ("/obs/{uuid}", "/obs/{uid}"), "{uid} (did you mean {uuid}?)"),
+        (String::new(), ("\"Observation\"", "\"Obs\\u0000\""), "holds U+0000"),
         (String::new(), ("/obs/{uuid}", "/obs/{ward}"), "the placeholder {ward}"),
         (String::new(), ("/obs/{uuid}", "/obs/{uuid}/{location}"), ""),
         (

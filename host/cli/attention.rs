@@ -46,7 +46,8 @@ impl Limits {
             stage.lag_seconds,
             self.lag.unwrap_or(STAGE_LAG),
         );
-        [not_running(&stage.activity), parked, lag].into_iter().flatten().collect()
+        let loss = stage.activity.warning.clone().filter(|_| stage.needs_admin);
+        [not_running(&stage.activity), parked, lag, loss].into_iter().flatten().collect()
     }
 
     pub fn is_silent(self, client: &ClientStatus) -> bool {

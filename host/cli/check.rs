@@ -12,7 +12,6 @@ use crate::model::text::{causes, count, printable};
 use crate::model::{StageId, StageKind};
 use crate::plugins::Runtime;
 use crate::root_config::{Config, Reading};
-use crate::sites::location_faults;
 use crate::sources::Tried;
 use crate::supervisor::{Catalog, Readiness, Resolution, find_plugins};
 
@@ -65,7 +64,7 @@ pub(super) async fn run(file: &Path, Arguments { sync, connect, format }: Argume
             }
         }
         // A database that cannot be reached has its own line.
-        if connect && let Ok(faults) = location_faults(config).await {
+        if connect && let Ok(faults) = config.location_faults().await {
             warnings.extend(
                 faults.iter().map(|(route, fault)| printable(&format!("route \"{route}\": {fault}"))),
             );

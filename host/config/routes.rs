@@ -138,6 +138,10 @@ impl Route {
         self.sources.iter().for_each(|source| drop(sources.defined("source", source)));
         self.place = sources.place();
         let inherits = |key: &str| table.has(key) && !table.owns(key);
+        if inherits("filters") {
+            // What a filter refuses is most often in the route's own settings.
+            self.own_filters.iter_mut().for_each(|filter| filter.place = table.child("template").place());
+        }
         self.written = Written {
             has_filters: table.has("filters"),
             has_empty_settings: table.child("settings").is_empty_braces(),

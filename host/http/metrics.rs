@@ -107,6 +107,9 @@ impl Scrape {
             let (help, labels) = ("Rows that wait in a source's outbox.", &[("source", name.as_str())]);
             stage.waiting.inspect(|rows| self.gauge("source_waiting_rows", help, labels, *rows as f64));
         }
+        for (name, _) in status.routes.iter().filter(|(_, route)| route.needs_admin) {
+            self.gauge("route_needs_admin", "1 if it may lose or leak events.", &[("route", name)], 1);
+        }
         status.clients.iter().for_each(|(name, client)| self.client(name, client));
         let (bytes, erasures) = (status.journal.bytes as f64, status.journal.pending_erasures as f64);
         let nodes = status.nodes.iter().flatten().count().max(1);
@@ -136,8 +139,8 @@ impl Scrape {
             ("behind_entries", "Entries that it has not been served.", if_it_reads(client.behind as f64)),
             ("lag_seconds", "The age of the oldest of those.", client.lag_seconds),
             (
-                "asks_in_vain",
-                "Whether it asks for a category that is not published.",
+                "needs_admin",
+                "1 if it asks for what is not published, or has no token that works.",
                 if_it_reads(client.warning.is_some().into()),
             ),
         ] {

@@ -101,7 +101,8 @@ impl<'a> RouteHistory<'a> {
         let mut selectors = self.snapshot.plans.get(self.route).into_iter().flat_map(|plan| &plan.selectors);
         match rerun {
             Some(now) if now.goes_out() && selectors.any(|selector| !selector.selects(&hit.event)) => {
-                "its filters keep it, but a wrong selector leaves it out: mend the plugin, then `seek` or `backfill`".into()
+                "its filters keep it, but a wrong selector leaves it out: `seek` or `backfill` sends it, once the plugin is \
+                mended or `status` says that the selector is no longer used".into()
             }
             Some(now) if now.goes_out() => format!(
                 "it would go out now, but has no entry: it was {then}pruned. `backfill` or `seek` sends it again"

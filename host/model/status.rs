@@ -235,6 +235,9 @@ pub(crate) struct StageStatus {
     /// A route uses the selectors of these filters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selectors: Option<Vec<String>>,
+    /// A route's `warning` is of events that it may lose or leak, and will not pass by itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_admin: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -257,7 +260,7 @@ pub(crate) struct ClientStatus {
     /// A token that was replaced still works, because the new one has not been used.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub rotating: bool,
-    /// It asks for categories that its route does not publish.
+    /// It asks for categories that its route does not publish, or has no token that works.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
 }

@@ -4,8 +4,9 @@ use serde_json::Value as Json;
 
 use super::Config;
 use crate::config::{FeedRule, Problem, Route, Settings};
-use crate::model::template;
+use crate::formats::xml::illegal_char;
 use crate::model::text::{brief, count, did_you_mean, nearest};
+use crate::model::{Feed, template};
 use crate::plugins::Bundled;
 use crate::sources::Source;
 use crate::sources::sql::Capture;
@@ -35,6 +36,7 @@ impl Config {
                 route.feeds.rules.iter().filter(|(_, rule)| rule.feed.enabled).flat_map(|(kind, rule)| {
                     let doubts = unraised_kind(kind, captures.as_deref())
                         .into_iter()
+                        .chain(unfit_text(rule))
                         .chain(unfilled_placeholders(rule, captures.as_deref()));
                     doubts.map(|doubt| (&rule.place, doubt))
                 });
@@ -77,6 +79,12 @@ impl Config {
         lacks.then(|| why.into())
     }
 
+    /// Says why one of a route's patterns cannot be what was meant, if its addresses are known to be OpenMRS's.
+    pub fn hopeless_pattern(&self, route: &Route) -> Option<String> {
+        let is_openmrs = self.captures(route)?.iter().all(|capture| capture.has_openmrs_catchment());
+        route.filters().filter(|_| is_openmrs).find_map(|filter| self.odd_patterns(route, &filter.name).pop())
+    }
+
     /// Returns the capture rules of a route's sources, or `None` if some of its events come from elsewhere.
     fn captures(&self, route: &Route) -> Option<Vec<&Capture>> {
         let capture = |name: &String| match self.sources.get(name)? {
@@ -116,7 +124,10 @@ fn texts(settings: &Settings, key: &str) -> Vec<String> {
         Some(Json::Array(items)) => items,
         one => Vec::from_iter(one),
     };
-    items.iter().filter_map(Json::as_str).map(String::from).collect()
+    items
+        .iter()
+        .filter_map(|item| item.as_str().map(String::from).or(item.as_i64().map(|number| number.to_string())))
+        .collect()
 }
 
 fn unraised_kind(kind: &str, captures: Option<&[&Capture]>) -> Option<String> {
@@ -128,6 +139,13 @@ fn unraised_kind(kind: &str, captures: Option<&[&Capture]>) -> Option<String> {
         brief(kind),
         did_you_mean(kind, kinds)
     ))
+}
+
+fn unfit_text(rule: &FeedRule) -> Option<String> {
+    let Feed { title, category, link_templates, .. } = &rule.feed;
+    let mut texts = title.iter().chain(category).chain(link_templates.iter().map(|link| &link.href));
+    let unfit = u32::from(texts.find_map(|text| illegal_char(text))?);
+    Some(format!("the feed holds U+{unfit:04X}, which XML cannot carry, so its events would be parked"))
 }
 
 /// An application may give its events any attributes, so without capture rules only a near miss is named.

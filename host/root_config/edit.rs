@@ -69,7 +69,9 @@ impl Edit {
         let _lock = other_commands_wait.with_context(|| format!("cannot lock {}", folder.display()))?;
         self.validate(main)?;
         let shown = self.path.display();
-        ensure!(text_of(&self.path)? == self.before, "{shown} has changed since it was read: try again");
+        let change =
+            if self.is_new_file() { "exists already" } else { "has changed since it was read: try again" };
+        ensure!(text_of(&self.path)? == self.before, "{shown} {change}");
         match self.text() {
             Some(text) => replace(&self.path, &text).with_context(|| format!("cannot write {shown}")),
             None => remove(&self.path).with_context(|| format!("cannot delete {shown}")),

@@ -96,12 +96,20 @@ async fn serve(journal: &Journal, messages: &mut mpsc::UnboundedReceiver<Message
 /// Returns true if there may be more to route.
 async fn take_turn(members: &mut Members) -> bool {
     let Some(front) = members.front() else { return false };
-    let mut has_moved = members.step(front).await;
-    // What the front has published must not wait for a wave that is far behind.
-    members.commit_soon();
-    for _ in 0..REAR_STEPS_PER_TURN {
-        let Some(rear) = members.next_rear() else { break };
-        has_moved |= members.step(rear).await;
+    // A turn that was cut short for a commit goes on, or a front that fills each commit would starve the rest.
+    let mut has_moved = members.rear_steps_left > 0;
+    if !has_moved {
+        has_moved = members.step(front).await;
+        // What the front has published must not wait for a wave that is far behind.
+        members.commit_soon();
+        members.rear_steps_left = REAR_STEPS_PER_TURN;
+    }
+    while members.rear_steps_left > 0 && !members.pending.is_full() {
+        members.rear_steps_left -= 1;
+        match members.next_rear() {
+            Some(rear) => has_moved |= members.step(rear).await,
+            None => members.rear_steps_left = 0,
+        }
     }
     if !has_moved {
         members.commit_soon();

@@ -20,7 +20,7 @@ pub(crate) struct RouteState {
     pub(super) selecting_since: BTreeMap<String, Seq>,
     /// A wrong selector may have lost the events after the first of these, up to the second.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) maybe_lost: Option<(Seq, Seq)>,
+    pub maybe_lost: Option<(Seq, Seq)>,
 }
 
 impl RouteState {

@@ -1,5 +1,7 @@
 //! Prepares the edits that add, rotate and remove a site.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -61,8 +63,19 @@ impl NewSite {
     }
 }
 
+/// Finds the file that `site add` would have written for a name, whatever it holds now.
+pub(crate) fn own_file(config: &Config, name: &str) -> Option<PathBuf> {
+    config.include.iter().filter_map(|include| include.file_for(name)).find(|file| file.exists())
+}
+
 fn open(config: &Config, name: &str) -> Result<Edit> {
     let Some(file) = config.sites.get(name) else {
+        if let Some(file) = own_file(config, name) {
+            bail!(
+                "{} is not a whole site: mend it as `feedweir check` says, or delete it, and try again",
+                file.display()
+            );
+        }
         ensure!(
             !config.routes.contains_key(name) && !config.clients.contains_key(name),
             "\"{name}\" is no site, which is a route and a client of one name in an included file: change it by hand"

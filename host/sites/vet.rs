@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::{NewSite, location_faults};
+use super::NewSite;
 use crate::journal::Journal;
 use crate::model::{Secret, TokenHash};
 use crate::root_config::{Config, Reading};
@@ -60,7 +60,7 @@ pub(crate) async fn vet(
             site.template
         );
     }
-    refuse_wrong_locations(&config).await?;
+    refuse_wrong_places(&config).await?;
     if plan.route.filters().next().is_none() {
         warnings.push("the site has no filter, and gets every patient".into());
     }
@@ -72,11 +72,15 @@ pub(crate) async fn vet(
     Ok(warnings)
 }
 
-async fn refuse_wrong_locations(config: &Config) -> Result<()> {
-    if let Some(why) = config.routes.values().find_map(|route| config.lacks_locations(route)) {
+async fn refuse_wrong_places(config: &Config) -> Result<()> {
+    if let Some(why) = config
+        .routes
+        .values()
+        .find_map(|route| config.lacks_locations(route).or_else(|| config.hopeless_pattern(route)))
+    {
         bail!(why);
     }
-    let faults = Vec::from_iter(location_faults(config).await?.into_iter().map(|(_, fault)| fault));
+    let faults = Vec::from_iter(config.location_faults().await?.into_iter().map(|(_, fault)| fault));
     ensure!(faults.is_empty(), "{}", faults.join("; "));
     Ok(())
 }

@@ -16,7 +16,7 @@ const WAIT_FOR_RELOAD: Duration = Duration::from_secs(30);
 const ASK_EVERY: Duration = Duration::from_millis(50);
 
 impl Handle {
-    /// Revokes the site's tokens, stops its route, and deletes all that the journal has of it.
+    /// Revokes these tokens, stops the site's route, and deletes all that the journal has of it.
     pub async fn retire(&self, site: &str, tokens: &[TokenHash]) -> Result<(), Problem> {
         let file = self.file.clone();
         let on_disk = tokio::task::spawn_blocking(move || Reading::of(&file).config)

@@ -10,6 +10,7 @@ use tracing::{error, info, warn};
 
 use super::Handle;
 use super::cluster::{Report, describe_nodes, lease_name};
+use super::probes::Probes;
 use super::reload::{PluginFiles, Reloads};
 use crate::config::Problems;
 use crate::journal::{CursorId, Lease, Node};
@@ -42,6 +43,7 @@ pub(crate) struct Snapshot {
     /// This node has a use for the leases named in `can_run`, and its stages run under `leases`.
     pub(super) can_run: BTreeSet<String>,
     pub(super) leases: BTreeSet<Lease>,
+    pub(super) probes: Probes,
     pub(super) digests: OnceLock<BTreeMap<String, String>>,
 }
 
@@ -61,6 +63,7 @@ impl Snapshot {
             ready: false,
             can_run: BTreeSet::new(),
             leases: BTreeSet::new(),
+            probes: Probes::default(),
             digests: OnceLock::new(),
         }
     }
@@ -142,7 +145,7 @@ impl Handle {
             nodes: journal.is_shared().then(describe),
             ..Status::default()
         };
-        let depths = self.depths.of_all(&snapshot).await;
+        let (depths, mut location_faults) = tokio::join!(snapshot.depths(), snapshot.location_faults());
         let in_backfill: HashSet<String> = journal.routes_in_backfill().await?.into_iter().collect();
         // Each cursor is read before its head, so that a lag is never negative.
         let (cursors, mut consumers) = (journal.cursors().await?, Vec::new());
@@ -172,6 +175,9 @@ impl Handle {
                 stage.entries = Some(entry_head(&name).0.unsigned_abs());
                 let (mut state, plan) = (cursor.read::<RouteState>()?, snapshot.plans.get(&name));
                 state.account_for(&wrong, cursor.seq);
+                let of_locations = location_faults.remove(&name).unwrap_or_default();
+                stage.needs_admin = state.maybe_lost.is_some() || !of_locations.is_empty();
+                stage.activity.add_warnings(of_locations);
                 let of_plan = plan.and_then(|plan| plan.selector_warning(&wrong));
                 stage.activity.add_warnings(of_plan.into_iter().chain(state.warning(&name)));
                 let trusted = plan.into_iter().flat_map(|plan| plan.trusted_selectors(&wrong));

@@ -1,12 +1,13 @@
 //! Scrubs what is erased, and prunes what is old.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
+use super::visits::PagesOfSites;
 use crate::journal::{CursorId, Journal, JournalConfig, Needed, Pruned, Reach, Signal};
 use crate::model::text::count;
 use crate::model::{Monitor, Seq, StageId, StageKind, State};
@@ -20,7 +21,8 @@ const WAIT_FOR_READERS: Duration = Duration::from_secs(2);
 const QUICKEST_ROUND: Duration = Duration::from_millis(250);
 const SLOWEST_ROUND: Duration = Duration::from_secs(60);
 
-/// Upkeep knows what is kept, and for whom. A name that the configuration no longer has holds nothing back.
+/// Upkeep knows what is kept, and for whom. A name that the configuration no longer has holds nothing back,
+/// unless it is that of a site which was never retired: its file may have gone by mistake.
 #[derive(Clone, PartialEq)]
 pub(super) struct Upkeep {
     event_retention: Duration,
@@ -32,13 +34,16 @@ pub(super) struct Upkeep {
 }
 
 impl Upkeep {
-    pub fn new(config: &Config, journal: &JournalConfig) -> Self {
+    pub fn new(config: &Config, journal: &JournalConfig, missing_sites: &[String]) -> Self {
         let routes =
             config.routes.iter().map(|(name, route)| (StageKind::Route.named(name), route.sources.clone()));
+        let all_sources = || config.sources.keys().cloned().collect();
+        let routes =
+            routes.chain(missing_sites.iter().map(|name| (StageKind::Route.named(name), all_sources())));
         let consumers = config.consumers().map(|(id, reader)| (id, reader.clone()));
         let event_retention = *journal.event_retention;
         let entry_retention = journal.entry_retention.as_deref().copied();
-        let sites = config.sites.keys().cloned().collect();
+        let sites = config.sites.keys().chain(missing_sites).cloned().collect();
         Self {
             event_retention,
             entry_retention,
@@ -94,23 +99,13 @@ impl Upkeep {
 
     async fn prune_entries(&self, journal: &Journal, held_by: &mut BTreeSet<String>) -> Result<bool> {
         let Some(retention) = self.entry_retention else { return Ok(false) };
-        let (mut more, mut pages_of_sites) = (false, HashMap::<String, HashMap<String, i64>>::new());
-        let positions = if self.sites.is_empty() { Vec::new() } else { journal.visits(0).await?.1 };
-        for row in positions.into_iter().filter(|row| row.client == row.route) {
-            pages_of_sites.entry(row.route).or_default().insert(row.category, row.position.page);
-        }
+        let (mut more, pages) = (false, PagesOfSites::read(journal, &self.sites, retention).await?);
         for (route, category) in journal.paged_feeds().await? {
-            // A site that has yet to read anything may need all of it.
-            let page = match pages_of_sites.get(&route) {
-                _ if !self.sites.contains(&route) => i64::MAX,
-                Some(pages) => pages.get(&category).copied().unwrap_or(i64::MAX),
-                None => 0,
-            };
             let mut cursors = Vec::new();
             for (id, reader) in self.consumers.iter().filter(|(_, reader)| reader.route == route) {
                 cursors.push((id, reader.passed(journal, id).await?));
             }
-            let needed = Needed { passed: least(&cursors), page };
+            let needed = Needed { passed: least(&cursors), page: pages.first_needed(&route, &category) };
             let pruned = journal.prune_entries(&route, &category, ago(retention), needed).await?;
             held_by.extend((pruned == Pruned::HeldBySite).then(|| format!("site:{route}")));
             held_by.extend(holders(pruned, &cursors));

@@ -1,6 +1,7 @@
 //! Knows when each client was last seen and how far it has come. It is kept in memory, and saved with no sync:
 //! soon after a client has moved, and every few minutes while it only polls.
 
+mod needed_pages;
 mod status;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -10,6 +11,8 @@ use anyhow::Result;
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
+
+pub(super) use needed_pages::PagesOfSites;
 
 use crate::journal::{ClientRow, Journal, PositionRow};
 use crate::model::text::brief;
@@ -21,6 +24,7 @@ const GATHER: Duration = Duration::from_secs(1);
 /// A client that only polls calls for a write once its saved visit is this old. Those whose visit is half as
 /// old are saved with it, so that all fall into step.
 const SAVED_VISIT_MICROS: i64 = 300_000_000;
+const LONG_GAP_MICROS: i64 = 7 * 86_400_000_000;
 /// Clients choose what they ask for, so these need a bound.
 const MOST_FEEDS: usize = 256;
 const MOST_UNPUBLISHED: usize = 10;
@@ -48,6 +52,8 @@ struct Known {
 struct Visitor {
     known_since: i64,
     last_seen: Option<i64>,
+    steady_since: Option<i64>,
+    tokens: Vec<TokenHash>,
     /// The journal has this visit.
     saved_visit: Option<i64>,
     is_unsaved: bool,
@@ -74,15 +80,16 @@ impl Visitor {
 }
 
 impl Visits {
-    /// Starts the clock of each client that is new, so that one that never comes is found to be silent.
+    /// Starts the clock of each client that is new, so that one that never comes is found to be silent. It also
+    /// notes each site's tokens, so that they can be revoked when its file has gone.
     pub(super) fn expect(&self, config: &Config) {
         let clients = &mut self.known.lock().clients;
-        for name in config.clients.keys() {
-            if !clients.contains_key(name) {
-                clients.insert(
-                    name.clone(),
-                    Visitor { known_since: now(), is_unsaved: true, ..Visitor::default() },
-                );
+        for (name, client) in &config.clients {
+            let tokens = if config.sites.contains_key(name) { &client.tokens[..] } else { &[] };
+            if clients.get(name).is_none_or(|visitor| visitor.tokens != tokens) {
+                let new = || Visitor { known_since: now(), ..Visitor::default() };
+                let visitor = clients.entry(name.clone()).or_insert_with(new);
+                (visitor.tokens, visitor.is_unsaved) = (tokens.to_vec(), true);
                 self.has_news.notify_one();
             }
         }
@@ -90,7 +97,10 @@ impl Visits {
 
     pub fn note_visit(&self, client: &str) {
         if let Some(visitor) = self.known.lock().clients.get_mut(client) {
-            visitor.last_seen = Some(now());
+            let now = now();
+            if visitor.last_seen.replace(now).is_none_or(|before| now - before > LONG_GAP_MICROS) {
+                visitor.steady_since = Some(now);
+            }
             if visitor.visit_is_unsaved_for(SAVED_VISIT_MICROS) {
                 self.has_news.notify_one();
             }
@@ -162,10 +172,12 @@ impl Visits {
     async fn take_in(&self, journal: &Journal, saved_after: i64) -> Result<HashSet<String>> {
         let (clients, positions) = journal.visits(saved_after).await?;
         let known = &mut *self.known.lock();
-        for ClientRow { client, known_since, last_seen, saved_at } in &clients {
+        for ClientRow { client, known_since, last_seen, steady_since, saved_at, .. } in &clients {
             let visitor = known.clients.entry(client.clone()).or_default();
             (visitor.known_since, visitor.saved_visit) = (*known_since, *last_seen);
-            visitor.last_seen = visitor.last_seen.max(*last_seen);
+            if *last_seen >= visitor.last_seen {
+                (visitor.last_seen, visitor.steady_since) = (*last_seen, *steady_since);
+            }
             known.read_until = known.read_until.max(*saved_at);
         }
         for PositionRow { client, route, category, position, asked_at } in positions {
@@ -195,8 +207,16 @@ impl Visits {
         let (mut clients, mut positions) = (Vec::new(), Vec::new());
         for (client, visitor) in &self.known.lock().clients {
             if visitor.is_unsaved || visitor.visit_is_unsaved_for(unsaved_micros) {
-                let Visitor { known_since, last_seen, .. } = *visitor;
-                clients.push(ClientRow { client: client.clone(), known_since, last_seen, saved_at: 0 });
+                let Visitor { known_since, last_seen, steady_since, .. } = *visitor;
+                let tokens = visitor.tokens.clone();
+                clients.push(ClientRow {
+                    client: client.clone(),
+                    known_since,
+                    last_seen,
+                    steady_since,
+                    tokens,
+                    saved_at: 0,
+                });
                 for (route, feeds) in &visitor.feeds {
                     positions.extend(feeds.iter().filter(|(_, feed)| feed.is_unsaved).map(
                         |(category, feed)| {
@@ -227,8 +247,8 @@ impl Visits {
         for row in clients {
             if let Some(visitor) = known.get_mut(&row.client) {
                 visitor.saved_visit = row.last_seen;
-                visitor.is_unsaved =
-                    visitor.feeds.values().flat_map(HashMap::values).any(|feed| feed.is_unsaved);
+                visitor.is_unsaved = visitor.tokens != row.tokens
+                    || visitor.feeds.values().flat_map(HashMap::values).any(|feed| feed.is_unsaved);
             }
         }
         Ok(())

@@ -13,7 +13,7 @@ use super::*;
 use crate::config::{Document, Feeds, Route, Sandbox, Settings};
 use crate::journal::CursorId;
 use crate::model::selector::{Field, Pattern, Test};
-use crate::model::{Draft, Event, Monitor, Role, Selector, Seq, StageKind};
+use crate::model::{Draft, Event, Monitor, Role, Selector, Seq, StageKind, Variant};
 use crate::plugins::{Bundled, Module, Origin, Plugin, Runner, Runtime};
 use crate::routing::{Outcome, Plan, Router, run};
 use crate::test_support::journal;
@@ -53,6 +53,15 @@ fn event(random: &mut StdRng) -> Event {
     for (name, chance) in [("catchment", 0.7), ("previous-catchment", 0.2), ("ward", 0.6)] {
         attributes.extend(random.random_bool(chance).then(|| (name.to_owned(), place(random, 0.0))));
     }
+    for (name, chance) in [("locations", 0.4), ("previous-locations", 0.1)] {
+        let labels = format!("|{}|", some(random, 1..3, |random| pick(random, &WORDS)).join("|"));
+        attributes.extend(random.random_bool(chance).then(|| (name.to_owned(), labels)));
+    }
+    attributes.extend(random.random_bool(0.1).then(|| ("shared-metadata".into(), "true".into())));
+    let variant = |random: &mut StdRng| Variant {
+        subject: None,
+        attributes: vec![("catchment".into(), place(random, 0.0))],
+    };
     let tag = |random: &mut StdRng| {
         let bean = pick(random, &["catchment", "other"]);
         format!("<beanName>{bean}</beanName><filter>{}</filter>", place(random, 0.0))
@@ -64,6 +73,7 @@ fn event(random: &mut StdRng) -> Event {
         uuid: random.random::<u64>().to_string(),
         tags: if random.random_bool(0.1) { some(random, 1..3, tag) } else { Vec::new() },
         continued: random.random_bool(0.1),
+        unless: if random.random_bool(0.1) { some(random, 1..3, variant) } else { Vec::new() },
         attributes,
         ..Event::default()
     }
@@ -74,7 +84,12 @@ fn settings(random: &mut StdRng, filter: &str) -> Value {
         let patterns =
             some(random, 1..3, |random| place(random, 0.3) + pick(random, &["%*", "%Ahero", "a"]).as_str());
         let patterns = [patterns, vec![pick(random, &WORDS[..9])]].concat();
-        return json!({"pattern": patterns, "unplaced": pick(random, &["drop", "keep"]), "tag": random.random_bool(0.5)});
+        let locations = some(random, 1..3, |random| pick(random, &WORDS[..9]));
+        let (patterns, locations) = match random.random_range(0..3) {
+            0 => (None, Some(locations)),
+            both => (Some(patterns), (both == 1).then_some(locations)),
+        };
+        return json!({"pattern": patterns, "locations": locations, "unplaced": pick(random, &["drop", "keep"]), "tag": random.random_bool(0.5)});
     }
     let rule = |random: &mut StdRng| -> Value {
         let test =
@@ -110,14 +125,16 @@ struct Results {
     unrouted: BTreeMap<String, u64>,
 }
 
-async fn by_asking_every_filter(plan: &Plan, events: &[Event]) -> Results {
+async fn by_asking_every_filter(name: &str, plan: &Plan, events: &[Event]) -> Results {
     let (mut router, mut results) = (Router::for_trial(plan), Results::default());
-    for event in events.iter().filter(|event| plan.route.sources.contains(&event.source)) {
+    for event in
+        events.iter().filter(|event| plan.route.sources.contains(&event.source) && event.is_for(name))
+    {
         match router.route(event).await {
             Outcome::Publish(drafts) => results.drafts.extend(drafts),
-            Outcome::Dropped { .. } => results.dropped += 1,
+            Outcome::Dropped { .. } | Outcome::NoNews => results.dropped += 1,
             Outcome::NoFeed => *results.unrouted.entry(event.kind.clone()).or_default() += 1,
-            Outcome::LeftOut | Outcome::NoNews => unreachable!(),
+            Outcome::LeftOut => unreachable!(),
             Outcome::Failed(why) | Outcome::Unpublishable(why) => panic!("{why}"),
         }
     }
@@ -126,13 +143,20 @@ async fn by_asking_every_filter(plan: &Plan, events: &[Event]) -> Results {
 
 async fn record(journal: &Journal, random: &mut StdRng) -> Vec<Event> {
     let (mut events, source) = (some(random, 1..30, event), pick(random, &SOURCES));
+    let routes = some(random, 1..20, |random| format!("r{}", random.random_range(0..30)));
+    let audience = random.random_bool(0.2).then(|| Arc::new(routes.into_iter().collect()));
+    events.iter_mut().for_each(|event| event.only_for.clone_from(&audience));
+    events.last_mut().unwrap().continued = false;
+    append(journal, &source, events).await
+}
+
+async fn append(journal: &Journal, source: &str, mut events: Vec<Event>) -> Vec<Event> {
     let mut write = journal.write().await.unwrap();
     let numbers = write.number_events(events.len()).await.unwrap();
     for (event, seq) in events.iter_mut().zip(numbers.first.0..) {
-        (event.seq, event.source) = (Seq(seq), source.clone());
+        (event.seq, event.source) = (Seq(seq), source.into());
     }
-    events.last_mut().unwrap().continued = false;
-    write.append_events(&source, numbers, events.clone(), None).await.unwrap();
+    write.append_events(source, numbers, events.clone(), None).await.unwrap();
     write.commit().await.unwrap();
     events
 }
@@ -196,7 +220,11 @@ async fn routes_that_come_and_go_publish_and_count_the_same_as_without_selectors
             let drafts = entries.into_iter().map(|entry| entry.body).collect();
             let results =
                 Results { drafts, dropped: activity.dropped.unwrap(), unrouted: activity.unrouted.unwrap() };
-            assert_eq!(results, by_asking_every_filter(&stage.plan, &events).await, "seed {seed}");
+            assert_eq!(
+                results,
+                by_asking_every_filter(&stage.monitor.stage.name, &stage.plan, &events).await,
+                "seed {seed}"
+            );
             published += results.drafts.len();
             spared += events
                 .iter()
@@ -230,4 +258,31 @@ fn the_index_finds_exactly_the_routes_whose_selector_selects() {
             "{event:?}"
         );
     }
+}
+
+#[tokio::test]
+async fn routes_that_fill_each_commit_hold_up_neither_a_light_route_nor_each_other() {
+    let ((journal, _dir), mut members) = (journal().await, Members::default());
+    let with_note = |bytes| {
+        let [kind, action, uuid] = ["Obs", "CREATED", "u"].map(String::from);
+        Event { kind, action, uuid, attributes: vec![("note".into(), "x".repeat(bytes))], ..Event::default() }
+    };
+    for _ in 0..4 {
+        append(&journal, "emr", vec![with_note(700_000); 6]).await;
+        append(&journal, "lab", vec![with_note(1)]).await;
+    }
+    for (number, source) in ["emr", "emr", "emr", "emr", "lab"].into_iter().enumerate() {
+        let route = Route { sources: vec![source.into()], expose: vec!["note".into()], ..Route::default() };
+        let monitor = Monitor::new(StageKind::Route.named(&format!("r{number}")));
+        let run = RouteRun::load(&Plan::new(route.into(), Vec::new()), &journal, &monitor).await.unwrap();
+        members.add(run, oneshot::channel().0);
+    }
+    while members.front() < Some(Seq(28)) {
+        assert!(take_turn(&mut members).await);
+        members.commit().await;
+        let light = members.all.iter().find(|member| member.run.name() == "r4");
+        // On a busy machine, a route may be sent away as slow.
+        assert!(light.is_none_or(|light| Some(light.run.cursor) == members.front()));
+    }
+    assert!(members.cursors().all(|cursor| cursor >= Seq(7)), "{:?}", Vec::from_iter(members.cursors()));
 }

@@ -18,6 +18,8 @@ fn events() -> Vec<Event> {
         Event { tags: vec!["t".into()], ..usual(3) },
         Event { links: vec![Link { name: "rest".into(), href: "/u".into() }], ..usual(4) },
         Event { published_on: vec!["main".into()], ..usual(5) },
+        Event { only_for: Some(Audience::new(["a".into(), "b".into()].into())), ..usual(6) },
+        Event { unless: vec![usual(0).into()], ..usual(7) },
     ]
 }
 
@@ -64,7 +66,7 @@ fn what_is_left_of_a_row_of_either_format_keeps_its_length_and_loses_the_fingerp
 #[test]
 fn an_item_may_gain_optional_fields() {
     let mut json = serde_json::to_value(&events()[0]).unwrap();
-    json["only_for"] = "ahero".into();
+    json["epoch"] = 2.into();
     let plain = postcard::to_stdvec(&Stored::<()>::Json(json.to_string())).unwrap();
     let compressed = zstd::bulk::compress(&plain, LEVEL).unwrap();
     let row = Packed { fingerprints: Vec::new(), plain_bytes: plain.len(), compressed }.seal(0).unwrap();

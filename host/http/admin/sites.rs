@@ -19,6 +19,7 @@ use crate::supervisor::Catalog;
 pub(crate) fn router() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(vet))
+        .routes(routes!(revoke))
         .routes(routes!(retire))
         .routes(routes!(unplaced))
         .routes(routes!(find_token))
@@ -47,9 +48,37 @@ async fn vet(
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Retirement {
-    /// These tokens will never work again.
+pub(crate) struct OldTokens {
+    /// These, and any others that the site has had, will never work again, unless a file still has them.
     pub token_sha256: Vec<String>,
+}
+
+impl OldTokens {
+    async fn with_all_others(&self, app: &App, site: &str) -> Result<Vec<TokenHash>, Problem> {
+        let given: Option<Vec<_>> = self.token_sha256.iter().map(|hash| TokenHash::from_hex(hash)).collect();
+        let given =
+            given.ok_or_else(|| Problem::bad_request("each of `token_sha256` must have 64 hex digits"))?;
+        if !is_name(site) {
+            return Err(Problem::bad_request(format!("\"{}\" {NAME_RULE}", brief(site))));
+        }
+        let handle = &app.supervisor;
+        handle.visits.save(&handle.journal, i64::MAX).await?;
+        Ok(sites::former_tokens(&handle.file, &handle.journal, site, &given).await?)
+    }
+}
+
+/// Ends the tokens that a site's file no longer has, at once and for good.
+#[utoipa::path(post, path = "/admin/sites/{name}/revoke", operation_id = "revoke_tokens",
+    params(("name" = String, Path)), request_body = OldTokens,
+    responses((status = NO_CONTENT, description = "They work no more")))]
+async fn revoke(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    Json(old): Json<OldTokens>,
+) -> Result<StatusCode, Problem> {
+    let tokens = old.with_all_others(&app, &name).await?;
+    app.supervisor.visits.revoke(&app.supervisor.journal, &name, &tokens).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
@@ -72,21 +101,16 @@ async fn find_token(State(app): State<App>, Path(hash): Path<String>) -> Result<
 
 /// Deletes all that the journal has of a site that the configuration files no longer have.
 #[utoipa::path(post, path = "/admin/sites/{name}/retire", operation_id = "retire_site",
-    params(("name" = String, Path)), request_body = Retirement,
+    params(("name" = String, Path)), request_body = OldTokens,
     responses((status = OK, description = "It is retired", body = Retired)))]
 async fn retire(
     State(app): State<App>,
     Path(name): Path<String>,
-    Json(given): Json<Retirement>,
+    Json(old): Json<OldTokens>,
 ) -> JsonReply<Retired> {
-    let tokens: Option<Vec<_>> = given.token_sha256.iter().map(|hash| TokenHash::from_hex(hash)).collect();
-    let tokens =
-        tokens.ok_or_else(|| Problem::bad_request("each of `token_sha256` must have 64 hex digits"))?;
-    if !is_name(&name) {
-        return Err(Problem::bad_request(format!("\"{}\" {NAME_RULE}", brief(&name))));
-    }
+    let tokens = old.with_all_others(&app, &name).await?;
     let was_known = app.supervisor.journal.knows_route(&name).await?;
-    if was_known || !tokens.is_empty() {
+    if was_known || !old.token_sha256.is_empty() {
         app.supervisor.retire(&name, &tokens).await?;
     }
     Ok(Json(Retired { was_known }))

@@ -60,7 +60,7 @@ impl Write<'_> {
         for routes in Vec::from_iter(unknown).chunks(NAMES_PER_QUERY) {
             let query = sql("select log, last_seq, written_at from heads where log in ");
             let rows: Vec<(String, i64, i64)> =
-                query.list(routes.iter().copied()).fetch_all(&mut self.db).await.reading()?;
+                query.list(routes.iter().copied()).fetch_all(&mut self.db).await.writing()?;
             read.extend(rows.into_iter().map(|(route, last, time)| (route, (Seq(last), time))));
         }
         let mut cache = self.journal.shared.head_cache.lock();
@@ -83,7 +83,7 @@ impl Write<'_> {
                 where route in ";
             let query = sql(query).list(routes).then(" and category in ").list(categories);
             for (route, category, number, entries_left, bytes_left, original_page, count) in
-                query.fetch_all(&mut self.db).await.reading()?
+                query.fetch_all(&mut self.db).await.writing()?
             {
                 let page = LastPage { number, entries_left, bytes_left, original_page, count };
                 found.entry(route).or_default().insert(category, page);

@@ -5,12 +5,16 @@ use anyhow::Result;
 use crate::journal::db::row::{FromRow, Row, values};
 use crate::journal::db::sql::insert_all;
 use crate::journal::{Journal, JournalContext, sql};
-use crate::model::FeedPosition;
+use crate::model::{FeedPosition, TokenHash};
 
 pub(crate) struct ClientRow {
     pub client: String,
     pub known_since: i64,
     pub last_seen: Option<i64>,
+    /// It has been coming since then, with no long gap.
+    pub steady_since: Option<i64>,
+    /// A site's tokens are saved with it, and not read back.
+    pub tokens: Vec<TokenHash>,
     /// The journal sets this, by a clock that all nodes share.
     pub saved_at: i64,
 }
@@ -30,6 +34,8 @@ impl FromRow for ClientRow {
             known_since: row.get(1)?,
             last_seen: row.get(2)?,
             saved_at: row.get(3)?,
+            steady_since: row.get(4)?,
+            tokens: Vec::new(),
         })
     }
 }
@@ -51,8 +57,9 @@ impl FromRow for PositionRow {
 impl Journal {
     /// Gives what was saved after a time. A position is always saved together with its client.
     pub async fn visits(&self, saved_after: i64) -> Result<(Vec<ClientRow>, Vec<PositionRow>)> {
-        let query =
-            sql("select client, known_since, last_seen, saved_at from client_visits where saved_at > $1");
+        let query = sql(
+            "select client, known_since, last_seen, saved_at, steady_since from client_visits where saved_at > $1",
+        );
         let clients: Vec<ClientRow> = query.bind(saved_after).fetch_all(self.readers()).await.reading()?;
         if clients.is_empty() {
             return Ok((clients, Vec::new()));
@@ -66,12 +73,17 @@ impl Journal {
     pub async fn save_visits(&self, clients: &[ClientRow], positions: &[PositionRow]) -> Result<()> {
         let mut write = self.write_unsynced().await?;
         let now = write.now_micros;
-        let rows =
-            clients.iter().map(|row| values![&row.client, row.known_since, row.last_seen, now]).collect();
-        let end = " on conflict (client) do update set saved_at = excluded.saved_at, last_seen = case \
+        let rows = clients
+            .iter()
+            .map(|row| values![&row.client, row.known_since, row.last_seen, row.steady_since, now])
+            .collect();
+        let end = " on conflict (client) do update set saved_at = excluded.saved_at, \
+            steady_since = coalesce(excluded.steady_since, client_visits.steady_since), last_seen = case \
             when coalesce(excluded.last_seen, 0) < client_visits.last_seen then client_visits.last_seen \
             else excluded.last_seen end";
         insert_all(&mut write.db, "client_visits", rows, end).await.writing()?;
+        let tokens = clients.iter().flat_map(|row| row.tokens.iter().map(|token| (&row.client, token)));
+        write.note_tokens(Vec::from_iter(tokens)).await?;
         let rows = positions.iter().map(|PositionRow { client, route, category, position, asked_at }| {
             let FeedPosition { page, through, ahead } = position;
             values![client, route, category, *page, *through, ahead.start, ahead.end, *asked_at, now]

@@ -45,6 +45,8 @@ pub(super) struct Members {
     pub survey: Option<Survey>,
     pub pending: Pending,
     pub samples_taken: usize,
+    /// The waves behind get this many more steps before the front gets its next.
+    pub rear_steps_left: usize,
     /// The last step got through this many events.
     pub last_stride: i64,
     /// After a failed commit there is a new one, since routes that have left may still follow the old.
@@ -127,7 +129,7 @@ impl Members {
     /// Gives the last of the waves that are nearly at the front, or else the last of all. On its way it
     /// takes in those before it, so that each event is read once for all of them.
     pub fn next_rear(&self) -> Option<Seq> {
-        let front = self.front().filter(|_| !self.pending.is_full())?;
+        let front = self.front()?;
         let behind = self.cursors().filter(|cursor| *cursor < front);
         behind.clone().filter(|cursor| front.0 - cursor.0 <= NEARLY_THERE).min().or_else(|| behind.min())
     }

@@ -17,7 +17,7 @@ use crate::routing::route_run::SLOW_CALL;
 
 /// A step ends early once this many groups are handed to routes, so that it stays short.
 const MOST_CALLS: usize = 16 * 1024;
-const LONGEST_STRIDE: i64 = 12 * BATCH_ITEMS as i64;
+const LONGEST_STRIDE: i64 = 16 * BATCH_ITEMS as i64;
 /// A route that computes for longer than this in one step goes on at its own pace, as does one with slow calls.
 const LONGEST_SHARE: Duration = Duration::from_millis(20);
 /// A route's first call in a step may have to make its instance.
@@ -77,7 +77,10 @@ impl Members {
         let (groups, mut slow_routes) = (&groups[..count], Vec::<usize>::new());
         let kinds = Kinds::of(groups);
         self.pending.since.get_or_insert_with(Instant::now);
-        for place in wave {
+        // If there is no room for all results, the routes that keep the most are the ones to fall behind.
+        let mut wave = wave.to_vec();
+        wave.sort_by_key(|place| shares[*place].len().checked_ilog2());
+        for place in &wave {
             let (share, router) = (shares[*place].as_slice(), &self.all[*place].run.router);
             let alike =
                 slow_routes.iter().filter(|slow| self.all[**slow].run.router.has_same_modules(router));

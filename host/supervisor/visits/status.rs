@@ -42,6 +42,10 @@ impl Visits {
             let mut replaced =
                 client.tokens.last().into_iter().flat_map(|newest| client.replaced_by(*newest));
             own.rotating = replaced.any(|token| !self.is_revoked(token));
+            if !client.tokens.is_empty() && client.tokens.iter().all(|token| self.is_revoked(token)) {
+                own.warning =
+                    Some("its token was replaced or retired, and works no more: give it a new one".into());
+            }
             status.clients.insert(name.clone(), own);
         }
         for (name, route) in

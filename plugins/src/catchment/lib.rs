@@ -53,6 +53,8 @@ enum Patterns {
 #[serde(untagged, expecting = "`locations` must be a list of names or uuids, each in quotes")]
 enum Locations {
     One(String),
+    /// `--set` takes a name that is all digits for a number.
+    Number(i64),
     Many(Vec<String>),
 }
 
@@ -71,6 +73,9 @@ fn metadata() -> Vec<String> {
 impl Filter for Catchment {
     fn configure(&mut self) -> Result<()> {
         self.shared_kinds = self.shared.clone().unwrap_or_else(metadata);
+        if let Some(Locations::Number(name)) = self.locations {
+            self.locations = Some(Locations::One(name.to_string()));
+        }
         let as_in_attribute = |name: &String| name.trim().replace('|', "%7C");
         self.locations = self
             .locations
@@ -152,6 +157,7 @@ impl Locations {
     fn all(&self) -> &[String] {
         match self {
             Self::One(name) => std::slice::from_ref(name),
+            Self::Number(_) => &[],
             Self::Many(names) => names,
         }
     }

@@ -81,6 +81,7 @@ create table client_visits (
     client text collate "C" primary key,
     known_since bigint not null,
     last_seen bigint,
+    steady_since bigint,
     saved_at bigint not null
 );
 
@@ -97,8 +98,8 @@ create table feed_positions (
     primary key (client, route, category)
 );
 
-create table revoked_tokens (
+create table tokens (
     hash text collate "C" primary key,
     client text collate "C" not null,
-    revoked_at bigint not null
+    revoked_at bigint
 );

@@ -95,11 +95,13 @@ alter table last_pages add column old_pages integer not null default 0;
 update last_pages set old_pages = page;
 alter table entry_chunks add column feed_count integer;
 
--- Since when each client has been in the configuration, and its last request.
+-- Since when each client has been in the configuration, its last request, and since when it has
+-- been coming with no long gap.
 create table client_visits (
     client text primary key,
     known_since integer not null,
     last_seen integer,
+    steady_since integer,
     saved_at integer not null
 ) strict, without rowid;
 
@@ -117,9 +119,9 @@ create table feed_positions (
     primary key (client, route, category)
 ) strict, without rowid;
 
--- The SHA-256 of each token that was replaced, or whose site was retired.
-create table revoked_tokens (
+-- The SHA-256 of each token that a site has had, or that was replaced.
+create table tokens (
     hash text primary key,
     client text not null,
-    revoked_at integer not null
+    revoked_at integer
 ) strict, without rowid;

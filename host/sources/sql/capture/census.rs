@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::rules::Tree;
 use super::schema::Schema;
 use super::walk::Walk;
 use crate::journal::Journal;
@@ -47,10 +48,17 @@ impl<'a> Census<'a> {
 }
 
 impl SqlSource {
-    /// Gives the labels of each row of the tree that an attribute comes from, if it comes from one.
+    /// Gives the tree that an attribute comes from, if it comes from one.
+    pub fn tree_of(&self, attribute: &str) -> Option<&Tree> {
+        self.capture
+            .lookups
+            .values()
+            .find_map(|lookup| lookup.tree.as_ref().filter(|_| lookup.mentions(attribute)))
+    }
+
+    /// Gives the labels of each row of that tree.
     pub async fn labels_of(&self, attribute: &str) -> Result<Option<Vec<Vec<String>>>> {
-        let mut lookups = self.capture.lookups.values().filter(|lookup| lookup.mentions(attribute));
-        let Some(tree) = lookups.find_map(|lookup| lookup.tree.as_ref()) else { return Ok(None) };
+        let Some(tree) = self.tree_of(attribute) else { return Ok(None) };
         let mut db = Connection::open(&self.db).await?;
         let labels = tree.all_labels(&mut db).await?;
         db.close().await;

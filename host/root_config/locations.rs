@@ -4,33 +4,39 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 
+use super::Config;
 use crate::model::text::{brief, did_you_mean};
-use crate::root_config::Config;
 use crate::sources::Source;
 use crate::sources::sql::label;
 
-/// Gives each fault with its route. A source whose locations come from no tree is taken to have any.
-pub(crate) async fn location_faults(config: &Config) -> Result<Vec<(String, String)>> {
-    let (mut faults, mut of_sources) = (Vec::new(), HashMap::new());
-    for (name, route) in &config.routes {
-        let wanted = config.locations(route);
-        for source in route.sources.iter().filter(|_| !wanted.is_empty()) {
-            if !of_sources.contains_key(source) {
-                let labels = match config.sources.get(source) {
-                    Some(Source::Sql(sql)) => sql.labels_of("locations").await,
-                    _ => Ok(None),
-                };
-                let labels =
-                    labels.with_context(|| format!("cannot look at the locations of source \"{source}\""))?;
-                of_sources.insert(source, labels.map(Known::of));
+/// Each hint compares a name with every location.
+const MOST_HINTS: usize = 20;
+
+impl Config {
+    /// Gives each fault with its route. A source whose locations come from no tree is taken to have any.
+    pub async fn location_faults(&self) -> Result<Vec<(String, String)>> {
+        let (mut faults, mut of_sources) = (Vec::new(), HashMap::new());
+        for (name, route) in &self.routes {
+            let wanted = self.locations(route);
+            for source in route.sources.iter().filter(|_| !wanted.is_empty()) {
+                if !of_sources.contains_key(source) {
+                    let labels = match self.sources.get(source) {
+                        Some(Source::Sql(sql)) => sql.labels_of("locations").await,
+                        _ => Ok(None),
+                    };
+                    let labels = labels
+                        .with_context(|| format!("cannot look at the locations of source \"{source}\""))?;
+                    of_sources.insert(source, labels.map(Known::of));
+                }
             }
+            let known: Option<Vec<&Known>> =
+                route.sources.iter().map(|source| of_sources.get(source)?.as_ref()).collect();
+            let has_hint = faults.len() < MOST_HINTS;
+            let fault = |location: &String| Known::fault(known.as_ref()?, location, has_hint);
+            faults.extend(wanted.iter().filter_map(fault).map(|fault| (name.clone(), fault)));
         }
-        let known: Option<Vec<&Known>> =
-            route.sources.iter().map(|source| of_sources.get(source)?.as_ref()).collect();
-        let fault = |location: &String| Known::fault(known.as_ref()?, location);
-        faults.extend(wanted.iter().filter_map(fault).map(|fault| (name.clone(), fault)));
+        Ok(faults)
     }
-    Ok(faults)
 }
 
 struct Known {
@@ -50,14 +56,14 @@ impl Known {
         Self { rows, by_label }
     }
 
-    fn fault(sources: &[&Self], location: &str) -> Option<String> {
+    fn fault(sources: &[&Self], location: &str, has_hint: bool) -> Option<String> {
         let key = label(location).to_lowercase();
         let found =
             Vec::from_iter(sources.iter().filter_map(|known| Some((known, known.by_label.get(&key)?))));
         if found.is_empty() {
             let labels =
                 sources.iter().flat_map(|known| known.rows.iter().filter_map(|labels| labels.last()));
-            let hint = did_you_mean(location, labels.map(String::as_str));
+            let hint = did_you_mean(location, labels.filter(|_| has_hint).map(String::as_str));
             return Some(format!("there is no location \"{}\"{hint}", brief(location)));
         }
         let (known, rows) = found.into_iter().find(|(_, rows)| rows.len() > 1)?;

@@ -1,0 +1,43 @@
+//! Stores the hashes of the sites' tokens, and which no longer work, whatever a configuration file says.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+
+use crate::journal::db::{row::values, sql::insert_all};
+use crate::journal::{Journal, JournalContext, Signal, Write, sql};
+use crate::model::TokenHash;
+
+fn parse(hashes: Vec<String>) -> HashSet<TokenHash> {
+    hashes.iter().filter_map(|hash| TokenHash::from_hex(hash)).collect()
+}
+
+impl Journal {
+    pub async fn revoked_tokens(&self) -> Result<HashSet<TokenHash>> {
+        let query = sql("select hash from tokens where revoked_at is not null");
+        query.fetch_all(self.readers()).await.reading().map(parse)
+    }
+
+    /// Gives the tokens that a site has been seen to have, also in files that have gone since.
+    pub async fn tokens_of(&self, site: &str) -> Result<HashSet<TokenHash>> {
+        let query = sql("select hash from tokens where client = $1").bind(site);
+        query.fetch_all(self.readers()).await.reading().map(parse)
+    }
+
+    pub async fn revoke_tokens(&self, client: &str, tokens: &[TokenHash]) -> Result<()> {
+        let mut write = self.write().await?;
+        let rows = tokens.iter().map(|token| values![token.to_hex(), client, write.now_micros]).collect();
+        let end =
+            " on conflict (hash) do update set revoked_at = coalesce(tokens.revoked_at, excluded.revoked_at)";
+        insert_all(&mut write.db, "tokens (hash, client, revoked_at)", rows, end).await.writing()?;
+        write.signals.push(Signal::Clients);
+        write.commit().await
+    }
+}
+
+impl Write<'_> {
+    pub(super) async fn note_tokens(&mut self, all: Vec<(&String, &TokenHash)>) -> Result<()> {
+        let rows = Vec::from_iter(all.into_iter().map(|(site, token)| values![token.to_hex(), site]));
+        insert_all(&mut self.db, "tokens (hash, client)", rows, " on conflict do nothing").await.writing()
+    }
+}
