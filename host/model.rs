@@ -25,7 +25,8 @@ pub(crate) mod template;
 pub(crate) use backfill::{Backfill, BackfillState, FormerAnswers, Position};
 pub(crate) use entry::{Draft, ERASURE, Entry, InGroup, Tag};
 pub(crate) use event::{
-    Audience, ERASED, Envelope, Event, FromFeed, Link, Original, Seq, Time, Variant, groups, retain_groups,
+    Audience, ERASED, Envelope, Event, FromFeed, Link, Original, Seq, Time, Variant, Word, groups,
+    retain_groups,
 };
 pub(crate) use feed::Feed;
 pub(crate) use feed_position::{FeedPosition, ServedPage};

@@ -198,7 +198,9 @@ impl<'a> Reader<'a> {
     }
 
     fn templates(&self, value: &'a RawValue) -> Vec<Link> {
-        let link = |(name, href): (String, &'a RawValue)| Some(Link { href: self.text(href, &name)?, name });
+        let link = |(name, href): (String, &'a RawValue)| {
+            Some(Link { href: self.text(href, &name)?, name: name.into() })
+        };
         self.object(value, "\"linkTemplates\"").unwrap_or_default().into_iter().filter_map(link).collect()
     }
 

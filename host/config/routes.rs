@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Count, Feeds, Node, Place, PluginName, Settings, SyncClasses};
+use crate::model::Event;
 
 /// A route takes the events of some sources through its plugins, and publishes entries.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -98,6 +99,11 @@ impl Route {
     /// Gives the filters in the order in which they run. One that is named twice runs once.
     pub fn filters(&self) -> impl Iterator<Item = &PluginName> {
         self.feeds.filters.iter().chain(&self.own_filters)
+    }
+
+    /// Says whether the event is from one of the route's sources.
+    pub fn takes(&self, event: &Event) -> bool {
+        self.sources.iter().any(|source| *source == event.source)
     }
 
     pub fn page_size(&self) -> i64 {

@@ -120,7 +120,7 @@ async fn answer(handle: Handle, question: Question) -> Result<Explanation, Probl
     let (status, deadline) = (handle.status().await?, Instant::now() + LONGEST_RERUNS);
     for (name, route) in routes.iter().filter(|(name, _)| only.as_ref().is_none_or(|only| only == *name)) {
         let pairs = hits.iter().zip(&mut events);
-        let is_for_route = |event: &Event| route.sources.contains(&event.source) && event.is_for(name);
+        let is_for_route = |event: &Event| route.takes(event) && event.is_for(name);
         let on_route: Vec<_> = pairs.filter(|(hit, _)| is_for_route(&hit.event)).collect();
         let mut router = snapshot.plans.get(name).map(Router::for_trial);
         let places = on_route.iter().map(|(hit, _)| hit.event.place()).collect();
@@ -161,7 +161,7 @@ impl Explained {
         Self {
             seq: event.seq,
             id: event.id,
-            source: event.source.clone(),
+            source: event.source.to_string(),
             time: event.time.clone(),
             about: About::of(event),
             attributes: attributes.collect(),

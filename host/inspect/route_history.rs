@@ -145,6 +145,6 @@ impl<'a> RouteHistory<'a> {
             deliveries.insert(id.in_full(), state.to_owned());
         }
         let Entry { seq, id, body, .. } = entry;
-        Ok(Published { seq: *seq, id: *id, category: body.category.clone(), page: *page, deliveries })
+        Ok(Published { seq: *seq, id: *id, category: body.category.to_string(), page: *page, deliveries })
     }
 }

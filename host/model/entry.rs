@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Event, Link, Names, Original, Seq, Time, ids};
+use super::{Event, Link, Names, Original, Seq, Time, Word, ids};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tag {
@@ -14,11 +14,11 @@ pub(crate) struct Tag {
 /// A draft is the part of an entry that routing decides.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Draft {
-    pub kind: String,
-    pub action: String,
+    pub kind: Word,
+    pub action: Word,
     pub uuid: String,
-    pub title: String,
-    pub category: String,
+    pub title: Word,
+    pub category: Word,
     pub links: Vec<Link>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tags: Vec<Tag>,
@@ -69,7 +69,7 @@ pub(crate) struct Entry {
     pub event: Seq,
     /// The event came from this source. An entry of journal format 1 does not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub source: Option<String>,
+    pub source: Option<Word>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject: Option<String>,
     pub time: Time,

@@ -11,6 +11,9 @@ use uuid::Uuid;
 use super::Names;
 use super::text::brief;
 
+/// Kinds, actions and names are short, and every event has several. Up to 24 bytes, this needs no allocation.
+pub(crate) type Word = compact_str::CompactString;
+
 /// A `seq` is a place in the event log, or in one route's entries. The first is 1.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
@@ -48,7 +51,7 @@ impl From<Timestamp> for Time {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Link {
-    pub name: String,
+    pub name: Word,
     pub href: String,
 }
 
@@ -60,9 +63,9 @@ pub(crate) struct Event {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub late_from: Option<Seq>,
     pub id: Uuid,
-    pub source: String,
-    pub kind: String,
-    pub action: String,
+    pub source: Word,
+    pub kind: Word,
+    pub action: Word,
     pub uuid: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject: Option<String>,

@@ -66,7 +66,7 @@ pub(crate) struct Parking {
 impl Parking {
     pub fn group(group: &[Event], error: String) -> serde_json::Result<Self> {
         let first = &group[0];
-        let (source, item) = (Some(first.source.clone()), serde_json::to_vec(group)?);
+        let (source, item) = (Some(first.source.to_string()), serde_json::to_vec(group)?);
         Ok(Self { event: first.place(), source, entry: None, error, about: About::of(first), item })
     }
 

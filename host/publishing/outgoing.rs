@@ -115,7 +115,7 @@ impl Outgoing {
             route: route.to_owned(),
             item: plain.as_ref().unwrap_or(self),
         })?;
-        let (source, entry) = (source.clone(), Some((route.to_owned(), self.seq())));
+        let (source, entry) = (source.as_deref().map(String::from), Some((route.to_owned(), self.seq())));
         Ok(Parking { event, source, entry, error: self.refusal(why), about, item })
     }
 }

@@ -20,15 +20,18 @@ fn check(draft: &Draft) -> Result<(), String> {
     if size > EVENT_BYTES {
         return Err(format!("its entry has {size} bytes, and an entry may have {} MiB", EVENT_BYTES / MIB));
     }
-    let tags = || draft.tags.iter().map(|tag| ("tag", &tag.value));
-    let terms = || [("category", &draft.category), ("action", &draft.action)].into_iter().chain(tags());
-    let names = [("kind", &draft.kind), ("uuid", &draft.uuid), ("title", &draft.title)];
+    let tags = || draft.tags.iter().map(|tag| ("tag", tag.value.as_str()));
+    let terms =
+        || [("category", draft.category.as_str()), ("action", &draft.action)].into_iter().chain(tags());
+    let names = [("kind", draft.kind.as_str()), ("uuid", &draft.uuid), ("title", &draft.title)];
     if let Some((what, _)) = terms().chain(names).find(|(_, text)| text.chars().all(char::is_whitespace)) {
         return Err(format!("its {what} is empty"));
     }
-    let content = draft.content.iter().map(|content| ("content", content));
-    let links = draft.links.iter().map(|link| ("link", &link.href));
-    for (what, text) in terms().chain([("title", &draft.title)]).chain(content.clone()).chain(links.clone()) {
+    let content = draft.content.iter().map(|content| ("content", content.as_str()));
+    let links = draft.links.iter().map(|link| ("link", link.href.as_str()));
+    for (what, text) in
+        terms().chain([("title", draft.title.as_str())]).chain(content.clone()).chain(links.clone())
+    {
         if let Some(c) = illegal_char(text) {
             return Err(format!("its {what} holds U+{:04X}, which XML cannot carry", u32::from(c)));
         }

@@ -50,8 +50,8 @@ impl FeedEntry {
         let (links, is_exact) = links(self.content.trim());
         let mut event = Event {
             id: Uuid::now_v7(),
-            source: source.to_owned(),
-            kind: self.terms.iter().find(is_category).unwrap_or(&self.category).clone(),
+            source: source.into(),
+            kind: self.terms.iter().find(is_category).unwrap_or(&self.category).into(),
             time: self.time.clone().unwrap_or_else(Time::now),
             ..Event::default()
         };
@@ -64,7 +64,7 @@ impl FeedEntry {
             }
             return Ok(Event { action: ERASED.into(), uuid: id.into(), subject: Some(id.into()), ..event });
         }
-        event.action = action.map_or("UPDATED", String::as_str).to_owned();
+        event.action = action.map_or("UPDATED", String::as_str).into();
         event.uuid = links.first().and_then(|link| resource(&link.href)).unwrap_or(&self.id).to_owned();
         event.subject.clone_from(&self.subject);
         event.title = Some(self.title.clone()).filter(|title| !title.trim().is_empty());
@@ -90,7 +90,7 @@ fn links(content: &str) -> (Vec<Link>, bool) {
             matches!(name.as_str(), "rest" | "fhir") || href.starts_with('/') || href.contains("://")
         };
         let is_exact = !members.is_empty() && members.iter().all(is_link);
-        (members.into_iter().map(|(name, href)| Link { name, href }).collect(), is_exact)
+        (members.into_iter().map(|(name, href)| Link { name: name.into(), href }).collect(), is_exact)
     } else if content.is_empty() || content.contains(['{', '<', '"', '\n']) {
         (Vec::new(), false)
     } else {

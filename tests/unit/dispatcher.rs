@@ -67,9 +67,9 @@ fn event(random: &mut StdRng) -> Event {
         format!("<beanName>{bean}</beanName><filter>{}</filter>", place(random, 0.0))
     };
     Event {
-        source: pick(random, &SOURCES),
-        kind: pick(random, &KINDS),
-        action: pick(random, &["CREATED", "DELETED", "deleted"]),
+        source: pick(random, &SOURCES).into(),
+        kind: pick(random, &KINDS).into(),
+        action: pick(random, &["CREATED", "DELETED", "deleted"]).into(),
         uuid: random.random::<u64>().to_string(),
         tags: if random.random_bool(0.1) { some(random, 1..3, tag) } else { Vec::new() },
         continued: random.random_bool(0.1),
@@ -127,13 +127,11 @@ struct Results {
 
 async fn by_asking_every_filter(name: &str, plan: &Plan, events: &[Event]) -> Results {
     let (mut router, mut results) = (Router::for_trial(plan), Results::default());
-    for event in
-        events.iter().filter(|event| plan.route.sources.contains(&event.source) && event.is_for(name))
-    {
+    for event in events.iter().filter(|event| plan.route.takes(event) && event.is_for(name)) {
         match router.route(event).await {
             Outcome::Publish(drafts) => results.drafts.extend(drafts),
             Outcome::Dropped { .. } | Outcome::NoNews => results.dropped += 1,
-            Outcome::NoFeed => *results.unrouted.entry(event.kind.clone()).or_default() += 1,
+            Outcome::NoFeed => *results.unrouted.entry(event.kind.to_string()).or_default() += 1,
             Outcome::LeftOut => unreachable!(),
             Outcome::Failed(why) | Outcome::Unpublishable(why) => panic!("{why}"),
         }
@@ -264,7 +262,7 @@ fn the_index_finds_exactly_the_routes_whose_selector_selects() {
 async fn routes_that_fill_each_commit_hold_up_neither_a_light_route_nor_each_other() {
     let ((journal, _dir), mut members) = (journal().await, Members::default());
     let with_note = |bytes| {
-        let [kind, action, uuid] = ["Obs", "CREATED", "u"].map(String::from);
+        let (kind, action, uuid) = ("Obs".into(), "CREATED".into(), "u".into());
         Event { kind, action, uuid, attributes: vec![("note".into(), "x".repeat(bytes))], ..Event::default() }
     };
     for _ in 0..4 {

@@ -80,9 +80,9 @@ proptest! {
     ) {
         let href = format!("/{}/", value.replace(['{', '%'], ""));
         let (kind, action, uuid, category) = ("k".into(), "A".into(), "u".into(), "c".into());
-        let links = vec![Link { name: value.clone(), href: href.clone() }];
+        let links = vec![Link { name: value.as_str().into(), href: href.clone() }];
         let tags = vec![Tag { value: tag.clone(), filter: Some("f".into()) }];
-        let body = Draft { kind, action, uuid, title: title.clone(), category, links, tags, attributes: Vec::new(), content: content.clone() };
+        let body = Draft { kind, action, uuid, title: title.as_str().into(), category, links, tags, attributes: Vec::new(), content: content.clone() };
         prop_assume!(publishable(std::slice::from_ref(&body)).is_ok());
         let entries = [(Entry::new(&Event { subject: Some(subject), ..Event::default() }, body), Timestamp::UNIX_EPOCH)];
         let dialect = if bahmni { Dialect::Bahmni } else { Dialect::Sync };

@@ -106,12 +106,12 @@ impl Case {
         let given = &self.event;
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
         let attributes = given.attributes.iter().filter(|(_, value)| !value.is_null());
-        let links = given.links.iter().map(|(name, href)| Link { name: name.clone(), href: href.clone() });
+        let links = given.links.iter().map(|(name, href)| Link { name: name.into(), href: href.clone() });
         Event {
             id: given.id,
-            source: given.source.clone().unwrap_or_else(|| "test".into()),
-            kind: given.kind.clone(),
-            action: given.action.clone(),
+            source: given.source.as_deref().unwrap_or("test").into(),
+            kind: given.kind.as_str().into(),
+            action: given.action.as_str().into(),
             uuid: given.uuid.clone(),
             subject: given.subject.clone(),
             time: given.time.into(),

@@ -114,14 +114,15 @@ fn entity_tag(text: &str) -> String {
 fn fill_blank(blank: &mut Draft, route: &Route) {
     const NIL: &str = "00000000-0000-0000-0000-000000000000";
     let feeds = &route.feeds.rules;
-    let of_category = || feeds.values().find(|rule| rule.feed.category.as_ref() == Some(&blank.category));
-    let feed = feeds.get(&blank.kind).or_else(of_category).or_else(|| feeds.get("*")).map(|rule| &rule.feed);
+    let of_category = || feeds.values().find(|rule| rule.feed.category.as_deref() == Some(&blank.category));
+    let feed =
+        feeds.get(blank.kind.as_str()).or_else(of_category).or_else(|| feeds.get("*")).map(|rule| &rule.feed);
     let templates = feed.into_iter().flat_map(|feed| &feed.link_templates);
     let links = templates.map(|link| Link { name: link.name.clone(), href: fill(&link.href, |_| Some(NIL)) });
     blank.links = links.collect();
     // The entry's own title may come from a writer and reveal more. The category is known to be legal XML.
     let title = feed.and_then(|feed| feed.title.as_ref()).filter(|title| illegal_char(title).is_none());
-    blank.title = title.unwrap_or(&blank.category).clone();
+    blank.title = title.map_or_else(|| blank.category.clone(), Into::into);
 }
 
 /// CommCare starts again from the first page only on this status with one of these texts.

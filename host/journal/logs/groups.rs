@@ -12,7 +12,7 @@ use crate::journal::db::row::{Value, values};
 use crate::journal::privacy::erased::ErasedIds;
 use crate::journal::{Journal, JournalContext, LogSlice, sql};
 use crate::model::limits::BATCH_BYTES;
-use crate::model::{Draft, Entry, InGroup, Seq};
+use crate::model::{Draft, Entry, InGroup, Seq, Word};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Group {
@@ -41,12 +41,12 @@ pub(crate) struct NewGroup {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Label {
     pub id: Uuid,
-    pub kind: String,
-    pub action: String,
-    pub category: String,
+    pub kind: Word,
+    pub action: Word,
+    pub category: Word,
     /// A group of journal format 1 does not name its source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub source: Option<String>,
+    pub source: Option<Word>,
 }
 
 /// Returns `None` once the group has been scrubbed.

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::model::{Audience, Draft, Entry, Event, Link, Names, Seq, Tag, Time};
+use crate::model::{Audience, Draft, Entry, Event, Link, Names, Seq, Tag, Time, Word};
 
 /// A log holds items of this kind.
 pub(crate) trait Item: Serialize + DeserializeOwned + 'static {
@@ -39,9 +39,9 @@ pub(crate) struct UsualEvent<'a> {
     id: Uuid,
     uuid: Cow<'a, str>,
     subject: Cow<'a, Option<String>>,
-    source: Cow<'a, str>,
-    kind: Cow<'a, str>,
-    action: Cow<'a, str>,
+    source: Cow<'a, Word>,
+    kind: Cow<'a, Word>,
+    action: Cow<'a, Word>,
     time: Cow<'a, Time>,
     attributes: Cow<'a, [(String, String)]>,
 }
@@ -53,11 +53,11 @@ pub(crate) struct UsualEntry<'a> {
     id: Uuid,
     uuid: Cow<'a, str>,
     subject: Cow<'a, Option<String>>,
-    source: Cow<'a, Option<String>>,
-    kind: Cow<'a, str>,
-    action: Cow<'a, str>,
-    title: Cow<'a, str>,
-    category: Cow<'a, str>,
+    source: Cow<'a, Option<Word>>,
+    kind: Cow<'a, Word>,
+    action: Cow<'a, Word>,
+    title: Cow<'a, Word>,
+    category: Cow<'a, Word>,
     time: Cow<'a, Time>,
     links: Cow<'a, [Link]>,
     tags: Vec<(Cow<'a, str>, Cow<'a, Option<String>>)>,
@@ -93,7 +93,7 @@ impl Item for Event {
         else {
             return None;
         };
-        let [uuid, source, kind, action] = [uuid, source, kind, action].map(Cow::from);
+        let (uuid, [source, kind, action]) = (uuid.into(), [source, kind, action].map(Cow::Borrowed));
         let (subject, time, attributes) = (Cow::Borrowed(subject), Cow::Borrowed(time), attributes.into());
         let usual = UsualEvent { seq: *seq, id: *id, uuid, subject, source, kind, action, time, attributes };
         (links.is_empty() && tags.is_empty() && published_on.is_empty() && unless.is_empty()).then_some(usual)
@@ -101,7 +101,7 @@ impl Item for Event {
 
     fn from_usual(usual: UsualEvent<'static>) -> Self {
         let UsualEvent { seq, id, uuid, subject, source, kind, action, time, attributes } = usual;
-        let [uuid, source, kind, action] = [uuid, source, kind, action].map(Cow::into_owned);
+        let (uuid, [source, kind, action]) = (uuid.into_owned(), [source, kind, action].map(Cow::into_owned));
         let (subject, time, attributes) = (subject.into_owned(), time.into_owned(), attributes.into_owned());
         Self { seq, id, uuid, subject, source, kind, action, time, attributes, ..Self::default() }
     }
@@ -135,8 +135,9 @@ impl Item for Entry {
             return None;
         };
         let Draft { kind, action, uuid, title, category, links, tags, attributes, content } = body;
-        let [uuid, kind, action, title, category] = [uuid, kind, action, title, category].map(Cow::from);
-        let [subject, source, content] = [subject, source, content].map(Cow::Borrowed);
+        let [kind, action, title, category] = [kind, action, title, category].map(Cow::Borrowed);
+        let (uuid, source, [subject, content]) =
+            (uuid.into(), Cow::Borrowed(source), [subject, content].map(Cow::Borrowed));
         let tags = tags.iter().map(|Tag { value, filter }| (value.into(), Cow::Borrowed(filter)));
         Some(UsualEntry {
             seq: *seq,
@@ -159,9 +160,9 @@ impl Item for Entry {
 
     fn from_usual(usual: UsualEntry<'static>) -> Self {
         let UsualEntry { seq, event, id, uuid, subject, source, kind, action, title, category, .. } = usual;
-        let [uuid, kind, action, title, category] =
-            [uuid, kind, action, title, category].map(Cow::into_owned);
-        let [subject, source, content] = [subject, source, usual.content].map(Cow::into_owned);
+        let [kind, action, title, category] = [kind, action, title, category].map(Cow::into_owned);
+        let (uuid, source) = (uuid.into_owned(), source.into_owned());
+        let [subject, content] = [subject, usual.content].map(Cow::into_owned);
         let tags = usual.tags.into_iter();
         let tags = tags.map(|(value, filter)| Tag { value: value.into_owned(), filter: filter.into_owned() });
         let (links, attributes) = (usual.links.into_owned(), usual.attributes.into_owned());

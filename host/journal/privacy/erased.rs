@@ -29,7 +29,7 @@ pub(crate) struct ErasedIds {
 impl Erasure {
     pub fn of(tombstone: &Event) -> Self {
         let source = (!ids::is_uuid(&tombstone.uuid)).then(|| tombstone.source.clone());
-        Self { before: tombstone.place(), source }
+        Self { before: tombstone.place(), source: source.map(String::from) }
     }
 }
 

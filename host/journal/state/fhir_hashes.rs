@@ -23,7 +23,7 @@ impl Journal {
             upsert
                 .bind(&entry.body.uuid)
                 .bind(state)
-                .bind(&entry.source)
+                .bind(entry.source.as_deref())
                 .execute(&mut write.db)
                 .await
                 .writing()?;

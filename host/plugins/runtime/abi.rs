@@ -179,15 +179,17 @@ impl From<Test> for selector::Test {
 
 impl From<Link> for model::Link {
     fn from(Link { name, href }: Link) -> Self {
-        Self { name, href }
+        Self { name: name.into(), href }
     }
 }
 
 impl From<model::Draft> for Entry {
     fn from(draft: model::Draft) -> Self {
         let model::Draft { kind, action, uuid, title, category, links, tags, attributes, content } = draft;
-        let links = links.into_iter().map(|model::Link { name, href }| Link { name, href }).collect();
+        let links =
+            links.into_iter().map(|model::Link { name, href }| Link { name: name.into(), href }).collect();
         let tags = tags.into_iter().map(|tag| tag.value).collect();
+        let [kind, action, title, category] = [kind, action, title, category].map(String::from);
         Self { kind, action, uuid, title, category, links, tags, attributes, content }
     }
 }
@@ -197,6 +199,7 @@ impl From<Entry> for model::Draft {
         let Entry { kind, action, uuid, title, category, links, tags, attributes, content } = entry;
         let links = links.into_iter().map(Into::into).collect();
         let tags = tags.into_iter().map(|value| model::Tag { value, filter: None }).collect();
+        let [kind, action, title, category] = [kind, action, title, category].map(model::Word::from);
         Self { kind, action, uuid, title, category, links, tags, attributes, content }
     }
 }

@@ -38,7 +38,7 @@ impl<'a> Kinds<'a> {
         in_share.for_each(|kind| taken[*kind] += 1);
         for (kind, (event, count)) in self.all.iter().enumerate() {
             let spared = count - taken.get(kind).unwrap_or(&0);
-            if spared > 0 && run.route.sources.contains(&event.source) && event.is_for(run.name()) {
+            if spared > 0 && run.route.takes(event) && event.is_for(run.name()) {
                 run.pass(event, spared);
             }
         }

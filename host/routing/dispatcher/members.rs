@@ -149,7 +149,7 @@ impl Members {
         Some(time).max(self.next_wide_commit.filter(|_| pending.routes_with_results > MOST_ROUTES_AT_ONCE))
     }
 
-    /// A commit for a few routes is left under way, so that the next events are routed while it is synced.
+    /// A commit for a few routes, or a full one, is left under way, so that the next events are routed meanwhile.
     pub async fn commit(&mut self) {
         self.await_commit().await;
         let (begun, pending) = (Instant::now(), std::mem::take(&mut self.pending));
@@ -159,7 +159,7 @@ impl Members {
             Ok(commit) => commit.send(&journal).boxed(),
             Err(error) => std::future::ready(Err(error)).boxed(),
         });
-        if is_wide || pending.has_leavers {
+        if is_wide && !pending.is_full() || pending.has_leavers {
             self.await_commit().await;
         }
         if is_wide {

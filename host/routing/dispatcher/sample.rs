@@ -26,7 +26,7 @@ impl Members {
             let Some((place, event)) = place.zip(event) else { return };
             let member = &mut self.all[*place];
             let is_its_turn = !member.is_leaving && member.run.cursor == from;
-            if !is_its_turn || event.is_tombstone() || !member.run.route.sources.contains(&event.source) {
+            if !is_its_turn || event.is_tombstone() || !member.run.route.takes(event) {
                 continue;
             }
             let (before, has_lied) = (time_on_this_thread(), member.run.catches_a_lie(event).now_or_never());

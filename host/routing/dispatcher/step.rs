@@ -118,11 +118,7 @@ impl Members {
             let mut hand_to = |place: usize| {
                 let is_new = shares[place].last() != Some(&number);
                 let run = &all[place].run;
-                if is_new
-                    && is_in_wave[place]
-                    && run.route.sources.contains(&group[0].source)
-                    && group[0].is_for(run.name())
-                {
+                if is_new && is_in_wave[place] && run.route.takes(&group[0]) && group[0].is_for(run.name()) {
                     shares[place].push(number);
                     calls += 1;
                 }

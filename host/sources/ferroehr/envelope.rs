@@ -102,7 +102,7 @@ impl RawEnvelope {
             let attributes: IndexMap<String, String> =
                 members.filter_map(|(name, value)| Some((name.clone(), text(value)?))).collect();
             let links = version.get("links").and_then(Value::as_object).into_iter().flatten();
-            let links = links.filter_map(|(name, href)| Some(Link { name: name.clone(), href: text(href)? }));
+            let links = links.filter_map(|(name, href)| Some(Link { name: name.into(), href: text(href)? }));
             let links: Vec<Link> = links.collect();
 
             let attribute_sizes = attributes.iter().map(|(name, value)| name.len() + value.len());
@@ -116,8 +116,8 @@ impl RawEnvelope {
             let envelope = || Envelope { partition: domain.as_str().into(), json: self.json.clone() };
             group.push(Event {
                 id: Uuid::now_v7(),
-                source: source.to_owned(),
-                kind: kind.ok_or("a version has no `kind`")?.to_owned(),
+                source: source.into(),
+                kind: kind.ok_or("a version has no `kind`")?.into(),
                 action: action.into(),
                 uuid: object_id.filter(|_| !self.is_tombstone).unwrap_or(subject).to_owned(),
                 subject: Some(subject.to_owned()),

@@ -71,9 +71,12 @@ impl<'a> Recorder<'a> {
         is_filling: bool,
     ) -> Result<Learned<'a>> {
         let (rules, journal) = (self.schema.tables.iter().map(|table| table.rule), self.intake.journal);
-        let shared: HashSet<&String> = rules.filter(|rule| rule.metadata).map(|rule| &rule.kind).collect();
-        for event in
-            events.iter_mut().flatten().filter(|event| shared.contains(&event.kind) && !event.is_tombstone())
+        let shared: HashSet<&str> =
+            rules.filter(|rule| rule.metadata).map(|rule| rule.kind.as_str()).collect();
+        for event in events
+            .iter_mut()
+            .flatten()
+            .filter(|event| shared.contains(event.kind.as_str()) && !event.is_tombstone())
         {
             set(event, SHARED, "true");
         }

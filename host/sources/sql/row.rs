@@ -106,16 +106,16 @@ impl Row {
     /// Reads the row as an event. The uuid may be empty, for a lookup to fill, and the journal sets `seq`.
     pub fn event(&self, layout: &Layout, source: &str, zone: &TimeZone) -> Result<Event, String> {
         let fields = Fields { row: self, layout };
-        let (id, source) = (Uuid::now_v7(), source.to_owned());
+        let (id, source) = (Uuid::now_v7(), source.into());
         let occurred_at = || fields.parsed(Field::OccurredAt, |text| time::<Time>(text, zone));
         // A tombstone needs only its id, so nothing else in the row can keep it from taking effect, or
         // stay behind in the journal.
         if fields.bytes(Field::Action) == Some(ERASED.as_bytes()) {
-            let uuid = fields.required(Field::Subject).or_else(|_| fields.required(Field::Uuid))?;
+            let uuid: String = fields.required(Field::Subject).or_else(|_| fields.required(Field::Uuid))?;
             if uuid.len() > EVENT_BYTES {
                 return Err(format!("the erased id has more than {} MiB", EVENT_BYTES / MIB));
             }
-            let kind = brief(fields.text(Field::Kind).ok().flatten().unwrap_or("subject")).into_owned();
+            let kind = brief(fields.text(Field::Kind).ok().flatten().unwrap_or("subject")).into();
             let time = occurred_at().unwrap_or_default().flatten().unwrap_or_else(Time::now);
             let (action, subject) = (ERASED.into(), Some(uuid.clone()));
             return Ok(Event { id, source, kind, action, uuid, subject, time, ..Event::default() });
@@ -183,8 +183,8 @@ impl<'a> Fields<'a> {
         self.bytes(field).map(str::from_utf8).transpose().map_err(|_| self.fault(field, "is not UTF-8"))
     }
 
-    fn required(&self, field: Field) -> Result<String, String> {
-        self.text(field)?.map(String::from).ok_or_else(|| self.fault(field, "is null or empty"))
+    fn required<T: From<&'a str>>(&self, field: Field) -> Result<T, String> {
+        self.text(field)?.map(T::from).ok_or_else(|| self.fault(field, "is null or empty"))
     }
 
     fn parsed<T>(
@@ -221,8 +221,10 @@ fn attributes(json: &str) -> Result<Vec<(String, String)>, String> {
     let read = || {
         let members: Option<IndexMap<String, Option<&RawValue>>> = serde_json::from_str(json)?;
         let present = members.into_iter().flatten().filter_map(|(name, value)| Some((name, value?.get())));
-        let text =
-            |raw: &str| if raw.starts_with('"') { serde_json::from_str(raw) } else { Ok(raw.to_owned()) };
+        let text = |raw: &str| match raw.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+            Some(text) if text.contains('\\') => serde_json::from_str(raw),
+            text => Ok(text.unwrap_or(raw).to_owned()),
+        };
         present.map(|(name, raw)| Ok((name, text(raw)?))).collect::<serde_json::Result<_>>()
     };
     // The parser's error for another type would quote the value, and this one goes to the log.

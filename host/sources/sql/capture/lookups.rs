@@ -188,7 +188,7 @@ pub(crate) fn set(event: &mut Event, name: &str, value: &str) {
     match name {
         "subject" => event.subject = Some(value.to_owned()),
         "uuid" => value.clone_into(&mut event.uuid),
-        "kind" => value.clone_into(&mut event.kind),
+        "kind" => event.kind = value.into(),
         _ => match event.attributes.iter_mut().find(|(known, _)| known == name) {
             Some((_, old)) => value.clone_into(old),
             None => event.attributes.push((name.to_owned(), value.to_owned())),

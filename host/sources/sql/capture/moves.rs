@@ -37,7 +37,7 @@ impl Departure {
         let mut names = event.attributes.iter().filter(|_| event.action == "DELETED");
         let name = names.find_map(|(name, _)| variants::owner_in(name))?;
         let owner = (name.to_owned(), event.value(name)?.to_owned());
-        Some(Self { kind: event.kind.clone(), uuid: event.uuid.clone(), owner })
+        Some(Self { kind: event.kind.to_string(), uuid: event.uuid.clone(), owner })
     }
 }
 
