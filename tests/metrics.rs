@@ -16,12 +16,18 @@ async fn scrape(site: &Site) -> String {
         .unwrap()
 }
 
+const CHILD_TOKEN: &str = "the-token-of-the-child";
+
 async fn busy() -> Site {
     let mut site = Site::with_feeds(
-        "filters = ['puppet']\n[readers.reader]\nroute = 'main'",
+        &format!(
+            "filters = ['puppet']\n[readers.reader]\nroute = 'main'\n\
+             [clients.child]\ntoken = '{CHILD_TOKEN}'\nscopes = ['feed:main']"
+        ),
         json!([{"kind": "Patient", "enabled": true}]),
     )
     .await;
+    site.answer_to("main", "recent", CHILD_TOKEN).await;
     site.write("plugins/od\"d\\.wasm", "broken");
     site.db
         .insert([
@@ -52,6 +58,8 @@ async fn metrics_count_and_no_event_adds_a_series() {
         r#"route_dropped_total{route="main"} 1"#,
         r#"route_unrouted_total{route="main"} 300"#,
         r#"sink_delivered_total{sink="archive"} 2"#,
+        r#"route_needs_admin{route="main"} 0"#,
+        r#"client_behind_entries{client="child"} 2"#,
         r#"parks_total{name="main",stage="route"} 1"#,
         r#"parked_items{name="main",stage="route"} 1"#,
         r#"lag_items{name="reader",stage="reader"} 2"#,

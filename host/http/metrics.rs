@@ -107,8 +107,9 @@ impl Scrape {
             let (help, labels) = ("Rows that wait in a source's outbox.", &[("source", name.as_str())]);
             stage.waiting.inspect(|rows| self.gauge("source_waiting_rows", help, labels, *rows as f64));
         }
-        for (name, _) in status.routes.iter().filter(|(_, route)| route.needs_admin) {
-            self.gauge("route_needs_admin", "1 if it may lose or leak events.", &[("route", name)], 1);
+        for (name, route) in &status.routes {
+            let help = "1 if it may lose or leak events.";
+            self.gauge("route_needs_admin", help, &[("route", name)], route.needs_admin);
         }
         status.clients.iter().for_each(|(name, client)| self.client(name, client));
         let (bytes, erasures) = (status.journal.bytes as f64, status.journal.pending_erasures as f64);

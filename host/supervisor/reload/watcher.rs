@@ -108,9 +108,14 @@ impl Scanner {
             if !is_unsettled {
                 self.look();
             }
-            let looked_at = Instant::now();
+            let mut looked_at = Instant::now();
             if self.last_stamps != self.stamps_as_read {
                 std::thread::sleep(CLOCK_TICK);
+                // That look often falls in the middle of a save. Then this one is the first, to save a whole wait.
+                if !self.is_still() {
+                    looked_at = Instant::now();
+                    std::thread::sleep(CLOCK_TICK);
+                }
                 let has_stamps =
                     |reading: &Reading| reading.files.iter().all(|file| self.last_stamps.contains_key(file));
                 self.early = Some(Reading::of(&self.file)).filter(has_stamps);
@@ -123,23 +128,28 @@ impl Scanner {
         self.stamps_as_read.keys().map(|path| (path.clone(), FileStamp::of(path).ok())).collect()
     }
 
-    /// Publishes what has settled. It returns true if anything is changing or has just changed.
-    fn look(&mut self) -> bool {
+    /// Takes the stamps again, and returns true if they are those of the last look.
+    fn is_still(&mut self) -> bool {
         let now = self.stamps();
-        let is_still = std::mem::replace(&mut self.last_stamps, now.clone()) == now;
-        let early = self.early.take();
-        if now == self.stamps_as_read {
-            return false;
-        } else if is_still {
-            self.publish(early.unwrap_or_else(|| Reading::of(&self.file)), &now);
-        } else {
+        let is_still = std::mem::replace(&mut self.last_stamps, now) == self.last_stamps;
+        if !is_still && self.last_stamps != self.stamps_as_read {
             // The supervisor need not be woken for this.
             self.publish.send_if_modified(|on_disk| {
                 on_disk.changed_at = Instant::now();
                 false
             });
         }
-        true
+        is_still
+    }
+
+    /// Publishes what has settled. It returns true if anything is changing or has just changed.
+    fn look(&mut self) -> bool {
+        let (is_still, early) = (self.is_still(), self.early.take());
+        let has_changed = self.last_stamps != self.stamps_as_read;
+        if has_changed && is_still {
+            self.publish(early.unwrap_or_else(|| Reading::of(&self.file)), &self.last_stamps.clone());
+        }
+        has_changed
     }
 
     /// `before` has the stamps that the files had before they were read.
