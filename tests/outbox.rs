@@ -167,10 +167,9 @@ async fn a_number_that_comes_back_is_a_new_row(engine: Engine) {
     }
 }
 
-on!(rows_that_cannot_be_deleted_are_journalled_once);
-async fn rows_that_cannot_be_deleted_are_journalled_once(engine: Engine) {
-    let mut site = Site::on(engine, "").await;
-    let (refuse, allow) = match engine {
+/// The statement that makes deletes from the outbox fail or do nothing, and the one that undoes it.
+fn refuse_and_allow_deletes(engine: Engine) -> (&'static str, &'static str) {
+    match engine {
         Engine::Sqlite => (
             "create trigger keep before delete on feedweir_outbox begin select raise(abort, 'no'); end",
             "drop trigger keep",
@@ -183,7 +182,27 @@ async fn rows_that_cannot_be_deleted_are_journalled_once(engine: Engine) {
             "create trigger keep before delete on feedweir_outbox for each row signal sqlstate '45000'",
             "drop trigger keep",
         ),
-    };
+    }
+}
+
+on!(a_backlog_that_cannot_be_deleted_is_journalled_once);
+async fn a_backlog_that_cannot_be_deleted_is_journalled_once(engine: Engine) {
+    let mut site = Site::on(engine, "").await;
+    let ((refuse, allow), backlog) = (refuse_and_allow_deletes(engine), numbered("r", 0..4500));
+    site.db.run(refuse).await;
+    site.db.insert(Row::many(&backlog)).await;
+    site.start().await;
+    assert_has(site.wait_for_state("/sources/app", "retrying").await, &["delete"]);
+    site.db.run(allow).await;
+    site.db.wait_for_rows_left(0).await;
+    site.db.insert([Row::new("live")]).await;
+    assert_eq!(uuids(&site.entries(4501).await), [backlog, vec!["live".into()]].concat());
+}
+
+on!(rows_that_cannot_be_deleted_are_journalled_once);
+async fn rows_that_cannot_be_deleted_are_journalled_once(engine: Engine) {
+    let mut site = Site::on(engine, "").await;
+    let (refuse, allow) = refuse_and_allow_deletes(engine);
     site.db.run(refuse).await;
     site.db.insert([Row::new("a"), Row::new("b")]).await;
     site.start().await;

@@ -9,7 +9,7 @@ use futures_util::TryStreamExt;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlRow, MySqlSslMode};
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow};
-use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row, SqlSafeStr, Statement};
+use sqlx::{AssertSqlSafe, Column, ConnectOptions, Either, Executor, Row, SqlSafeStr, Statement};
 
 use super::DatabaseAccess;
 use crate::config::{Database, Engine};
@@ -131,6 +131,26 @@ impl Connection {
             }
         });
         Ok(())
+    }
+
+    /// Sends several statements in one message, so that the server need not wait between them. It hands
+    /// over rows as [`Self::fetch`] does, and returns the sum of the row counts that the server reports.
+    pub async fn run_script(
+        &mut self,
+        sql: &str,
+        mut each: impl FnMut(&dyn Cells) -> Result<()> + Send,
+    ) -> Result<u64> {
+        let (mut changed, timeout) = (0, self.timeout);
+        with_driver!(self, db => {
+            let mut replies = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_many(db);
+            while let Some(reply) = within(timeout, replies.try_next()).await? {
+                match reply {
+                    Either::Left(end) => changed += end.rows_affected(),
+                    Either::Right(row) => each(&row)?,
+                }
+            }
+        });
+        Ok(changed)
     }
 
     /// Returns the first column of the first row.

@@ -233,9 +233,12 @@ impl Drain<'_> {
             commit.await.map(|_| None)?
         } else {
             let read_on = async {
-                delete(outbox, undeleted, owed).await?;
                 let journalled = batch.orders();
-                anyhow::Ok(Phase::Backlog { next: outbox.read(&journalled).await?, journalled })
+                let (all_deleted, next) = outbox.delete_and_read(owed, &journalled).await?;
+                if all_deleted {
+                    undeleted.deleted(owed);
+                }
+                anyhow::Ok(Phase::Backlog { next, journalled })
             };
             let (backlog, is_committed) = tokio::join!(biased; within(GRACE, stop, read_on), commit);
             match (is_committed?, backlog.transpose()?) {

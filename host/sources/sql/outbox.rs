@@ -127,10 +127,24 @@ impl Outbox {
     /// Reads a batch, skipping the sorted `left_out`: rows that were read before and are not deleted yet.
     pub async fn read(&mut self, left_out: &[i64]) -> Result<Batch> {
         self.db.check_file()?;
-        self.read_batch(left_out).await.context("cannot read the outbox")
+        Ok(self.read_batch(left_out, &[]).await.context("cannot read the outbox")?.0)
     }
 
-    async fn read_batch(&mut self, left_out: &[i64]) -> Result<Batch> {
+    /// Does what [`Self::delete`] and then [`Self::read`] do, and returns both results.
+    pub async fn delete_and_read(&mut self, orders: &[i64], left_out: &[i64]) -> Result<(bool, Batch)> {
+        if self.db.engine != Engine::MySql || orders.is_empty() {
+            return Ok((self.delete(orders).await?, self.read(left_out).await?));
+        }
+        // MySQL's delete is slow, so it follows the read in one message and runs while the rows are decoded.
+        let read = self.read_batch(&[orders, left_out].concat(), &self.deletes(orders)).await;
+        let (batch, deleted) = read.context("cannot delete from the outbox, or read it")?;
+        let all_deleted = deleted >= orders.len() as u64;
+        // A batch that skipped rows which are still there would make them seem gone, and later new.
+        Ok((all_deleted, if all_deleted { batch } else { self.read(left_out).await? }))
+    }
+
+    /// The `deletes` are sent behind the query, and the number of rows that they took is returned too.
+    async fn read_batch(&mut self, left_out: &[i64], deletes: &[String]) -> Result<(Batch, u64)> {
         if self.rechecked.is_none_or(|at| at.elapsed() > RECHECK) {
             self.recheck().await?;
         }
@@ -140,7 +154,7 @@ impl Outbox {
         };
         if self.empty_reads >= GLANCE_AFTER && self.glance_finds_nothing(lowest).await? {
             self.floor.iter_mut().for_each(|floor| floor.after_read(None));
-            return Ok(Batch { rows: Vec::new(), reached_end: true });
+            return Ok((Batch { rows: Vec::new(), reached_end: true }, 0));
         }
         let lowest = lowest.map(|id| id.to_string());
         let Self { select_small: (start, end), order, limit, .. } = self;
@@ -158,8 +172,7 @@ impl Outbox {
 
         let (mut rows, mut large, mut bytes, mut seen) = (Vec::new(), Vec::new(), 0, 0);
         let width = self.layout.columns.len();
-        let query = Query { repeated: left_out.is_empty(), parameters: &parameters, ..Query::new(&sql) };
-        let fetch = self.db.fetch(query, |cells| {
+        let keep = |cells: &dyn Cells| {
             let (order, size) = (cells.integer(0)?, usize::try_from(cells.integer(1)?)?);
             seen += 1;
             if size > ROW_BYTES {
@@ -170,8 +183,13 @@ impl Outbox {
                 rows.push(read_row(cells, width)?);
             }
             Ok(())
-        });
-        fetch.await?;
+        };
+        let deleted = if deletes.is_empty() {
+            let query = Query { repeated: left_out.is_empty(), parameters: &parameters, ..Query::new(&sql) };
+            self.db.fetch(query, keep).await.map(|()| 0)?
+        } else {
+            self.db.run_script(&format!("{sql}; {}", deletes.join("; ")), keep).await?
+        };
         // SQL does not promise the order of a subquery's rows, though PostgreSQL keeps it.
         rows.sort_by_key(|row| row.order);
         large.sort_unstable();
@@ -193,7 +211,7 @@ impl Outbox {
             };
             rows = rows.into_iter().filter_map(complete).collect();
         }
-        Ok(Batch { rows, reached_end })
+        Ok((Batch { rows, reached_end }, deleted))
     }
 
     /// The query has no parameter and no column, so that the database need not plan it again.
@@ -239,14 +257,17 @@ impl Outbox {
 
     /// Returns true if each of the rows was there to be deleted.
     pub async fn delete(&mut self, orders: &[i64]) -> Result<bool> {
-        let engine = self.db.engine;
-        let index = self.layout.order().unique.as_deref().unwrap_or_default();
         let mut deleted = 0;
-        for sql in dialect::deletes(engine, &self.table, &self.order, index, orders) {
+        for sql in self.deletes(orders) {
             deleted += self.db.execute(&sql).await.context("cannot delete from the outbox")?;
         }
         self.floor.iter_mut().for_each(|floor| floor.after_delete(orders));
         Ok(deleted >= orders.len() as u64)
+    }
+
+    fn deletes(&self, orders: &[i64]) -> Vec<String> {
+        let index = self.layout.order().unique.as_deref().unwrap_or_default();
+        dialect::deletes(self.db.engine, &self.table, &self.order, index, orders)
     }
 
     /// Counts the rows. Beyond [`COUNTED_ROWS`] it goes by their numbers, which may have gaps.
