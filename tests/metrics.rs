@@ -24,7 +24,7 @@ async fn busy() -> Site {
             "filters = ['puppet']\n[readers.reader]\nroute = 'main'\n\
              [clients.child]\ntoken = '{CHILD_TOKEN}'\nscopes = ['feed:main']"
         ),
-        json!([{"kind": "Patient", "enabled": true}]),
+        json!([{"kind": "Patient", "enabled": true, "category": "all"}]),
     )
     .await;
     site.answer_to("main", "recent", CHILD_TOKEN).await;

@@ -115,7 +115,8 @@ async fn a_site_holds_back_pruning_from_the_page_that_it_last_asked_for() {
 
 #[tokio::test]
 async fn one_look_at_one_category_does_not_cost_a_site_the_others() {
-    let (site, token) = with_entries(25, "[journal]\nentry_retention = '10ms'").await;
+    // The retention is longer than one request takes, or that request would count as a long stay.
+    let (site, token) = with_entries(25, "[journal]\nentry_retention = '2s'").await;
     let look = async |page: &str| {
         let asked = site.anonymous(&format!("/a/ws/atomfeed/erasure/{page}")).bearer_auth(&token);
         assert_eq!(asked.send().await.unwrap().status(), 200);
