@@ -215,7 +215,6 @@ async fn a_refusal_or_a_bad_page_is_reported_and_loses_nothing() {
     ];
     for (index, (fault, cause)) in faults.into_iter().enumerate() {
         assert!(!site.log().contains(cause));
-        site.ok(&["resume", "app"]);
         cdr.lock().read_faults.push_back(fault);
         cdr.lock().commit(Some(1), [composition(index as u64)]);
         site.wait_for_log(cause).await;
