@@ -22,6 +22,8 @@ use crate::model::text::listed;
 /// The first query brings the rows up to this size and only the size of the others, so its reply
 /// is small whatever the table holds.
 const SMALL_ROW: usize = 2048;
+/// Each lookup is a query for each batch, so a source that has some is a tenth faster with batches this large.
+const ROWS_WITH_LOOKUPS: usize = 2 * BATCH_ITEMS;
 /// After this many empty reads, a cheaper query first asks whether there is any row.
 const GLANCE_AFTER: u32 = 8;
 /// Rows that were left in place are looked at again this often.
@@ -40,7 +42,9 @@ pub(crate) struct Outbox {
     select_small: (String, String),
     select_whole: String,
     size: String,
+    /// The next read asks for `limit` rows, and none for more than `most`.
     limit: usize,
+    most: usize,
     /// Only PostgreSQL has a floor.
     floor: Option<Floor>,
     /// Maps the order of each row that is too large to take to its size.
@@ -116,6 +120,7 @@ impl Outbox {
             order,
             size,
             limit: BATCH_ITEMS,
+            most: if source.capture.lookups.is_empty() { BATCH_ITEMS } else { ROWS_WITH_LOOKUPS },
             floor: (engine == Engine::Postgres).then(Floor::default),
             oversized: BTreeMap::new(),
             has_unordered: false,
@@ -202,7 +207,7 @@ impl Outbox {
         let reached_end = seen < self.limit && seen == rows.len();
         // Where rows are large, asking for thousands would measure the same ones again and again.
         let wanted = if bytes >= BATCH_BYTES { rows.len() } else { self.limit * 2 };
-        self.limit = wanted.next_power_of_two().min(BATCH_ITEMS);
+        self.limit = wanted.next_power_of_two().min(self.most);
 
         if !large.is_empty() {
             let mut whole = self.read_whole(&large, bytes).await?;
