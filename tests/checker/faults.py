@@ -2,10 +2,7 @@
 
 import resource
 import signal
-import threading
-import time
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from random import Random
 
@@ -13,20 +10,12 @@ import edits
 import privacy
 from history import History
 from postgres import Postgres, limit_files
-from proxy import Proxy
 from records import NUMBERS, UUIDS
+from striking import Catalogue, Fault, kill, spoil
 from system import PLUGINS, Node, System
 
-Fault = Iterator[float]
 # Seconds, and longer than a lease.
 FROZEN = 7
-
-
-def kill(node: Node, how: signal.Signals, random: Random) -> Fault:
-    node.process.send_signal(how)
-    node.process.wait()
-    yield random.uniform(0, 3)
-    node.start()
 
 
 def freeze(node: Node, random: Random) -> Fault:
@@ -62,15 +51,8 @@ def crash(server: Postgres, random: Random) -> Fault:
     server.start()
 
 
-def spoil(proxy: Proxy, harm: Callable[[], None], longest: float, random: Random) -> Fault:
-    harm()
-    yield random.uniform(0.5, longest)
-    proxy.heal()
-
-
-def catalogue(system: System, history: History) -> dict[str, list[tuple[object, Callable[[Random], Fault]]]]:
-    """By name: the fault on each thing that it can strike."""
-    faults: dict[str, list[tuple[object, Callable[[Random], Fault]]]] = {}
+def catalogue(system: System, history: History) -> Catalogue:
+    faults: Catalogue = {}
 
     def add(name: str, target: object, fault: Callable[[Random], Fault]) -> None:
         faults.setdefault(name, []).append((target, fault))
@@ -114,36 +96,3 @@ def catalogue(system: System, history: History) -> dict[str, list[tuple[object, 
             for kind in ("access", "restriction"):
                 add(f"marked for {kind}", (owner, kind), partial(privacy.mark, system, history, kind, owner))
     return faults
-
-
-def suffer(fault: Fault) -> None:
-    for seconds in fault:
-        time.sleep(seconds)
-
-
-def strike(system: System, history: History, seed: int, seconds: float, pause: float) -> Counter[str]:
-    """Faults overlap, but not on one thing. Every kind has its turn before any comes again."""
-    faults, random, deadline = catalogue(system, history), Random(seed), time.monotonic() + seconds
-    struck: Counter[str] = Counter()
-    under_way: dict[object, threading.Thread] = {}
-    while time.monotonic() < deadline:
-        for name in random.sample(sorted(faults), len(faults)):
-            (target, fault), own = random.choice(faults[name]), Random(random.random())
-            if time.monotonic() < deadline and not (target in under_way and under_way[target].is_alive()):
-                under_way[target] = threading.Thread(target=suffer, args=(fault(own),))
-                under_way[target].start()
-                struck[name] += 1
-                time.sleep(own.uniform(0.2, pause))
-                restart_the_fallen(system, under_way)
-    # A mark waits for its node, which may have fallen.
-    while any(thread.is_alive() for thread in under_way.values()):
-        time.sleep(0.5)
-        restart_the_fallen(system, under_way)
-    return struck
-
-
-def restart_the_fallen(system: System, under_way: dict[object, threading.Thread]) -> None:
-    """As a service manager would: a node does not start while its journal is down or its file is invalid."""
-    for node in system.nodes:
-        if not (node in under_way and under_way[node].is_alive()) and node.process.poll() is not None:
-            node.start()

@@ -19,24 +19,10 @@ import faults
 from history import BLANK, History, Stream
 from invariants import violations
 from planted import planted
+from striking import in_background, restart_the_fallen, strike
 from system import System
 
 ROUTES = ("guarded", "all")
-
-
-def in_background(work: Iterable[Callable[[threading.Event], None]]) -> Callable[[], None]:
-    """Gives the function that stops it."""
-    stop = threading.Event()
-    threads = [threading.Thread(target=one, args=(stop,), daemon=True) for one in work]
-    for thread in threads:
-        thread.start()
-
-    def finish() -> None:
-        stop.set()
-        for thread in threads:
-            thread.join()
-
-    return finish
 
 
 def run(system: System, is_cluster: bool, seed: int, seconds: float, pause: float) -> tuple[History, dict[str, int]]:
@@ -56,7 +42,7 @@ def run(system: System, is_cluster: bool, seed: int, seconds: float, pause: floa
     writers = [partial(application.write, source, system.wards, Random(seed * 10 + index)) for index in range(4)]
     stop_writers = in_background(writers)
     wait_until(lambda: len(streams["atom guarded"].deliveries) > 50, every=0.2, patience=120)
-    struck = faults.strike(system, history, seed, seconds, pause)
+    struck = strike(faults.catalogue(system, history), system.nodes, seed, seconds, pause)
     stop_writers()
     last = application.write_last(source, system.wards, Random(seed))
     application.read_ledger(source, history)
@@ -67,7 +53,7 @@ def run(system: System, is_cluster: bool, seed: int, seconds: float, pause: floa
         return any(one.token == last for one in stream.deliveries)
 
     def has_all() -> bool:
-        faults.restart_the_fallen(system, {})
+        restart_the_fallen(system.nodes, {})
         status = system.nodes[0].status(patience=5)
         is_idle = not any(stage["lag"] for part in ("routes", "sinks", "readers") for stage in status[part].values())
         return is_idle and all(map(is_through, streams.values()))
