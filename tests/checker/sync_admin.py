@@ -1,0 +1,90 @@
+"""What the admins do once the faults are over: they look at everything, resolve the conflicts, and look again."""
+
+import time
+from random import Random
+
+import sync_catchments
+from sync_agreement import Comparison
+from sync_application import Application
+from sync_history import PARENT, History, Key, Parked, Survey
+from sync_nodes import Child
+from sync_system import System
+
+ACCOUNTS = """select rtrim(uuid) from users
+    where concat_ws('', password, salt, secret_question, secret_answer, activation_key, email) <> ''"""
+# A choice at one child may be a new conflict at the next.
+ROUNDS = 6
+
+
+def parked(child: Child) -> list[Parked]:
+    return [Parked(item["id"], Key(item["kind"], item["uuid"]), item["error"]) for item in child.parked()]
+
+
+def survey(system: System, patience: float = 2) -> Survey:
+    before, deadline = system.counts(), time.monotonic() + patience
+    rows = {site: app.look(is_whole=True) for site, app in system.apps.items()}
+    items = {child.name: parked(child) for child in system.children}
+    reported = {
+        child.name: {Key(one["table"], one["uuid"]) for one in child.verify()["differences"]}
+        for child in system.children
+    }
+    accounts = {node.name: {uuid for (uuid,) in node.db.query(ACCOUNTS)} for node in system.nodes}
+    time.sleep(max(0, deadline - time.monotonic()))
+    return Survey(rows, items, reported, accounts, (before, system.counts()))
+
+
+def retry(system: System) -> None:
+    for child in system.children:
+        if child.sync()["parked"]:
+            child.cli("parked", "retry", "--all")
+    system.settle()
+
+
+def recover(system: System) -> None:
+    """What was refused while a site had lost a patient must go through if it has them back."""
+    system.settle()
+    for child in system.to_repair:
+        system.diary.append((time.time(), f"{child.name}: sync verify --repair"))
+        child.verify("--repair")
+    retry(system)
+
+
+def touch_the_lost(system: System, history: History) -> None:
+    """Each side changes a patient whom a site has lost."""
+
+    def touch(app: Application, key: Key, barred: str) -> None:
+        where = f"patient_id in (select person_id from person where uuid = '{key.uuid}')"
+        number = app.numbers("patient", where)
+        if number:
+            app.transact(lambda app: app.update(key.table, number[0]))
+            history.barred.append((barred, key, app.held[key].version))
+
+    rows = {site: app.look(is_whole=True) for site, app in system.apps.items()}
+    for child in system.children:
+        for patient in sorted(sync_catchments.now(history, child.name, rows)[1])[:2]:
+            touch(system.apps[PARENT], Key("person", patient), child.name)
+            touch(system.apps[child.name], Key("patient", patient), PARENT)
+    if history.barred:
+        system.settle()
+
+
+def resolve(system: System, history: History, random: Random) -> None:
+    """First either side wins a conflict. Then the parent does, and also where a row waits for one that has left."""
+    history.resolving_since = time.time()
+    for turn in range(ROUNDS):
+        rows, before = {site: app.look(is_whole=True) for site, app in system.apps.items()}, len(history.choices)
+        for child in system.children:
+            comparison = Comparison(history, child.name, rows)
+            for item in filter(comparison.can_be_resolved, parked(child)):
+                if turn == 0 and not item.is_conflict:
+                    continue
+                keep = random.choice(["parent", "child"]) if turn == 0 else "parent"
+                history.choices.append((child.name, item.key, PARENT if keep == "parent" else child.name))
+                system.diary.append((time.time(), f"{child.name}: keeps the {keep}'s {item.key}: {item.error}"))
+                done = child.attempt("parked", "resolve", str(item.id), "--keep", keep)
+                # An earlier choice may have ended this one.
+                if done.returncode and not comparison.is_tangled(item.key) and item in parked(child):
+                    history.complaints.append(f"{child.name}: could not resolve {item.key}: {done.stderr.strip()}")
+        if turn and len(history.choices) == before:
+            return
+        retry(system)
