@@ -22,6 +22,7 @@ mod seek;
 mod setting;
 mod site;
 mod status;
+mod sync;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -68,17 +69,20 @@ enum Command {
     /// Add, list, rotate and retire sites
     #[command(subcommand)]
     Site(site::Command),
+    /// Compare a child's rows with its parent's
+    #[command(subcommand)]
+    Sync(sync::Command),
     /// Show what became of a subject's or a resource's events, and why
     Explain(explain::Arguments),
     /// Show what a change to a route would do to the kept events. It publishes nothing
     Preview(preview::Arguments),
-    /// Stop a source, route or sink until it is resumed
+    /// Stop a source, route, sink or sync until it is resumed
     Pause(pause::Named),
-    /// Start a paused source, route or sink again
+    /// Start a paused source, route, sink or sync again
     Resume(pause::Named),
     /// Set aside the entry that a sink cannot get past
     Park(park::Arguments),
-    /// List, retry or discard what was set aside
+    /// List, retry, resolve or discard what was set aside
     #[command(subcommand)]
     Parked(parked::Command),
     /// Withhold a subject or a resource, or serve it again
@@ -139,6 +143,7 @@ fn execute(Arguments { config, log_format, command }: Arguments) -> Result<()> {
             Command::Run => run::run(&config).await,
             Command::Status(arguments) => status::run(&config, arguments).await,
             Command::Site(command) => site::run(&config, command).await,
+            Command::Sync(command) => sync::run(&config, command).await,
             Command::Pause(named) => pause::set_paused(&config, named, true).await,
             Command::Resume(named) => pause::set_paused(&config, named, false).await,
             Command::Park(arguments) => park::run(&config, arguments).await,

@@ -9,6 +9,7 @@ mod listener;
 mod metrics;
 mod openapi;
 mod proxy;
+mod sync;
 
 /// These modules serve the paths under `/admin`, which the CLI calls too.
 pub(crate) mod admin {
@@ -18,6 +19,7 @@ pub(crate) mod admin {
     pub mod parked;
     pub mod sites;
     pub mod stages;
+    pub mod sync;
 }
 /// These modules serve the outputs that a client polls.
 mod feeds {
@@ -68,6 +70,7 @@ fn router(app: App) -> Router {
         .merge(marks::router())
         .merge(backfills::router())
         .merge(sites::router())
+        .merge(admin::sync::router())
         .merge(inspect::router());
     let (router, api) = OpenApiRouter::new()
         .routes(routes!(health))
@@ -75,6 +78,7 @@ fn router(app: App) -> Router {
         .routes(routes!(openapi::show))
         .routes(routes!(metrics::metrics))
         .routes(routes!(atom::page))
+        .routes(routes!(sync::exchange))
         .routes(routes!(readers::read))
         .routes(routes!(readers::acknowledge))
         .merge(for_admins.route_layer(middleware::from_fn_with_state(app.clone(), auth::admins_only)))
@@ -87,8 +91,11 @@ fn router(app: App) -> Router {
         .layer(middleware::from_fn(errors::as_problems))
         // A console page has a secret beside other people's text, which its packed length would give away.
         .layer(
-            CompressionLayer::new()
-                .compress_when(DefaultPredicate::new().and(NotForContentType::const_new("text/html"))),
+            CompressionLayer::new().compress_when(
+                DefaultPredicate::new()
+                    .and(NotForContentType::const_new("text/html"))
+                    .and(NotForContentType::const_new(crate::sync::MEDIA_TYPE)),
+            ),
         )
         .layer(DefaultBodyLimit::max(REQUEST_BODY_BYTES))
         .layer(RequestBodyTimeoutLayer::new(connections::PATIENCE))

@@ -60,6 +60,7 @@ mod state {
     pub mod passed_over;
     pub mod seen_hashes;
     pub mod shared_cursors;
+    pub mod sync;
     pub mod tokens;
     pub mod visits;
     pub mod wrong_selectors;
@@ -91,6 +92,7 @@ pub(crate) use state::holes::Hole;
 pub(crate) use state::lookup_answers::Remembered;
 pub(crate) use state::parked::{Parked, Retry, Selection};
 pub(crate) use state::shared_cursors::SharedCursor;
+pub(crate) use state::sync::{ParkedRow, RETIRED_PEER};
 pub(crate) use state::visits::{ClientRow, PositionRow};
 pub(crate) use upkeep::{
     backup::copy_all,

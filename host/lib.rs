@@ -16,6 +16,7 @@ mod sinks;
 mod sites;
 mod sources;
 mod supervisor;
+mod sync;
 
 /// Runs the command line of this process.
 pub fn main() -> std::process::ExitCode {

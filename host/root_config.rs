@@ -5,6 +5,7 @@ mod edit;
 mod locations;
 mod schema;
 mod sync_check;
+mod synced;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -20,7 +21,7 @@ pub(crate) use schema::schema;
 
 use crate::config::{
     Client, Database, Document, DraftFile, Include, Node, OnMissing, PluginDefinition, Problem, Problems,
-    Route, Sandbox, Scope, Server, Settings, Validation, by_name,
+    Route, Sandbox, Server, Settings, Validation, by_name,
 };
 use crate::journal::JournalConfig;
 use crate::model::text::{brief, did_you_mean};
@@ -28,6 +29,7 @@ use crate::model::{Secret, StageId, StageKind};
 use crate::publishing::{Format, Reader};
 use crate::sinks::Sink;
 use crate::sources::Source;
+use crate::sync::SyncConfig;
 
 pub(crate) const DEFAULT_FILE: &str = "feedweir.toml";
 /// A reader shares its keys with the sinks, but has only these of their formats.
@@ -76,6 +78,8 @@ pub(crate) struct Config {
     pub readers: IndexMap<String, Reader>,
     #[serde(default, deserialize_with = "by_name")]
     pub sinks: IndexMap<String, Sink>,
+    #[serde(default, deserialize_with = "by_name")]
+    pub sync: IndexMap<String, SyncConfig>,
     #[serde(default, deserialize_with = "by_name")]
     pub clients: IndexMap<String, Client>,
 }
@@ -249,11 +253,12 @@ impl Config {
                 ["routes", "clients"].map(|section| table(section, name).document.file().to_owned());
             if file == of_client
                 && file != root.document.file()
-                && client.scopes.contains(&Scope::Feed(name.clone()))
+                && client.scopes.iter().any(|scope| scope.feed().or(scope.sync()) == Some(name))
             {
                 config.sites.insert(name.clone(), file);
             }
         }
+        config.validate_sync(root);
         config.warnings = [config.shared_tokens(), root.document.take_warnings()].concat();
         Some(config)
     }

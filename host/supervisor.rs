@@ -10,6 +10,7 @@ mod retire;
 mod seek;
 mod stage;
 mod status;
+mod sync;
 mod upkeep;
 mod visits;
 
@@ -36,12 +37,13 @@ use crate::plugins::Runtime;
 use crate::root_config::Config;
 use crate::routing::Dispatcher;
 use crate::sources::Subscriber;
+use crate::sync::{Sites, Stores, syncable};
 use adopt::{Choice, STILL_FOR};
 use cluster::{Share, lease_name};
 use holds::Holds;
 use pause::Switch;
 use reload::{PluginFiles, Watcher};
-use stage::{Routing, Stage, Work};
+use stage::{Shared, Stage, Work};
 use upkeep::Upkeep;
 
 /// This often, what waits or has failed is considered again.
@@ -61,6 +63,8 @@ pub(crate) struct Handle {
     /// The configuration is read from this file.
     pub file: Arc<Path>,
     pub visits: Arc<Visits>,
+    pub stores: Arc<Stores>,
+    pub synced_sites: Arc<Sites>,
     snapshot: watch::Receiver<Arc<Snapshot>>,
     commands: mpsc::Sender<Command>,
     pub runtime: Arc<Runtime>,
@@ -106,7 +110,7 @@ pub(crate) struct Supervisor {
     /// This node holds these leases, by name. Outside a cluster it needs none, and runs every stage.
     leases: Option<BTreeMap<String, Lease>>,
     pub handle: Handle,
-    routing: Routing,
+    shared: Shared,
     stages: BTreeMap<StageId, Stage>,
     snapshot: watch::Sender<Arc<Snapshot>>,
     commands: mpsc::Receiver<Command>,
@@ -132,12 +136,18 @@ impl Supervisor {
             journal: journal.clone(),
             file: file.into(),
             visits: Arc::default(),
+            stores: Arc::default(),
+            synced_sites: Arc::default(),
             snapshot: seen,
             commands: send,
             runtime,
             routing: routing.clone(),
         };
-        let routing = Routing { dispatcher: Dispatcher::start(&journal)?, threads: routing };
+        let shared = Shared {
+            dispatcher: Dispatcher::start(&journal)?,
+            threads: routing,
+            stores: handle.stores.clone(),
+        };
         let mut holds = Holds::default();
         holds.load(&journal).await?;
         handle.visits.load(&journal).await?;
@@ -145,7 +155,7 @@ impl Supervisor {
         Ok(Self {
             holds,
             wrong_selectors: journal.wrong_selectors().await?,
-            routing,
+            shared,
             newcomers: BTreeSet::new(),
             paused: journal.paused().await?,
             leases: journal.is_shared().then(BTreeMap::new),
@@ -264,6 +274,8 @@ impl Supervisor {
         let wanted = self.wanted_work(resolution.routes, held, waiting);
         let runnable = wanted.iter().filter(|(id, work)| self.can_run(id, work.as_ref()));
         let can_run = runnable.map(|(id, _)| lease_name(&config, id)).collect();
+        let runs = wanted.iter().filter(|(_, work)| matches!(work, Some(Work::Route(_))));
+        let running_routes = runs.map(|(id, _)| id.name.clone()).collect();
         self.run_stages(wanted).await;
 
         self.snapshot.send_replace(Arc::new(Snapshot {
@@ -279,6 +291,7 @@ impl Supervisor {
             config_error,
             plans,
             can_run,
+            running_routes,
             ..Snapshot::new(config)
         }));
         // The log comes last, so that whoever reads of a reload finds it in force.
@@ -305,6 +318,19 @@ impl Supervisor {
                 routes.map(|(name, route)| Subscriber { route: name.clone(), page_size: route.page_size() });
             let work = Work::Source(source.clone(), subscribers.collect());
             wanted.insert(StageKind::Source.named(name), Some(work));
+            if let Some(source) =
+                syncable(source).ok().filter(|own| own.refresh.is_some() && self.config.is_synced(name))
+            {
+                wanted.insert(StageKind::Refresh.named(name), Some(Work::Refresh(source.clone().into())));
+            }
+        }
+        for (name, (sync, source)) in
+            self.config.sync.keys().filter_map(|name| Some((name, self.config.sync_named(name)?)))
+        {
+            wanted.insert(
+                StageKind::Sync.named(name),
+                Some(Work::Sync(sync.clone().into(), source.clone().into())),
+            );
         }
         for (name, readiness) in routes {
             let work = match (held.remove(&name), readiness, waiting.remove(&name)) {
@@ -366,7 +392,7 @@ impl Supervisor {
         for (id, (work, lease)) in wanted {
             let journal = lease.map_or_else(|| self.journal.clone(), |lease| self.journal.leased(lease));
             let monitor = monitors.remove(&id).unwrap_or_else(|| Monitor::new(id.clone()));
-            let start = || Stage::start(work, monitor, &journal, &self.routing);
+            let start = || Stage::start(work, monitor, &journal, &self.shared);
             self.stages.entry(id).or_insert_with(start);
         }
     }

@@ -10,6 +10,7 @@ pub mod openmrs;
 pub mod proxy;
 pub mod receiver;
 pub mod site;
+pub mod synced;
 pub mod wasm;
 
 use std::time::{Duration, Instant};

@@ -14,6 +14,7 @@ use crate::plugins::Runtime;
 use crate::root_config::{Config, Reading};
 use crate::sources::Tried;
 use crate::supervisor::{Catalog, Readiness, Resolution, find_plugins};
+use crate::sync::Stores;
 
 const CONNECTIONS_AT_ONCE: usize = 32;
 
@@ -104,7 +105,21 @@ async fn try_connections(config: &Config) -> Vec<(StageId, Result<Tried>)> {
         let tried = sink.destination.connector().try_connection();
         async move { (StageKind::Sink.named(name), tried.await.map(Tried::from)) }.boxed_local()
     });
-    futures_util::stream::iter(sources.chain(sinks)).buffered(CONNECTIONS_AT_ONCE).collect().await
+    let syncs = config.sync.keys().filter_map(|name| Some((name, config.sync_named(name)?))).map(
+        |(name, (sync, source))| {
+            async move {
+                (
+                    StageKind::Sync.named(name),
+                    sync.try_connection(&Stores::default().of(&sync.source, source)).await,
+                )
+            }
+            .boxed_local()
+        },
+    );
+    futures_util::stream::iter(sources.chain(sinks).chain(syncs))
+        .buffered(CONNECTIONS_AT_ONCE)
+        .collect()
+        .await
 }
 
 /// Loads and tries the plugins as `run` would, and those named in `also`.
@@ -136,7 +151,7 @@ fn find_warnings(config: &Config, resolution: &Resolution) -> Vec<String> {
         }
     }
     let is_unread = |source: &&String| config.routes.values().all(|route| !route.sources.contains(source));
-    let unread = config.sources.keys().filter(is_unread);
+    let unread = config.sources.keys().filter(is_unread).filter(|source| !config.is_synced(source));
     warnings.extend(unread.map(|source| format!("no route takes the events of source \"{source}\"")));
     warnings
 }

@@ -12,6 +12,7 @@ use crate::journal::Parked;
 use crate::model::State;
 use crate::model::status::{StageStatus, Status};
 use crate::model::text::count;
+use crate::sync::Keep;
 
 /// `retry` stops waiting once its stages have made no progress for this long.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -40,6 +41,15 @@ pub(super) enum Command {
     },
     /// Try items again, with the plugins and settings of now
     Retry(Items),
+    /// End a conflict that a child's sync has parked, or decide on an erasure
+    Resolve {
+        id: i64,
+        /// Whose version stands
+        #[arg(long)]
+        keep: Keep,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Delete items for good
     Discard(Items),
 }
@@ -70,6 +80,7 @@ pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
             print::json(&api.get::<serde_json::Value>(&format!("/admin/parked/{id}")).await?)
         }
         Command::Retry(items) => retry(&api, &items).await?,
+        Command::Resolve { id, keep, format } => super::sync::resolve(&api, id, keep, format).await?,
         Command::Discard(items) => match items.change(&api, Method::DELETE, "").await? {
             done if items.format.json => print::json(&json!({"discarded": done})),
             done => print::line(format!("Discarded {}.", count(done, "item", "items"))),

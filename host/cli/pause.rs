@@ -13,17 +13,18 @@ use crate::model::{StageId, StageKind, State};
 
 #[derive(clap::Args)]
 pub(super) struct Named {
-    /// A route, sink or source, in that order; or say which, as in source:NAME
+    /// A route, sink, source or sync, in that order; or say which, as in source:NAME
     name: String,
 }
 
 pub(super) async fn set_paused(file: &Path, Named { name }: Named, paused: bool) -> Result<()> {
     let api = Api::new(file)?;
-    let kinds = [StageKind::Route, StageKind::Sink, StageKind::Source];
+    let kinds = [StageKind::Route, StageKind::Sink, StageKind::Source, StageKind::Sync];
     let status = api.status().await?;
     let stage = find_stage(&status, &name, &kinds, true)?;
     let verb = if paused { "pause" } else { "resume" };
-    api.call::<()>(Method::POST, &format!("/admin/{}s/{}/{verb}", stage.kind, stage.name), &[]).await?;
+    let section = if stage.kind == StageKind::Sync { "sync".into() } else { format!("{}s", stage.kind) };
+    api.call::<()>(Method::POST, &format!("/admin/{section}/{}/{verb}", stage.name), &[]).await?;
     let now = api.status().await?.stage(stage.kind, &stage.name).cloned().unwrap_or_default().activity;
     if !paused && now.state == State::Paused {
         bail!("{stage} is still paused: {}", now.error.unwrap_or_default());

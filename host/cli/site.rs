@@ -28,6 +28,9 @@ pub(super) enum Command {
         /// A setting of the site's own. VALUE is TOML, or plain text
         #[arg(long = "set", value_name = "PLUGIN.KEY=VALUE", value_parser = setting)]
         settings: Vec<(String, String, Value)>,
+        /// The site syncs rows with a feedweir of its own, and does not read feeds
+        #[arg(long)]
+        sync: bool,
         #[command(flatten)]
         format: Format,
     },
@@ -52,8 +55,8 @@ pub(super) enum Command {
 
 pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
     match command {
-        Command::Add { name, template, settings, format } => {
-            let mut site = NewSite { template, settings: Default::default() };
+        Command::Add { name, template, settings, sync, format } => {
+            let mut site = NewSite { template, settings: Default::default(), sync };
             for (plugin, key, value) in settings {
                 let is_new =
                     site.settings.entry(plugin.clone()).or_default().insert(key.clone(), value).is_none();
@@ -108,6 +111,7 @@ impl<'a> Change<'a> {
         warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
         self.hand_over(
             &config.templates[&site.template],
+            site.sync,
             &token,
             &format!("Added site \"{name}\" in {}.", path.display()),
         )
@@ -137,6 +141,7 @@ impl<'a> Change<'a> {
         };
         self.hand_over(
             &config.routes[*name],
+            config.clients[*name].scopes.iter().any(|scope| scope.sync().is_some()),
             &token,
             &format!("Site \"{name}\" has a new token. The old one {old}."),
         )
@@ -145,14 +150,22 @@ impl<'a> Change<'a> {
     }
 
     /// Shows the token, which is stored nowhere, with the lines for the child.
-    async fn hand_over(&self, route: &Route, token: &Secret, done: &str) {
+    async fn hand_over(&self, route: &Route, syncs: bool, token: &Secret, done: &str) {
         let (name, server, token) = (self.name, &self.config.server, token.expose());
         let origin = server.public_url.clone().unwrap_or_else(|| server.local_url(*server.listen));
-        let url = format!("{origin}/{name}/ws/atomfeed");
-        let categories = toml::Value::from(Vec::from_iter(route.feeds.categories().into_iter().cloned()));
-        let child = format!(
-            "[sources.parent]\ntype = \"atom\"\nurl = \"{url}\"\ncategories = {categories}\nauth = {{ bearer = \"{token}\" }}"
-        );
+        let (url, auth) = (format!("{origin}/{name}"), format!("auth = {{ bearer = \"{token}\" }}"));
+        let (child, url) = if syncs {
+            (format!("[sync.parent]\nurl = \"{url}\"\n{auth}\nsource = \"emr\""), url)
+        } else {
+            let url = format!("{url}/ws/atomfeed");
+            let categories = toml::Value::from(Vec::from_iter(route.feeds.categories().into_iter().cloned()));
+            (
+                format!(
+                    "[sources.parent]\ntype = \"atom\"\nurl = \"{url}\"\ncategories = {categories}\n{auth}"
+                ),
+                url,
+            )
+        };
         self.format.print(&json!({"name": name, "token": token, "url": url, "child": child}), |_| {
             print::line(format!("{done}\nThe token is shown only now: {token}\n\nIn the child's configuration:\n"));
             child.lines().for_each(|line| print::line(printable(line)));

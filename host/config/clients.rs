@@ -23,7 +23,7 @@ pub(crate) struct Client {
     replaced_token_sha256: Vec<TokenHash>,
     /// Requests must come from these addresses or ranges. With no token that is enough, for feed scopes only.
     pub allow_from: Option<Vec<AddressRange>>,
-    /// Each is `admin` (everything), `metrics`, `feed:ROUTE` or `reader:NAME`.
+    /// Each is `admin` (everything but sync), `metrics`, `feed:ROUTE`, `reader:NAME` or `sync:ROUTE`.
     pub scopes: Vec<Scope>,
     #[serde(skip)]
     pub place: Place,
@@ -47,11 +47,16 @@ pub(crate) enum Scope {
     Metrics,
     Feed(String),
     Reader(String),
+    Sync(String),
 }
 
 impl Scope {
     pub fn feed(&self) -> Option<&String> {
         if let Self::Feed(route) = self { Some(route) } else { None }
+    }
+
+    pub fn sync(&self) -> Option<&String> {
+        if let Self::Sync(route) = self { Some(route) } else { None }
     }
 
     pub fn reader(&self) -> Option<&String> {
@@ -66,6 +71,7 @@ impl std::fmt::Display for Scope {
             Self::Metrics => f.write_str("metrics"),
             Self::Feed(route) => write!(f, "feed:{route}"),
             Self::Reader(reader) => write!(f, "reader:{reader}"),
+            Self::Sync(route) => write!(f, "sync:{route}"),
         }
     }
 }
@@ -90,8 +96,10 @@ impl TryFrom<Node> for Scope {
             None if word == "metrics" => Ok(Self::Metrics),
             Some(("feed", route)) => Ok(Self::Feed(named("route", route))),
             Some(("reader", reader)) => Ok(Self::Reader(named("reader", reader))),
+            Some(("sync", route)) => Ok(Self::Sync(named("route", route))),
             _ => {
-                let hint = did_you_mean(&word, ["admin", "metrics", "feed:ROUTE", "reader:NAME"]);
+                let hint =
+                    did_you_mean(&word, ["admin", "metrics", "feed:ROUTE", "reader:NAME", "sync:ROUTE"]);
                 Err(format!("has the unknown scope \"{}\"{hint}", brief(&word)))
             }
         }

@@ -11,7 +11,9 @@ use crate::model::limits::{MIB, REQUEST_BODY_BYTES};
 pub(super) async fn as_problems(request: Request, next: Next) -> Response {
     let length =
         request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-    let mut response = if length.is_some_and(|length: u64| length > REQUEST_BODY_BYTES as u64) {
+    // Sync has a limit of its own, and reads no body before it knows the caller.
+    let is_sync = request.uri().path().strip_suffix("/sync").is_some_and(|site| site.rfind('/') == Some(0));
+    let mut response = if !is_sync && length.is_some_and(|length: u64| length > REQUEST_BODY_BYTES as u64) {
         let detail = format!("a request's body may have {} MiB", REQUEST_BODY_BYTES / MIB);
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail).into_response()
     } else {

@@ -81,7 +81,11 @@ impl Scrape {
                 ("delivered", "Entries that were confirmed.", activity.delivered),
                 ("unroutable", "Messages that reached no queue.", activity.unroutable),
             ],
-            StageKind::Reader | StageKind::Upkeep => return,
+            StageKind::Sync => &[
+                ("sent", "Rows that the parent has taken.", activity.sent),
+                ("received", "Rows that were written or deleted here.", activity.received),
+            ],
+            StageKind::Reader | StageKind::Refresh | StageKind::Upkeep => return,
         };
         for (what, help, count) in counters {
             self.counter(&format!("{kind}_{what}"), help, &[(kind.as_str(), name)], *count as f64);

@@ -48,7 +48,8 @@ impl Signals {
         if *signal == Signal::Marks {
             let of_routes = senders.iter().filter(|(watched, _)| matches!(watched, Signal::Entries(_)));
             of_routes.for_each(|(_, sender)| sender.send_replace(()));
-        } else if let Some(sender) = senders.get(signal) {
+        }
+        if let Some(sender) = senders.get(signal) {
             sender.send_replace(());
         }
     }

@@ -20,6 +20,10 @@ pub(crate) const REQUEST_BODY_BYTES: usize = MIB;
 /// A page that is read from another server may be this large.
 pub(crate) const PAGE_BYTES: usize = 64 * MIB;
 pub(crate) const PAGE_DEPTH: usize = 64;
+/// A row that is larger than this is parked, and not synced.
+pub(crate) const SYNCED_ROW_BYTES: usize = 16 * MIB;
+/// A message between a parent and a child may be this large, packed or not.
+pub(crate) const SYNC_MESSAGE_BYTES: usize = 64 * MIB;
 
 /// A stage takes enough items at once to hide the cost of a synced commit. More would only take memory.
 pub(crate) const BATCH_ITEMS: usize = 1024;

@@ -128,6 +128,10 @@ impl Monitor {
         change(&mut self.activity.lock());
     }
 
+    pub fn state(&self) -> State {
+        self.activity.lock().state
+    }
+
     pub fn activity(&self) -> Activity {
         self.activity.lock().clone()
     }

@@ -9,6 +9,10 @@ pub(crate) enum StageKind {
     Source,
     Route,
     Sink,
+    /// A child syncs rows with its parent. At the parent, each such site has a cursor, and its child does the work.
+    Sync,
+    /// A source's application is told of the rows that sync has written.
+    Refresh,
     /// A reader has a cursor, but its client does the work.
     Reader,
     /// The upkeep scrubs and prunes the journal.
@@ -17,7 +21,7 @@ pub(crate) enum StageKind {
 
 impl StageKind {
     /// Stages of these kinds can be paused, and can park items.
-    pub const PAUSABLE: [Self; 3] = [Self::Source, Self::Route, Self::Sink];
+    pub const PAUSABLE: [Self; 4] = [Self::Source, Self::Route, Self::Sink, Self::Sync];
 
     /// Returns the kind's name in messages, the API and the journal.
     pub fn as_str(self) -> &'static str {

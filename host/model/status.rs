@@ -19,6 +19,9 @@ pub(crate) struct Status {
     pub plugins: BTreeMap<String, PluginStatus>,
     pub readers: IndexMap<String, StageStatus>,
     pub sinks: IndexMap<String, StageStatus>,
+    /// A child has its sync with its parent here, and a parent one for each site that syncs.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub sync: IndexMap<String, StageStatus>,
     #[serde(default)]
     pub clients: IndexMap<String, ClientStatus>,
     /// Only a journal on PostgreSQL has nodes.
@@ -38,14 +41,15 @@ impl Status {
         stages.get(name)
     }
 
-    fn sections(&self) -> [(StageKind, &IndexMap<String, StageStatus>); 4] {
-        use StageKind::{Reader, Route, Sink, Source};
-        [(Source, &self.sources), (Route, &self.routes), (Reader, &self.readers), (Sink, &self.sinks)]
+    fn sections(&self) -> [(StageKind, &IndexMap<String, StageStatus>); 5] {
+        use StageKind::{Reader, Route, Sink, Source, Sync};
+        let Self { sources, routes, readers, sinks, sync, .. } = self;
+        [(Source, sources), (Route, routes), (Reader, readers), (Sink, sinks), (Sync, sync)]
     }
 }
 
 /// A stage is `retrying` after a failure, and on `standby` while this node lacks its lease.
-/// A reader is always `active`.
+/// A reader is always `active`, and so is a site's sync at its parent unless its last call failed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -153,6 +157,24 @@ pub(crate) struct Activity {
     /// This many of a `fhir` sink's records were not at `from`.
     #[serde(skip_serializing_if = "is_zero")]
     pub missing: u64,
+    /// A sync's peer has taken this many rows.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub sent: u64,
+    /// A sync has written or deleted this many rows here.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub received: u64,
+    /// A child and its parent had nothing more to send each other when they were last in touch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_step: Option<bool>,
+    /// Of all the rows that a sync has ever carried, this many name a file, which it has not.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub files: u64,
+    /// These tables and columns are not synced.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
+    /// A site's child had this many rows parked when it last called this node.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub parked_at_child: u64,
     /// A route has published this many entries.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub published: Option<u64>,
@@ -217,7 +239,7 @@ pub(crate) struct StageStatus {
     /// A source has this many backfills to finish. A route has 1 while it waits for one of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backfills: Option<u64>,
-    /// A reader or a sink takes this route's entries.
+    /// A reader or a sink takes this route's entries, or a site syncs by it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub route: Option<String>,
     /// A route has passed the events up to here, and a reader or a sink the entries.
@@ -235,7 +257,7 @@ pub(crate) struct StageStatus {
     /// A route uses the selectors of these filters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selectors: Option<Vec<String>>,
-    /// A route's `warning` is of events that it may lose or leak, and will not pass by itself.
+    /// The `warning` will not pass by itself. A route's is of events that it may lose or leak.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_admin: bool,
 }

@@ -43,6 +43,15 @@ impl Plan {
         all.take_while(|(plugin, _)| !wrong.contains(plugin.module.version()))
     }
 
+    /// Changes with the filters, their versions and their settings.
+    pub fn digest_of_filters(&self) -> i64 {
+        let filters = self.plugins.iter().filter(|plugin| plugin.role == Role::Filter);
+        let parts = Vec::from_iter(
+            filters.map(|filter| format!("{} {}", filter.module.version(), filter.settings.json())),
+        );
+        crate::model::hash(&Vec::from_iter(parts.iter().map(String::as_str)))
+    }
+
     pub fn selector_warning(&self, wrong: &BTreeSet<String>) -> Option<String> {
         let why = match self.plugins[..self.selectors.len()].get(self.trusted_selectors(wrong).count()) {
             Some(filter) => format!("the selector of {filter} left out an event that the filter keeps"),

@@ -138,6 +138,15 @@ impl Router {
         Ok(true)
     }
 
+    /// Says of each filter whether it keeps the event.
+    pub async fn verdicts(&mut self, event: &Event) -> Result<Vec<bool>, String> {
+        let mut verdicts = Vec::with_capacity(self.filters.len());
+        for filter in &mut self.filters {
+            verdicts.push(matches!(filter.evaluate(event).await?, FilterVerdict::Keep(_)));
+        }
+        Ok(verdicts)
+    }
+
     pub async fn route(&mut self, event: &Event) -> Outcome {
         self.try_route(event).await.unwrap_or_else(Outcome::Failed)
     }

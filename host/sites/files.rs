@@ -21,6 +21,9 @@ pub(crate) struct NewSite {
     #[serde(default)]
     #[schema(value_type = HashMap<String, Object>)]
     pub settings: IndexMap<String, Map<String, Json>>,
+    /// If true, the site syncs rows, and does not read feeds.
+    #[serde(default)]
+    pub sync: bool,
 }
 
 impl NewSite {
@@ -36,7 +39,7 @@ impl NewSite {
                 bail!("the {what} \"{taken}\" exists already");
             }
         }
-        let Self { template, settings } = self;
+        let Self { template, settings, sync } = self;
         if !config.templates.contains_key(template) {
             let hint = did_you_mean(template, config.templates.keys().map(String::as_str));
             let how = if hint.is_empty() {
@@ -52,12 +55,14 @@ impl NewSite {
         ensure!(edit.is_new_file(), "{} exists already", edit.path().display());
 
         let (key, hash) = (toml_key(name), token.to_hex());
-        let mut text = format!("[routes.{key}]\ntemplate = \"{template}\"\nhistory = true\n");
+        // A child's first connection brings it the existing rows.
+        let (history, scope) = if *sync { ("", "sync") } else { ("history = true\n", "feed") };
+        let mut text = format!("[routes.{key}]\ntemplate = \"{template}\"\n{history}");
         for (plugin, members) in settings {
             let shown = Settings::new(members.clone()).shown().map_err(anyhow::Error::msg)?;
             text += &format!("settings.{} = {shown}\n", toml_key(plugin));
         }
-        text += &format!("\n[clients.{key}]\ntoken_sha256 = [\"{hash}\"]\nscopes = [\"feed:{name}\"]\n");
+        text += &format!("\n[clients.{key}]\ntoken_sha256 = [\"{hash}\"]\nscopes = [\"{scope}:{name}\"]\n");
         edit.document = text.parse()?;
         Ok(edit)
     }

@@ -9,6 +9,7 @@ use crate::journal::Journal;
 use crate::model::{Secret, TokenHash};
 use crate::root_config::{Config, Reading};
 use crate::supervisor::{Catalog, Readiness, find_plugins};
+use crate::sync::Stores;
 
 /// Fails unless the site would run, and gives what an admin should know of it. With no `journal` there is
 /// none yet.
@@ -37,7 +38,11 @@ pub(crate) async fn vet(
         );
     }
     let others = config.clients.iter().filter(|(own, client)| {
-        *own != name && client.scopes.iter().any(|scope| scope.feed().is_some_and(|route| route == name))
+        *own != name
+            && client
+                .scopes
+                .iter()
+                .any(|scope| scope.feed().or(scope.sync()).is_some_and(|route| route == name))
     });
     let mut warnings =
         Vec::from_iter(others.map(|(other, _)| format!("client \"{other}\" can read the site's feeds too")));
@@ -61,6 +66,9 @@ pub(crate) async fn vet(
         );
     }
     refuse_wrong_places(&config).await?;
+    if let Some((name, source)) = config.synced_source(&plan.route).ok().filter(|_| site.sync) {
+        Stores::default().of(name, source).check().await?;
+    }
     if plan.route.filters().next().is_none() {
         warnings.push("the site has no filter, and gets every patient".into());
     }

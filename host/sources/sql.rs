@@ -8,8 +8,8 @@
 mod advice;
 pub(super) mod capture;
 mod config;
-pub(super) mod connection;
-pub(super) mod dialect;
+pub(crate) mod connection;
+pub(crate) mod dialect;
 pub(super) mod drain;
 mod floor;
 mod hazards;
@@ -23,5 +23,6 @@ mod second_connection;
 mod trials;
 mod undeleted;
 
-pub(crate) use capture::{census::Census, discover, rules::Capture, tree::label};
+pub(crate) use capture::rules::{Capture, Rule};
+pub(crate) use capture::{census::Census, describer::Describer, discover, tree::label};
 pub(crate) use config::{DatabaseAccess, Field, SqlSource};

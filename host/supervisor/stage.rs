@@ -15,7 +15,9 @@ use crate::model::text::causes;
 use crate::model::{Monitor, RetryAfter, State};
 use crate::routing::{self, Dispatcher, Plan};
 use crate::sinks::{self, Sink};
+use crate::sources::sql::SqlSource;
 use crate::sources::{self, Intake, Source, Subscriber};
+use crate::sync::{self, Child, Stores, SyncConfig};
 
 /// The jitter can double a delay, so an outage is over within five seconds of its end.
 const BACK_OFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -33,6 +35,8 @@ pub(super) enum Work {
     Source(Source, Vec<Subscriber>),
     Route(Plan),
     Sink(Sink),
+    Sync(Box<SyncConfig>, Box<SqlSource>),
+    Refresh(Box<SqlSource>),
     Upkeep(Upkeep),
     /// A pause comes with its reason, unless an admin asked for it.
     Paused(Option<String>),
@@ -42,11 +46,13 @@ pub(super) enum Work {
     Standby,
 }
 
-/// Routes run on threads of their own, unless the dispatcher serves them.
+/// All stages share these, and they outlast each.
 #[derive(Clone)]
-pub(super) struct Routing {
+pub(super) struct Shared {
+    /// Routes run on these threads of their own, unless the dispatcher serves them.
     pub threads: Handle,
     pub dispatcher: Dispatcher,
+    pub stores: Arc<Stores>,
 }
 
 pub(super) struct Stage {
@@ -54,13 +60,13 @@ pub(super) struct Stage {
     pub work: Option<Work>,
     pub monitor: Monitor,
     journal: Journal,
-    routing: Routing,
+    shared: Shared,
     stop: CancellationToken,
     task: Option<JoinHandle<()>>,
 }
 
 impl Stage {
-    pub fn start(work: Option<Work>, monitor: Monitor, journal: &Journal, routing: &Routing) -> Self {
+    pub fn start(work: Option<Work>, monitor: Monitor, journal: &Journal, shared: &Shared) -> Self {
         let stop = CancellationToken::new();
         let mut task = None;
         match &work {
@@ -71,14 +77,19 @@ impl Stage {
             Some(work) => {
                 monitor.restarting();
                 let runtime =
-                    if matches!(work, Work::Route(_)) { routing.threads.clone() } else { Handle::current() };
+                    if matches!(work, Work::Route(_)) { shared.threads.clone() } else { Handle::current() };
                 let (journal, monitor) = (journal.clone(), monitor.clone());
-                let dispatcher = routing.dispatcher.clone();
-                let worker = Worker { work: work.clone(), dispatcher, journal, monitor, stop: stop.clone() };
+                let worker = Worker {
+                    work: work.clone(),
+                    shared: shared.clone(),
+                    journal,
+                    monitor,
+                    stop: stop.clone(),
+                };
                 task = Some(runtime.spawn(Arc::new(worker).run_with_retries()));
             }
         }
-        Self { work, monitor, journal: journal.clone(), routing: routing.clone(), stop, task }
+        Self { work, monitor, journal: journal.clone(), shared: shared.clone(), stop, task }
     }
 
     pub fn lease(&self) -> Option<Lease> {
@@ -91,7 +102,7 @@ impl Stage {
         self.stop.cancel();
         let _ = task.await;
         let result = meanwhile.await;
-        *self = Self::start(self.work.take(), self.monitor.clone(), &self.journal, &self.routing);
+        *self = Self::start(self.work.take(), self.monitor.clone(), &self.journal, &self.shared);
         result
     }
 
@@ -112,7 +123,7 @@ impl Stage {
 
 struct Worker {
     work: Work,
-    dispatcher: Dispatcher,
+    shared: Shared,
     journal: Journal,
     monitor: Monitor,
     stop: CancellationToken,
@@ -140,12 +151,12 @@ impl Worker {
     }
 
     async fn run_once(self: Arc<Self>) -> Result<()> {
-        let Self { work, dispatcher, journal, monitor, stop } = &*self;
+        let Self { work, shared, journal, monitor, stop } = &*self;
         let Some(journal) = stop.run_until_cancelled(journal.for_new_run()).await.transpose()? else {
             return Ok(());
         };
         tokio::select! {
-            result = work.run(dispatcher, &journal, monitor, stop) => result,
+            result = work.run(shared, &journal, monitor, stop) => result,
             changed = journal.server_changed() => Err(changed.into()),
         }
     }
@@ -154,7 +165,7 @@ impl Worker {
 impl Work {
     async fn run(
         &self,
-        dispatcher: &Dispatcher,
+        Shared { dispatcher, stores, .. }: &Shared,
         journal: &Journal,
         monitor: &Monitor,
         stop: &CancellationToken,
@@ -166,6 +177,13 @@ impl Work {
             Work::Upkeep(upkeep) => upkeep.run(journal, monitor, stop).await,
             Work::Route(plan) => routing::run(plan, dispatcher, journal, monitor, stop).await,
             Work::Sink(sink) => sinks::run(sink, journal, monitor, stop).await,
+            Work::Sync(config, source) => {
+                Child { config, store: stores.of(&config.source, source), journal, monitor }.run(stop).await
+            }
+            Work::Refresh(source) => {
+                let Some(remote) = &source.refresh else { return Ok(()) };
+                sync::refresh(remote, &stores.of(&monitor.stage.name, source), monitor, stop).await
+            }
             Work::Paused(_) | Work::Waiting(_) | Work::Standby => Ok(()),
         }
     }

@@ -35,6 +35,8 @@ pub(crate) struct Snapshot {
     pub widened: BTreeMap<String, String>,
     /// These routes are held on this node, with these files in the plugin folders.
     pub(super) held: BTreeSet<String>,
+    /// These routes are to run by their `plans`, on this node or another.
+    pub(super) running_routes: BTreeSet<String>,
     pub(super) plugin_files: PluginFiles,
     pub(super) missing_sites: Vec<String>,
     pub reloads: Reloads,
@@ -57,6 +59,7 @@ impl Snapshot {
             plans: BTreeMap::new(),
             widened: BTreeMap::new(),
             held: BTreeSet::new(),
+            running_routes: BTreeSet::new(),
             plugin_files: Ok(BTreeMap::new()),
             missing_sites: Vec::new(),
             reloads: Reloads::default(),
@@ -188,6 +191,13 @@ impl Handle {
                 status.routes.insert(name, stage);
             } else if id.kind == StageKind::Sink {
                 status.sinks.insert(name, stage);
+            } else if id.kind == StageKind::Sync {
+                status.sync.insert(name, stage);
+            } else if let (StageKind::Refresh, Some(source)) = (id.kind, status.sources.get_mut(&name)) {
+                let failure =
+                    stage.activity.error.map(|error| format!("`refresh` fails, and is tried again: {error}"));
+                source.needs_admin = failure.is_some();
+                source.activity.add_warnings(failure);
             }
         }
         for (cursor, id, route) in consumers {
@@ -204,6 +214,7 @@ impl Handle {
             stage.set_lag(cursor, next, entry_head(route));
         }
         self.visits.add_to(&mut status, journal, config, &entry_heads).await?;
+        self.add_sync(&mut status, &snapshot, &cursors, &parked).await?;
         status.journal = JournalStatus {
             activity: activity(&StageKind::Upkeep.named("")),
             events: event_head.0.unsigned_abs(),
@@ -235,7 +246,7 @@ impl Handle {
 
 impl StageStatus {
     /// `next` says where the first kept items beyond the cursor begin, and when they came. What is pruned is no lag.
-    fn set_lag(&mut self, cursor: Seq, next: Option<(Seq, Timestamp)>, head: Seq) {
+    pub(super) fn set_lag(&mut self, cursor: Seq, next: Option<(Seq, Timestamp)>, head: Seq) {
         // Items that came after the head was read belong to the next status.
         let next = next.filter(|(first, _)| *first <= head);
         let lag = next.map_or(0, |(first, _)| head.0 - cursor.0.max(first.0 - 1));

@@ -27,7 +27,7 @@ const SLOWEST_ROUND: Duration = Duration::from_secs(60);
 pub(super) struct Upkeep {
     event_retention: Duration,
     entry_retention: Option<Duration>,
-    /// Each route comes with the names of its sources.
+    /// Each route, and each sync, comes with the names of its sources.
     routes: Vec<(StageId, Vec<String>)>,
     consumers: Vec<(StageId, Reader)>,
     sites: BTreeSet<String>,
@@ -40,6 +40,9 @@ impl Upkeep {
         let all_sources = || config.sources.keys().cloned().collect();
         let routes =
             routes.chain(missing_sites.iter().map(|name| (StageKind::Route.named(name), all_sources())));
+        let sites = config.synced_sites().into_iter().chain(missing_sites).map(|name| (name, all_sources()));
+        let syncs = config.sync.iter().map(|(name, sync)| (name, vec![sync.source.clone()])).chain(sites);
+        let routes = routes.chain(syncs.map(|(name, sources)| (StageKind::Sync.named(name), sources)));
         let consumers = config.consumers().map(|(id, reader)| (id, reader.clone()));
         let event_retention = *journal.event_retention;
         let entry_retention = journal.entry_retention.as_deref().copied();
@@ -88,8 +91,11 @@ impl Upkeep {
         let (mut more, all) = (false, journal.cursors().await?);
         for source in journal.sources().await? {
             let routes = self.routes.iter().filter(|(_, sources)| sources.contains(&source));
+            let cursors = routes.map(|(route, _)| (route, all.get(CursorId::on_events(route))));
+            // A sync that has never run begins with a walk, and needs no event.
             let cursors =
-                Vec::from_iter(routes.map(|(route, _)| (route, all.get(CursorId::on_events(route)).seq)));
+                cursors.filter(|(stage, cursor)| stage.kind != StageKind::Sync || !cursor.state.is_empty());
+            let cursors = Vec::from_iter(cursors.map(|(stage, cursor)| (stage, cursor.seq)));
             let pruned = journal.prune_events(&source, ago(self.event_retention), least(&cursors)).await?;
             held_by.extend(holders(pruned, &cursors));
             more |= pruned == Pruned::Partly;

@@ -11,6 +11,7 @@ use crate::formats::problem::Problem;
 use crate::http::{App, JsonReply};
 use crate::journal::{Parked, Selection};
 use crate::model::StageKind;
+use crate::sync::ColumnDifference;
 
 const LARGEST_PAGE: u32 = 1000;
 
@@ -32,7 +33,7 @@ pub(crate) fn page_limit(limit: Option<u32>) -> Result<u32, Problem> {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct Listing {
-    #[param(pattern = "^(source|route|sink)$")]
+    #[param(pattern = "^(source|route|sink|sync)$")]
     stage: Option<String>,
     name: Option<String>,
     /// To get the next page, give the `next` of an earlier reply.
@@ -45,7 +46,7 @@ struct Listing {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct Many {
-    #[param(pattern = "^(source|route|sink)$")]
+    #[param(pattern = "^(source|route|sink|sync)$")]
     stage: Option<String>,
     name: Option<String>,
     /// This flag must be true, so that a missing id cannot mean every item.
@@ -55,7 +56,7 @@ struct Many {
 }
 
 fn selection(stage: Option<String>, name: Option<String>) -> Result<Selection, Problem> {
-    let unknown = || Problem::bad_request("`stage` must be source, route or sink");
+    let unknown = || Problem::bad_request("`stage` must be source, route, sink or sync");
     let stage = stage.map(|word| StageKind::parse(&word).ok_or_else(unknown)).transpose()?;
     Ok(Selection { stage, name, ..Selection::default() })
 }
@@ -83,6 +84,12 @@ struct WholeItem {
     /// The stage set this content aside. It is null while a mark withholds it.
     #[schema(value_type = Value)]
     item: Option<Box<RawValue>>,
+    /// A row that a child's sync has parked differs from the parent's in these columns, as both are now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    differences: Option<Vec<ColumnDifference>>,
+    /// The differences cannot be read, for this reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    differences_error: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -108,8 +115,14 @@ async fn list(State(app): State<App>, Query(listing): Query<Listing>) -> JsonRep
     responses((status = OK, description = "The item", body = WholeItem)))]
 async fn show(State(app): State<App>, Path(id): Path<i64>) -> JsonReply<WholeItem> {
     let (parked, item) = app.supervisor.journal.parked_whole(id).await?.ok_or_else(|| no_item(id))?;
+    let differences = match &item {
+        Some(item) => super::sync::differences(&app, &parked, item).await,
+        None => None,
+    };
+    let differences_error = differences.as_ref().and_then(|read| read.as_ref().err().cloned());
+    let differences = differences.and_then(Result::ok);
     let item = item.map(|json| serde_json::from_slice(&json)).transpose().map_err(anyhow::Error::from)?;
-    Ok(Json(WholeItem { parked, item }))
+    Ok(Json(WholeItem { parked, item, differences, differences_error }))
 }
 
 /// Asks for an item to be tried again. The item leaves the list, or stays with a new error.
@@ -155,6 +168,6 @@ async fn discard_many(State(app): State<App>, Query(many): Query<Many>) -> JsonR
     Ok(Json(Count { count }))
 }
 
-fn no_item(id: i64) -> Problem {
+pub(super) fn no_item(id: i64) -> Problem {
     Problem::not_found(format!("there is no parked item {id}"))
 }

@@ -43,6 +43,8 @@ pausing! {
     resume_route: "/admin/routes/{name}/resume", Route, false;
     pause_sink: "/admin/sinks/{name}/pause", Sink, true;
     resume_sink: "/admin/sinks/{name}/resume", Sink, false;
+    pause_sync: "/admin/sync/{name}/pause", Sync, true;
+    resume_sync: "/admin/sync/{name}/resume", Sync, false;
 }
 
 seeking! {
@@ -61,6 +63,8 @@ pub(crate) fn router() -> OpenApiRouter<App> {
         routes!(resume_route),
         routes!(pause_sink),
         routes!(resume_sink),
+        routes!(pause_sync),
+        routes!(resume_sync),
         routes!(seek_source),
         routes!(seek_route),
         routes!(seek_reader),

@@ -36,6 +36,8 @@ impl Write<'_> {
                     .await
                     .writing()?;
             }
+            let forget = sql("delete from lifted_marks where id in ").list(ids::spellings(&tombstone.uuid));
+            forget.execute(&mut self.db).await.writing()?;
         }
         let erased = ErasedIds::of(&tombstones);
         let routes = erased.routes().map(|(source, route)| values![source, route]).collect();

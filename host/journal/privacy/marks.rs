@@ -44,6 +44,9 @@ impl Journal {
                     .writing()?;
             } else if !is_set {
                 write.delete_marks(&same).await?;
+                if !same.is_empty() {
+                    write.note_lifted(&marking.id).await?;
+                }
             }
             write.announce_suppressions().await?;
             write.signals.push(Signal::Marks);

@@ -93,6 +93,15 @@ impl Journal {
         !group[0].is_tombstone() && group.iter().any(|event| suppressions.marked.covers(event.names()))
     }
 
+    pub fn has_mark(&self, names: Names<'_>) -> bool {
+        self.suppressions().marked.covers(names)
+    }
+
+    /// Returns true if an erasure has ever reached this subject or resource.
+    pub fn was_erased(&self, names: Names<'_>) -> bool {
+        self.suppressions().erased.reaching(names, Seq(0), None).is_some()
+    }
+
     /// Returns true if a mark forbids storing anything more of this subject or resource.
     pub fn stops_recording(&self, names: Names<'_>) -> bool {
         self.suppressions().marked.stops_recording(names)

@@ -23,7 +23,7 @@ const LONGEST_WAIT_MICROS: i64 = 15 * 60 * FIRST_WAIT_MICROS;
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct Parked {
     pub id: i64,
-    /// The stage that parked the item is a `source`, a `route` or a `sink`.
+    /// The stage that parked the item is a `source`, a `route`, a `sink` or a `sync`.
     pub stage: String,
     pub name: String,
     pub error: String,

@@ -46,6 +46,7 @@ impl Journal {
         ] {
             sql(format!("delete from {rows}")).bind(route).execute(&mut write.db).await.writing()?;
         }
+        write.retire_peer(route).await?;
         write.signals.extend([Signal::Clients, Signal::Narrowings, Signal::Cluster]);
         write.commit_then(|| self.forget_cached_entries()).await
     }

@@ -5,6 +5,7 @@
 
 pub(crate) mod backfill;
 pub(crate) mod census;
+pub(crate) mod describer;
 mod discover;
 pub(crate) mod expressions;
 pub(crate) mod installed;
@@ -13,6 +14,7 @@ pub(crate) mod moves;
 mod presets;
 pub(crate) mod rules;
 pub(crate) mod schema;
+pub(crate) mod sync_rule;
 pub(crate) mod tree;
 pub(crate) mod triggers;
 pub(crate) mod variants;

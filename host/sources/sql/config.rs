@@ -8,7 +8,7 @@ use serde_inline_default::serde_inline_default;
 use super::capture::rules::Capture;
 use super::drain::OpenOutbox;
 use super::outbox::Outbox;
-use crate::config::{Database, OrFalse, Period, Validation, Zone};
+use crate::config::{Database, OrFalse, Period, Remote, Validation, Zone};
 use crate::sources::Intake;
 use crate::sources::connector::{SourceConnection, SourceType, Tried};
 
@@ -27,6 +27,8 @@ pub(crate) struct SqlSource {
     #[serde(rename = "*capture", deserialize_with = "Capture::over_preset")]
     #[schemars(flatten)]
     pub capture: Capture,
+    /// After sync has written rows, the OpenMRS at this `url` is told to clear its caches and to reindex.
+    pub refresh: Option<Remote>,
 }
 
 #[serde_inline_default]
@@ -126,6 +128,7 @@ impl SourceType for SqlSource {
         });
         let Validation { table, journal, .. } = validation;
         self.capture.validate(table);
+        self.refresh.iter().for_each(|remote| remote.validate(&table.child("refresh")));
         if !self.columns.is_empty() && !self.capture.rules.is_empty() {
             table.refuse("columns", "cannot go with capture rules: triggers write to feedweir's own table");
         }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::SqlSource;
 use super::capture::lookups::{Learned, Lookups, set};
 use super::capture::moves::{Departure, Resend, tell_former_routes};
+use super::capture::rules::PART_OF;
 use super::capture::schema::Schema;
 use super::capture::variants::Twins;
 use super::connection::Connection;
@@ -19,6 +20,9 @@ use crate::sources::intake::{Arrival, Arrivals, Intake};
 
 /// The bundled filter `catchment` lets an event with this attribute through to every site.
 const SHARED: &str = "shared-metadata";
+
+/// A row with this error raises nothing: it was a part of a record that has gone, whose own DELETED says so.
+const PART_OF_NOTHING: &str = "its record has gone";
 
 pub(crate) struct Recorder<'a> {
     pub source: &'a SqlSource,
@@ -113,8 +117,12 @@ impl<'a> Recorder<'a> {
             tell_former_routes(&mut events, &moved);
             changes.resends = self.resends(db, layout, moved).await?;
         }
-        let events = rows.iter().zip(events).map(|(row, event)| row.complete(layout, event)).collect();
-        Ok(Prepared { events, changes })
+        let is_part = |event: &Event| event.attributes.iter().any(|(name, _)| name.starts_with(PART_OF));
+        let events = rows.iter().zip(events).map(|(row, event)| match event {
+            Ok(event) if event.uuid.is_empty() && is_part(&event) => Err(PART_OF_NOTHING.into()),
+            event => row.complete(layout, event),
+        });
+        Ok(Prepared { events: events.collect(), changes })
     }
 
     pub fn arrivals<'r>(
@@ -126,6 +134,7 @@ impl<'a> Recorder<'a> {
         for (row, event) in read {
             match event {
                 Ok(event) => arrivals.push_event(event),
+                Err(error) if error == PART_OF_NOTHING => {}
                 Err(error) => arrivals.push(Arrival::Unreadable(row.parking(layout, error)?)),
             }
         }

@@ -45,7 +45,8 @@ fn digests(config: &Config) -> BTreeMap<String, String> {
     fn tables<'a, T: Debug>(section: &str, items: &'a IndexMap<String, T>) -> Vec<(String, &'a dyn Debug)> {
         items.iter().map(|(name, item)| (format!("[{section}.{name}]"), item as _)).collect()
     }
-    let Config { dir, sources, routes, plugins, readers, sinks, clients, sandbox, journal, .. } = config;
+    let Config { dir, sources, routes, plugins, readers, sinks, sync, clients, sandbox, journal, .. } =
+        config;
     let version = env!("CARGO_PKG_VERSION");
     let retention = (&journal.event_retention, &journal.entry_retention);
     let all = [
@@ -59,6 +60,7 @@ fn digests(config: &Config) -> BTreeMap<String, String> {
         tables("plugins", plugins),
         tables("readers", readers),
         tables("sinks", sinks),
+        tables("sync", sync),
         tables("clients", clients),
     ];
     let dir = format!("\"{}/", dir.display().to_string().trim_end_matches(['.', '/']));

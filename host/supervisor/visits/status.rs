@@ -151,7 +151,11 @@ impl Known {
             client.scopes.iter().filter_map(|scope| scope.reader().and_then(|name| status.readers.get(name)));
         let feeds =
             client.scopes.iter().filter_map(Scope::feed).filter(|route| config.routes.contains_key(*route));
-        if readers.clone().count() + feeds.clone().count() > 0 {
+        if readers.clone().count()
+            + feeds.clone().count()
+            + client.scopes.iter().filter_map(Scope::sync).count()
+            > 0
+        {
             own.silent_seconds = Some(seconds_since(visitor.last_seen.unwrap_or(visitor.known_since)));
         }
         for route in feeds {

@@ -103,3 +103,11 @@ create table tokens (
     client text collate "C" not null,
     revoked_at bigint
 );
+
+create table lifted_marks (
+    id text collate "C" primary key,
+    number bigint not null
+);
+create index lifted_marks_by_number on lifted_marks (number);
+
+create index parked_by_row on parked (stage_name, uuid) where stage_kind = 'sync';

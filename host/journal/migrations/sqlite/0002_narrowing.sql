@@ -125,3 +125,12 @@ create table tokens (
     client text not null,
     revoked_at integer
 ) strict, without rowid;
+
+-- The ids whose marks were lifted, so that sync can compare what it withheld meanwhile. The head '#lifts' numbers them.
+create table lifted_marks (
+    id text primary key,
+    number integer not null
+) strict, without rowid;
+create index lifted_marks_by_number on lifted_marks (number);
+
+create index parked_by_row on parked (stage_name, uuid) where stage_kind = 'sync';

@@ -7,12 +7,15 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_inline_default::serde_inline_default;
 
 use super::presets::Preset;
+use super::sync_rule::SyncRule;
 use crate::config::{Node, OrFalse, is_name};
-use crate::model::text::{brief, did_you_mean};
+use crate::model::text::{brief, did_you_mean, listed};
 
 /// In a lookup's query, this stands for the list of keys.
 pub(crate) const KEYS: &str = ":keys";
 pub(super) const PARENT_UUID: &str = "parent-uuid";
+/// With a table's name, this is the attribute by which a part's event finds its record.
+pub(crate) const PART_OF: &str = "part-of-";
 /// PostgreSQL's functions take at most a hundred arguments, and each attribute needs two.
 const MOST_ATTRIBUTES: usize = 50;
 
@@ -24,6 +27,14 @@ pub(crate) struct Capture {
     pub rules: IndexMap<String, Rule>,
     #[serde(default, deserialize_with = "enabled_tables")]
     pub lookups: IndexMap<String, Lookup>,
+    /// For sync, each `column = "table"` or `"table.column" = "table"` is a reference where the database declares none.
+    #[serde(default, deserialize_with = "without_false")]
+    #[schemars(with = "IndexMap<String, OrFalse<String>>")]
+    pub references: IndexMap<String, String>,
+    /// Each query gives a number that every site counts up by itself. `check --connect` warns if two sites' are close.
+    #[serde(default, deserialize_with = "without_false")]
+    #[schemars(with = "IndexMap<String, OrFalse<String>>")]
+    pub counters: IndexMap<String, String>,
 }
 
 /// A rule captures the changes to the table of its name. `false` removes a value that the preset gives.
@@ -55,6 +66,12 @@ pub(crate) struct Rule {
     pub moves: bool,
     /// The record belongs to the owner of a row of this other rule's table.
     pub parent: Option<Parent>,
+    /// The table is a subclass's or a link table, and its rows are a part of this other rule's records.
+    pub part_of: Option<Parent>,
+    /// These keys say how the rows are synced.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub sync: SyncRule,
     /// If true, the events have the attribute `shared-metadata`, and so reach every catchment.
     #[serde(default)]
     pub metadata: bool,
@@ -156,6 +173,7 @@ impl Capture {
         // A backfill takes the rules in this order, and clinical records refer to metadata.
         capture.rules.sort_by(|_, one, _, other| other.metadata.cmp(&one.metadata));
         capture.add_parent_lookups();
+        capture.add_part_lookups();
         Ok(capture)
     }
 
@@ -178,6 +196,32 @@ impl Capture {
             };
             self.lookups.shift_insert(0, attribute.clone(), lookup);
             self.rules[index].attributes.insert(attribute, parent.column);
+        }
+    }
+
+    /// Makes each change to a part an UPDATED for its record, unless the part's rule has attributes of its own.
+    fn add_part_lookups(&mut self) {
+        for index in 0..self.rules.len() {
+            let rule = &self.rules[index];
+            let Some(link) = rule.part_of.clone().filter(|_| rule.attributes.is_empty()) else { continue };
+            let Some(whole) = self.rules.get(&link.table) else { continue };
+            let named = [("uuid", &whole.uuid), ("subject", &whole.subject)].into_iter();
+            let named = named.filter_map(|(name, column)| Some((name, column.as_ref()?)));
+            let copied = named.chain(whole.attributes.iter().map(|(name, column)| (name.as_str(), column)));
+            let list = listed(copied.map(|(name, column)| format!("{column} as \"{name}\"")));
+            let (table, key) = (&link.table, link.key());
+            let attribute = format!("{PART_OF}{table}");
+            let lookup = Lookup {
+                key: attribute.clone(),
+                query: format!("select {key}, {list} from {table} where {key} in ({KEYS})"),
+                table: Some(table.clone()),
+                enabled: true,
+                ..Lookup::default()
+            };
+            self.lookups.shift_insert(0, attribute.clone(), lookup);
+            let rule = &mut self.rules[index];
+            (rule.uuid, rule.action) = (None, Some("UPDATED".into()));
+            rule.attributes.insert(attribute, link.column);
         }
     }
 
@@ -205,6 +249,15 @@ impl Capture {
             {
                 let why = "must name a table whose rule has a `uuid`, and an `owner` that it copies, in names that need no quotes";
                 table.refuse("parent", why);
+            }
+            let is_whole =
+                |link: &Parent| self.rules.get(&link.table).is_some_and(|rule| rule.uuid.is_some());
+            if rule.part_of.as_ref().is_some_and(|link| !is_whole(link)) && !rule.is_optional {
+                table.refuse("part_of", "must name a table whose rule has a `uuid`");
+            }
+            if rule.sync.key.as_ref().is_some_and(|key| !rule.attributes.values().any(|column| column == key))
+            {
+                table.child("sync").refuse("key", "must be a column that `attributes` copies");
             }
         }
         for (name, _) in self.rules.iter().filter(|(_, rule)| rule.attributes.len() > MOST_ATTRIBUTES) {

@@ -185,7 +185,7 @@ pub(super) async fn children_of(
 }
 
 /// Returns a row for each of the `views` of each record that `clauses` select, with its value in `extra_column`.
-async fn select(
+pub(super) async fn select(
     db: &mut Connection,
     layout: &Layout,
     table: &CapturedTable<'_>,
