@@ -20,6 +20,8 @@ pub(crate) async fn discover(name: &str, source: &SqlSource) -> Result<String> {
     };
     let is_new = |table: &String| {
         ![&source.table, "event_records", "event_records_queue"].contains(&table.as_str())
+            && !table.to_ascii_lowercase().starts_with("feedweir_")
+            && !source.capture.is_internal(table)
             && !source.capture.rules.contains_key(table)
     };
     let mut rules = Vec::new();
@@ -38,7 +40,7 @@ pub(crate) async fn discover(name: &str, source: &SqlSource) -> Result<String> {
     }
     db.close().await;
     if rules.is_empty() {
-        return Ok("# Every table that has a column `uuid` has a rule.".into());
+        return Ok("# Every table that has a column `uuid` has a rule, or is internal.".into());
     }
     let advice = "# Each kind is a guess from the table's name. Give it a feed, then run `outbox install`.";
     Ok(format!("{advice}\n\n{}", rules.join("\n").trim_end()))

@@ -278,6 +278,11 @@ impl Capture {
         }
     }
 
+    /// Says whether the preset's application keeps this table for its own workings.
+    pub fn is_internal(&self, table: &str) -> bool {
+        self.preset.is_some_and(|preset| preset.is_internal(table))
+    }
+
     /// Says whether events can have this kind, by a rule or by a lookup that sets it.
     pub fn may_raise(&self, kind: &str) -> bool {
         let sets_kind = |lookup: &Lookup| {
