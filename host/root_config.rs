@@ -1,5 +1,6 @@
 //! Reads the whole of `feedweir.toml`. It names every source and sink, so it stands above them.
 
+mod dead_links;
 mod doubts;
 mod edit;
 mod locations;

@@ -27,6 +27,8 @@ async fn the_demo_prints_a_feed_that_a_browser_shows_and_keeps_the_users_edits()
     assert_has(console.text().await.unwrap(), &["Overview", "Filters: county"]);
     site.stop().await;
     assert!(!site.read("my demo/entries.jsonl").contains("Siaya"));
+    assert!(!site.read("my demo/entries.jsonl").contains("/ws/fhir/"));
+    assert_eq!(site.json(&["check", "-c", "my demo/feedweir.toml"])["warnings"], json!([]));
 
     site.write("my demo/feedweir.toml", site.read("my demo/feedweir.toml").replace("KE%Kisumu", "KE%Siaya"));
     site.spawn(&["demo", "--dir", "my demo", "--listen", "127.0.0.1:0"]);

@@ -62,6 +62,8 @@ async fn each_configuration_is_valid() {
             .unwrap()
             .replace("kisumu", "match"),
     );
+    site.write("customAtomfeedConfig.json", "{}");
+    site.write("sync2.json", r#"{"pull": {}}"#);
     for config in configurations() {
         for name in config.split("${").skip(1).map(|rest| rest.split('}').next().unwrap()) {
             let value = if name.ends_with("URL") {

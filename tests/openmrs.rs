@@ -50,7 +50,7 @@ async fn a_record_reaches_its_own_child_with_the_default_links(engine: Engine) {
 
     let last =
         |name: &str, uuid: &str| site.sent(name).into_iter().rfind(|entry| entry["uuid"] == uuid).unwrap();
-    let links = json!({"rest": "/ws/rest/v1/patient/p1?v=full", "fhir": "/ws/fhir/Patient/p1"});
+    let links = json!({"rest": "/ws/rest/v1/patient/p1?v=full", "fhir": "/ws/fhir2/R4/Patient/p1"});
     assert_eq!([&last("kisumu", "p1")["links"], &last("kisumu", "o1")["subject"]], [&links, &json!("p1")]);
     assert_eq!(last("kisumu", "n1")["links"], json!({"rest": "/ws/rest/v1/person/p1/name/n1?v=full"}));
     assert_eq!(last("kisumu", "d1")["category"], "drug_order");
@@ -243,4 +243,48 @@ async fn check_names_what_sync_would_wait_for_in_vain() {
     assert_has(site.ok(&["status"]), &said);
     site.reload(|site| write(site, &good)).await;
     site.wait_for("/routes/main", |route| route["warning"].is_null()).await;
+}
+
+#[tokio::test]
+async fn orders_and_allergies_link_to_where_openmrs_serves_them() {
+    let mut site = Site::openmrs(Engine::Sqlite, &register(1, Some("Kisumu"))).await;
+    site.capture().await;
+    site.change(
+        "insert into orders (order_id, uuid, patient_id) values (1, 'd1', 1), (2, 't1', 1);
+         insert into drug_order values (1, 5); insert into test_order values (2);
+         insert into allergy (allergy_id, uuid, patient_id) values (1, 'y1', 1)",
+    )
+    .await;
+    assert_eq!(site.change("delete from allergy").await[0], ["y1 DELETED"]);
+    let sent = site.sent("kisumu");
+    for (uuid, path, fhir_type) in [
+        ("d1", "order", "MedicationRequest"),
+        ("t1", "order", "ServiceRequest"),
+        ("y1", "patient/p1/allergy", "AllergyIntolerance"),
+    ] {
+        let links = json!({"rest": format!("/ws/rest/v1/{path}/{uuid}?v=full"), "fhir": format!("/ws/fhir2/R4/{fhir_type}/{uuid}")});
+        let found = sent.iter().filter(|entry| entry["uuid"] == uuid).map(|entry| &entry["links"]);
+        assert_eq!(Vec::from_iter(found), [&links; 2]);
+    }
+    site.parked(0).await;
+}
+
+on!(discover_leaves_out_the_internal_tables_of_openmrs_and_of_feedweir);
+async fn discover_leaves_out_the_internal_tables_of_openmrs_and_of_feedweir(engine: Engine) {
+    let internal = "failed_events global_property hl7_in_queue notification_alert scheduler_task_config";
+    let mut site = Site::bare(engine).await;
+    for table in internal.split(' ').chain(["feedweir_other", "note", "report_objective"]) {
+        site.db.run(&format!("create table {table} (id int primary key, uuid char(38))")).await;
+    }
+    let source = site.source.clone();
+    for (preset, more) in [("preset = 'openmrs'", ""), ("preset = 'openmrs-all'", ""), ("", internal)] {
+        site.source = format!("{source}\n{preset}");
+        site.configure("");
+        let said = site.ok(&["outbox", "discover", "app"]);
+        let tables =
+            said.lines().filter_map(|line| line.strip_prefix("[sources.app.capture.")?.strip_suffix(']'));
+        let mut expected = Vec::from_iter(more.split_whitespace().chain(["note", "report_objective"]));
+        expected.sort();
+        assert_eq!(Vec::from_iter(tables), expected, "{preset}");
+    }
 }

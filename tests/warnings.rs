@@ -61,6 +61,96 @@ async fn no_preset_has_a_warning_and_each_usual_slip_has_one() {
     }
 }
 
+fn feed(kind: &str, link: &str) -> Value {
+    json!({"kind": kind, "enabled": true, "linkTemplates": {"link": link}})
+}
+
+#[tokio::test]
+async fn each_dead_link_has_a_warning_that_says_what_to_write() {
+    let site = Site::new("feeds = 'feeds.json'").await;
+    for (link, expected) in [
+        (
+            "/ws/fhir/Patient/{uuid}",
+            "old FHIR module that Sync 2.0 uses serves: write /ws/fhir2/R4/TYPE/{uuid}",
+        ),
+        ("/ws/rest/v1/drug_order/{uuid}?v=full", "write /ws/rest/v1/order/{uuid}"),
+        ("https://emr.example/openmrs/ws/rest/v1/test_order/%s", "write /ws/rest/v1/order/{uuid}"),
+        ("/ws/rest/v1/allergy/{uuid}", "write /ws/rest/v1/patient/{subject}/allergy/{uuid}"),
+        ("/ws/rest/v1/order/{parent-uuid}/attribute/{uuid}", "write /ws/rest/v1/order/{parent-uuid}"),
+        ("/ws/fhir2/R4/ProcedureRequest/{uuid}", "write /ws/fhir2/R4/ServiceRequest/{uuid}"),
+        ("/ws/fhir2/R4/Order/{uuid}", "remove it"),
+        ("/ws/fhir2/R4/Observation/{uuid}", ""),
+        ("/ws/rest/v1/patient/{subject}/allergy/{uuid}", ""),
+        ("/ws/rest/v1/order/{uuid}", ""),
+        ("/api/allergy/{uuid}?from=/ws/fhir/", ""),
+    ] {
+        site.write("feeds.json", json!({"feedConfigurations": [feed("A", link)]}).to_string());
+        let found = warnings(&site, "feedweir.toml");
+        assert!(
+            found.contains(expected) && found.lines().count() == usize::from(!expected.is_empty()),
+            "{link}: {found}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn no_feed_of_the_openmrs_preset_has_a_dead_link_once_it_is_enabled() {
+    let site = Site::new("").await;
+    site.ok(&["init", "openmrs", "--preset", "openmrs"]);
+    let feeds = site.read("openmrs/feeds.json");
+    site.write("openmrs/feeds.json", feeds.replace("\"enabled\": false", "\"enabled\": true"));
+    assert_eq!(warnings(&site, "openmrs/feedweir.toml"), "");
+}
+
+#[tokio::test]
+async fn a_kind_of_dead_link_is_named_once_for_a_file_by_check_alone_and_sync_keeps_its_own() {
+    let routes = |keys: &str| {
+        format!("feeds = 'feeds.json'\n{keys}\n[routes.b]\nsources = ['app']\nfeeds = 'feeds.json'\n{keys}")
+    };
+    let mut site = Site::new(&routes("")).await;
+    let mut feeds = ["A", "B", "C", "Off"].map(|kind| feed(kind, "/ws/fhir/Patient/{uuid}"));
+    feeds[2]["linkTemplates"]["rest"] = json!("/ws/rest/v1/drug_order/{uuid}");
+    feeds[3]["enabled"] = json!(false);
+    site.write("feeds.json", format!("{:#}", json!({"feedConfigurations": feeds})));
+    assert_has(site.ok(&["check"]), &["It has 2 warnings"]);
+    assert_has(
+        warnings(&site, "feedweir.toml"),
+        &[
+            "feeds.json:3: route \"main\": the feed of A and 2 others have a link to /ws/fhir/",
+            "the feed of C has",
+        ],
+    );
+
+    site.db.insert([Row::new("a").kind("A")]).await;
+    site.start().await;
+    assert_eq!(site.entries(1).await[0]["links"]["link"], "/ws/fhir/Patient/a");
+    site.stop().await;
+    assert!(!site.log().contains("a link to"));
+
+    site.write("sync.json", r#"{"pull": {"classes": []}}"#);
+    site.configure(&routes("sync_config = 'sync.json'"));
+    let found = warnings(&site, "feedweir.toml");
+    assert!(found.contains("drug_order/") && found.lines().count() == 1, "{found}");
+}
+
+#[tokio::test]
+async fn the_links_of_touch_parent_are_checked_too() {
+    let feeds = json!([{"kind": "Name", "enabled": true, "feedWriter": "touch-parent"}]);
+    let site = Site::new("").await;
+    site.write("feeds.json", json!({"feedConfigurations": feeds}).to_string());
+    site.write("sync.json", r#"{"pull": {"classes": []}}"#);
+    for (keys, expected) in [
+        ("", "whose default links to /ws/fhir/"),
+        ("sync_config = 'sync.json'", ""),
+        ("settings.touch-parent.links.fhir = '/ws/fhir/Patient/{uuid}'", "`links` has a link to /ws/fhir/"),
+        ("settings.touch-parent.links.fhir = '/ws/fhir2/R4/Patient/{uuid}'", ""),
+    ] {
+        site.configure(&format!("feeds = 'feeds.json'\n{keys}"));
+        let found = warnings(&site, "feedweir.toml");
+        assert!(found.contains(expected) && found.is_empty() == expected.is_empty(), "{keys}: {found}");
+    }
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn check_connect_tries_each_source_and_sink_and_changes_nothing() {
     let (receiver, cdr, nowhere) = (Receiver::start().await, Cdr::start().await, free_address());

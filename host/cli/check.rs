@@ -138,6 +138,7 @@ pub(super) fn catalog(config: &Config) -> Result<Catalog> {
 fn find_warnings(config: &Config, resolution: &Resolution) -> Vec<String> {
     let mut warnings: Vec<String> =
         config.warnings.iter().chain(&config.doubts()).map(ToString::to_string).collect();
+    warnings.extend(config.dead_links());
     for (route_name, route) in &config.routes {
         let faults = config.sync_warnings(route);
         warnings.extend(faults.iter().map(|fault| printable(&format!("route \"{route_name}\": {fault}"))));

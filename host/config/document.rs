@@ -48,6 +48,10 @@ impl Place {
         Self { file: file.to_owned().into(), line: None }
     }
 
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
     pub fn problem(&self, message: impl Into<String>) -> Problem {
         Problem { place: self.clone(), message: message.into() }
     }

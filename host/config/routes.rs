@@ -53,6 +53,7 @@ pub(crate) struct Route {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Written {
     pub has_filters: bool,
+    pub has_sync_config: bool,
     /// The route has `settings = {}`.
     pub has_empty_settings: bool,
     /// The route names this feed configuration.
@@ -150,6 +151,7 @@ impl Route {
         }
         self.written = Written {
             has_filters: table.has("filters"),
+            has_sync_config: table.has("sync_config"),
             has_empty_settings: table.child("settings").is_empty_braces(),
             feeds: table.child("feeds").string().ok(),
             inherits_filters: inherits("filters"),
