@@ -45,6 +45,14 @@ class Comparison:
         """Whether it, or a row that it needs, was deleted or moved, which may be a reason to refuse it."""
         return key in self.tangled
 
+    def is_one_ahead(self, key: Key) -> bool:
+        """Whether one side knows all that the other has of this record, its subclass's row too."""
+        parts = [part for part in self.shared if part.uuid == key.uuid]
+        return any(
+            all(part not in old or self.history.replaces(part, new.get(part), old[part]) for part in parts)
+            for new, old in ((self.here, self.there), (self.there, self.here))
+        )
+
     def can_be_resolved(self, item: Parked) -> bool:
         return item.key in self.shared and item.key not in self.stranded
 
@@ -81,15 +89,13 @@ def before_resolving(sides: Comparison, survey: Survey) -> Iterator[str]:
 
     restored = max((one.at for one in history.restores if one.has_database), default=0)
     for item in items:
-        key, here, there = item.key, sides.here.get(item.key), sides.there.get(item.key)
+        key = item.key
         if key not in sides.shared or sides.is_tangled(key):
             continue
         if not item.is_conflict:
             yield f"refused for no reason: {key}: {item.error}"
         # After a restore, the two may be unable to tell whose version is the later.
-        elif min((edit.at for edit in history.edits.get(key, [])), default=0) > restored and (
-            not here or not there or history.replaces(key, here, there) or history.replaces(key, there, here)
-        ):
+        elif min((edit.at for edit in history.edits.get(key, [])), default=0) > restored and sides.is_one_ahead(key):
             yield f"a conflict though only one side changed: {key}: {item.error}"
 
     restored = max((one.at for one in history.restores if one.site in (PARENT, sides.site)), default=0)

@@ -60,7 +60,8 @@ class Child(Installation):
         self.link = link
 
     def sync(self) -> Any:
-        return self.status(patience=10)["sync"]["parent"]
+        """The status leaves out what is zero or not yet known."""
+        return {"in_step": False, "sent": 0, "received": 0} | self.status(patience=10)["sync"]["parent"]
 
     def parked(self) -> list[Any]:
         items, after = [], 0
