@@ -286,3 +286,51 @@ async fn a_modules_table_needs_only_a_rule(engine: Engine) {
     pair.assert_in_agreement().await;
 }
 on!(a_modules_table_needs_only_a_rule: mysql);
+
+async fn the_preset_knows_appointments_and_the_data_filters_patients(engine: Engine) {
+    let mut pair = Pair::prepared([engine; 2]).await;
+    let key = if engine == Engine::MySql { "int auto_increment primary key" } else { "serial primary key" };
+    let tables = format!(
+        "create table datafilter_entity_basis_map (entity_basis_map_id {key}, uuid varchar(38), entity_identifier varchar(127),
+             entity_type varchar(255), basis_identifier varchar(127), basis_type varchar(255));
+         create table appointment_service (appointment_service_id {key}, uuid varchar(38), location_id int);
+         create table patient_appointment (patient_appointment_id {key}, uuid varchar(38), patient_id int, appointment_service_id int,
+             voided boolean default false, foreign key (appointment_service_id) references appointment_service (appointment_service_id));
+         create table patient_appointment_audit (patient_appointment_audit_id {key}, uuid varchar(38), appointment_id int);
+         create table patient_appointment_fulfilling_encounter_map (patient_appointment_id int, fulfilling_encounter_id int,
+             foreign key (fulfilling_encounter_id) references encounter (encounter_id));"
+    );
+    pair.child.db.run(&tables).await;
+    pair.parent.db.run(&tables).await;
+    let map = |uuid: &str, class: &str, entity: &str| {
+        format!(
+            "insert into datafilter_entity_basis_map (uuid, entity_identifier, entity_type, basis_identifier, basis_type)
+             values ('{uuid}', concat('', {entity}), 'org.openmrs.{class}', concat('', <location ahero>), 'org.openmrs.Location');"
+        )
+    };
+    let appointment = "insert into appointment_service (uuid) values ('s');
+        insert into patient_appointment (uuid, patient_id, appointment_service_id) values ('a', <person own>, <appointment_service s>);
+        insert into patient_appointment_audit (uuid, appointment_id) values ('audit', <patient_appointment a>);";
+    let maps = [
+        map("m1", "Patient", "<person own>"),
+        map("m2", "User", "<person own>"),
+        map("m3", "Role", "'Nurse'"),
+    ];
+    pair.parent.db.change(&(maps.concat() + appointment)).await;
+    pair.start().await;
+    let fulfilled = "insert into patient_appointment_fulfilling_encounter_map values (<patient_appointment a>, <encounter own-e>)";
+    pair.at_child(
+        &[&map("m4", "Patient", "<person own>"), &map("m5", "Role", "'Clerk'"), fulfilled].concat(),
+    )
+    .await;
+
+    let maps = "datafilter_entity_basis_map m join person p on concat('', person_id) = entity_identifier
+        join location l on concat('', location_id) = basis_identifier where m.uuid != 'm2'";
+    assert_eq!(pair.on_both("m.uuid, p.uuid, l.uuid", maps).await, ["m1 own ahero", "m4 own ahero"]);
+    assert_eq!(pair.child.db.uuids("datafilter_entity_basis_map").await, ["m1", "m4", "m5"]);
+    let joined = "patient_appointment_audit u join patient_appointment_fulfilling_encounter_map m on m.patient_appointment_id = appointment_id
+        join encounter e on encounter_id = fulfilling_encounter_id";
+    assert_eq!(pair.on_both("u.uuid, e.uuid", joined).await, ["audit own-e"]);
+    pair.assert_in_agreement().await;
+}
+on!(the_preset_knows_appointments_and_the_data_filters_patients: postgres, mysql);

@@ -91,15 +91,14 @@ async fn wait_until_in_step(api: &Api, name: &str) -> Result<()> {
         let status = api.status().await?;
         let stage = status.sync.get(name).cloned().unwrap_or_default();
         let activity = stage.activity;
-        let is_drained = stage.lag == Some(0)
-            && status.sources.values().all(|source| source.waiting.is_none_or(|rows| rows == 0));
+
         if matches!(activity.state, State::Paused | State::Retrying) {
             bail!(
                 "nothing can be repaired while the sync is {}: {}",
                 activity.state,
                 activity.error.unwrap_or_default()
             );
-        } else if activity.in_step == Some(true) && is_drained {
+        } else if activity.in_step == Some(true) {
             return Ok(());
         } else if std::mem::replace(&mut progress, activity.sent + activity.received) != progress {
             progressed_at = Instant::now();

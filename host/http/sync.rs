@@ -15,8 +15,8 @@ use crate::sync::{MEDIA_TYPE, Visit};
 
 /// Takes a child's rows and gives the parent's. The caller needs the scope `sync:ROUTE`, which `admin` does not include.
 #[utoipa::path(post, path = "/{route}/sync", operation_id = "sync", params(("route" = String, Path)),
-    request_body(content = Vec<u8>, content_type = "application/vnd.feedweir.sync+zstd"),
-    responses((status = OK, description = "The reply", body = Vec<u8>, content_type = "application/vnd.feedweir.sync+zstd")))]
+    request_body(content = Vec<u8>, content_type = "application/octet-stream"),
+    responses((status = OK, description = "The reply", body = Vec<u8>, content_type = "application/octet-stream")))]
 pub(super) async fn exchange(
     State(app): State<App>,
     caller: Caller,

@@ -75,7 +75,13 @@ impl Handle {
                 .then(|| format!("{} parked at the child", count(*parked_at_child, "row is", "rows are")));
             stage.needs_admin = of_child.is_some();
             stage.activity.add_warnings([of_child, of_columns, of_files].into_iter().flatten());
-            stage.activity.in_step = stage.activity.in_step.map(|was| was && stage.lag == Some(0));
+            // Changes that wait in the outbox have not reached the sync yet.
+            let source = snapshot.config.sync.get(name).and_then(|sync| status.sources.get(&sync.source));
+            let is_drained = source
+                .is_some_and(|source| source.activity.state == State::Running && source.waiting == Some(0));
+            let is_running = stage.activity.state == State::Running;
+            stage.activity.in_step =
+                stage.activity.in_step.map(|was| was && is_running && is_drained && stage.lag == Some(0));
         }
         // A clinic on a bad link is often hours behind, which its client's limits allow for.
         for (name, client) in &snapshot.config.clients {

@@ -48,6 +48,11 @@ pub(super) enum Role {
 }
 
 impl Entry {
+    /// Says whether the two have ever agreed on the whole row.
+    pub fn was_shared(&self) -> bool {
+        self.count != 0 && matches!(self.role, Role::Row | Role::Moved | Role::Erased)
+    }
+
     /// Says whether the peer is believed to have the row, whole or as a stub.
     pub fn is_live(&self) -> bool {
         self.hash != super::wire::GONE && self.count != 0

@@ -137,6 +137,12 @@ impl Visit<'_> {
             Some((_, theirs)) => self.reply(site, &ours, &theirs, call).await.map_err(fault)?,
             None => Reply::Greeting((*ours.greeting).clone()),
         };
+        if !matches!(reply, Reply::News(_)) && !(self.is_in_force)() {
+            return Err(Problem::new(
+                StatusCode::CONFLICT,
+                "the site's route has just been changed or paused",
+            ));
+        }
         wire::pack(&reply).map_err(fault)
     }
 

@@ -15,7 +15,7 @@ use crate::model::limits::{MIB, SYNC_MESSAGE_BYTES};
 use crate::model::text::{brief, cut};
 
 pub(super) const VERSION: u32 = 1;
-pub(crate) const MEDIA_TYPE: &str = "application/vnd.feedweir.sync+zstd";
+pub(crate) const MEDIA_TYPE: &str = "application/octet-stream";
 /// These stand for a row's hash where it was deleted, and where it is absent with no tombstone.
 pub(super) const GONE: i64 = 0;
 pub(super) const ABSENT: i64 = 1;

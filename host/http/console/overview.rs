@@ -91,7 +91,9 @@ impl Overview<'_> {
             div.columns aria-hidden="true" { h2 { "Sources" } h2 { "Routes" } h2 { "Outputs" } }
             @for (sources, routes) in groups {
                 section.flow {
-                    div.stack { @for name in sources { (self.card(StageKind::Source, name, html! {})) } }
+                    div.stack { @for name in sources { (self.card(StageKind::Source, name, html! {}))
+                        @for (sync, _) in self.config.sync.iter().filter(|(_, sync)| sync.source == *name) { (self.card(StageKind::Sync, sync, html! {})) }
+                    } }
                     ul.branches { @for (name, route) in routes { li.route { (self.route(name, route)) } } }
                 }
             }

@@ -159,7 +159,7 @@ impl Peer {
             let is_kept = verdicts.as_ref().is_some_and(|all| !all.contains(&false));
             let is_own = match &self.side {
                 Side::Child(..) => is_subject,
-                Side::Parent(_) if id.is_none() => role == Some(Role::Row),
+                Side::Parent(_) if id.is_none() => entry.as_ref().is_some_and(Entry::was_shared),
                 Side::Parent(filters) => is_subject && (filters.is_empty() || is_kept || is_registered),
             };
             let is_withheld = role == Some(Role::Erased) || self.is_withheld(Some(&row.key), &row.key);
@@ -177,9 +177,7 @@ impl Peer {
         self.load_patients(keys.to_vec()).await?;
         let all = Vec::from_iter(keys.iter().map(|key| self.patient(key)));
         let is_served = |patient: &Patient| patient.is_own && !patient.is_withheld;
-        let was_shared = |patient: &Patient| {
-            patient.entry.as_ref().is_some_and(|entry| matches!(entry.role, Role::Row | Role::Erased))
-        };
+        let was_shared = |patient: &Patient| patient.entry.as_ref().is_some_and(Entry::was_shared);
         let ids = all.iter().filter(|patient| is_served(patient)).filter_map(|patient| patient.id.clone());
         let served = all
             .iter()
@@ -314,13 +312,15 @@ impl Peer {
         let is_withheld = self.is_withheld(owners.first().map(|owner| owner.as_str()), &seen.row.key)
             || owners.iter().any(|owner| self.patient(owner).is_withheld);
         let has_left = |former: &String| !owners.iter().any(|owner| owner.eq_ignore_ascii_case(former));
-        let is_shared = matches!(seen.role(), Some(Role::Row | Role::Moved | Role::Erased));
+        let is_shared = seen.entry.as_ref().is_some_and(Entry::was_shared);
         let is_erased = is_person && self.journal.was_erased(self.names(None, &seen.row.key));
         let is_unknown =
             seen.stored.as_ref().is_none_or(|stored| stored.fault.is_some() && owners.is_empty())
                 && (seen.entry.is_none() || owners.is_empty());
         seen.reach = match own {
-            _ if is_erased && self.is_parent() && seen.entry.is_some() => Reach::Erased,
+            _ if is_erased && self.is_parent() && seen.entry.as_ref().is_some_and(|own| own.count != 0) => {
+                Reach::Erased
+            }
             Some(_) if is_withheld => Reach::Closed,
             Some(_) => Reach::Open,
             None if is_unknown && !is_withheld => Reach::Open,

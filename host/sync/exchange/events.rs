@@ -1,6 +1,6 @@
 //! Turns events and lifted marks into looks. An event only says which row to read.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::{Look, Peer, Side, Task, Why};
 use crate::journal::Journal;
 use crate::model::{Event, Selector, hash, ids};
-use crate::sync::ledger::registered_by;
+use crate::sync::ledger::{DELETED_PEOPLE, Entry, registered_by};
 use crate::sync::rows::{Catalogue, Class, RowKey, Table};
 
 /// This tells, with no plugin and no query, which events may concern a peer.
@@ -77,7 +77,7 @@ impl Peer {
         let (catalogue, after) = (self.catalogue(), self.state.events);
         let events =
             self.journal.events_for_route(after, std::slice::from_ref(&catalogue.describer.name)).await?;
-        let mut moved = HashSet::new();
+        let (mut moved, mut deleted) = (HashSet::new(), BTreeSet::new());
         for event in events.groups().into_iter().flatten() {
             if event.is_tombstone() {
                 let people = &catalogue.tables[catalogue.people].shape.name;
@@ -94,11 +94,17 @@ impl Peer {
                 // The source raises these when a patient, or a record, is gained or lost.
                 let is_move = is_wanted && self.is_parent() && !event.unless.is_empty();
                 let is_own_record = event.subject.as_ref() == Some(&event.uuid);
+                let is_purge = is_own_record && event.action == "DELETED" && self.is_parent();
+                let is_key = catalogue.tables[catalogue.people].is_key(&event.uuid);
+                deleted.extend((is_purge && is_key).then(|| event.uuid.to_ascii_lowercase()));
                 moved.extend(
                     event.subject.clone().filter(|_| is_move && (is_own_record || event.action == "DELETED")),
                 );
             }
         }
+        // No site may bring a purged patient back as a new one.
+        let deleted = Vec::from_iter(deleted.iter().map(|key| (self.person(key), Entry::default())));
+        self.db.put_entries(DELETED_PEOPLE, &deleted).await?;
         if !moved.is_empty() {
             self.state.tasks.push_back(Task::Recheck(Vec::from_iter(moved)));
         }

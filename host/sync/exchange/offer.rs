@@ -7,9 +7,10 @@ use indexmap::IndexMap;
 
 use super::state::Offered;
 use super::{Interest, Look, Peer, Reach, Seen, Why, now_millis};
+use crate::journal::Signal;
 use crate::model::limits::BATCH_BYTES;
 use crate::sync::agreement::{Version, YIELDING};
-use crate::sync::ledger::{DELETED_PEOPLE, Entry, Role};
+use crate::sync::ledger::{Entry, Role};
 use crate::sync::rows::{Class, RowKey};
 use crate::sync::wire::{ABSENT, Body, GONE, Message, Offer, Trouble};
 
@@ -26,6 +27,8 @@ impl Peer {
     pub async fn offer(&mut self, room: usize, interest: &mut Interest) -> Result<Message> {
         self.begin().await?;
         let (before, begun, now) = (self.state.clone(), Instant::now(), now_millis());
+        let mut suppressions = [Signal::Marks, Signal::Erasures].map(|signal| self.journal.watch(signal));
+        suppressions.iter_mut().for_each(|signal| signal.mark_unchanged());
         self.renew(interest).await?;
         self.walk_if_due();
         self.take_retries().await?;
@@ -51,6 +54,10 @@ impl Peer {
             self.db.sql.execute("commit").await?;
         } else {
             self.commit(true).await?;
+        }
+        // A mark that was set meanwhile holds for these rows too. With no answers, they are looked at again.
+        if suppressions.iter().any(|signal| signal.has_changed().unwrap_or(true)) {
+            return Ok(self.state.message());
         }
         Ok(Message { offers, more, ..self.state.message() })
     }
@@ -122,7 +129,7 @@ impl Peer {
     async fn note_in_ledger(&mut self, all: &mut [Seen], looks: &IndexMap<RowKey, Look>) -> Result<()> {
         let subjects = looks.values().filter_map(|look| look.deleted.clone().flatten());
         self.load_patients(subjects.collect()).await?;
-        let (mut entries, mut people) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
         for (seen, look) in all.iter_mut().zip(looks.values()) {
             let (before, subject) = (seen.entry.clone(), look.deleted.clone().flatten());
             let is_withheld = subject.as_ref().is_some_and(|subject| self.patient(subject).is_withheld);
@@ -148,13 +155,9 @@ impl Peer {
                 seen.hash = if seen.stored.is_some() { hash } else { ABSENT };
             }
             if let Some(entry) = seen.entry.clone().filter(|_| seen.entry != before) {
-                if entry.is_deleted && seen.row.table == self.db.catalogue.people && self.is_parent() {
-                    people.push((seen.row.clone(), Entry::default()));
-                }
                 entries.push((seen.row.clone(), entry));
             }
         }
-        self.db.put_entries(DELETED_PEOPLE, &people).await?;
         self.db.put_entries(&self.name, &entries).await
     }
 

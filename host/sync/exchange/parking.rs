@@ -15,6 +15,8 @@ use crate::sync::wire::{GONE, Trouble};
 
 /// What may pass by itself is tried again after each of these waits in milliseconds, and then parked.
 const WAITS: [i64; 4] = [200, 1000, 3000, 6000];
+/// When this many rows wait so, more are parked at once.
+const MOST_WAITING: usize = 2000;
 /// A parked row that is tried again has its answer within so many turns.
 const RETRY_TURNS: u8 = 4;
 
@@ -93,7 +95,7 @@ impl Peer {
             look.attempts.max(self.state.attempts.remove(&attempts_key(&look)).unwrap_or_default());
         let may_pass =
             matches!(trouble, Trouble::Busy | Trouble::Referred(_) | Trouble::Vanished | Trouble::Needs(..));
-        match WAITS.get(usize::from(attempts)).filter(|_| may_pass) {
+        match WAITS.get(usize::from(attempts)).filter(|_| may_pass && self.state.later.len() < MOST_WAITING) {
             Some(wait) => {
                 let why = if look.why == Why::Complete { Why::Compared } else { look.why.max(Why::Compared) };
                 self.state.later.push((now_millis() + wait, Look { why, attempts: attempts + 1, ..look }));

@@ -61,6 +61,7 @@ impl Peer {
 
     /// Looks at all rows of those of these patients whose rows may travel. With `tells_peer`, it does so too.
     pub(super) async fn recheck(&mut self, mut patients: Vec<String>, tells_peer: bool) -> Result<()> {
+        patients.truncate(MOST_WORK);
         patients.retain(|key| self.db.catalogue.tables[self.db.catalogue.people].is_key(key));
         for patients in patients.chunks(PEOPLE_PER_STEP) {
             self.load_patients(patients.to_vec()).await?;

@@ -37,6 +37,8 @@ pub(in crate::sync) struct Table {
     /// These quoted columns have a row's number, which never travels, and its key, which does.
     pub id: String,
     pub key: String,
+    /// These tests of the row `t`, each followed by `and`, leave out the rows that the rule does not take.
+    pub when: String,
     pub parts: Vec<Part>,
     /// These quoted tables and columns refer to the rows.
     pub referrers: Vec<Referrer>,
@@ -61,6 +63,7 @@ pub(in crate::sync) struct Referrer {
     pub name: String,
     pub table: String,
     pub column: String,
+    pub when: String,
     pub is_staff: bool,
 }
 
@@ -204,6 +207,7 @@ impl<'a> Builder<'a> {
                 class,
                 id,
                 key,
+                when: self.when(rule),
                 parts: Vec::new(),
                 referrers: Vec::new(),
             });
@@ -213,6 +217,10 @@ impl<'a> Builder<'a> {
             self.places.extend(place.map(|place| (name.as_str(), place)));
         }
         tables
+    }
+
+    fn when(&self, rule: &Rule) -> String {
+        rule.tests(self.engine, "t").iter().map(|test| format!("{test} and ")).collect()
     }
 
     fn fill(&mut self, table: &mut Table, people: usize) {
@@ -314,8 +322,15 @@ impl<'a> Builder<'a> {
                     && (is_declared || rule.is_some() && !is_own_number(column))
                 {
                     let [table, column] = [name, &column.name].map(|name| quote(self.engine, name));
+                    let when = rule.map(|rule| self.when(rule)).unwrap_or_default();
                     let is_staff = rule.is_some_and(|rule| rule.sync.named);
-                    tables[place].referrers.push(Referrer { name: name.clone(), table, column, is_staff });
+                    tables[place].referrers.push(Referrer {
+                        name: name.clone(),
+                        table,
+                        column,
+                        when,
+                        is_staff,
+                    });
                 }
             }
         }

@@ -50,8 +50,12 @@ impl Db {
         for (place, keys) in by_table(Vec::from_iter(rows.into_iter().map(|row| (row.table, &*row.key)))) {
             let table = &catalogue.tables[place];
             let Table { id, key, shape, .. } = table;
-            let start =
-                format!("select {id}, {key}, {} from {} t where {key} in", size_of(table), shape.quoted);
+            let start = format!(
+                "select {id}, {key}, {} from {} t where {}{key} in",
+                size_of(table),
+                shape.quoted,
+                table.when
+            );
             for row in self.select_in(&start, &keys, "").await? {
                 let [id, key, size] = cells(row);
                 let new = Found { id, size: size.parse()?, is_doubled: false };
@@ -121,9 +125,10 @@ impl Db {
         // MySQL would scan a small table, and wait for every row that is locked.
         let index = if engine == Engine::MySql { "force index (primary)" } else { "" };
         let start = format!(
-            "select {id}, {key}{} from {} {index} where {id} in",
+            "select {id}, {key}{} from {} t {index} where {}{id} in",
             selected(engine, shape),
-            shape.quoted
+            shape.quoted,
+            table.when
         );
         let mut rows = Vec::with_capacity(ids.len());
         for cells in self.select_in(&start, ids, lock).await? {

@@ -36,7 +36,10 @@ impl Db {
         let (catalogue, mut held) = (self.catalogue.clone(), HashMap::new());
         let table @ Table { id, shape, .. } = &catalogue.tables[place];
         for referrer in &table.referrers {
-            let start = format!("select distinct {0} from {1} where {0} in", referrer.column, referrer.table);
+            let start = format!(
+                "select distinct {0} from {1} t where {2}{0} in",
+                referrer.column, referrer.table, referrer.when
+            );
             for [id] in self.select_in(&start, ids, "").await?.into_iter().map(cells) {
                 held.insert(id, Trouble::Referred(referrer.name.clone()));
             }

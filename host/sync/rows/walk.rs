@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalogue::{Catalogue, Class, Table};
 use super::{Db, RowKey, cells};
+use crate::sources::sql::dialect::as_integer;
 
 /// A walk goes through every clinical table, for the people who have these numbers.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -55,8 +56,10 @@ impl Db {
     ) -> Result<(Vec<RowKey>, Option<String>)> {
         let catalogue = self.catalogue.clone();
         let table @ Table { id, key, shape, .. } = &catalogue.tables[place];
-        let test = after.map(|after| format!("where {id} > {}", self.literal(after))).unwrap_or_default();
-        let query = format!("select {id}, {key} from {} {test} order by {id} limit {limit}", shape.quoted);
+        let test = after.map(|after| format!("{id} > {}", self.literal(after)));
+        let test = table.when.clone() + test.as_deref().unwrap_or("1 = 1");
+        let query =
+            format!("select {id}, {key} from {} t where {test} order by {id} limit {limit}", shape.quoted);
         let rows = Vec::from_iter(self.sql.texts(&query).await?.into_iter().map(cells::<2>));
         let next = rows.get(limit - 1).map(|[id, _]| id.clone());
         Ok((rows.into_iter().map(|[id, key]| key_of(place, table, &id, key)).collect(), next))
@@ -69,7 +72,7 @@ impl Db {
             Vec::from_iter((0..catalogue.tables.len()).flat_map(|place| ways_to_owners(&catalogue, place)));
         while let Some((place, from, owner)) = steps.get(walk.step).filter(|_| !walk.ids.is_empty()) {
             let (table, room) = (&catalogue.tables[*place], limit - rows.len());
-            let (id, mut test) = (&table.id, format!("{owner} in ({})", self.list(&walk.ids)));
+            let (id, mut test) = (&table.id, format!("{}{owner} in ({})", table.when, self.list(&walk.ids)));
             if let Some((last_owner, last_id)) = &walk.after {
                 let [last_owner, last_id] = [last_owner, last_id].map(|text| self.literal(text));
                 test += &format!(
@@ -101,8 +104,10 @@ impl Db {
             let keys = Vec::from_iter(rows.iter().filter(|row| row.table == place).map(|row| &row.key));
             for (_, from, owner) in ways_to_owners(&catalogue, place) {
                 let (own, people) = (&catalogue.tables[place].key, &shape.quoted);
+                // An owner's number may be stored as text.
+                let (owner, when) = (as_integer(self.sql.engine, &owner), &catalogue.tables[place].when);
                 let start = format!(
-                    "select t.{own}, o.{key} from {from} join {people} o on o.{id} = {owner} where t.{own} in"
+                    "select t.{own}, o.{key} from {from} join {people} o on o.{id} = {owner} where {when}t.{own} in"
                 );
                 for [key, owner] in self.select_in(&start, &keys, "").await?.into_iter().map(cells) {
                     owners.entry(RowKey { table: place, key }).or_default().push(owner.to_ascii_lowercase());

@@ -336,7 +336,10 @@ impl Pass<'_> {
         let stored = db.read(&written.iter().filter_map(found).collect(), false).await?;
         for place in written {
             let Change { row, record, is_stub, .. } = &changes[place];
-            let (table, Some(now)) = (&catalogue.tables[row.table], stored.get(row)) else { continue };
+            let (table, Some(now)) = (&catalogue.tables[row.table], stored.get(row)) else {
+                self.fail(place, Trouble::Unfit("it is not a row that its table's rule takes".into()));
+                continue;
+            };
             let mut shared = table.shared(&now.record, self.theirs);
             if *is_stub {
                 shared = table.stub(&shared);

@@ -8,8 +8,9 @@ use serde_inline_default::serde_inline_default;
 
 use super::presets::Preset;
 use super::sync_rule::SyncRule;
-use crate::config::{Node, OrFalse, is_name};
+use crate::config::{Engine, Node, OrFalse, is_name};
 use crate::model::text::{brief, did_you_mean, listed};
+use crate::sources::sql::dialect::{literal, quote};
 
 /// In a lookup's query, this stands for the list of keys.
 pub(crate) const KEYS: &str = ":keys";
@@ -55,6 +56,9 @@ pub(crate) struct Rule {
     #[serde(default, deserialize_with = "without_false")]
     #[schemars(with = "IndexMap<String, OrFalse<String>>")]
     pub attributes: IndexMap<String, String>,
+    /// Only the rows that have each `column = "value"` are captured.
+    #[serde(default)]
+    pub when: IndexMap<String, String>,
     /// One subject's rows are found by this column.
     #[serde(default, with = "OrFalse::<String>")]
     pub owner: Option<String>,
@@ -70,7 +74,6 @@ pub(crate) struct Rule {
     pub part_of: Option<Parent>,
     /// These keys say how the rows are synced.
     #[serde(default)]
-    #[schemars(!default)]
     pub sync: SyncRule,
     /// If true, the events have the attribute `shared-metadata`, and so reach every catchment.
     #[serde(default)]
@@ -351,12 +354,21 @@ impl Rule {
         self.uuid.is_some() && self.subject == self.uuid
     }
 
+    /// Gives the SQL tests of `when`, for the row of this name.
+    pub fn tests(&self, engine: Engine, row: &str) -> Vec<String> {
+        let test = |(column, value): (&String, &String)| {
+            format!("{row}.{} = {}", quote(engine, column), literal(engine, value))
+        };
+        self.when.iter().map(test).collect()
+    }
+
     /// Lists every column that the rule names.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
         let named = [&self.uuid, &self.subject, &self.owner, &self.second_owner]
             .into_iter()
             .flatten()
-            .chain(self.attributes.values());
+            .chain(self.attributes.values())
+            .chain(self.when.keys());
         named.map(String::as_str).chain(self.flag.map(Flag::column))
     }
 }

@@ -28,7 +28,8 @@ fn body(engine: Engine, form: Form, outbox: &str, table: &CapturedTable<'_>, ope
         let values = copied_in(engine, form, table, view).join(", ");
         let values = format!("{}, {}, {values}", literal(engine, &rule.kind), literal(engine, action));
         let insert = format!("insert into {outbox} (kind, action, uuid, subject, attributes)");
-        match condition {
+        let tests = condition.cloned().into_iter().chain(rule.tests(engine, view.row));
+        match tests.reduce(|all, test| format!("{all} and {test}")) {
             None => format!("  {insert}\n  values ({values});\n"),
             Some(condition) if engine == Engine::Sqlite => {
                 format!("  {insert}\n  select {values}\n  where {condition};\n")

@@ -195,7 +195,8 @@ pub(super) async fn select(
     clauses: &str,
 ) -> Result<Vec<(Option<String>, Row)>> {
     let (list, from) = (listed(views.as_flattened()), quote_table(db.engine, table.name));
-    let sql = format!("select {extra_column}, {list} from {from} t where {clauses}");
+    let tests = String::from_iter(table.rule.tests(db.engine, "t").iter().map(|test| format!("{test} and ")));
+    let sql = format!("select {extra_column}, {list} from {from} t where {tests}{clauses}");
     let records = db.texts(&sql).await.with_context(|| format!("cannot read \"{}\"", table.name))?;
     let mut rows = Vec::with_capacity(records.len() * views.len());
     for cells in records {
