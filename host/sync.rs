@@ -16,6 +16,7 @@ mod parent;
 mod refresh;
 mod rows;
 mod store;
+mod trials;
 mod verify;
 mod wire;
 
@@ -26,5 +27,5 @@ pub(crate) use ledger::{create_statements, install};
 pub(crate) use parent::{Sites, Visit};
 pub(crate) use refresh::run as refresh;
 pub(crate) use store::Stores;
-pub(crate) use verify::{Verified, VerifyFrom};
+pub(crate) use verify::{Difference, REPAIRS_AT_ONCE, Verified, VerifyFrom};
 pub(crate) use wire::MEDIA_TYPE;

@@ -218,3 +218,18 @@ async fn openmrs_is_told_of_writes_and_a_change_before_that_is_a_conflict(engine
     pair.assert_in_agreement().await;
 }
 on!(openmrs_is_told_of_writes_and_a_change_before_that_is_a_conflict: postgres, mysql);
+
+async fn a_large_loss_is_repaired_a_part_at_a_time(engine: Engine) {
+    let rows = repeats(2100, 21_000);
+    let many = format!(
+        "insert into obs (uuid, person_id, concept_id) select concat('o', n), <person own>, <concept pulse> from generate_series(1, {rows}) n"
+    );
+    let mut pair = Pair::with(engine, &many).await;
+    pair.child.db.run("truncate obs").await;
+    assert_has(
+        pair.child.ok(&["sync", "verify", "--repair"]),
+        &["no difference", &format!("Repaired {} rows", rows + 1)],
+    );
+    assert!(!pair.child.log().contains("all rows are compared"));
+}
+on!(a_large_loss_is_repaired_a_part_at_a_time: postgres);

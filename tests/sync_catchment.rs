@@ -251,7 +251,7 @@ async fn patients_come_and_go_and_a_row_that_moves_away_is_removed_at_the_child_
     pair.at_child("update obs set value_text = 'late' where uuid = 'twin-o'").await;
     assert_eq!(pair.child.db.uuids("obs").await, ["twin-o"]);
     assert_eq!(pair.parent.db.value_of("twin-o").await, "first");
-    assert_has(&pair.parent.parked(1).await[0]["error"], &["no longer its own"]);
+    assert_has(&pair.parent.parked(1).await[0]["error"], &["not its own now"]);
     assert_eq!(pair.child.json(&["sync", "verify"])["unserved"], 1);
 
     pair.at_parent("update patient_identifier set location_id = <location ahero>").await;
@@ -332,3 +332,42 @@ async fn marks_and_erasures_hold_for_rows(engine: Engine) {
     pair.assert_in_agreement().await;
 }
 on!(marks_and_erasures_hold_for_rows: postgres, mysql);
+
+async fn a_relative_becomes_the_sites_patient_only_through_the_parent(engine: Engine) {
+    let mother = "insert into person (uuid, gender) values ('mother', 'F');
+        insert into relationship (uuid, person_a, relationship, person_b) values ('kin', <person mother>, <relationship_type rt>, <person own>)";
+    let mut pair = Pair::with(engine, mother).await;
+    let register = |uuid: &str| {
+        format!(
+            "insert into patient (patient_id) values (<person mother>);
+             insert into visit (uuid, patient_id, visit_type_id, location_id) values ('{uuid}', <person mother>, <visit_type vt>, <location ahero>)"
+        )
+    };
+    pair.at_child(&register("here")).await;
+    let parked = pair.parked().await;
+    assert_eq!(uuids(&parked), ["here", "mother"]);
+    assert_has(&parked[1]["error"], &["register them for its location at the parent"]);
+    assert_has(pair.child.fails(&["sync", "verify"]), &["3 differ"]);
+    assert_has(pair.child.fails(&["status", "--check"]), &["1 row is parked at the parent"]);
+    pair.at_parent(&register("there")).await;
+    pair.resolve(&pair.parked().await[0], "parent");
+    assert_eq!(pair.on_both("gender", "person where uuid = 'mother'").await, ["F"]);
+    assert_eq!(pair.on_both("uuid", "visit where uuid like '%here'").await, ["here", "there"]);
+    pair.assert_in_agreement().await;
+}
+on!(a_relative_becomes_the_sites_patient_only_through_the_parent: postgres);
+
+async fn clearing_out_a_lost_patients_copy_deletes_nothing_when_they_come_back(engine: Engine) {
+    let mut pair = Pair::new(engine).await;
+    let place = |at: &str| {
+        format!("update patient_identifier set location_id = <location {at}> where uuid = 'own-id'")
+    };
+    pair.at_parent(&place("bondo")).await;
+    pair.at_child("delete from obs").await;
+    pair.at_parent(&place("ahero")).await;
+    pair.child.ok(&["parked", "retry", "--all"]);
+    assert_eq!(pair.parent.db.value_of("own-o").await, "first");
+    assert_has(pair.resolve(&pair.parked().await[0], "parent"), &["is resolved"]);
+    assert_eq!(pair.child.db.value_of("own-o").await, "first");
+}
+on!(clearing_out_a_lost_patients_copy_deletes_nothing_when_they_come_back: postgres);

@@ -18,7 +18,7 @@ const STAFF: &str = "
 const RECORD: &str = r#"
     insert into person_attribute_type (uuid, name, format, foreign_key) values
         ('centre', 'Centre', 'org.openmrs.Location', null), ('phone', 'Phone', 'java.lang.String', 7),
-        ('status', 'Status', 'org.openmrs.Concept', <concept pulse>);
+        ('status', 'Status', 'org.openmrs.Concept', <concept pulse>), ('SNOMED CT-1', 'Seed', 'org.openmrs.Concept', 1054);
     insert into person_attribute (uuid, person_id, person_attribute_type_id, value) values
         ('a1', <person own>, <person_attribute_type centre>, concat('', <location bondo>)),
         ('a2', <person own>, <person_attribute_type phone>, '101');
@@ -44,8 +44,13 @@ async fn whole_records(engines: [Engine; 2]) {
     let mut pair = Pair::prepared(engines).await;
     pair.parent.db.change(&format!("{STAFF} {RECORD}")).await;
     pair.child.db.run("insert into role (role, uuid, description) values ('Nurse', 'another', 'old')").await;
+    pair.child.db.run("insert into person_attribute_type (uuid, name, format, foreign_key) values ('status', 'Status', 'org.openmrs.Concept', 1054)").await;
     pair.start().await;
 
+    assert_eq!(
+        pair.child.db.show("foreign_key", "person_attribute_type where uuid = 'SNOMED CT-1'").await,
+        ["0"]
+    );
     assert_eq!(pair.child.db.uuids("person join patient on patient_id = person_id").await, ["own"]);
     let order =
         "orders o join drug_order d on d.order_id = o.order_id join concept c on c.concept_id = o.concept_id
@@ -334,3 +339,24 @@ async fn the_preset_knows_appointments_and_the_data_filters_patients(engine: Eng
     pair.assert_in_agreement().await;
 }
 on!(the_preset_knows_appointments_and_the_data_filters_patients: postgres, mysql);
+
+async fn text_that_a_character_set_lacks_or_a_dangling_reference_stops_only_its_own_row(engine: Engine) {
+    let mut pair = Pair::prepared([engine; 2]).await;
+    for table in ["visit_attribute", "clob_datatype_storage", "users"] {
+        pair.parent.db.run(&format!("alter table {table} convert to character set utf8")).await;
+    }
+    pair.parent.db.run("insert into visit_attribute_type (uuid, name) values ('vat', 'Note')").await;
+    pair.start().await;
+    pair.at_child(
+        "insert into visit_attribute (uuid, visit_id, attribute_type_id, value_reference) values ('smile', <visit own-v>, <visit_attribute_type vat>, '🙂');
+         insert into users (uuid, system_id, username, person_id) values ('user', '9', '🙂', 1);
+         update encounter set creator = <users user>; update obs set value_text = 'second'; update person_name set changed_by = 999",
+    )
+    .await;
+    assert_eq!(pair.parent.db.value_of("own-o").await, "second");
+    assert_eq!(uuids(&pair.parked().await), ["own-e", "own-n", "smile", "user"]);
+    pair.at_parent("update person_name set given_name = 'New' where uuid = 'own-n'").await;
+    pair.resolve(&pair.parked().await[1], "parent");
+    assert_eq!(pair.on_both("given_name, changed_by", "person_name where uuid = 'own-n'").await, ["New"]);
+}
+on!(text_that_a_character_set_lacks_or_a_dangling_reference_stops_only_its_own_row: mysql);

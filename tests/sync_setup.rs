@@ -1,6 +1,6 @@
 //! Setting sync up as the manual says, and the usual mistakes.
 
-use crate::support::synced::{Pair, obs, patient};
+use crate::support::synced::{Pair, installation, obs, patient};
 use crate::support::*;
 
 /// Gives the URL of a user who has only the grants that the manual lists for this database.
@@ -58,7 +58,18 @@ async fn the_presets_and_the_manuals_grants_give_a_working_pair(engine: Engine) 
     pair.child.db.run(seed).await;
     assert_has(pair.child.cli(&["check", "--connect"]).err, &["order numbers from 1", "the parent's"]);
     pair.child.db.run("update global_property set property_value = '10000000'").await;
-    assert_eq!(pair.child.json(&["check", "--connect"])["warnings"], json!([]));
+    let warnings = pair.child.json(&["check", "--connect"])["warnings"].take();
+    assert_eq!(warnings.as_array().unwrap().len(), 1, "{warnings}");
+    assert_has(warnings, &["no `refresh`"]);
+    let user = url::Url::parse(
+        pair.child.read("feedweir.toml").split('"').find(|text| text.contains(":password@")).unwrap(),
+    )
+    .unwrap();
+    if engine == Engine::Postgres {
+        pair.child.db.run(&format!("revoke delete on obs from {}", user.username())).await;
+        assert_has(pair.child.fails(&["check", "--connect"]), &["insert, update and delete in \"obs\""]);
+        pair.child.db.run(&format!("grant delete on obs to {}", user.username())).await;
+    }
     let text = pair.child.read("feedweir.toml");
     pair.child.write("feedweir.toml", text.replace("preset = ", "time_zone = '+03:00'\npreset = "));
     assert_has(pair.child.fails(&["check", "--connect"]), &["`time_zone` UTC and the child's +03"]);
@@ -118,3 +129,41 @@ async fn a_sync_that_cannot_work_is_refused_with_its_cause() {
         assert_has(site.fails(&["check"]), &[expected]);
     }
 }
+
+async fn a_child_that_another_has_replaced_is_refused_and_both_sides_say_so(engine: Engine) {
+    let mut pair = Pair::new(engine).await;
+    let mut first = std::mem::replace(&mut pair.child, installation(engine, 9000).await);
+    first.ok(&["pause", "sync:parent"]);
+    pair.configure_child("");
+    pair.child.capture().await;
+    pair.settle().await;
+    assert_eq!(pair.child.db.uuids("obs").await, ["own-o"]);
+    first.ok(&["resume", "sync:parent"]);
+    assert_has(first.wait_for_state("/sync/parent", "retrying").await, &["another child has synced"]);
+    pair.at_parent(&obs("next", "own")).await;
+    assert_eq!([first.db.value_of("next").await, pair.child.db.value_of("next").await], ["", "first"]);
+    assert_has(pair.parent.fails(&["status", "--check"]), &["another child has synced"]);
+}
+on!(a_child_that_another_has_replaced_is_refused_and_both_sides_say_so: postgres);
+
+async fn after_a_restore_a_site_may_name_staff_whose_person_the_parent_has_from_elsewhere(engine: Engine) {
+    let mut pair = Pair::prepared([engine; 2]).await;
+    let person = "insert into person (uuid) values ('staff');";
+    pair.parent
+        .db
+        .change(&format!("{person} insert into provider (uuid, person_id) values ('first', <person staff>)"))
+        .await;
+    pair.child
+        .db
+        .change(&format!(
+            "{person} insert into users (uuid, system_id, person_id) values ('user', '7', <person staff>)"
+        ))
+        .await;
+    pair.start().await;
+    pair.at_child("update obs set creator = <users user>").await;
+    assert_eq!(
+        pair.on_both("u.uuid", "obs o join users u on user_id = o.creator where o.uuid = 'own-o'").await,
+        ["user"]
+    );
+}
+on!(after_a_restore_a_site_may_name_staff_whose_person_the_parent_has_from_elsewhere: postgres);

@@ -14,7 +14,7 @@ use crate::plugins::Runtime;
 use crate::root_config::{Config, Reading};
 use crate::sources::Tried;
 use crate::supervisor::{Catalog, Readiness, Resolution, find_plugins};
-use crate::sync::Stores;
+use crate::sync::{Stores, syncable};
 
 const CONNECTIONS_AT_ONCE: usize = 32;
 
@@ -105,21 +105,20 @@ async fn try_connections(config: &Config) -> Vec<(StageId, Result<Tried>)> {
         let tried = sink.destination.connector().try_connection();
         async move { (StageKind::Sink.named(name), tried.await.map(Tried::from)) }.boxed_local()
     });
-    let syncs = config.sync.keys().filter_map(|name| Some((name, config.sync_named(name)?))).map(
-        |(name, (sync, source))| {
-            async move {
-                (
-                    StageKind::Sync.named(name),
-                    sync.try_connection(&Stores::default().of(&sync.source, source)).await,
-                )
-            }
-            .boxed_local()
-        },
-    );
-    futures_util::stream::iter(sources.chain(sinks).chain(syncs))
-        .buffered(CONNECTIONS_AT_ONCE)
-        .collect()
-        .await
+    let (stores, sites) = (&Stores::default(), config.synced_sites());
+    let synced = config.sources.iter().filter(|(name, _)| config.is_synced(name));
+    let writes =
+        synced.filter_map(|(name, source)| Some((name, syncable(source).ok()?))).map(|(name, source)| {
+            let (store, has_sites) = (stores.of(name, source), !sites.is_empty());
+            async move { (StageKind::Source.named(name), store.try_writes(has_sites).await) }.boxed_local()
+        });
+    let syncs = config.sync.keys().filter_map(|name| Some((name, config.sync_named(name)?)));
+    let syncs = syncs.map(|(name, (sync, source))| {
+        let store = stores.of(&sync.source, source);
+        async move { (StageKind::Sync.named(name), sync.try_connection(&store).await) }.boxed_local()
+    });
+    let all = sources.chain(writes).chain(sinks).chain(syncs);
+    futures_util::stream::iter(all).buffered(CONNECTIONS_AT_ONCE).collect().await
 }
 
 /// Loads and tries the plugins as `run` would, and those named in `also`.

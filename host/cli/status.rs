@@ -88,8 +88,11 @@ fn of_stage(kind: StageKind, name: &str, stage: &StageStatus, limits: Limits) ->
     let last = [("lag", stage.lag.map(i64::unsigned_abs)), ("parked", above_zero(stage.parked))];
     let figures = counts.map(|(what, count)| (what, above_zero(count))).into_iter().chain(last);
     let node = activity.node.as_ref().map(|node| format!("on {node}")).unwrap_or_default();
-    let node =
-        if activity.in_step == Some(true) { format!("in step {node}").trim_end().into() } else { node };
+    let node = if activity.in_step == Some(true) && stage.parked == Some(0) && activity.parked_at_peer == 0 {
+        format!("in step {node}").trim_end().into()
+    } else {
+        node
+    };
     let mut line = Line::new(kind.as_str(), name, activity.state, node, &activity.error);
     line.figures = figures.filter_map(|(what, count)| Some((what, count?))).collect();
     if let (Some(LastError { at, error }), None) = (&activity.last_error, &activity.error) {

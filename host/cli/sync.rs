@@ -11,11 +11,11 @@ use super::Reported;
 use super::api::Api;
 use super::print::{self, Format};
 use crate::http::admin::parked::ParkedPage;
-use crate::http::admin::sync::{Resolution, Verification};
+use crate::http::admin::sync::{Repair, Resolution, Verification};
 use crate::journal::Parked;
 use crate::model::State;
 use crate::model::text::{count, listed};
-use crate::sync::{Keep, Verified};
+use crate::sync::{Keep, REPAIRS_AT_ONCE, Verified};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// The sync takes up new work within this time.
@@ -73,9 +73,11 @@ pub(super) async fn run(file: &Path, Command::Verify { name, repair, format }: C
 async fn verify(api: &Api, name: &str, repair: bool) -> Result<Verified> {
     let (mut all, mut next) = (Verified::default(), Some(Default::default()));
     while let Some(from) = next {
-        let page: Verified =
-            api.post(&format!("/admin/sync/{name}/verify"), &Verification { from, repair }).await?;
-        if repair && !page.differences.is_empty() {
+        let page: Verified = api.post(&format!("/admin/sync/{name}/verify"), &Verification { from }).await?;
+        for some in page.differences.chunks(REPAIRS_AT_ONCE).filter(|_| repair) {
+            tracing::info!("repairing {}", count(some.len(), "row", "rows"));
+            api.post::<()>(&format!("/admin/sync/{name}/repair"), &Repair { differences: some.to_vec() })
+                .await?;
             tokio::time::sleep(TAKEN_UP).await;
             wait_until_in_step(api, name).await?;
         }
@@ -143,6 +145,10 @@ fn report(Verified { rows, unserved, differences, .. }: &Verified, repaired: Opt
     }
 }
 
+async fn is_in_step(api: &Api, name: &str) -> Result<bool> {
+    Ok(api.status().await?.sync.get(name).is_some_and(|stage| stage.activity.in_step == Some(true)))
+}
+
 async fn find(api: &Api, id: i64) -> Result<Option<Parked>> {
     let query = [("after", id.saturating_sub(1).to_string()), ("limit", "1".into())];
     let page: ParkedPage = api.call(Method::GET, "/admin/parked", &query).await?;
@@ -155,7 +161,12 @@ pub(super) async fn resolve(api: &Api, id: i64, keep: Keep, format: Format) -> R
     let (outcome, sentence, error) = loop {
         match find(api, id).await? {
             None => break ("resolved", "is resolved.".into(), None),
-            Some(item) if Some(item.attempts) != attempts => {
+            // A retry that was under way raises the attempts too.
+            Some(item)
+                if Some(item.attempts) != attempts
+                    && is_in_step(api, &item.name).await?
+                    && find(api, id).await?.is_some() =>
+            {
                 break ("parked", format!("is parked again: {}", item.error), Some(item.error));
             }
             Some(_) if begun.elapsed() > WAIT_FOR_RESOLUTION => {

@@ -10,7 +10,7 @@ use super::auth::Caller;
 use crate::config::Scope;
 use crate::formats::problem::Problem;
 use crate::model::limits::{MIB, SYNC_MESSAGE_BYTES};
-use crate::model::text::brief;
+use crate::model::text::{brief, listed};
 use crate::sync::{MEDIA_TYPE, Visit};
 
 /// Takes a child's rows and gives the parent's. The caller needs the scope `sync:ROUTE`, which `admin` does not include.
@@ -25,8 +25,13 @@ pub(super) async fn exchange(
 ) -> Result<impl IntoResponse, Problem> {
     // An admin's token that was pasted into a child must not make that child any site at all.
     let allowed = |caller: &Caller| {
-        let why = format!("this needs the scope \"sync:{}\"", brief(&name));
-        caller.identified()?;
+        let unknown = "no client has this token, or it was replaced: `feedweir site rotate` at the parent gives a new one";
+        caller.identified().map_err(|problem| Problem::new(problem.status, unknown))?;
+        let scopes = listed(caller.by_token().flat_map(|(_, client)| &client.scopes));
+        let why = format!(
+            "this needs the scope \"sync:{}\", and the token has [{scopes}]: check the site's name in `url`, and that it was added with --sync",
+            brief(&name)
+        );
         let is_allowed = !caller.having(&Scope::Sync(name.clone())).is_empty();
         if is_allowed { Ok(()) } else { Err(Problem::new(StatusCode::FORBIDDEN, why)) }
     };

@@ -172,9 +172,9 @@ pub(crate) struct Activity {
     /// These tables and columns are not synced.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<String>,
-    /// A site's child had this many rows parked when it last called this node.
+    /// The other side had this many rows parked for this one, when it was last in touch with this node.
     #[serde(skip_serializing_if = "is_zero")]
-    pub parked_at_child: u64,
+    pub parked_at_peer: u64,
     /// A route has published this many entries.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub published: Option<u64>,

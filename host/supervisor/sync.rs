@@ -66,15 +66,16 @@ impl Handle {
                 unknown.insert(self.journal.next_kept_event(at).await?);
             }
             stage.set_lag(at, next_events[&at], head);
-            let Activity { files, left_out, parked_at_child, .. } = &stage.activity;
+            let Activity { files, left_out, parked_at_peer, .. } = &stage.activity;
             let of_files = (*files > 0).then(|| {
                 format!("{}, and files are not synced", count(*files, "row names a file", "rows name files"))
             });
             let of_columns = (!left_out.is_empty()).then(|| format!("not synced: {}", left_out.join("; ")));
-            let of_child = (*parked_at_child > 0)
-                .then(|| format!("{} parked at the child", count(*parked_at_child, "row is", "rows are")));
-            stage.needs_admin = of_child.is_some();
-            stage.activity.add_warnings([of_child, of_columns, of_files].into_iter().flatten());
+            let peer = if stage.route.is_some() { "child" } else { "parent" };
+            let of_peer = (*parked_at_peer > 0)
+                .then(|| format!("{} parked at the {peer}", count(*parked_at_peer, "row is", "rows are")));
+            stage.needs_admin = of_peer.is_some();
+            stage.activity.add_warnings([of_peer, of_columns, of_files].into_iter().flatten());
             // Changes that wait in the outbox have not reached the sync yet.
             let source = snapshot.config.sync.get(name).and_then(|sync| status.sources.get(&sync.source));
             let is_drained = source

@@ -1,16 +1,15 @@
-//! Serves a child's admin: it shows and resolves what is parked, and tries the connection.
+//! Serves a child's admin: it shows and resolves what is parked.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::child::{Child, left_out};
+use super::child::Child;
 use super::exchange::{Look, ParkedItem, Peer, Reach, Why};
 use super::link::{Link, unexpected};
 use super::rows::{Class, Record};
 use super::wire::{Call, Reply};
 use crate::journal::Selection;
-use crate::sources::Tried;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -36,7 +35,7 @@ impl Peer {
         let Some(seen) = all.iter().find(|seen| seen.reach == Reach::Open) else { return Ok(None) };
         let table = &catalogue.tables[seen.row.table];
         let is_hidden = table.class == Class::Named || !self.dropped_by_filters(vec![seen]).await?.is_empty();
-        let stored = seen.stored.as_ref().filter(|stored| !is_hidden && stored.fault.is_none());
+        let stored = seen.stored.as_ref().filter(|stored| !is_hidden && stored.unread().is_none());
         let Some(record) = stored.map(|stored| table.shared(&stored.record, &self.theirs)) else {
             return Ok(None);
         };
@@ -103,20 +102,5 @@ impl Child<'_> {
         let (mut peer, _permit) = self.peer(&ours, &Default::default()).await?;
         let added = peer.add_work(vec![Look::new(&table, &key, why)]).await;
         self.store.give_back(peer.db, added).await.map(Ok)
-    }
-}
-
-impl super::SyncConfig {
-    /// Greets the parent for `check --connect`. No row is sent or written.
-    pub async fn try_connection(&self, store: &super::store::Store) -> Result<Tried> {
-        let ours = store.known().await?;
-        let (mut db, _permit) = store.borrow(&ours).await?;
-        let counters = db.counters().await?;
-        let mut link = Link::open(self, ours).await?;
-        let Reply::Counters(mut warnings) = link.call(Call::Counters(counters)).await? else {
-            bail!(unexpected())
-        };
-        warnings.extend(left_out(&link).into_iter().map(|what| format!("not synced: {what}")));
-        Ok(Tried { found: "the parent takes this site's token, and has the same time zone".into(), warnings })
     }
 }

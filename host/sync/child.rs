@@ -144,7 +144,8 @@ impl Child<'_> {
     }
 
     fn report(&self, state: &PeerState) {
-        self.monitor.update(|activity| activity.files = state.files);
+        self.monitor
+            .update(|activity| (activity.files, activity.parked_at_peer) = (state.files, state.parked_there));
     }
 }
 

@@ -33,6 +33,15 @@ use crate::config::Engine;
 use crate::journal::{Cursor, CursorId, Journal, RETIRED_PEER};
 use crate::model::Monitor;
 
+/// A child that another has displaced is refused until that one has taken no turn for this long.
+const OTHER_CHILD_MILLIS: i64 = 600_000;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "another child has synced as this site within the last ten minutes: give each clinic a site of its own"
+)]
+pub(super) struct TwoChildren;
+
 pub(super) enum Side {
     Parent(Box<Filters>),
     Child(OnConflict, OnErasure),
@@ -192,10 +201,10 @@ impl Peer {
                     self.start_comparison("the other side has asked for that, as it does after a restore");
                 }
             }
+            Arrival::Stranger if self.is_second_child(message.numbers) => return Err(TwoChildren.into()),
             Arrival::Stranger => {
-                self.start_comparison(
-                    "one side has been restored or replaced, or two children share one site",
-                );
+                self.state.displaced = self.state.sent;
+                self.start_comparison("one side has been restored or replaced");
                 self.state.asks_comparison = true;
                 (message.answers, message.offers) = Default::default();
             }
@@ -209,7 +218,7 @@ impl Peer {
         self.state.answers = self.receive(message.offers).await?;
         self.recheck(message.recheck, false).await?;
         self.state.sent = Numbers { id: new_id(), answers_id: message.numbers.id };
-        self.state.parked_there = message.parked;
+        (self.state.parked_there, self.state.taken_at) = (message.parked, now_millis());
         if !message.counters.is_empty() {
             let [name, counters] =
                 [&self.name, &serde_json::to_string(&message.counters)?].map(|text| self.db.literal(text));
@@ -219,6 +228,13 @@ impl Peer {
                 .await?;
         }
         self.commit(self.state.stamp == 0).await.map(|()| true)
+    }
+
+    /// After a restore, no one goes on with the exchange that it has broken off. Another child does.
+    fn is_second_child(&self, came: Numbers) -> bool {
+        let PeerState { displaced, taken_at, .. } = self.state;
+        let goes_on = displaced.id != 0 && arrival(displaced, came) != Arrival::Stranger;
+        self.is_parent() && goes_on && now_millis() - taken_at < OTHER_CHILD_MILLIS
     }
 
     /// Has the next turn look at some rows, for an admin.

@@ -12,9 +12,10 @@ use crate::sources::sql::connection::Connection;
 
 pub(super) const ROWS: &str = "feedweir_sync_rows";
 pub(super) const PEERS: &str = "feedweir_sync_peers";
-/// Under these names, which no peer has, the table lists the people who were deleted, the rows that the
-/// application is yet to be told of, and those of them that it changed before it was.
+/// Under these names, which no peer has, the table lists the people who were deleted, those who came as a
+/// site's stubs, the rows that the application is yet to be told of, and those of them that it changed before it was.
 pub(super) const DELETED_PEOPLE: &str = "#deleted";
+pub(super) const STUB_PEOPLE: &str = "#stubs";
 pub(super) const TO_REFRESH: &str = "#refresh";
 pub(super) const DOUBTED: &str = "#doubted";
 const ROWS_PER_STATEMENT: usize = 2000;

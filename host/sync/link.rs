@@ -63,7 +63,13 @@ impl<'a> Link<'a> {
         };
         let response = self.session.send(post).await?;
         if !response.status().is_success() {
-            return Err(self.session.refusal(response).await.context("the parent refuses"));
+            let is_unknown = matches!(response.status().as_u16(), 404 | 405);
+            let about = if is_unknown {
+                "`url` must be the parent's address and then the site's name"
+            } else {
+                "the parent refuses"
+            };
+            return Err(self.session.refusal(response).await.context(about));
         }
         let body = self.session.body(response, SYNC_MESSAGE_BYTES).await?;
         wire::unpack(&body)

@@ -12,7 +12,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::child::{GATHER, MOST_ROOM};
-use super::exchange::{Filters, Interest, Peer, Side, is_news, now_millis};
+use super::exchange::{Filters, Interest, Peer, Side, TwoChildren, is_news, now_millis};
 use super::link::LONGEST_WAIT;
 use super::store::{Known, Store};
 use super::wire::{self, Call, Greeting, Message, Reply, Request, VERSION};
@@ -28,6 +28,9 @@ const MOST_COLUMNS: usize = 20_000;
 /// A long poll looks this often whether its site's route or token has changed.
 const LOOK_AT_CONFIG: Duration = Duration::from_millis(500);
 
+/// A refused child tries again sooner than this.
+const SHOW_REFUSAL: Duration = Duration::from_secs(10);
+
 /// This is what a node remembers of the sites that have called it.
 #[derive(Default)]
 pub(crate) struct Sites {
@@ -39,6 +42,7 @@ pub(crate) struct Sites {
 struct Site {
     monitor: Monitor,
     greeting: Mutex<Option<(i64, Arc<Greeting>)>>,
+    refused_at: Mutex<Option<Instant>>,
     /// Whoever holds this has the site's turn.
     interest: tokio::sync::Mutex<Interest>,
 }
@@ -64,7 +68,12 @@ impl Sites {
         let new = || {
             let monitor = Monitor::new(StageKind::Sync.named(name));
             monitor.set(State::Active, None);
-            Arc::new(Site { monitor, greeting: Mutex::default(), interest: Default::default() })
+            Arc::new(Site {
+                monitor,
+                greeting: Mutex::default(),
+                refused_at: Mutex::default(),
+                interest: Default::default(),
+            })
         };
         self.by_name.lock().entry(name.into()).or_insert_with(new).clone()
     }
@@ -108,8 +117,13 @@ impl Visit<'_> {
         let site = self.sites.named(self.name);
         let answered = self.answer_site(&site, packed).await;
         match &answered {
+            // A child that is refused greets the parent before each try, and another child may be served meanwhile.
+            Ok(_) if site.refused_at.lock().is_some_and(|at| at.elapsed() < SHOW_REFUSAL) => {}
             Ok(_) => site.monitor.set(State::Active, None),
-            Err(Problem { detail, .. }) => site.monitor.set(State::Retrying, Some(detail.clone())),
+            Err(Problem { status, detail }) => {
+                *site.refused_at.lock() = (*status == StatusCode::CONFLICT).then(Instant::now);
+                site.monitor.set(State::Retrying, Some(detail.clone()));
+            }
         }
         // The parent's own faults may name its tables and its other patients.
         answered.map_err(|problem| match problem.status {
@@ -123,7 +137,13 @@ impl Visit<'_> {
     async fn answer_site(&self, site: &Site, packed: &[u8]) -> Result<Vec<u8>, Problem> {
         let unreadable =
             |error| Problem::bad_request(format!("the request cannot be read: {}", causes(&error)));
-        let fault = |error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, causes(&error));
+        let fault = |error: anyhow::Error| {
+            let is_childs = error.is::<TwoChildren>();
+            Problem::new(
+                if is_childs { StatusCode::CONFLICT } else { StatusCode::SERVICE_UNAVAILABLE },
+                causes(&error),
+            )
+        };
         let Request { greetings, greeting, call, .. } = read_request(packed).map_err(unreadable)?;
         let ours = self.store.known().await.map_err(fault)?;
         if let Some(greeting) = greeting {
@@ -138,10 +158,7 @@ impl Visit<'_> {
             None => Reply::Greeting((*ours.greeting).clone()),
         };
         if !matches!(reply, Reply::News(_)) && !(self.is_in_force)() {
-            return Err(Problem::new(
-                StatusCode::CONFLICT,
-                "the site's route has just been changed or paused",
-            ));
+            return Err(Problem::new(StatusCode::LOCKED, "the site's route has just been changed or paused"));
         }
         wire::pack(&reply).map_err(fault)
     }
@@ -237,6 +254,6 @@ async fn turn(peer: &mut Peer, message: Message, room: usize, interest: &mut Int
     };
     let state = &peer.state;
     peer.monitor
-        .update(|activity| (activity.files, activity.parked_at_child) = (state.files, state.parked_there));
-    Ok(message)
+        .update(|activity| (activity.files, activity.parked_at_peer) = (state.files, state.parked_there));
+    Ok(Message { parked: peer.journal.parked_count(&peer.monitor.stage).await?, ..message })
 }

@@ -22,6 +22,8 @@ const PATIENTS_PER_PAGE: usize = 50;
 /// A reply ends after this long, or with this many differences, and says where to go on from.
 const LONGEST_RUN: Duration = Duration::from_secs(10);
 const MOST_DIFFERENCES: usize = 2000;
+/// The sync is given this many rows to repair at a time.
+pub(crate) const REPAIRS_AT_ONCE: usize = 2000;
 
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -41,7 +43,7 @@ pub(crate) struct Verified {
     pub next: Option<VerifyFrom>,
 }
 
-#[derive(Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Difference {
     pub table: String,
     pub uuid: String,
@@ -81,7 +83,9 @@ impl Peer {
                 self.see_within(rows.clone(), false, crate::model::limits::BATCH_BYTES).await?;
             rows.drain(..all.len());
             all.retain(|seen| {
-                seen.reach == Reach::Open && seen.stored.is_some() && seen.role() != Some(Role::StubHere)
+                seen.reach == Reach::Open
+                    && seen.stored.is_some()
+                    && (seen.role() != Some(Role::StubHere) || self.is_changed_stub(seen))
             });
             let dropped =
                 self.dropped_by_filters(all.iter().filter(|seen| !seen.is_known()).collect()).await?;
@@ -154,23 +158,45 @@ impl Peer {
             .collect())
     }
 
+    /// A row that has vanished comes back, and the parent's metadata stands. The usual rules decide all else.
+    async fn repair(&mut self, differences: &[Difference]) -> Result<()> {
+        let rows = differences.iter().filter_map(|own| Some((self.row(&own.table, &own.uuid)?, own)));
+        let rows: indexmap::IndexMap<RowKey, &Difference> = rows.collect();
+        let (all, catalogue) = (self.see(rows.keys().cloned().collect(), false).await?, self.catalogue());
+        let look = |(seen, Difference { table, uuid, difference, .. }): (&Seen, &Difference)| {
+            let why = match difference {
+                _ if catalogue.tables[seen.row.table].class == Class::Metadata || seen.has_vanished() => {
+                    Why::Yielding
+                }
+                Unlike::MissingAtParent => Why::Overriding(ABSENT),
+                _ => Why::Compared,
+            };
+            Look::new(table, uuid, why)
+        };
+        self.add_work(all.iter().zip(rows.into_values()).map(look).collect()).await
+    }
+
     pub(super) async fn hashes(&mut self, patient: String) -> Result<Vec<RowHash>> {
         Ok(self.totals(vec![patient], true).await?.pop().flatten().unwrap_or_default().rows)
     }
 }
 
 impl Child<'_> {
-    /// Compares for a while. With `repair`, it has the running sync mend what it has found.
-    pub async fn verify(&self, from: VerifyFrom, repair: bool) -> Result<Verified> {
+    /// Compares for a while.
+    pub async fn verify(&self, from: VerifyFrom) -> Result<Verified> {
         let mut link = Link::open(self.config, self.store.known().await?).await?;
         let (mut peer, _permit) = self.peer(&link.ours, &link.theirs).await?;
         let mut run = Run { peer: &mut peer, link: &mut link, found: Verified::default() };
-        let result = async {
-            run.compare(from).await?;
-            if repair { run.repair().await } else { Ok(()) }
-        };
-        let verified = result.await.map(|()| run.found);
+        let verified = run.compare(from).await.map(|()| run.found);
         self.store.give_back(peer.db, verified).await
+    }
+
+    /// Has the running sync mend these differences.
+    pub async fn repair(&self, differences: &[Difference]) -> Result<()> {
+        let ours = self.store.known().await?;
+        let (mut peer, _permit) = self.peer(&ours, &ours.greeting).await?;
+        let repaired = peer.repair(differences).await;
+        self.store.give_back(peer.db, repaired).await
     }
 }
 
@@ -267,28 +293,5 @@ impl Run<'_, '_> {
 
     fn note(&mut self, RowHash { table, key, .. }: RowHash, patient: Option<&String>, difference: Unlike) {
         self.found.differences.push(Difference { table, uuid: key, patient: patient.cloned(), difference });
-    }
-
-    /// A row that has vanished comes back, and the parent's metadata stands. The usual rules decide all else.
-    async fn repair(&mut self) -> Result<()> {
-        let rows = self
-            .found
-            .differences
-            .iter()
-            .filter_map(|own| Some((self.peer.row(&own.table, &own.uuid)?, own)));
-        let rows: indexmap::IndexMap<RowKey, &Difference> = rows.collect();
-        let mut looks = Vec::new();
-        for some in Vec::from_iter(rows.keys().cloned()).chunks(ROWS_PER_PAGE) {
-            for seen in self.peer.see(some.to_vec(), false).await? {
-                let Difference { table, uuid, patient, difference } = rows[&seen.row];
-                let why = match difference {
-                    _ if patient.is_none() || seen.has_vanished() => Why::Yielding,
-                    Unlike::MissingAtParent => Why::Overriding(ABSENT),
-                    _ => Why::Compared,
-                };
-                looks.push(Look::new(table, uuid, why));
-            }
-        }
-        if looks.is_empty() { Ok(()) } else { self.peer.add_work(looks).await }
     }
 }

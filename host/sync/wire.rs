@@ -98,7 +98,7 @@ pub(super) struct Message {
     pub compare: bool,
     /// The sender has more to look at.
     pub more: bool,
-    /// The child has this many rows parked, and its counters stand at these numbers.
+    /// The sender has this many rows parked for the other side, and a child's counters stand at these numbers.
     pub parked: u64,
     pub counters: BTreeMap<String, i64>,
     pub offers: Vec<Offer>,
@@ -157,8 +157,12 @@ pub(super) enum Answer {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Trouble {
-    #[error("the row is not this site's to write, or its patient is withheld")]
+    #[error("the parent refuses it: its patient is not this site's, or is withheld")]
     Refused,
+    #[error(
+        "this person is here only as a relative or as staff. To make them this site's patient, register them for its location at the parent"
+    )]
+    NotTheSites,
     #[error("metadata goes only from the parent to the child")]
     DownOnly,
     #[error("the application keeps the row, or one that it refers to, locked")]

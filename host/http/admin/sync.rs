@@ -15,10 +15,10 @@ use crate::journal::Parked;
 use crate::model::StageKind;
 use crate::model::text::{brief, causes};
 use crate::supervisor::Snapshot;
-use crate::sync::{Child, ColumnDifference, Keep, Verified, VerifyFrom};
+use crate::sync::{Child, ColumnDifference, Difference, Keep, REPAIRS_AT_ONCE, Verified, VerifyFrom};
 
 pub(crate) fn router() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(verify)).routes(routes!(resolve))
+    OpenApiRouter::new().routes(routes!(verify)).routes(routes!(repair)).routes(routes!(resolve))
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -26,8 +26,14 @@ pub(crate) fn router() -> OpenApiRouter<App> {
 pub(crate) struct Verification {
     /// To go on, give the `next` of an earlier reply.
     pub from: VerifyFrom,
-    /// If true, the running sync is told to mend the differences.
-    pub repair: bool,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Repair {
+    /// Give these as a verification has found them, and no more until the sync is in step again.
+    #[schema(max_items = 2000)]
+    pub differences: Vec<Difference>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -51,9 +57,24 @@ fn child<'a>(app: &'a App, snapshot: &'a Snapshot, name: &str) -> Result<Child<'
 async fn verify(
     State(app): State<App>,
     Path(name): Path<String>,
-    Json(Verification { from, repair }): Json<Verification>,
+    Json(Verification { from }): Json<Verification>,
 ) -> JsonReply<Verified> {
-    Ok(Json(child(&app, &app.supervisor.snapshot(), &name)?.verify(from, repair).await?))
+    Ok(Json(child(&app, &app.supervisor.snapshot(), &name)?.verify(from).await?))
+}
+
+/// Has the running sync mend differences.
+#[utoipa::path(post, path = "/admin/sync/{name}/repair", params(("name" = String, Path)), request_body = Repair,
+    responses((status = ACCEPTED, description = "The sync will do it")))]
+async fn repair(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    Json(Repair { differences }): Json<Repair>,
+) -> Result<StatusCode, Problem> {
+    if differences.len() > REPAIRS_AT_ONCE {
+        return Err(Problem::bad_request(format!("give {REPAIRS_AT_ONCE} differences at most")));
+    }
+    child(&app, &app.supervisor.snapshot(), &name)?.repair(&differences).await?;
+    Ok(StatusCode::ACCEPTED)
 }
 
 /// Ends a conflict, or decides on an erasure. The item leaves the list once that is done, or stays with a new error.

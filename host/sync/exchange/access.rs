@@ -28,6 +28,7 @@ pub(super) struct Patient {
     /// A person behind a user or a provider is staff, and no subject unless they are a patient too.
     pub is_staff: bool,
     pub is_subject: bool,
+    pub is_patient: bool,
     pub is_registered: bool,
     pub entry: Option<Entry>,
     /// Each of the site's filters keeps the person's own record, or does not.
@@ -142,7 +143,7 @@ impl Peer {
         let subclasses =
             people.parts.iter().filter(|part| part.is_subclass).map(|part| (&part.shape.quoted, &part.link));
         let subclasses = Vec::from_iter(subclasses);
-        let patients = self.listed_in(subclasses, &Vec::from_iter(staff.iter().map(String::as_str))).await?;
+        let patients = self.listed_in(subclasses, &ids).await?;
         let mut entries = self.db.entries(&self.name, &new).await?;
         let registered = self.db.entries(&registered_by(&self.name), &new).await?;
         let judged = self.judge(catalogue.people, &ids).await?;
@@ -154,7 +155,8 @@ impl Peer {
             let (role, is_registered) =
                 (entry.as_ref().map(|entry| entry.role), registered.contains_key(&row));
             let is_staff = id.as_ref().is_some_and(|id| staff.contains(id));
-            let is_subject = !is_staff || id.as_ref().is_some_and(|id| patients.contains(id));
+            let is_patient = id.as_ref().is_some_and(|id| patients.contains(id));
+            let is_subject = !is_staff || is_patient;
             let verdicts = id.as_ref().and_then(|id| verdicts.remove(id));
             let is_kept = verdicts.as_ref().is_some_and(|all| !all.contains(&false));
             let is_own = match &self.side {
@@ -164,8 +166,17 @@ impl Peer {
             };
             let is_withheld = role == Some(Role::Erased) || self.is_withheld(Some(&row.key), &row.key);
             let verdicts = verdicts.unwrap_or_default();
-            let patient =
-                Patient { id, is_staff, is_subject, is_registered, entry, verdicts, is_own, is_withheld };
+            let patient = Patient {
+                id,
+                is_staff,
+                is_subject,
+                is_patient,
+                is_registered,
+                entry,
+                verdicts,
+                is_own,
+                is_withheld,
+            };
             self.patients.insert(row, patient);
         }
         Ok(())
@@ -334,6 +345,14 @@ impl Peer {
         };
         let patient = if seen.reach == Reach::Moved { former } else { own.or(owners.first()).copied() };
         seen.patient = patient.map(|patient| patient.to_ascii_lowercase());
+    }
+
+    /// Says whether the child has changed an outside relative, as by making them a patient.
+    pub fn is_changed_stub(&self, seen: &Seen) -> bool {
+        let is_stub = !self.is_parent()
+            && seen.role() == Some(Role::StubHere)
+            && seen.row.table == self.db.catalogue.people;
+        is_stub && seen.reach == Reach::Open && seen.stored.is_some() && seen.version().changed
     }
 
     /// Gives the hash that the peer would have of the same row.

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::receive::{Incoming, Step, failed};
 use super::{Peer, Reach};
-use crate::sync::ledger::{DELETED_PEOPLE, Entry, Role};
+use crate::sync::ledger::{DELETED_PEOPLE, Entry, Role, STUB_PEOPLE};
 use crate::sync::rows::{Change, Class, RowKey};
 use crate::sync::wire::{Answer, Body, Trouble};
 
@@ -16,6 +16,8 @@ use crate::sync::wire::{Answer, Body, Trouble};
 struct Newcomers {
     patients: HashSet<RowKey>,
     stubs: HashSet<RowKey>,
+    /// These are there already, as no more than staff or another site's stub. After a restore, any site may name them.
+    harmless: HashSet<RowKey>,
 }
 
 fn is_written(incoming: &&mut Incoming) -> bool {
@@ -33,7 +35,13 @@ impl Peer {
         let (people, others): (Vec<_>, Vec<_>) =
             targets.into_iter().partition(|row| row.table == catalogue.people);
         self.load_patients(people.iter().map(|row| row.key.clone()).collect()).await?;
-        let newcomers = self.admit_people(batch).await?;
+        let mut newcomers = self.admit_people(batch).await?;
+        let stubs = self.db.entries(STUB_PEOPLE, &people).await?;
+        let is_harmless = |row: &&RowKey| {
+            let person = self.patient(&row.key);
+            !person.is_patient && (person.is_staff || stubs.contains_key(row))
+        };
+        newcomers.harmless = people.iter().filter(is_harmless).cloned().collect();
         for incoming in batch.iter_mut().filter(is_written) {
             if let Some(step) = self.objection(incoming, &newcomers).await? {
                 incoming.step = step;
@@ -46,7 +54,10 @@ impl Peer {
         self.drop_unnamed_stubs(batch);
         let may_be_named = |row: &RowKey| {
             let person = self.patient(&row.key);
-            person.id.is_none() || person.is_own || person.entry.as_ref().is_some_and(Entry::is_live)
+            person.id.is_none()
+                || person.is_own
+                || newcomers.harmless.contains(row)
+                || person.entry.as_ref().is_some_and(Entry::is_live)
         };
         let mut hidden: HashSet<RowKey> = people.into_iter().filter(|row| !may_be_named(row)).collect();
         let all = self.see(others, false).await?;
@@ -125,7 +136,11 @@ impl Peer {
                     .filter(|row| row.table == catalogue.people);
                 let may_be_staff = |person: &RowKey| {
                     let known = self.patient(&person.key);
-                    known.is_staff || known.id.is_none() || is_own(person) || is_stub_here(person)
+                    known.is_staff
+                        || new.harmless.contains(person)
+                        || known.id.is_none()
+                        || is_own(person)
+                        || is_stub_here(person)
                 };
                 let outsider = people.find(|person| !may_be_staff(person));
                 outsider.map(|person| failed(Trouble::Needs(self.table_name(&person), person.key)))

@@ -145,7 +145,7 @@ impl Peer {
             }
             if look.why == Why::Yielding
                 && !self.is_parent()
-                && seen.stored.as_ref().is_none_or(|row| row.fault.is_none())
+                && seen.stored.as_ref().is_none_or(|row| row.unread().is_none())
             {
                 let (hash, patient) =
                     (if seen.stored.is_some() { seen.hash } else { GONE }, seen.patient.clone());
@@ -171,7 +171,14 @@ impl Peer {
         };
         if seen.reach == Reach::Erased {
             return Ok((is_asked || seen.role() != Some(Role::Erased)).then_some(Body::Erased));
-        } else if seen.role() == Some(Role::StubHere) && !self.is_parent() {
+        } else if self.is_changed_stub(seen) && !matches!(why, Why::Overriding(_)) {
+            // The parent may have made them the site's patient by now, and then this is a conflict.
+            return if is_forced {
+                Err(Trouble::NotTheSites)
+            } else {
+                Ok(Some(Body::Hash(self.shared_hash(seen))))
+            };
+        } else if seen.role() == Some(Role::StubHere) && !self.is_parent() && !self.is_changed_stub(seen) {
             return Ok(None);
         } else if table.class == Class::Named || seen.reach == Reach::Foreign {
             let is_named_for_staff = |patient: &String| {
@@ -195,13 +202,15 @@ impl Peer {
             });
         }
         let goes_down_only = table.class == Class::Metadata && !self.is_parent();
-        Ok(match (seen.reach, whole()) {
-            (Reach::Moved, _) => (is_asked || seen.is_known()).then_some(Body::Moved),
-            (Reach::Open, record) if !goes_down_only || is_asked => match record? {
-                Some(record) if (version.changed || is_forced) && !goes_down_only => {
-                    Some(Body::Row(table.shared(record, &self.theirs)))
+        Ok(match seen.reach {
+            Reach::Moved => (is_asked || seen.is_known()).then_some(Body::Moved),
+            Reach::Open if !goes_down_only || is_asked => match &seen.stored {
+                Some(_) if (version.changed || is_forced) && !goes_down_only => {
+                    whole()?.map(|record| Body::Row(table.shared(record, &self.theirs)))
                 }
-                Some(_) => is_asked.then(|| Body::Hash(self.shared_hash(seen))),
+                Some(stored) => {
+                    stored.unread().map_or(Ok(is_asked.then(|| Body::Hash(self.shared_hash(seen)))), Err)?
+                }
                 None if seen.hash == GONE && !goes_down_only => {
                     (version.changed && version.count != 0 || is_asked).then_some(Body::Deleted)
                 }
@@ -249,7 +258,7 @@ impl Peer {
         let now = self.db.rows_with(row.table, &table.id, &[number], "").await?;
         if now.contains(&row) {
             let trouble = Trouble::Unfit(format!(
-                "the row with the number {number} has no uuid that can be used: give it one"
+                "the row with the number {number} has no uuid, or one that is not plain ASCII: give it one"
             ));
             self.park(&Look::new(&table.shape.name, &row.key, Why::Changed), None, &trouble);
         } else {

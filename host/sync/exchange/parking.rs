@@ -77,7 +77,7 @@ impl Peer {
     }
 
     pub(super) fn park_refusal(&mut self, look: &Look, patient: Option<String>) {
-        let why = "the site has changed this row, but the patient is no longer its own, or is withheld. The change stays at the site, and comes once that ends";
+        let why = "the site has changed this row, but the patient is not its own now, or is withheld. The change stays at the site, and comes once that ends";
         self.add_reason(&look.table, &look.key, patient, why.into());
     }
 
@@ -115,12 +115,19 @@ impl Peer {
         }
     }
 
-    pub(super) fn conflict(&mut self, row: &RowKey, patient: Option<String>, parents_hash: i64) {
+    /// A delete of a row that the two never agreed on may not win by itself: the child may have been a copy of the parent.
+    pub(super) fn conflict(
+        &mut self,
+        row: &RowKey,
+        patient: Option<String>,
+        parents_hash: i64,
+        may_win: bool,
+    ) {
         let (table, is_metadata) =
             (self.table_name(row), self.db.catalogue.tables[row.table].class == Class::Metadata);
         let why = match self.side {
             Side::Child(OnConflict::Parent, _) => Why::Yielding,
-            Side::Child(OnConflict::Child, _) if !is_metadata => Why::Overriding(parents_hash),
+            Side::Child(OnConflict::Child, _) if may_win && !is_metadata => Why::Overriding(parents_hash),
             _ => {
                 let why = "conflict: both sides have changed or deleted this row. `parked show ID` has both versions";
                 let reason = self.add_reason(&table, &row.key, patient, why.into());

@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use super::{Look, Peer, Reach, Seen, Side, Why, now_millis};
 use crate::sync::agreement::{Verdict, Version, decide, decide_metadata, next_count};
 use crate::sync::config::OnErasure;
-use crate::sync::ledger::{DELETED_PEOPLE, Entry, Role, registered_by};
-use crate::sync::rows::{Change, Class, RowKey};
+use crate::sync::ledger::{DELETED_PEOPLE, Entry, Role, STUB_PEOPLE, registered_by};
+use crate::sync::rows::{Change, Class, RowKey, Stored};
 use crate::sync::wire::{ABSENT, Answer, Body, GONE, Offer, Trouble};
 
 const MOST_OFFERS: usize = 20_000;
@@ -84,7 +84,7 @@ impl Peer {
         let (table, is_parent) = (&self.db.catalogue.tables[seen.row.table], self.is_parent());
         let is_question = matches!(offer.body, Body::Hash(_) | Body::Absent);
         let is_filling = seen.role() == Some(Role::StubHere) && matches!(offer.body, Body::Row(_));
-        let fault = seen.stored.as_ref().and_then(|stored| stored.fault.clone());
+        let fault = seen.stored.as_ref().and_then(Stored::unread);
         match (&offer.body, table.class, seen.reach) {
             (Body::Moved | Body::Erased, ..) if is_parent => failed(Trouble::Refused),
             (Body::Erased, ..) if seen.row.table == self.db.catalogue.people => Step::Erase,
@@ -222,8 +222,20 @@ impl Peer {
 
     /// Records the agreements, after which every step is an answer.
     async fn conclude(&mut self, batch: &mut [Incoming]) -> Result<()> {
-        let (mut entries, mut registered, mut deleted, now) =
-            (Vec::new(), Vec::new(), Vec::new(), now_millis());
+        let ([mut entries, mut registered, mut deleted, mut stubs], now) =
+            (<[Vec<_>; 4]>::default(), now_millis());
+        // A clinic that clears out its copy of a patient whom it has lost must not delete the record when they come back.
+        // With a higher count here, that delete is a conflict.
+        let is_refused_delete = |Incoming { offer, seen, step, .. }: &&Incoming| {
+            matches!(offer.body, Body::Deleted)
+                && seen.reach == Reach::Closed
+                && *step == failed(Trouble::Refused)
+        };
+        for Incoming { offer, seen, .. } in batch.iter().filter(is_refused_delete) {
+            let count = offer.version.count.saturating_add(1);
+            let raised = seen.entry.clone().filter(|entry| entry.is_live() && entry.count < count);
+            entries.extend(raised.map(|entry| (seen.row.clone(), Entry { count, ..entry })));
+        }
         for Incoming { offer, seen, step, .. } in
             batch.iter_mut().filter(|own| matches!(own.step, Step::Agree | Step::Erase))
         {
@@ -252,6 +264,9 @@ impl Peer {
                 registered.extend(is_new.then(|| (seen.row.clone(), Entry::default())));
                 deleted.extend((hash == GONE).then(|| (seen.row.clone(), Entry::default())));
             }
+            if self.is_parent() && seen.row.table == self.db.catalogue.people && role == Role::StubHere {
+                stubs.push((seen.row.clone(), Entry::default()));
+            }
             if role != Role::Erased {
                 self.parking.unpark(&seen.row);
             }
@@ -261,6 +276,7 @@ impl Peer {
         self.state.registrations += registered.len() as i64;
         self.db.put_entries(&registered_by(&self.name), &registered).await?;
         self.db.put_entries(DELETED_PEOPLE, &deleted).await?;
+        self.db.put_entries(STUB_PEOPLE, &stubs).await?;
         self.clear_doubts(Vec::from_iter(entries.iter().map(|(row, _)| row))).await?;
         self.db.put_entries(&self.name, &entries).await
     }
@@ -289,7 +305,10 @@ impl Peer {
             _ if self.is_parent()
                 || matches!(offer.body, Body::Stub(_))
                     && !matches!(answer, Answer::Failed(Trouble::Unfit(_))) => {}
-            Answer::Conflict(_) => self.conflict(&seen.row, patient, self.hash_of(offer, &seen.row)),
+            Answer::Conflict(_) => {
+                let may_win = seen.stored.is_some() || seen.version().count != 0;
+                self.conflict(&seen.row, patient, self.hash_of(offer, &seen.row), may_win)
+            }
             Answer::Failed(Trouble::Needs(..)) if !offer.is_complete => {}
             Answer::Failed(trouble) => self.retry_or_park(look(Why::Compared), patient, trouble),
             _ => {}

@@ -6,7 +6,7 @@ use super::state::Offered;
 use super::{Look, Peer, Task, Why};
 use crate::sync::ledger::{DOUBTED, Entry, Role};
 use crate::sync::rows::RowKey;
-use crate::sync::wire::{ABSENT, Answer, Trouble};
+use crate::sync::wire::{ABSENT, Answer, GONE, Trouble};
 
 impl Peer {
     pub(super) async fn settle(&mut self, answers: Vec<Answer>) -> Result<()> {
@@ -47,7 +47,9 @@ impl Peer {
                     self.state.looks.push_back(again(Why::Complete));
                 }
                 // Only the child parks what goes wrong between the two, since its admin can see both sides.
-                Some(Answer::Conflict(theirs)) if !self.is_parent() => self.conflict(&row, patient, theirs),
+                Some(Answer::Conflict(theirs)) if !self.is_parent() => {
+                    self.conflict(&row, patient, theirs, hash != GONE || !is_new)
+                }
                 Some(Answer::Failed(trouble)) if !self.is_parent() => {
                     self.retry_or_park(look, patient, &trouble)
                 }

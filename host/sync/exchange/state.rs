@@ -22,6 +22,10 @@ pub(in crate::sync) struct PeerState {
     pub answers: Vec<Answer>,
     pub recheck: Vec<String>,
     pub offered: Vec<Offered>,
+    /// It was made at this time, in milliseconds.
+    pub taken_at: i64,
+    /// This was the last message before the peer last turned out to be restored, or to be another.
+    pub displaced: Numbers,
     /// The peer is to compare its rows too, and the last message said so.
     pub asks_comparison: bool,
     pub has_asked_comparison: bool,

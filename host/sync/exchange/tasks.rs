@@ -26,7 +26,7 @@ impl Peer {
     /// Walks all rows at the first connection, and again whenever more of them may travel.
     pub(super) fn walk_if_due(&mut self) {
         if self.state.looks.len() + self.state.later.len() + self.state.tasks.len() > MOST_WORK {
-            self.state.looks.retain(|look| look.deleted.is_some());
+            self.state.looks.retain(|look| look.deleted.is_some() || look.why >= Why::Yielding);
             self.state.looks.truncate(MOST_WORK / 2);
             self.state.later.clear();
             self.state.asks_comparison = true;

@@ -56,6 +56,15 @@ impl Db {
         literal(self.sql.engine, text)
     }
 
+    /// MySQL refuses to compare a column with text that its character set cannot hold.
+    pub(super) fn comparable(&self, column: &str) -> String {
+        if self.sql.engine == Engine::MySql {
+            format!("convert({column} using utf8mb4)")
+        } else {
+            column.into()
+        }
+    }
+
     pub fn list<T: AsRef<str>>(&self, texts: impl IntoIterator<Item = T>) -> String {
         listed(texts.into_iter().map(|text| self.literal(text.as_ref())))
     }
@@ -119,7 +128,7 @@ fn trouble(shape: &Shape, error: &dyn sqlx::error::DatabaseError) -> Option<Trou
         (Some(1451 | 1217), _) => Trouble::Referred("another table".into()),
         (Some(1452 | 1216), _) | (None, "23503") => unfit("a foreign key is not met in"),
         (Some(1048 | 1364), _) | (None, "23502") => unfit("a value is required in"),
-        (Some(1265 | 1366 | 1118), _) => unfit("a value does not fit"),
+        (Some(1118 | 1265 | 1267 | 1270 | 1271 | 1366 | 3988), _) => unfit("a value does not fit"),
         (_, code) if code.starts_with("22") => unfit("a value does not fit"),
         (Some(1644 | 3819 | 4025), _) | (None, "23514" | "P0001") => unfit("a check refuses the row in"),
         _ => return None,

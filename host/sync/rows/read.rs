@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use anyhow::{Context, Result};
 
 use super::catalogue::{Column, Kind, Shape, Table};
-use super::record::{Fields, Record, RowKey};
+use super::record::{Fields, Record, RowKey, is_uuid};
 use super::{Db, cells};
 use crate::config::Engine;
 use crate::model::limits::{MIB, SYNCED_ROW_BYTES};
@@ -30,8 +30,17 @@ pub(in crate::sync) struct Stored {
     pub record: Record,
     /// These are the keys of the row's owners.
     pub patients: Vec<String>,
-    /// The record is not whole, and must not be used.
+    /// The record is not whole, and must not be sent.
     pub fault: Option<Trouble>,
+    /// The fault is only a reference to a row that is missing, so the row may be compared and overwritten.
+    pub dangles: bool,
+}
+
+impl Stored {
+    /// Gives the fault that has kept the row from being read at all.
+    pub fn unread(&self) -> Option<Trouble> {
+        self.fault.clone().filter(|_| !self.dangles)
+    }
 }
 
 fn by_table<'a>(rows: impl IntoIterator<Item = (usize, &'a str)>) -> BTreeMap<usize, Vec<&'a str>> {
@@ -47,11 +56,13 @@ impl Db {
         rows: impl IntoIterator<Item = &'a RowKey>,
     ) -> Result<HashMap<RowKey, Found>> {
         let (catalogue, mut found) = (self.catalogue.clone(), HashMap::new());
-        for (place, keys) in by_table(Vec::from_iter(rows.into_iter().map(|row| (row.table, &*row.key)))) {
+        let rows = rows.into_iter().filter(|row| catalogue.tables[row.table].is_key(&row.key));
+        for (place, keys) in by_table(Vec::from_iter(rows.map(|row| (row.table, &*row.key)))) {
             let table = &catalogue.tables[place];
             let Table { id, key, shape, .. } = table;
+            let compared = if table.rule.sync.key.is_some() { self.comparable(key) } else { key.clone() };
             let start = format!(
-                "select {id}, {key}, {} from {} t where {}{key} in",
+                "select {id}, {key}, {} from {} t where {}{compared} in",
                 size_of(table),
                 shape.quoted,
                 table.when
@@ -112,8 +123,8 @@ impl Db {
                 true => "two rows have this uuid: give one of them another".into(),
                 false => format!("it is larger than the limit of {} MiB", SYNCED_ROW_BYTES / MIB),
             };
-            all.entry(row.clone()).or_insert_with(|| faulty(row, Trouble::Busy)).fault =
-                Some(Trouble::Unfit(why));
+            let stored = all.entry(row.clone()).or_insert_with(|| faulty(row, Trouble::Busy));
+            (stored.fault, stored.dangles) = (Some(Trouble::Unfit(why)), false);
         }
         Ok(all)
     }
@@ -139,7 +150,7 @@ impl Db {
         }
         for part in &table.parts {
             let link_of = |row: &Stored| match &part.named_by {
-                Some(column) => row.record.fields.get(column).filter(|value| table.is_key(value)).cloned(),
+                Some(column) => row.record.fields.get(column).filter(|value| is_uuid(value)).cloned(),
                 None => Some(row.id.clone()),
             };
             let (link, shape) = (&part.link, &part.shape);
@@ -238,24 +249,26 @@ impl Db {
             let start =
                 format!("select {0}, {1} from {2} where {0} in", target.id, target.key, target.shape.quoted);
             let found = self.select_in(&start, &ids, "").await?.into_iter().map(cells);
-            let found = found.filter(|[_, key]| target.is_key(key));
             keys.extend(found.map(|[id, key]| (RowKey { table: place, key: id }, key)));
         }
-        for Stored { record, fault, .. } in rows {
+        for Stored { record, fault, dangles, .. } in rows {
             let mut replace = |shape: &Shape, fields: &mut Fields| {
                 for column in &shape.columns {
                     let Some(value) = fields.get_mut(&column.name) else { continue };
                     let Some(number) = column.target(&catalogue, value) else { continue };
-                    let target = &catalogue.tables[number.table].shape.name;
+                    let target = &catalogue.tables[number.table];
+                    let name = &target.shape.name;
                     match (keys.get(&number), &column.kind) {
-                        (Some(key), Kind::Reference(_)) => value.clone_from(key),
-                        (Some(key), _) => *value = format!("{target}/{key}"),
-                        (None, _) => {
+                        (Some(key), Kind::Reference(_)) if target.is_key(key) => value.clone_from(key),
+                        (Some(key), _) if target.is_key(key) => *value = format!("{name}/{key}"),
+                        // OpenMRS's own seed rows have such numbers.
+                        (None, Kind::IdInText { .. }) => *value = format!("{name}/"),
+                        _ => {
                             let why = format!(
-                                "{} names a row of {target} that is missing, or has no uuid",
+                                "{} names a row of {name} that is missing here, or has no uuid",
                                 column.name
                             );
-                            *fault = Some(Trouble::Unfit(why));
+                            (*value, *fault, *dangles) = ("#".into(), Some(Trouble::Unfit(why)), true);
                         }
                     }
                 }

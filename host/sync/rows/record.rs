@@ -9,7 +9,8 @@ use super::catalogue::{Catalogue, Column, Kind, Shape, Table};
 use crate::model::Word;
 use crate::sync::wire::Greeting;
 
-/// A null is left out. A reference is its row's key, and an id in text is `TABLE/KEY`, or else `/TEXT`.
+/// A null is left out. A reference is its row's key, and an id in text is `TABLE/KEY`. In such a column,
+/// `TABLE/` is a number that names no row, which is written as 0, and `/TEXT` is any other text.
 pub(in crate::sync) type Fields = BTreeMap<Word, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -59,7 +60,7 @@ impl Column {
         match self.kind {
             Kind::Reference(table) => Some(RowKey::new(table, value)),
             Kind::IdInText { .. } => {
-                let (table, key) = value.split_once('/')?;
+                let (table, key) = value.split_once('/').filter(|(_, key)| !key.is_empty())?;
                 Some(RowKey::new(catalogue.place_of(table)?, key))
             }
             _ => None,
@@ -149,12 +150,19 @@ impl Table {
         record.parts.iter().all(is_part) && self.values(record).count() == all
     }
 
-    /// A collation may take keys for equal that differ by accents or spaces, so a uuid may have none.
     pub fn is_key(&self, key: &str) -> bool {
-        (1..=255).contains(&key.len())
-            && !key.starts_with('#')
-            && (self.rule.sync.key.is_some() || key.bytes().all(|byte| byte.is_ascii_graphic()))
+        if self.rule.sync.key.is_some() { is_name(key) } else { is_uuid(key) }
     }
+}
+
+fn is_name(key: &str) -> bool {
+    (1..=255).contains(&key.len()) && !key.starts_with('#')
+}
+
+/// A uuid need not have the usual form. But a collation may take two for equal that differ by an accent or by a
+/// last space, so it may have neither.
+pub(super) fn is_uuid(key: &str) -> bool {
+    is_name(key) && !key.ends_with(' ') && key.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic())
 }
 
 impl Record {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use anyhow::Result;
 
 use super::catalogue::Table;
+use super::record::is_uuid;
 use super::statements::Statements;
 use super::{Db, Record, RowKey, Stored};
 use crate::model::limits::MIB;
@@ -104,7 +105,8 @@ impl Db {
                     continue;
                 };
                 // OpenMRS lets one sign in by either, so a username must not be another's system id.
-                let others = listed(columns.iter().map(|other| format!("lower({})", other.quoted)));
+                let others =
+                    listed(columns.iter().map(|other| format!("lower({})", self.comparable(&other.quoted))));
                 let [text, own] = [&*value, &row.key].map(|text| self.literal(text));
                 let query = format!(
                     "select 'x' from {} where lower({text}) in ({others}) and {key} <> {own} limit 1",
@@ -134,7 +136,7 @@ impl Db {
             let query =
                 format!("select 'x' from {} where {} = {}", part.shape.quoted, part.link, self.literal(uuid));
             let is_new = stored.as_ref().is_none_or(|stored| stored.record.fields.get(column) != Some(uuid));
-            if is_new && uuid.len() <= 255 && self.sql.text(&query).await?.is_some() {
+            if is_new && is_uuid(uuid) && self.sql.text(&query).await?.is_some() {
                 return Ok(true);
             }
         }
