@@ -1,6 +1,7 @@
 """What the admins do once the faults are over: they look at everything, resolve the conflicts, and look again."""
 
 import time
+from functools import partial
 from random import Random
 
 import sync_catchments
@@ -9,6 +10,7 @@ from sync_application import Application
 from sync_history import PARENT, History, Key, Parked, Survey
 from sync_nodes import Child
 from sync_system import System
+from sync_tables import own_uuid
 
 ACCOUNTS = """select rtrim(uuid) from users
     where concat_ws('', password, salt, secret_question, secret_answer, activation_key, email) <> ''"""
@@ -40,12 +42,16 @@ def retry(system: System) -> None:
     system.settle()
 
 
+def repair(system: System, child: Child) -> None:
+    system.diary.append((time.time(), f"{child.name}: sync verify --repair"))
+    child.verify("--repair")
+
+
 def recover(system: System) -> None:
     """What was refused while a site had lost a patient must go through if it has them back."""
     system.settle()
     for child in system.to_repair:
-        system.diary.append((time.time(), f"{child.name}: sync verify --repair"))
-        child.verify("--repair")
+        repair(system, child)
     retry(system)
 
 
@@ -68,23 +74,42 @@ def touch_the_lost(system: System, history: History) -> None:
         system.settle()
 
 
+def cut_loose_ends(app: Application, keys: list[Key]) -> None:
+    """As the manual says. A row that another names goes in a later pass."""
+
+    def delete(key: Key, app: Application) -> None:
+        app.delete(key.table, app.pick(key.table, f"{own_uuid(key.table)} = '{key.uuid}'"))
+
+    while keys:
+        for key in keys:
+            app.transact(partial(delete, key))
+        left = [key for key in keys if key in app.held]
+        keys = left if left != keys else []
+
+
 def resolve(system: System, history: History, random: Random) -> None:
-    """First either side wins a conflict. Then the parent does, and also where a row waits for one that has left."""
+    """First either side wins a conflict. Then the parent does, and what hangs on a row that it lacks is deleted."""
     history.resolving_since = time.time()
     for turn in range(ROUNDS):
-        rows, before = {site: app.look(is_whole=True) for site, app in system.apps.items()}, len(history.choices)
+        rows, is_done = {site: app.look(is_whole=True) for site, app in system.apps.items()}, turn > 0
         for child in system.children:
             comparison = Comparison(history, child.name, rows)
-            for item in filter(comparison.can_be_resolved, parked(child)):
-                if turn == 0 and not item.is_conflict:
-                    continue
+            items = list(filter(comparison.can_be_resolved, parked(child)))
+            is_done &= not items
+            if turn and items:
+                cut_loose_ends(system.apps[child.name], comparison.loose_ends())
+            if turn and any("verify --repair" in item.error for item in items):
+                repair(system, child)
+            # A child's delete that the parent cannot follow is taken back.
+            for item in (item for item in items if item.is_conflict or (turn and "cannot be deleted" in item.error)):
                 keep = random.choice(["parent", "child"]) if turn == 0 else "parent"
                 history.choices.append((child.name, item.key, PARENT if keep == "parent" else child.name))
-                system.diary.append((time.time(), f"{child.name}: keeps the {keep}'s {item.key}: {item.error}"))
                 done = child.attempt("parked", "resolve", str(item.id), "--keep", keep)
+                said = (done.stdout + done.stderr).strip()
+                system.diary.append((time.time(), f"{child.name}: kept the {keep}'s {item.key}: {said}"))
                 # An earlier choice may have ended this one.
                 if done.returncode and not comparison.is_tangled(item.key) and item in parked(child):
-                    history.complaints.append(f"{child.name}: could not resolve {item.key}: {done.stderr.strip()}")
-        if turn and len(history.choices) == before:
+                    history.complaints.append(f"{child.name}: could not resolve {item.key}: {said}")
+        if is_done:
             return
         retry(system)

@@ -27,7 +27,7 @@ class Comparison:
         self.shared = {key for key, row in there.items() if row.patient in own or not row.patient}
         self.shared |= {key for key, row in here.items() if row.patient in own}
         self.differing = {key for key in self.shared if content(here.get(key)) != content(there.get(key))}
-        foreign = {key for key, row in there.items() if row.patient and row.patient not in own}
+        foreign = self.foreign = {key for key, row in there.items() if row.patient and row.patient not in own}
 
         # No choice can make these agree: they name a foreign patient's row, or metadata that a restore took from
         # the parent. A row that should go stays while one of them names it.
@@ -55,6 +55,11 @@ class Comparison:
 
     def can_be_resolved(self, item: Parked) -> bool:
         return item.key in self.shared and item.key not in self.stranded
+
+    def loose_ends(self) -> list[Key]:
+        """The rows that only the child has, and that name one which the parent has deleted or given to another site."""
+        gone = (self.history.deleted | self.history.moved) & (self.here.keys() - self.there.keys() | self.foreign)
+        return sorted(leading_to(gone, self.here) - gone - self.there.keys())
 
     def describe(self, key: Key) -> str:
         here, there = self.here.get(key), self.there.get(key)

@@ -32,4 +32,4 @@ def write(system: System, history: History, violations: list[str]) -> None:
             for table in node.db.tables():
                 print(table, node.db.columns(table), file=file)
                 for found in node.db.query(f"select * from {table}"):
-                    print(table, *(one.hex() if isinstance(one, bytes) else one for one in found), sep="|", file=file)
+                    print(table, *(repr(one) if isinstance(one, bytes) else one for one in found), sep="|", file=file)

@@ -75,8 +75,8 @@ def restore(system: System, history: History, node: Installation, name: str, ran
             file.unlink()
         for file in node.dir.glob("backup.db*"):
             file.rename(file.with_stem("feedweir"))
-    history.restores.append(Restore(node.name, time.time(), has_database))
-    system.diary.append((time.time(), f"{node.name}: the restore is done"))
+    history.restores.append(Restore(node.name, time.time(), has_database, has_journal))
+    system.diary.append((time.time(), f"{node.name}: is done: {name}"))
     if is_stopped:
         # The application may be back first.
         yield random.choice([0, 1])

@@ -50,6 +50,7 @@ class Restore(NamedTuple):
     site: str
     at: float
     has_database: bool
+    has_journal: bool
 
 
 class Parked(NamedTuple):
@@ -123,6 +124,6 @@ class History:
         uuids = {key.uuid for key, all_of_them in patients.items() if len(all_of_them) > 1}
         return {key for key in self.edits if key.uuid in uuids}
 
-    @cached_property
+    @property
     def deleted(self) -> set[Key]:
         return {key for key, edits in self.edits.items() if any(edit.row is None for edit in edits)}

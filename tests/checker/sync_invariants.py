@@ -29,6 +29,8 @@ def overwritten(history: History) -> Iterator[str]:
         key, parents = step.key, at_parent.get(step.key, [])
         if history.replaces(key, step.row, old) or (key.uuid in chosen and step.at > history.resolving_since):
             return True
+        if old is None and is_delete_destroyed(history, step):
+            return True
         if step.site == PARENT:
             return False
         # A record leaves a child when it moves to a foreign patient, and may come back.
@@ -49,6 +51,16 @@ def overwritten(history: History) -> Iterator[str]:
         # A restore takes a row away with no tombstone.
         if step.by == "restore" and step.row is None:
             del held[place]
+
+
+def is_delete_destroyed(history: History, back: Step) -> bool:
+    """Until a delete is sent, only its event tells of it, and a restore of the journal takes that."""
+    gone = [step for step in history.steps if step.key == back.key and step.row is None and step.at <= back.at]
+    delete = [step for step in gone if step.site == back.site][-1]
+    was_sent = any(step.by == "feedweir" and step.at >= delete.at for step in gone)
+    return not was_sent and any(
+        one.site == back.site and one.has_journal and delete.at < one.at < back.at for one in history.restores
+    )
 
 
 def invented(history: History) -> Iterator[str]:
