@@ -233,3 +233,28 @@ async fn a_large_loss_is_repaired_a_part_at_a_time(engine: Engine) {
     assert!(!pair.child.log().contains("all rows are compared"));
 }
 on!(a_large_loss_is_repaired_a_part_at_a_time: postgres);
+
+async fn a_deleted_row_that_the_parent_has_referred_to_can_be_had_back(engine: Engine) {
+    let visit =
+        "insert into visit (uuid, patient_id, visit_type_id) values ('v', <person own>, <visit_type vt>)";
+    let mut pair = Pair::with(engine, visit).await;
+    pair.apart(
+        "update encounter set visit_id = <visit v> where uuid = 'own-e'",
+        "delete from visit where uuid = 'v'",
+    )
+    .await;
+    let parked = pair.parked().await;
+    assert_eq!(uuids(&parked), ["own-e", "v"]);
+    assert_has(&parked[1]["error"], &["conflict: at the parent", "a row of encounter"]);
+    pair.resolve(&parked[1], "parent");
+    pair.child.ok(&["parked", "retry", "--all"]);
+    pair.assert_in_agreement().await;
+
+    pair.child.stop().await;
+    pair.child.db.run("alter table obs disable trigger user").await;
+    pair.child.start().await;
+    pair.child.wait_for("/sources/app/lacks_triggers", |lacks| lacks == true).await;
+    assert_has(pair.child.fails(&["status", "--check"]), &["those of obs are missing"]);
+    assert_ne!(pair.child.get("/admin/status").await["sync"]["parent"]["in_step"], true);
+}
+on!(a_deleted_row_that_the_parent_has_referred_to_can_be_had_back: postgres);

@@ -151,15 +151,13 @@ async fn requests_made_by_hand_reach_nothing_outside_the_catchment(engine: Engin
         (
             "person_attribute",
             "new",
-            row(json!({"person_id": "own", "person_attribute_type_id": "kin", "value": "person/other"})),
+            row(json!({"person_id": "own", "person_attribute_type_id": "kin", "value": "@person/other"})),
             needs("person", "other"),
         ),
         (
             "person_attribute",
             "new",
-            row(
-                json!({"person_id": "own", "person_attribute_type_id": "kin", "value": format!("/{number}")}),
-            ),
+            row(json!({"person_id": "own", "person_attribute_type_id": "kin", "value": number})),
             "{failed:{unfit:a value does not fit person_attribute: value}}".into(),
         ),
         (
@@ -352,7 +350,7 @@ async fn a_relative_becomes_the_sites_patient_only_through_the_parent(engine: En
     pair.at_parent(&register("there")).await;
     pair.resolve(&pair.parked().await[0], "parent");
     assert_eq!(pair.on_both("gender", "person where uuid = 'mother'").await, ["F"]);
-    assert_eq!(pair.on_both("uuid", "visit where uuid like '%here'").await, ["here", "there"]);
+    assert_eq!(pair.on_both("uuid", "visit where uuid in ('here', 'there')").await, ["here", "there"]);
     pair.assert_in_agreement().await;
 }
 on!(a_relative_becomes_the_sites_patient_only_through_the_parent: postgres);

@@ -22,7 +22,11 @@ const RECORD: &str = r#"
     insert into person_attribute (uuid, person_id, person_attribute_type_id, value) values
         ('a1', <person own>, <person_attribute_type centre>, concat('', <location bondo>)),
         ('a2', <person own>, <person_attribute_type phone>, '101');
+    update person_name set changed_by = 999;
     update person_name set changed_by = <users clerk> where uuid = 'own-n';
+    insert into obs (uuid, person_id, concept_id, comments, value_text) values
+        ('place', <person own>, <concept pulse>, 'org.openmrs.Location', concat('', <location bondo>)),
+        ('at', <person own>, <concept pulse>, 'org.openmrs.Location', '@location/bondo');
     insert into orders (uuid, patient_id, encounter_id, concept_id, orderer, order_number)
         values ('r1', <person own>, <encounter own-e>, <concept 5089AAAA>, <provider doc>, 'ORD-1');
     insert into drug_order (order_id, dose) values (<orders r1>, 0.1);
@@ -62,6 +66,12 @@ async fn whole_records(engines: [Engine; 2]) {
     let in_text =
         "person_attribute a left join location l on concat('', l.location_id) = a.value where a.uuid = 'a1'";
     assert_eq!(pair.on_both("l.uuid", in_text).await, ["bondo"]);
+    assert_eq!(
+        pair.on_both("o.uuid, l.uuid", "obs o join location l on concat('', l.location_id) = value_text")
+            .await,
+        ["place bondo"]
+    );
+    assert_eq!(pair.child.db.value_of("at").await, "@location/bondo");
     assert_eq!(pair.on_both("value", "person_attribute where uuid = 'a2'").await, ["101"]);
     assert_eq!(
         pair.on_both("c.uuid", "person_attribute_type join concept c on concept_id = foreign_key").await,
@@ -350,13 +360,13 @@ async fn text_that_a_character_set_lacks_or_a_dangling_reference_stops_only_its_
     pair.at_child(
         "insert into visit_attribute (uuid, visit_id, attribute_type_id, value_reference) values ('smile', <visit own-v>, <visit_attribute_type vat>, '🙂');
          insert into users (uuid, system_id, username, person_id) values ('user', '9', '🙂', 1);
-         update encounter set creator = <users user>; update obs set value_text = 'second'; update person_name set changed_by = 999",
+         update encounter set creator = <users user>; update obs set value_text = 'second'; set foreign_key_checks = 0; update person_name set creator = 999",
     )
     .await;
     assert_eq!(pair.parent.db.value_of("own-o").await, "second");
     assert_eq!(uuids(&pair.parked().await), ["own-e", "own-n", "smile", "user"]);
     pair.at_parent("update person_name set given_name = 'New' where uuid = 'own-n'").await;
     pair.resolve(&pair.parked().await[1], "parent");
-    assert_eq!(pair.on_both("given_name, changed_by", "person_name where uuid = 'own-n'").await, ["New"]);
+    assert_eq!(pair.on_both("given_name, creator", "person_name where uuid = 'own-n'").await, ["New 1"]);
 }
 on!(text_that_a_character_set_lacks_or_a_dangling_reference_stops_only_its_own_row: mysql);

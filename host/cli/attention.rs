@@ -47,7 +47,8 @@ impl Limits {
             self.lag.unwrap_or(STAGE_LAG),
         );
         let loss = stage.activity.warning.clone().filter(|_| stage.needs_admin);
-        [not_running(&stage.activity), parked, lag, loss].into_iter().flatten().collect()
+        let uncaptured = stage.activity.error.clone().filter(|_| stage.activity.lacks_triggers);
+        [not_running(&stage.activity).or(uncaptured), parked, lag, loss].into_iter().flatten().collect()
     }
 
     pub fn is_silent(self, client: &ClientStatus) -> bool {

@@ -118,6 +118,9 @@ pub(crate) struct Activity {
     /// Something has happened that an admin should know.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
+    /// A source's `error` is of tables whose changes are not captured.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_triggers: bool,
     /// A sink cannot get past the entry with this `seq`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stuck_at: Option<Seq>,

@@ -48,10 +48,13 @@ impl Handle {
         let head = self.journal.event_head().await?;
         let mut next_events = std::collections::HashMap::from([(head, None)]);
         for site in snapshot.config.synced_sites() {
-            let activity = self
-                .synced_sites
-                .activity(site)
-                .unwrap_or(Activity { state: State::Active, ..Activity::default() });
+            let activity = self.synced_sites.activity(site);
+            if activity.is_none()
+                && cursors.get(CursorId::on_events(&StageKind::Sync.named(site))).state.is_empty()
+            {
+                continue;
+            }
+            let activity = activity.unwrap_or(Activity { state: State::Active, ..Activity::default() });
             let (all, retrying) = parked.get(&StageKind::Sync.named(site)).copied().unwrap_or_default();
             let (parked, retrying) = (Some(all.unsigned_abs()), Some(retrying.unsigned_abs()));
             status.sync.insert(
@@ -78,8 +81,11 @@ impl Handle {
             stage.activity.add_warnings([of_peer, of_columns, of_files].into_iter().flatten());
             // Changes that wait in the outbox have not reached the sync yet.
             let source = snapshot.config.sync.get(name).and_then(|sync| status.sources.get(&sync.source));
-            let is_drained = source
-                .is_some_and(|source| source.activity.state == State::Running && source.waiting == Some(0));
+            let is_drained = source.is_some_and(|source| {
+                source.activity.state == State::Running
+                    && source.waiting == Some(0)
+                    && !source.activity.lacks_triggers
+            });
             let is_running = stage.activity.state == State::Running;
             stage.activity.in_step =
                 stage.activity.in_step.map(|was| was && is_running && is_drained && stage.lag == Some(0));

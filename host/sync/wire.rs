@@ -157,7 +157,7 @@ pub(super) enum Answer {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Trouble {
-    #[error("the parent refuses it: its patient is not this site's, or is withheld")]
+    #[error("its patient is not this site's, or is withheld")]
     Refused,
     #[error(
         "this person is here only as a relative or as staff. To make them this site's patient, register them for its location at the parent"

@@ -278,6 +278,10 @@ impl Drain<'_> {
             let hazards =
                 hazards::check(db, source, &layout.order().name, schema, Gravity::StopsSource).await?;
             self.warnings = difference.warning(self.recorder.name()).into_iter().chain(hazards).collect();
+            self.recorder
+                .intake
+                .monitor
+                .update(|activity| activity.lacks_triggers = difference.misses_changes());
             self.check_due =
                 Instant::now() + if self.warnings.is_empty() { CHECK_DATABASE } else { CHECK_WRONG_DATABASE };
         }

@@ -11,7 +11,7 @@ use crate::model::limits::BATCH_ITEMS;
 use crate::model::{About, Parking};
 use crate::sync::config::OnConflict;
 use crate::sync::rows::{Class, PatientWalk, RowKey};
-use crate::sync::wire::{GONE, Trouble};
+use crate::sync::wire::{ABSENT, GONE, Trouble};
 
 /// What may pass by itself is tried again after each of these waits in milliseconds, and then parked.
 const WAITS: [i64; 4] = [200, 1000, 3000, 6000];
@@ -88,7 +88,14 @@ impl Peer {
         reason.into_iter().for_each(|reason| reason.item.is_erasure = true);
     }
 
-    pub(super) fn retry_or_park(&mut self, look: Look, patient: Option<String>, trouble: &Trouble) {
+    /// The trouble is at the parent, or else here.
+    pub(super) fn retry_or_park(
+        &mut self,
+        look: Look,
+        patient: Option<String>,
+        trouble: &Trouble,
+        is_at_parent: bool,
+    ) {
         let Some(row) = self.row(&look.table, &look.key) else { return };
         // The look that has led to this offer from the parent has counted the attempts.
         let attempts =
@@ -100,11 +107,17 @@ impl Peer {
                 let why = if look.why == Why::Complete { Why::Compared } else { look.why.max(Why::Compared) };
                 self.state.later.push((now_millis() + wait, Look { why, attempts: attempts + 1, ..look }));
             }
-            None if *trouble == Trouble::Clash => {
-                let reason = self.add_reason(&look.table, &row.key, patient, format!("conflict: {trouble}"));
-                reason.into_iter().for_each(|reason| reason.is_timed = true);
+            None => {
+                // The parent has referred to a row that the child has deleted, so the admin may choose to have it back.
+                let is_choice = is_at_parent && matches!(trouble, Trouble::Referred(_));
+                let kind = if is_choice || *trouble == Trouble::Clash { "conflict: " } else { "" };
+                let place = if is_at_parent { "at the parent, " } else { "" };
+                if let Some(reason) =
+                    self.add_reason(&look.table, &row.key, patient, format!("{kind}{place}{trouble}"))
+                {
+                    (reason.is_timed, reason.item.parents_hash) = (true, is_choice.then_some(ABSENT));
+                }
             }
-            None => self.park(&look, patient, trouble),
         }
     }
 

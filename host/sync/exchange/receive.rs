@@ -310,7 +310,7 @@ impl Peer {
                 self.conflict(&seen.row, patient, self.hash_of(offer, &seen.row), may_win)
             }
             Answer::Failed(Trouble::Needs(..)) if !offer.is_complete => {}
-            Answer::Failed(trouble) => self.retry_or_park(look(Why::Compared), patient, trouble),
+            Answer::Failed(trouble) => self.retry_or_park(look(Why::Compared), patient, trouble, false),
             _ => {}
         }
     }

@@ -60,6 +60,13 @@ impl Peer {
                 Vec::from_iter(all.iter().filter(is_clinical).filter(|seen| seen.reach == Reach::Open));
             let dropped = self.dropped_by_filters(open).await?;
             for (seen, is_complete) in all.iter().zip(wanted.into_values()) {
+                if let Some(fault) = seen.stored.as_ref().and_then(|stored| stored.fault.as_ref()) {
+                    self.park(
+                        &Look::new(&self.table_name(&seen.row), &seen.row.key, Why::Changed),
+                        seen.patient.clone(),
+                        fault,
+                    );
+                }
                 let body = self.body_when_named(seen, names.contains_key(&seen.row));
                 match body.filter(|_| !dropped.contains(&seen.row)) {
                     Some(body) => {

@@ -51,7 +51,7 @@ impl Peer {
                     self.conflict(&row, patient, theirs, hash != GONE || !is_new)
                 }
                 Some(Answer::Failed(trouble)) if !self.is_parent() => {
-                    self.retry_or_park(look, patient, &trouble)
+                    self.retry_or_park(look, patient, &trouble, true)
                 }
                 Some(_) => self.parking.unpark(&row),
             }

@@ -73,13 +73,14 @@ pub(in crate::sync) struct Column {
     pub kind: Kind,
     pub is_nullable: bool,
     pub is_in_stub: bool,
+    pub is_large: bool,
+    pub has_foreign_key: bool,
 }
 
 /// The kinds are those whose text differs between databases.
 #[derive(Clone, PartialEq)]
 pub(in crate::sync) enum Kind {
     Text,
-    LargeText,
     Boolean,
     Float,
     /// A time or a decimal, whose fraction may end in zeros.
@@ -276,7 +277,18 @@ impl<'a> Builder<'a> {
             let is_in_stub =
                 is_flag || is_required || sync.stub.contains(name) || rule.owner.as_ref() == Some(name);
             let (quoted, is_nullable) = (quote(self.engine, name), column.is_nullable);
-            columns.push(Column { name: name.into(), quoted, kind, is_nullable, is_in_stub });
+            let is_large =
+                ["text", "json", "blob", "bytea"].iter().any(|large| column.sql_type.contains(large));
+            let has_foreign_key = column.target.is_some();
+            columns.push(Column {
+                name: name.into(),
+                quoted,
+                kind,
+                is_nullable,
+                is_in_stub,
+                is_large,
+                has_foreign_key,
+            });
         }
         columns
     }
@@ -344,7 +356,7 @@ fn kind_of(sql_type: &str) -> Kind {
         _ if has(&["float", "double", "real"]) => Kind::Float,
         _ if has(&["time", "decimal", "numeric"]) => Kind::Fraction,
         _ if has(&["binary", "blob", "bytea"]) => Kind::Binary,
-        _ if has(&["text", "json"]) => Kind::LargeText,
+
         _ => Kind::Text,
     }
 }

@@ -179,7 +179,7 @@ impl Db {
         Ok(rows)
     }
 
-    /// Turns each id in text into `TABLE/NUMBER`, and other text in such a column into `/TEXT`.
+    /// Turns each id in text into `@TABLE/NUMBER`, and keeps other text in such a column from looking so.
     async fn mark_ids_in_text(&mut self, table: &Table, rows: &mut [Stored]) -> Result<()> {
         let catalogue = self.catalogue.clone();
         for column in &table.shape.columns {
@@ -203,10 +203,13 @@ impl Db {
                 let target = format.and_then(|kind| catalogue.kinds.get(kind)?.first()).copied();
                 if let Some(value) = fields.get_mut(&column.name) {
                     let is_number = value.trim().parse::<i32>().is_ok();
-                    *value = match target.filter(|_| is_number) {
-                        Some(place) => format!("{}/{}", catalogue.tables[place].shape.name, value.trim()),
-                        None => format!("/{value}"),
-                    };
+                    match target.filter(|_| is_number) {
+                        Some(place) => {
+                            *value = format!("@{}/{}", catalogue.tables[place].shape.name, value.trim())
+                        }
+                        None if value.starts_with('@') => value.insert(0, '@'),
+                        None => {}
+                    }
                 }
             }
         }
@@ -260,9 +263,13 @@ impl Db {
                     let name = &target.shape.name;
                     match (keys.get(&number), &column.kind) {
                         (Some(key), Kind::Reference(_)) if target.is_key(key) => value.clone_from(key),
-                        (Some(key), _) if target.is_key(key) => *value = format!("{name}/{key}"),
+                        (Some(key), _) if target.is_key(key) => *value = format!("@{name}/{key}"),
                         // OpenMRS's own seed rows have such numbers.
-                        (None, Kind::IdInText { .. }) => *value = format!("{name}/"),
+                        (None, Kind::IdInText { .. }) => *value = format!("@{name}/"),
+                        // Nothing has kept the row from being deleted, and the number means nothing elsewhere.
+                        (None, _) if column.is_nullable && !column.has_foreign_key => {
+                            _ = fields.remove(&column.name)
+                        }
                         _ => {
                             let why = format!(
                                 "{} names a row of {name} that is missing here, or has no uuid",
@@ -286,8 +293,7 @@ impl Db {
 /// Gives an expression for the bytes in the large columns of the row `t`, and of its clob.
 fn size_of(table: &Table) -> String {
     let lengths = |shape: &Shape, row: &str| {
-        let large =
-            shape.columns.iter().filter(|column| matches!(column.kind, Kind::LargeText | Kind::Binary));
+        let large = shape.columns.iter().filter(|column| column.is_large);
         large.fold("0".to_owned(), |sum, column| {
             let text = if column.kind == Kind::Binary { "" } else { "concat" };
             format!("{sum} + coalesce(octet_length({text}({row}.{})), 0)", column.quoted)

@@ -9,8 +9,8 @@ use super::catalogue::{Catalogue, Column, Kind, Shape, Table};
 use crate::model::Word;
 use crate::sync::wire::Greeting;
 
-/// A null is left out. A reference is its row's key, and an id in text is `TABLE/KEY`. In such a column,
-/// `TABLE/` is a number that names no row, which is written as 0, and `/TEXT` is any other text.
+/// A null is left out. A reference is its row's key, and an id in text is `@TABLE/KEY`. In such a column,
+/// `@TABLE/` is a number that names no row, which is written as 0, and other text that starts with `@` has it twice.
 pub(in crate::sync) type Fields = BTreeMap<Word, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,7 +60,8 @@ impl Column {
         match self.kind {
             Kind::Reference(table) => Some(RowKey::new(table, value)),
             Kind::IdInText { .. } => {
-                let (table, key) = value.split_once('/').filter(|(_, key)| !key.is_empty())?;
+                let (table, key) =
+                    value.strip_prefix('@')?.split_once('/').filter(|(_, key)| !key.is_empty())?;
                 Some(RowKey::new(catalogue.place_of(table)?, key))
             }
             _ => None,
@@ -80,7 +81,9 @@ impl Shape {
             hash.update((value.len() as u64).to_be_bytes());
             match column.kind {
                 Kind::Reference(_) => hash.update(value.to_ascii_lowercase()),
-                Kind::IdInText { .. } if !value.starts_with('/') => hash.update(value.to_ascii_lowercase()),
+                Kind::IdInText { .. } if value.starts_with('@') && !value.starts_with("@@") => {
+                    hash.update(value.to_ascii_lowercase())
+                }
                 _ => hash.update(value),
             }
         }

@@ -28,7 +28,8 @@ impl Statements<'_> {
         let (db, is_mysql) = (self.db, self.db.sql.engine == Engine::MySql);
         match (column.target(&db.catalogue, text), &column.kind) {
             (Some(target), _) => self.ids.get(&target).map_or("null".into(), |id| db.literal(id)),
-            (_, Kind::IdInText { .. }) => db.literal(text.strip_prefix('/').unwrap_or("0")),
+            (_, Kind::IdInText { .. }) if text.starts_with("@@") => db.literal(&text[1..]),
+            (_, Kind::IdInText { .. }) if text.starts_with('@') => db.literal("0"),
             // In quotes, MySQL would take the digit for a byte.
             (_, Kind::Boolean) if is_mysql => format!("{} + 0", db.literal(text)),
             (_, Kind::Binary) if is_mysql => format!("unhex({})", db.literal(text)),

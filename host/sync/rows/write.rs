@@ -55,12 +55,23 @@ impl Db {
             .filter_map(|change| Some(references_of(&change.row, &change.stored.as_ref()?.record)));
         let former = Vec::from_iter(former.flatten());
         let found = self.find(references.iter().flatten().chain(&former)).await?;
+        let is_doubled =
+            |row: &&RowKey| !hidden.contains(row) && found.get(row).is_some_and(|found| found.is_doubled);
+        let ambiguity = |(place, references): (usize, &Vec<RowKey>)| {
+            let row = references.iter().find(is_doubled)?;
+            let table = &catalogue.tables[row.table].shape.name;
+            Some((
+                place,
+                Trouble::Unfit(format!("it refers to {table} {}, and two rows have that uuid", row.key)),
+            ))
+        };
+        let mut failures: HashMap<usize, Trouble> =
+            references.iter().enumerate().filter_map(ambiguity).collect();
         let found = found.into_iter().filter(|(row, found)| !found.is_doubled && !hidden.contains(row));
         let ids: HashMap<RowKey, String> = found.map(|(row, found)| (row, found.id)).collect();
         let places =
             HashMap::from_iter(changes.iter().enumerate().map(|(place, change)| (change.row.clone(), place)));
 
-        let mut failures = HashMap::new();
         self.sql.execute("savepoint pass").await?;
         let mut stored = loop {
             let waiting = (0..changes.len()).filter(|place| !failures.contains_key(place)).collect();

@@ -95,6 +95,10 @@ impl TriggerDifference {
         Ok(difference)
     }
 
+    pub fn misses_changes(&self) -> bool {
+        !self.uncaptured.is_empty()
+    }
+
     /// Returns None if nothing differs.
     pub fn warning(&self, source: &str) -> Option<String> {
         const DIFFER: &str = "the triggers in the database differ from the configuration";
