@@ -33,6 +33,9 @@ class Comparison:
         # the parent. A row that should go stays while one of them names it.
         orphans = {key for key, row in here.items() if not row.patient and key not in there}
         stranded = (leading_to(foreign, there) - foreign) | (leading_to(orphans, here) - orphans)
+        # Nor may a site take a row from a patient whom it has lost.
+        taken = {key for key in self.differing & foreign if there[key].patient in self.lost}
+        stranded |= leading_to((key for key in taken if not history.replaces(key, there[key], here[key])), here)
         kept = {key for key in stranded if key in here}
         while (
             more := {to for key in kept for to in here[key].refers_to & (foreign | here.keys() - there.keys())} - kept
@@ -40,6 +43,13 @@ class Comparison:
             kept |= more
         self.stranded = stranded | (kept - orphans)
         self.tangled = leading_to(history.moved | history.deleted, here, there) | self.stranded
+
+    def is_disowned(self, key: Key) -> bool:
+        """Whether a restore may have made the parent forget that this row's patient was ever the site's."""
+        patient = self.here[key].patient if key in self.here else ""
+        restored = {step.key for step in self.history.steps if (step.site, step.by) == (PARENT, "restore")}
+        versions = (edit.row for one in restored for edit in self.history.edits.get(one, []))
+        return patient in self.lost and any(row and row.patient == patient for row in versions)
 
     def is_tangled(self, key: Key) -> bool:
         """Whether it, or a row that it needs, was deleted or moved, which may be a reason to refuse it."""
@@ -77,7 +87,7 @@ def unexplained(sides: Comparison, survey: Survey, excused: set[Key], words: str
         if key not in sides.stranded and key.uuid not in {one.uuid for one in reported}:
             yield f"sync verify misses {sides.describe(key)}"
     for key in reported:
-        if key.uuid not in uuids and key not in sides.differing:
+        if key.uuid not in uuids and key not in sides.differing and not sides.is_disowned(key):
             yield f"sync verify reports what the checker does not find: {key}"
 
 

@@ -54,13 +54,15 @@ def overwritten(history: History) -> Iterator[str]:
 
 
 def is_delete_destroyed(history: History, back: Step) -> bool:
-    """Until a delete is sent, only its event tells of it, and a restore of the journal takes that."""
+    """Until a delete is sent, only its event and then its tombstone tell of it, and a restore may take either.
+
+    A delete that a restore has undone on the other side is as good as unsent.
+    """
     gone = [step for step in history.steps if step.key == back.key and step.row is None and step.at <= back.at]
     delete = [step for step in gone if step.site == back.site][-1]
-    was_sent = any(step.by == "feedweir" and step.at >= delete.at for step in gone)
-    return not was_sent and any(
-        one.site == back.site and one.has_journal and delete.at < one.at < back.at for one in history.restores
-    )
+    undone = {step.site: step.at for step in history.steps if (step.key, step.by) == (back.key, "restore") and step.row}
+    was_sent = any(step.by == "feedweir" and step.at >= max(delete.at, undone.get(step.site, 0)) for step in gone)
+    return not was_sent and any(one.site == back.site and delete.at < one.at < back.at for one in history.restores)
 
 
 def invented(history: History) -> Iterator[str]:

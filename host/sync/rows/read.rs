@@ -67,7 +67,12 @@ impl Db {
                 shape.quoted,
                 table.when
             );
-            for row in self.select_in(&start, &keys, "").await? {
+            // PostgreSQL minds a uuid's case, and the ledger does not keep it.
+            let minds_case = self.sql.engine == Engine::Postgres && table.rule.sync.key.is_none();
+            let cased = |key: &&str| [key.to_ascii_lowercase(), key.to_ascii_uppercase()];
+            let others = Vec::from_iter(keys.iter().filter(|_| minds_case).flat_map(cased));
+            let keys = BTreeSet::from_iter(keys.into_iter().chain(others.iter().map(String::as_str)));
+            for row in self.select_in(&start, &Vec::from_iter(keys), "").await? {
                 let [id, key, size] = cells(row);
                 let new = Found { id, size: size.parse()?, is_doubled: false };
                 let known = found.entry(RowKey { table: place, key }).or_insert_with(|| new.clone());
