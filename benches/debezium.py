@@ -39,7 +39,6 @@ topic.prefix=peer
 connector.class=io.debezium.connector.postgresql.PostgresConnector
 plugin.name=pgoutput
 snapshot.mode=no_data
-table.include.list=public.feedweir_outbox
 offset.storage=org.apache.kafka.connect.storage.FileOffsetBackingStore
 offset.storage.file.filename=offsets
 poll.interval.ms=5
@@ -47,6 +46,9 @@ max.batch.size=8192
 max.queue.size=32768
 transforms=outbox
 transforms.outbox.type=io.debezium.transforms.outbox.EventRouter
+"""
+FOR_THE_RACE = """
+table.include.list=public.feedweir_outbox
 transforms.outbox.table.field.event.key=uuid
 transforms.outbox.table.field.event.payload=attributes
 transforms.outbox.table.fields.additional.placement=action:envelope,subject:envelope,occurred_at:envelope
@@ -56,7 +58,7 @@ transforms.outbox.route.topic.replacement=${routedByValue}
 
 
 class Debezium(Program):
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, properties: str = FOR_THE_RACE, program: str = "Peer") -> None:
         super().__init__()
         parts = urlsplit(url)
         name = parts.path[1:]
@@ -68,10 +70,10 @@ class Debezium(Program):
             "dbname": name,
         }
         own = "".join(f"database.{key}={value}\n" for key, value in database.items())
-        (self.dir / "peer.properties").write_text(f"{PROPERTIES}{own}slot.name={name}\n")
+        (self.dir / "peer.properties").write_text(f"{PROPERTIES}{properties}{own}slot.name={name}\n")
         jars = [jar for jar in sorted(Path(os.environ["DEBEZIUM_JARS"]).iterdir()) if jar.name.startswith(JARS)]
         path = ":".join([".", *(str(jar) for jar in jars if not any(other in jar.name for other in OTHER_CONNECTORS))])
         subprocess.run(
-            ["javac", "-proc:none", "-cp", path, "-d", ".", ROOT / "benches/Peer.java"], cwd=self.dir, check=True
+            ["javac", "-proc:none", "-cp", path, "-d", ".", ROOT / f"benches/{program}.java"], cwd=self.dir, check=True
         )
-        self.command = ["java", "-cp", path, "Peer"]
+        self.command = ["java", "-cp", path, program]

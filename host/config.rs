@@ -32,5 +32,5 @@ pub(crate) use routes::{Dialect, OnMissing, Route};
 pub(crate) use server::Server;
 pub(crate) use sync_classes::{SyncClass, SyncClasses};
 pub(crate) use values::{
-    AddressRange, Count, FilePath, NAME_RULE, OrFalse, Period, Zone, by_name, is_name, period, toml_key,
+    AddressRange, Count, FilePath, NAME_RULE, OrFalse, Period, Size, Zone, by_name, is_name, period, toml_key,
 };

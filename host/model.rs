@@ -1,6 +1,7 @@
 //! Defines the types that all other modules share.
 
 mod backfill;
+mod confidential;
 mod entry;
 mod event;
 mod feed;
@@ -10,6 +11,7 @@ mod hash;
 pub(crate) mod ids;
 pub(crate) mod limits;
 mod mark;
+mod message;
 mod monitor;
 mod parked;
 mod passed_over;
@@ -23,6 +25,7 @@ pub(crate) mod text;
 pub(crate) mod template;
 
 pub(crate) use backfill::{Backfill, BackfillState, FormerAnswers, Position};
+pub(crate) use confidential::Confidential;
 pub(crate) use entry::{Draft, ERASURE, Entry, InGroup, Tag};
 pub(crate) use event::{
     Audience, ERASED, Envelope, Event, FromFeed, Link, Original, Seq, Time, Variant, Word, groups,
@@ -34,6 +37,7 @@ pub(crate) use file_stamp::FileStamp;
 pub(crate) use hash::hash;
 pub(crate) use ids::Names;
 pub(crate) use mark::{Mark, Marking};
+pub(crate) use message::{Message, Reply, Server};
 pub(crate) use monitor::{Monitor, RetryAfter, RouteCounts, count_unrouted};
 pub(crate) use parked::{About, Parking};
 pub(crate) use passed_over::PassedOver;

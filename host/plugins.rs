@@ -16,6 +16,7 @@ mod runtime {
     pub mod module;
     pub mod output;
     pub mod own_time;
+    pub mod processing;
     pub mod runner;
     pub mod ticker;
 }
@@ -26,6 +27,7 @@ pub(crate) use package::{WIT, package, world};
 pub(crate) use registry::bundled::Bundled;
 pub(crate) use registry::files::{Origin, find};
 pub(crate) use runtime::own_time::time_on_this_thread;
+pub(crate) use runtime::processing::Lookup;
 pub(crate) use runtime::runner::{Runner, Selecting, Step};
 pub(crate) use runtime::{abi::FilterVerdict, engine::Runtime, module::Module};
 

@@ -240,10 +240,10 @@ impl Config {
                 claims,
             });
         }
-        for (name, sink) in &config.sinks {
-            sink.destination
-                .connector()
-                .validate(sink, &mut Validation { name, table: table("sinks", name), journal, claims });
+        for (name, sink) in &mut config.sinks {
+            sink.exposed =
+                config.routes.get(&sink.reads.route).map(|own| own.expose.clone()).unwrap_or_default();
+            sink.validate(&mut Validation { name, table: table("sinks", name), journal, claims });
         }
         for (id, reader) in config.consumers() {
             config.check_format(reader, &table(&format!("{}s", id.kind), &id.name));

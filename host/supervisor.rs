@@ -33,7 +33,7 @@ pub(crate) use visits::Visits;
 use crate::formats::problem::Problem;
 use crate::journal::{Journal, Lease, Signal};
 use crate::model::{Monitor, Seq, StageId, StageKind};
-use crate::plugins::Runtime;
+use crate::plugins::{Plugin, Runtime};
 use crate::root_config::Config;
 use crate::routing::Dispatcher;
 use crate::sources::Subscriber;
@@ -271,11 +271,17 @@ impl Supervisor {
         let before = self.snapshot.borrow().clone();
         let plans = adopt::plans(&resolution, &before.plans);
         let held_names = held.keys().cloned().collect();
-        let wanted = self.wanted_work(resolution.routes, held, waiting);
+        let wanted = self.wanted_work(resolution.routes, resolution.sinks, held, waiting);
         let runnable = wanted.iter().filter(|(id, work)| self.can_run(id, work.as_ref()));
         let can_run = runnable.map(|(id, _)| lease_name(&config, id)).collect();
         let runs = wanted.iter().filter(|(_, work)| matches!(work, Some(Work::Route(_))));
         let running_routes = runs.map(|(id, _)| id.name.clone()).collect();
+        for (name, sink) in &config.sinks {
+            // This comes before any route runs. If it fails, the sink tries again.
+            if !self.stages.contains_key(&StageKind::Sink.named(name)) {
+                let _ = sink.place_if_new(&StageKind::Sink.named(name), &self.journal).await;
+            }
+        }
         self.run_stages(wanted).await;
 
         self.snapshot.send_replace(Arc::new(Snapshot {
@@ -298,11 +304,12 @@ impl Supervisor {
         self.snapshot.borrow().log_changes(&before);
     }
 
-    /// Returns the work of every stage, which is `None` for a route that goes on while a plugin is compiled.
+    /// Returns the work of every stage, which is `None` for one that goes on while a plugin is compiled.
     /// `held` and `waiting` give the reasons of the routes that must not run.
     fn wanted_work(
         &self,
         routes: IndexMap<String, Readiness>,
+        mut processors: IndexMap<String, Readiness<Plugin>>,
         mut held: BTreeMap<String, String>,
         mut waiting: BTreeMap<String, String>,
     ) -> BTreeMap<StageId, Option<Work>> {
@@ -347,7 +354,13 @@ impl Supervisor {
             wanted.insert(StageKind::Route.named(&name), work);
         }
         for (name, sink) in &self.config.sinks {
-            wanted.insert(StageKind::Sink.named(name), Some(Work::Sink(sink.clone())));
+            let work = match processors.swap_remove(name) {
+                None => Some(Work::Sink(sink.clone().into(), None)),
+                Some(Readiness::Ready(processor)) => Some(Work::Sink(sink.clone().into(), Some(processor))),
+                Some(Readiness::Blocked(problems)) => Some(Work::Paused(Some(problems.lines().join("; ")))),
+                Some(Readiness::Waiting) => None,
+            };
+            wanted.insert(StageKind::Sink.named(name), work);
         }
         for (id, work) in &mut wanted {
             if self.paused.contains(id) && !matches!(work, Some(Work::Paused(_))) {
@@ -361,7 +374,7 @@ impl Supervisor {
         let this_node = &self.first_config.server.node;
         match work.or_else(|| self.stages.get(id)?.work.as_ref()) {
             None | Some(Work::Paused(_) | Work::Waiting(_) | Work::Standby) => false,
-            Some(Work::Sink(sink)) => sink.node.as_ref().is_none_or(|node| node == this_node),
+            Some(Work::Sink(sink, _)) => sink.node.as_ref().is_none_or(|node| node == this_node),
             Some(_) => true,
         }
     }

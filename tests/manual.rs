@@ -56,13 +56,11 @@ async fn each_configuration_is_valid() {
     let mut site = Site::bare(Engine::Sqlite).await;
     site.write(
         "feeds.json",
-        blocks("json")
-            .iter()
-            .find(|json| json.contains("feedConfigurations"))
-            .unwrap()
-            .replace("kisumu", "match"),
+        blocks("json").iter().find(|json| json.contains("kisumu")).unwrap().replace("kisumu", "match"),
     );
     site.write("customAtomfeedConfig.json", "{}");
+    site.write("orders.json", blocks("json").iter().find(|json| json.contains("TestOrder")).unwrap());
+    site.write("plugins/to-lab.wasm", PUPPET);
     site.write("sync2.json", r#"{"pull": {}}"#);
     for config in configurations() {
         for name in config.split("${").skip(1).map(|rest| rest.split('}').next().unwrap()) {

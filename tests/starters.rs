@@ -2,14 +2,17 @@
 
 use std::process::Command;
 
+use axum::response::IntoResponse;
+
+use crate::support::receiver::{Receiver, status};
 use crate::support::*;
 
-const KINDS: [&str; 3] = ["filter", "feed-builder", "feed-writer"];
+const KINDS: [&str; 4] = ["filter", "feed-builder", "feed-writer", "processor"];
 
 /// One target folder for every scaffold, or each would compile the bindings' generator again.
 const TARGET: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/..");
 
-fn with_toolchains(mut site: Site) -> Site {
+pub fn with_toolchains(mut site: Site) -> Site {
     site.environment.push(("PATH".into(), provided("FEEDWEIR_TEST_PLUGIN_PATH")));
     site.environment.push(("XDG_CACHE_HOME".into(), site.path("cache").display().to_string()));
     site.environment.push(("CARGO_TARGET_DIR".into(), TARGET.into()));
@@ -56,8 +59,8 @@ fn build_starter(site: &Site, lang: &str, kind: &str) {
         .arg(lang)
         .arg(site.path(&dir)));
 
-    // The writer's two cases make 200,000 calls, and move the most data.
-    let is_soak = is_long_run() && kind == "feed-writer";
+    // The two cases of each of these make 200,000 calls, and move the most data.
+    let is_soak = is_long_run() && ["feed-writer", "processor"].contains(&kind);
     let calls = if is_soak { 100_000 } else { repeats(100, 2000) }.to_string();
     let report: Value =
         serde_json::from_str(&site.ok(&["plugin", "test", &dir, "--json", "--repeat", &calls])).unwrap();
@@ -71,7 +74,7 @@ fn build_starter(site: &Site, lang: &str, kind: &str) {
 async fn starter_works(lang: &str) -> Site {
     let mut site = with_toolchains(Site::new("").await);
     // These languages put their runtime into each plugin, which then takes long to compile. A usual
-    // run tries their writer alone, beside a filter and a builder in C.
+    // run tries their writer and their processor alone, beside a filter and a builder in C.
     let carries_a_runtime = ["go", "js", "python"].contains(&lang);
     let beside = if carries_a_runtime && !is_long_run() { "c" } else { lang };
     let [filter, builder, writer] =
@@ -80,6 +83,16 @@ async fn starter_works(lang: &str) -> Site {
             format!("{lang}.{kind}")
         });
 
+    build_starter(&site, lang, "processor");
+    let lab = Receiver::start().await;
+    lab.serve(|request| match (&*request.method, &*request.path) {
+        ("GET", "/hook/codes/%C3%A9") => json!({"code": "\"\n😀"}).to_string().into_response(),
+        ("GET", _) => {
+            json!({"concept": {"uuid": "é"}, "note": "x".repeat(2 * MIB)}).to_string().into_response()
+        }
+        _ => status(201),
+    });
+
     let feed = json!({
         "kind": "*", "enabled": true, "linkTemplates": {"rest": "/{ward}/{uuid}"},
         "feedBuilder": builder, "feedWriter": writer,
@@ -87,20 +100,30 @@ async fn starter_works(lang: &str) -> Site {
     site.write("feeds.json", json!({"feedConfigurations": [feed]}).to_string());
     site.configure(&format!(
         "feeds = 'feeds.json'\nfilters = ['{filter}']\nexpose = ['note']
-         settings = {{ '{filter}'.ward = 'क 😀', '{builder}'.base = '/emr', '{writer}'.tag = 'é\"' }}"
+         settings = {{ '{filter}'.ward = 'क 😀', '{builder}'.base = '/emr', '{writer}'.tag = 'é\"' }}
+         [sinks.lab]\nroute = 'main'\ntype = 'webhook'\nurl = '{0}'\nfetch.url = '{0}'\nprocessor = '{lang}.processor'\nsettings.clinic = 'A'", lab.url
     ));
     // What `plugin test` compiled serves the router too.
     std::os::unix::fs::symlink(site.path("cache/feedweir/compiled"), site.path("feedweir-cache")).unwrap();
     let note = format!("a\0b{}", "x".repeat(500_000));
     site.db.insert((0..100).map(|_| Row::new("other").with(json!({"ward": "B"})))).await;
-    site.db.insert([Row::new("../u").with(json!({"ward": "क 😀", "note": note}))]).await;
+    site.db
+        .insert(
+            ["../u", "v"].map(|uuid| Row::new(uuid).subject("p").with(json!({"ward": "क 😀", "note": note}))),
+        )
+        .await;
     site.start().await;
-    let entry = &site.entries(1).await[0];
+    let entry = &site.entries(2).await[0];
     assert_eq!(
         [&entry["links"], &entry["tags"]],
         [&json!({"rest": "/emr/%E0%A4%95%20%F0%9F%98%80/..%2Fu"}), &json!(["é\""])]
     );
     assert!(entry["attributes"]["note"] == note);
+    let order = &lab.accepted(1).await[0];
+    assert_eq!(
+        (&*order.path, order.json()),
+        ("/hook/orders", json!({"order": "v", "patient": "p", "test": "\"\n😀", "clinic": "A"}))
+    );
     let route = site.wait_for("/routes/main", |route| route["dropped"] == 100).await;
     assert!(route["plugins"][&filter]["calls"].as_u64().unwrap() < 20, "{route}");
     site

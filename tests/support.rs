@@ -2,9 +2,11 @@ pub mod atom_client;
 #[macro_use]
 pub mod database;
 pub mod brokers;
+pub mod emr;
 pub mod ferroehr;
 pub mod fhir;
 pub mod journal_bytes;
+pub mod kafka;
 pub mod network;
 pub mod openmrs;
 pub mod proxy;
@@ -24,7 +26,11 @@ pub const PUPPET: &[u8] = include_bytes!("fixtures/puppet.wasm");
 pub const MIB: usize = 1 << 20;
 
 /// A debug build on a busy machine takes minutes to compile a Python plugin.
-const PATIENCE: Duration = Duration::from_secs(300);
+fn patience() -> Duration {
+    Duration::from_secs(
+        std::env::var("FEEDWEIR_TEST_PATIENCE").map_or(300, |seconds| seconds.parse().unwrap()),
+    )
+}
 
 /// Waits for a value. On a timeout, shows what was last seen instead.
 pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Result<T, String>) -> T {
@@ -32,7 +38,7 @@ pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Result<T, 
     loop {
         match look().await {
             Ok(value) => return value,
-            Err(seen) if begun.elapsed() > PATIENCE => {
+            Err(seen) if begun.elapsed() > patience() => {
                 panic!("waited in vain for {what}: {seen:.3000}")
             }
             Err(_) => {

@@ -305,7 +305,10 @@ async fn marks_and_erasures_hold_for_rows(engine: Engine) {
     );
     pair.parent.ok(&["mark", "lift", "own", "restriction"]);
     pair.settle().await;
-    assert_eq!(pair.on_both("uuid", "obs where uuid in ('refused', 'withheld')").await, ["refused", "withheld"]);
+    assert_eq!(
+        pair.on_both("uuid", "obs where uuid in ('refused', 'withheld')").await,
+        ["refused", "withheld"]
+    );
     pair.assert_in_agreement().await;
 
     let erase = async |pair: &mut Pair, uuid: &str| {

@@ -102,7 +102,7 @@ async fn try_connections(config: &Config) -> Vec<(StageId, Result<Tried>)> {
             .boxed_local()
     });
     let sinks = config.sinks.iter().map(|(name, sink)| {
-        let tried = sink.destination.connector().try_connection();
+        let tried = sink.try_connection();
         async move { (StageKind::Sink.named(name), tried.await.map(Tried::from)) }.boxed_local()
     });
     let (stores, sites) = (&Stores::default(), config.synced_sites());

@@ -4,6 +4,7 @@ mod build;
 mod cases;
 mod list;
 mod new;
+mod processing;
 mod test;
 
 use std::path::Path;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use parking_lot::Mutex;
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, header};
 use serde::Deserialize;
@@ -14,7 +15,7 @@ use url::form_urlencoded::byte_serialize;
 use super::reason;
 use crate::config::{Auth, Basic, OAuth2, Remote};
 use crate::model::text::cut;
-use crate::model::{RetryAfter, Secret};
+use crate::model::{Confidential, RetryAfter, Secret};
 
 /// A reply that is only read for its message or its token may have this many bytes.
 pub(crate) const SMALL_REPLY_BYTES: usize = 64 * 1024;
@@ -32,6 +33,11 @@ const SHORTEST_KEY_IN_PATH: usize = 16;
 #[error("{0}")]
 pub(crate) struct HungUp(String);
 
+/// No connection could be made, so nothing was sent.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Unreachable(String);
+
 /// The reply went on past the limit.
 #[derive(Debug, thiserror::Error)]
 #[error("the reply is larger than the limit of {} KiB", .0 / 1024)]
@@ -42,7 +48,11 @@ pub(crate) struct Session<'a> {
     timeout: Duration,
     client: reqwest::Client,
     /// The OAuth2 token is kept with the time at which to get another.
-    token: Option<(Secret, Instant)>,
+    token: Mutex<Option<(Secret, Instant)>>,
+    /// Of several requests that need a new token, only the one that holds this asks for it.
+    renewing: tokio::sync::Mutex<()>,
+    /// If true, the reason for a refusal may quote a patient's record.
+    pub is_confidential: bool,
 }
 
 impl<'a> Session<'a> {
@@ -73,23 +83,45 @@ impl<'a> Session<'a> {
             let roots = roots.with_context(|| format!("{} holds no certificate", path.display()))?;
             client = client.tls_certs_only(roots);
         }
-        Ok(Self { remote, timeout, client: client.build().context("cannot set up TLS")?, token: None })
+        let (client, (token, renewing)) = (client.build().context("cannot set up TLS")?, Default::default());
+        Ok(Self { remote, timeout, client, token, renewing, is_confidential: false })
     }
 
-    /// A 401 shows that the request did nothing, so it is sent once more if the token was an old one.
-    pub async fn send(&mut self, request: impl Fn(&reqwest::Client) -> RequestBuilder) -> Result<Response> {
+    pub fn remote(&self) -> &'a Remote {
+        self.remote
+    }
+
+    pub async fn send(&self, request: impl Fn(&reqwest::Client) -> RequestBuilder) -> Result<Response> {
+        let headers = || self.remote.headers.iter();
+        self.send_without_headers(|client| {
+            headers().fold(request(client), |request, (name, value)| request.header(name, value.expose()))
+        })
+        .await
+    }
+
+    /// Signs in, but leaves the configured `headers` to the caller. A 401 shows that the request did nothing,
+    /// so it is sent once more if the token was an old one.
+    pub async fn send_without_headers(
+        &self,
+        request: impl Fn(&reqwest::Client) -> RequestBuilder,
+    ) -> Result<Response> {
+        let mut may_repeat = self.valid_token().is_some();
         loop {
-            self.token.take_if(|(_, renew_at)| *renew_at <= Instant::now());
-            let had_token = self.token.is_some();
-            let headers = self.remote.headers.iter();
-            let request = headers
-                .fold(request(&self.client), |request, (name, value)| request.header(name, value.expose()));
-            let request = self.authorize(request).await?;
+            let (request, token) = self.authorize(request(&self.client)).await?;
             let response = request.send().await.map_err(|error| self.unreachable(&self.remote.url, error))?;
-            if response.status() != StatusCode::UNAUTHORIZED || self.token.take().is_none() || !had_token {
+            if response.status() != StatusCode::UNAUTHORIZED {
+                return Ok(response);
+            }
+            self.token.lock().take_if(|(kept, _)| Some(&*kept) == token.as_ref());
+            if !std::mem::take(&mut may_repeat) {
                 return Ok(response);
             }
         }
+    }
+
+    fn valid_token(&self) -> Option<Secret> {
+        let token = self.token.lock().clone();
+        token.filter(|(_, renew_at)| *renew_at > Instant::now()).map(|(token, _)| token)
     }
 
     pub async fn body(&self, mut response: Response, limit: usize) -> Result<Vec<u8>> {
@@ -122,14 +154,19 @@ impl<'a> Session<'a> {
     }
 
     pub fn refusal_with(&self, status: StatusCode, body: &[u8]) -> anyhow::Error {
-        let reason = self.redact(reason::in_body(body));
-        let colon = if reason.is_empty() { "" } else { ": " };
+        let details = cut(&self.redact(reason::in_body(body)), REASON_BYTES).into_owned();
         let hint = if status.is_redirection() { "; redirects are not followed" } else { "" };
-        anyhow!("it answered {status}{colon}{}{hint}", cut(&reason, REASON_BYTES))
+        if details.is_empty() {
+            anyhow!("it answered {status}{hint}")
+        } else if self.is_confidential {
+            Confidential { what: format!("it answered {status}{hint}"), details }.into()
+        } else {
+            anyhow!("it answered {status}: {details}{hint}")
+        }
     }
 
     /// Asks for `url` to see whether the server is there and takes the credentials, and says what it answered.
-    pub async fn try_request(&mut self, method: Method, url: &Url) -> Result<String> {
+    pub async fn try_request(&self, method: Method, url: &Url) -> Result<String> {
         let response = self.send(|client| client.request(method.clone(), url.clone())).await?;
         match response.status().as_u16() {
             300..=399 | 401 | 407 | 502..=504 => Err(self.refusal(response).await),
@@ -137,23 +174,34 @@ impl<'a> Session<'a> {
         }
     }
 
-    async fn authorize(&mut self, request: RequestBuilder) -> Result<RequestBuilder> {
-        Ok(match &self.remote.auth {
+    /// Also returns the OAuth2 token that it has used.
+    async fn authorize(&self, request: RequestBuilder) -> Result<(RequestBuilder, Option<Secret>)> {
+        let request = match &self.remote.auth {
             Auth { bearer: Some(token), .. } => request.bearer_auth(token.expose().trim()),
             Auth { cookie: Some(cookie), .. } => request.header(header::COOKIE, cookie.expose().trim()),
             Auth { basic: Some(basic), .. } => {
                 request.basic_auth(&basic.username, Some(basic.password.expose()))
             }
             Auth { oauth2: Some(client), .. } => {
-                let token = match self.token.take() {
+                let _renewing = self.renewing.lock().await;
+                let token = match self.valid_token() {
                     Some(token) => token,
-                    None => self.new_token(client).await.context("cannot get a token")?,
+                    None => {
+                        // What the token's server says has nothing to do with any record.
+                        let failed = |error| Unreachable(Confidential::whole(&error));
+                        let new = self.new_token(client).await.map_err(|error| {
+                            let wait = error.downcast_ref().map(|RetryAfter(wait)| RetryAfter(*wait));
+                            wait.into_iter().fold(anyhow::Error::from(failed(error)), anyhow::Error::context)
+                        });
+                        let new = new.context("cannot get a token")?;
+                        self.token.lock().insert(new).0.clone()
+                    }
                 };
-                let (secret, _) = self.token.insert(token);
-                request.bearer_auth(secret.expose())
+                return Ok((request.bearer_auth(token.expose()), Some(token)));
             }
             _ => request,
-        })
+        };
+        Ok((request, None))
     }
 
     async fn new_token(&self, client: &OAuth2) -> Result<(Secret, Instant)> {
@@ -185,12 +233,13 @@ impl<'a> Session<'a> {
         let server = url.origin().ascii_serialization();
         if error.is_timeout() {
             let connecting = self.remote.connect_timeout.as_deref().filter(|_| error.is_connect());
-            anyhow!("{server} did not answer within {:?}", connecting.unwrap_or(&self.timeout))
+            let why = format!("{server} did not answer within {:?}", connecting.unwrap_or(&self.timeout));
+            if error.is_connect() { Unreachable(why).into() } else { anyhow!(why) }
         } else {
             let was_connected = !error.is_connect();
             let why =
                 format!("cannot reach {server}: {}", anyhow::Error::from(error.without_url()).root_cause());
-            if was_connected { HungUp(why).into() } else { anyhow!(why) }
+            if was_connected { HungUp(why).into() } else { Unreachable(why).into() }
         }
     }
 
@@ -209,7 +258,7 @@ impl<'a> Session<'a> {
         (derived.iter().chain(bearer).chain(cookie).chain(self.remote.headers.values()))
             .chain(basic.iter().map(|basic| &basic.password))
             .chain(oauth2.iter().map(|client| &client.client_secret))
-            .chain(self.token.iter().map(|(token, _)| token))
+            .chain(self.token.lock().iter().map(|(token, _)| token))
             .map(|secret| secret.expose().trim())
             .filter(|secret| !secret.is_empty())
             .fold(text, |text, secret| text.replace(secret, "[hidden]"))

@@ -27,7 +27,7 @@ pub(crate) struct Route {
     /// Each `settings.PLUGIN` has that plugin's settings on this route, laid over its own key by key.
     #[serde(default)]
     pub settings: IndexMap<String, Settings>,
-    /// These attributes go out with each entry.
+    /// These attributes go out with each entry. `"*"` stands for all.
     #[serde(default)]
     pub expose: Vec<String>,
     /// This file is Sync 2.0's configuration. feedweir warns of its classes that have no feed.
@@ -105,6 +105,10 @@ impl Route {
     /// Says whether the event is from one of the route's sources.
     pub fn takes(&self, event: &Event) -> bool {
         self.sources.iter().any(|source| *source == event.source)
+    }
+
+    pub fn exposes(&self, attribute: &str) -> bool {
+        self.expose.iter().any(|name| name == attribute || name == "*")
     }
 
     pub fn page_size(&self) -> i64 {

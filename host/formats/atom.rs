@@ -124,7 +124,7 @@ impl AtomPage<'_> {
 
     fn content<'d>(&self, draft: &'d Draft) -> Result<Cow<'d, str>, fmt::Error> {
         Ok(match (&draft.content, self.dialect) {
-            // Only a tombstone can hold such a character: its id comes from the source and is never parked.
+            // Only a tombstone's id and a content column can hold such a character: neither is ever parked.
             (Some(content), _) if illegal_char(content).is_some() => template::encode(content).into(),
             (Some(content), _) => content.into(),
             (None, Dialect::Bahmni) => draft.links.first().map_or("", |link| &link.href).into(),

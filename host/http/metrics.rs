@@ -92,7 +92,9 @@ impl Scrape {
         }
         self.counter("parks", "Items that were parked.", &stage, activity.parks as f64);
         for (plugin, usage) in activity.plugins.iter().flatten() {
-            let labels = &[("plugin", plugin.as_str()), ("route", name)];
+            // A sink may have its route's name.
+            let user = if kind == StageKind::Sink { &kind.named(name).in_full() } else { name };
+            let labels = &[("plugin", plugin.as_str()), ("route", user)];
             self.counter("plugin_calls", "Calls of a plugin.", labels, usage.calls as f64);
             self.counter("plugin_seconds", "Time in calls of a plugin.", labels, usage.seconds);
         }

@@ -13,6 +13,7 @@ use crate::model::text::count;
 use crate::model::{Entry, PassedOver, Seq, StageKind};
 use crate::publishing::Format;
 use crate::routing::{Outcome, RouteState, Router};
+use crate::sinks::Ahead;
 use crate::supervisor::{Handle, Snapshot};
 
 pub(super) struct RouteHistory<'a> {
@@ -131,7 +132,9 @@ impl<'a> RouteHistory<'a> {
                 item.stage == id.kind.as_str() && item.name == id.name && item.entry == Some(seq)
             };
             let journal = &self.handle.journal;
-            let has_passed = reader.passed(journal, &id).await? >= entry.seq;
+            let ahead = Ahead::of(&journal.cursor(CursorId::on_entries(&id, self.route)).await?);
+            let has_passed = reader.passed(journal, &id).await? >= entry.seq
+                || ahead.is_some_and(|own| own.has_passed(seq));
             let passed_over = journal.passed_over(CursorId::on_entries(&id, self.route), seq).await?;
             let state = match (has_passed, is_withheld) {
                 _ if parked.iter().any(is_parked_here) => "parked",

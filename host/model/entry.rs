@@ -111,6 +111,19 @@ impl Entry {
         Names { source: self.source.as_deref(), subject: self.subject.as_deref(), uuid: &self.body.uuid }
     }
 
+    /// Returns what `{name}` stands for in a sink's URL, headers, topic or key. `id` and `seq` are not among them.
+    pub fn value(&self, name: &str) -> Option<&str> {
+        let Draft { kind, action, uuid, category, attributes, .. } = &self.body;
+        match name {
+            "uuid" => Some(uuid),
+            "subject" => self.subject.as_deref(),
+            "kind" => Some(kind),
+            "action" => Some(action),
+            "category" => Some(category),
+            _ => attributes.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str()),
+        }
+    }
+
     /// Two sources may each have a resource 7.
     pub fn is_of_same_resource(&self, other: &Self) -> bool {
         let is_same_source =

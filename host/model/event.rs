@@ -78,6 +78,9 @@ pub(crate) struct Event {
     pub links: Vec<Link>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tags: Vec<String>,
+    /// This becomes the entry's content as it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<String>,
     /// Only an event that was an entry of another feed has these details.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from_feed: Option<Box<FromFeed>>,
@@ -172,7 +175,8 @@ impl Event {
     /// Counts the bytes of the event's texts.
     pub fn size(&self) -> usize {
         let required = self.kind.len() + self.action.len() + self.uuid.len();
-        let optional: usize = self.subject.iter().chain(&self.title).map(String::len).sum();
+        let optional: usize =
+            self.subject.iter().chain(&self.title).chain(&self.content).map(String::len).sum();
         let attributes = self.attributes.iter().chain(self.unless.iter().flat_map(|other| &other.attributes));
         let attributes: usize = attributes.map(|(name, value)| name.len() + value.len()).sum();
         required + optional + attributes + self.tags.iter().map(String::len).sum::<usize>()

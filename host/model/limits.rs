@@ -20,6 +20,10 @@ pub(crate) const REQUEST_BODY_BYTES: usize = MIB;
 /// A page that is read from another server may be this large.
 pub(crate) const PAGE_BYTES: usize = 64 * MIB;
 pub(crate) const PAGE_DEPTH: usize = 64;
+/// An entry whose record is larger than this is parked. So is one for which a processor asks for more.
+pub(crate) const RECORD_BYTES: usize = 16 * MIB;
+pub(crate) const MESSAGES_PER_ENTRY: usize = 1000;
+pub(crate) const LOOKUPS_PER_ENTRY: usize = 100;
 /// A row that is larger than this is parked, and not synced.
 pub(crate) const SYNCED_ROW_BYTES: usize = 16 * MIB;
 /// A message between a parent and a child may be this large, packed or not.

@@ -57,7 +57,7 @@ impl Monitor {
     /// Says that a sink has got past one more entry. It is cheap enough to call for each.
     pub fn moving(&self) {
         let mut activity = self.activity.lock();
-        activity.stuck_at = None;
+        (activity.stuck_at, activity.attempts) = (None, 0);
         if activity.state != State::Running {
             drop(activity);
             self.running();

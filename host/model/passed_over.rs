@@ -13,6 +13,10 @@ pub(crate) enum PassedOver {
     NoRecord,
     /// The server that a `fhir` sink reads from did not have the record.
     Missing,
+    /// The record has been deleted, so a sink in format `record` had nothing to send.
+    Gone,
+    /// The sink's processor made no message of it, or it is a tombstone and the sink takes none.
+    Unwanted,
 }
 
 impl PassedOver {

@@ -70,10 +70,11 @@ pub(crate) enum Role {
     Filter,
     FeedBuilder,
     FeedWriter,
+    Processor,
 }
 
 impl Role {
-    pub const ALL: [Self; 3] = [Self::Filter, Self::FeedBuilder, Self::FeedWriter];
+    pub const ALL: [Self; 4] = [Self::Filter, Self::FeedBuilder, Self::FeedWriter, Self::Processor];
 
     /// Returns the name of the role's interface in the WIT.
     pub fn as_str(self) -> &'static str {

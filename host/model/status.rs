@@ -124,6 +124,9 @@ pub(crate) struct Activity {
     /// A sink cannot get past the entry with this `seq`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stuck_at: Option<Seq>,
+    /// So many attempts at that entry have failed. One that reached no server does not count.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub attempts: u64,
     /// In a cluster, this node runs the stage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
@@ -154,10 +157,10 @@ pub(crate) struct Activity {
     /// A `fhir` sink had nothing to write for this many entries.
     #[serde(skip_serializing_if = "is_zero")]
     pub unchanged: u64,
-    /// This many of a `fhir` sink's entries named no record.
+    /// This many of a sink's entries called for no message, or named no record for a `fhir` sink.
     #[serde(skip_serializing_if = "is_zero")]
     pub skipped: u64,
-    /// This many of a `fhir` sink's records were not at `from`.
+    /// This many of a sink's records were no longer there to be fetched.
     #[serde(skip_serializing_if = "is_zero")]
     pub missing: u64,
     /// A sync's peer has taken this many rows.
@@ -187,7 +190,7 @@ pub(crate) struct Activity {
     /// This many of a route's events of each kind had no enabled feed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unrouted: Option<BTreeMap<String, u64>>,
-    /// A route has made this use of its plugins.
+    /// A route or a sink has made this use of its plugins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plugins: Option<BTreeMap<String, Usage>>,
     /// A SQL source last found its outbox empty at this time.

@@ -1,5 +1,7 @@
 //! Encodes the items that readers and sinks take from a route, in their format.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -9,7 +11,7 @@ use crate::formats::cloudevents::CloudEvent;
 use crate::formats::ferroehr;
 use crate::formats::json::JsonEntry;
 use crate::journal::Group;
-use crate::model::{About, Entry, Parking, Seq};
+use crate::model::{About, ERASED, Entry, Message, Parking, Seq};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -20,6 +22,9 @@ pub(crate) enum Outgoing {
     /// The entry was delivered before, and must arrive again. So its message has this id of its own.
     #[serde(skip)]
     Repeat(Entry, Uuid),
+    /// This message, which has this id, goes out in the entry's place.
+    #[serde(skip)]
+    Made(Arc<Entry>, Uuid, Box<Message>),
 }
 
 /// A sink parks an item together with its route. The serialised form is part of the journal's format.
@@ -35,39 +40,60 @@ impl Outgoing {
     }
 
     pub fn entry(&self) -> Option<&Entry> {
+        self.entry_or_group().ok()
+    }
+
+    fn entry_or_group(&self) -> Result<&Entry, &Group> {
         match self {
-            Self::Entry(entry) | Self::Repeat(entry, _) => Some(entry),
-            Self::Group(_) => None,
+            Self::Entry(entry) | Self::Repeat(entry, _) => Ok(entry),
+            Self::Made(entry, ..) => Ok(entry),
+            Self::Group(group) => Err(group),
         }
+    }
+
+    pub fn made(&self) -> Option<&Message> {
+        if let Self::Made(.., message) = self { Some(message) } else { None }
+    }
+
+    pub fn is_tombstone(&self) -> bool {
+        self.value("action") == Some(ERASED)
+    }
+
+    /// Gives the subjects and the uuids that it names.
+    pub fn ids(&self) -> Vec<&str> {
+        self.entry_or_group().map_or_else(
+            |group| group.ids.iter().map(String::as_str).collect(),
+            |own| own.names().ids().collect(),
+        )
+    }
+
+    pub fn size(&self) -> usize {
+        self.entry_or_group().map_or_else(|group| group.envelope.len(), Entry::size)
+    }
+
+    pub fn media_type(&self, reader: &Reader) -> &str {
+        self.made().and_then(|message| message.media_type.as_deref()).unwrap_or(reader.format.media_type())
     }
 
     /// Returns the id by which a destination may drop a message that it has had already.
     pub fn message_id(&self) -> Uuid {
-        if let Self::Repeat(_, id) = self { *id } else { self.id() }
+        if let Self::Repeat(_, id) | Self::Made(_, id, _) = self { *id } else { self.id() }
     }
 
     pub fn seq(&self) -> Seq {
-        match self {
-            Self::Entry(entry) | Self::Repeat(entry, _) => entry.seq,
-            Self::Group(group) => group.seq,
-        }
+        self.entry_or_group().map_or_else(|group| group.seq, |entry| entry.seq)
     }
 
     /// Returns the item's id, which is the same on every delivery.
     pub fn id(&self) -> Uuid {
-        match self {
-            Self::Entry(entry) | Self::Repeat(entry, _) => entry.id,
-            Self::Group(group) => group.label.id,
-        }
+        self.entry_or_group().map_or_else(|group| group.label.id, |entry| entry.id)
     }
 
     /// Returns what `{name}` stands for in a routing key or a subject.
     pub fn value(&self, name: &str) -> Option<&str> {
-        let (kind, action, category, attributes) = match self {
-            Self::Entry(Entry { body, .. }) | Self::Repeat(Entry { body, .. }, _) => {
-                (&body.kind, &body.action, &body.category, &body.attributes[..])
-            }
-            Self::Group(Group { label, .. }) => (&label.kind, &label.action, &label.category, &[][..]),
+        let (kind, action, category, attributes) = match self.entry_or_group() {
+            Ok(Entry { body, .. }) => (&body.kind, &body.action, &body.category, &body.attributes[..]),
+            Err(Group { label, .. }) => (&label.kind, &label.action, &label.category, &[][..]),
         };
         match name {
             "kind" => Some(kind),
@@ -91,6 +117,7 @@ impl Outgoing {
             (Self::Entry(entry) | Self::Repeat(entry, _), _) => {
                 serde_json::to_writer(json, &JsonEntry::from(entry))?
             }
+            (Self::Made(.., message), _) => json.extend_from_slice(message.bytes()),
             (Self::Group(group), _) => json.extend(ferroehr::with_seq(group.seq, group.envelope.as_bytes())),
         }
         Ok(())
@@ -101,16 +128,14 @@ impl Outgoing {
     }
 
     pub fn parking(&self, route: &str, why: &str) -> Result<Parking> {
-        let (event, source, uuid, subject) = match self {
-            Self::Entry(entry) | Self::Repeat(entry, _) => {
+        let (event, source, uuid, subject) = match self.entry_or_group() {
+            Ok(entry) => {
                 (entry.event, &entry.source, Some(entry.body.uuid.as_str()), entry.subject.as_deref())
             }
-            Self::Group(group) => {
-                (group.event, &group.label.source, group.ids.first().map(String::as_str), None)
-            }
+            Err(group) => (group.event, &group.label.source, group.ids.first().map(String::as_str), None),
         };
         let about = About::shortened([self.value("kind"), self.value("action"), uuid, subject]);
-        let plain = if let Self::Repeat(entry, _) = self { Some(Self::Entry(entry.clone())) } else { None };
+        let plain = self.entry().cloned().map(Self::Entry);
         let item = serde_json::to_vec(&ParkedOutgoing {
             route: route.to_owned(),
             item: plain.as_ref().unwrap_or(self),

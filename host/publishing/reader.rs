@@ -29,6 +29,8 @@ pub(crate) enum Format {
     Json,
     CloudEvents,
     FerroEhr,
+    Record,
+    Content,
 }
 
 impl Format {

@@ -8,14 +8,15 @@ use crate::model::limits::{CATEGORY_BYTES, ENTRIES_PER_EVENT, EVENT_BYTES, MIB};
 use crate::model::text::brief;
 use crate::model::{Draft, ERASED, ERASURE, template};
 
-pub(crate) fn publishable(drafts: &[Draft]) -> Result<(), String> {
+/// A source's own content may be any text, since it is mostly meant for sinks.
+pub(crate) fn publishable(drafts: &[Draft], of_source: Option<&str>) -> Result<(), String> {
     if drafts.len() > ENTRIES_PER_EVENT {
         return Err(format!("it has {} entries, and an event may have {ENTRIES_PER_EVENT}", drafts.len()));
     }
-    drafts.iter().try_for_each(check)
+    drafts.iter().try_for_each(|draft| check(draft, of_source))
 }
 
-fn check(draft: &Draft) -> Result<(), String> {
+fn check(draft: &Draft, of_source: Option<&str>) -> Result<(), String> {
     let size = draft.size();
     if size > EVENT_BYTES {
         return Err(format!("its entry has {size} bytes, and an entry may have {} MiB", EVENT_BYTES / MIB));
@@ -27,7 +28,8 @@ fn check(draft: &Draft) -> Result<(), String> {
     if let Some((what, _)) = terms().chain(names).find(|(_, text)| text.chars().all(char::is_whitespace)) {
         return Err(format!("its {what} is empty"));
     }
-    let content = draft.content.iter().map(|content| ("content", content.as_str()));
+    let content = draft.content.as_deref().filter(|own| Some(*own) != of_source).map(|own| ("content", own));
+    let content = content.into_iter();
     let links = draft.links.iter().map(|link| ("link", link.href.as_str()));
     for (what, text) in
         terms().chain([("title", draft.title.as_str())]).chain(content.clone()).chain(links.clone())

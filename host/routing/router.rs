@@ -92,7 +92,7 @@ impl Router {
     fn with(plan: &Plan, runner: impl Fn(Plugin) -> Runner) -> Self {
         let runners =
             |role| plan.plugins.iter().filter(|plugin| plugin.role == role).cloned().map(&runner).collect();
-        let [filters, builders, writers] = Role::ALL.map(runners);
+        let [filters, builders, writers] = [Role::Filter, Role::FeedBuilder, Role::FeedWriter].map(runners);
         Self { route: plan.route.clone(), filters, builders, writers }
     }
 
@@ -191,9 +191,10 @@ impl Router {
             None => (built_in_links(event, feed), None),
         };
 
-        let exposed = event.attributes.iter().filter(|(name, _)| self.route.expose.contains(name));
+        let exposed = event.attributes.iter().filter(|(name, _)| self.route.exposes(name));
         let content =
             event.from_feed.as_ref().and_then(|from| from.content.clone()).filter(|_| links == event.links);
+        let content = content.or_else(|| event.content.clone());
         let draft = Draft {
             kind: event.kind.clone(),
             action: event.action.clone(),
@@ -215,7 +216,7 @@ impl Router {
             None => (vec![draft], None),
         };
 
-        Ok(match publishable::publishable(&drafts) {
+        Ok(match publishable::publishable(&drafts, event.content.as_deref()) {
             Ok(()) => Outcome::Publish(drafts),
             Err(why) => {
                 let by = writer.map(|writer| format!(" as {writer} wrote it")).unwrap_or_default();

@@ -2,6 +2,7 @@
 
 mod setup;
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
@@ -11,18 +12,19 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
 use lapin::protocol::AMQPErrorKind;
+use lapin::types::AMQPValue;
 use lapin::{BasicProperties, Channel, Confirmation, Connection, ErrorKind};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Sink;
-use super::broker::Broker;
 use super::broker::key::{self, KEY_BYTES, KeyTemplate};
+use super::broker::{Broker, sendable_start};
 use super::connector::{Blame, BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
 use crate::config::Validation;
 use crate::formats::ferroehr;
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
-use crate::model::{Monitor, State};
+use crate::model::{self, Monitor, State};
 use crate::publishing::{Format, Outgoing, Reader};
 
 const PERSISTENT: u8 = 2;
@@ -101,8 +103,8 @@ struct AmqpSink<'a> {
 
 struct Message {
     key: String,
-    id: String,
     body: Vec<u8>,
+    properties: BasicProperties,
     ends_item: bool,
 }
 
@@ -118,15 +120,27 @@ impl AmqpSink<'_> {
     /// Makes the messages one at a time, since each of a FerroEHR commit's n messages holds all n versions.
     fn messages<'i>(&'i self, item: &'i Outgoing) -> Result<Box<dyn Iterator<Item = Message> + Send + 'i>> {
         let (template, id, body) = (&self.routing_key, item.message_id(), item.encode(self.reads)?);
+        let properties = BasicProperties::default()
+            .with_content_type(item.media_type(self.reads).into())
+            .with_delivery_mode(PERSISTENT);
         let Outgoing::Group(commit) = item else {
-            let key = key::fill(template, |name| item.value(name));
-            return Ok(Box::new(std::iter::once(Message { key, id: id.to_string(), body, ends_item: true })));
+            let own = item.made().and_then(|message| message.key.clone());
+            let key = own.unwrap_or_else(|| key::fill(template, |name| item.value(name)));
+            let mut properties = properties.with_message_id(id.to_string().into());
+            if let Some(message) = item.made().filter(|message| !message.headers.is_empty()) {
+                let field = |(name, value): &(String, String)| {
+                    (name.as_str().into(), AMQPValue::LongString(value.as_str().into()))
+                };
+                properties =
+                    properties.with_headers(BTreeMap::from_iter(message.headers.iter().map(field)).into());
+            }
+            return Ok(Box::new(std::iter::once(Message { key, body, properties, ends_item: true })));
         };
         let versions = ferroehr::versions(&commit.envelope)?;
         let count = versions.len();
         Ok(Box::new(versions.into_iter().enumerate().map(move |(index, version)| Message {
             key: key::fill(template, |name| version.get(name).map(String::as_str)),
-            id: format!("{id}.{index}"),
+            properties: properties.clone().with_message_id(format!("{id}.{index}").into()),
             body: ferroehr::with_version_index(&body, index),
             ends_item: index + 1 == count,
         })))
@@ -153,14 +167,11 @@ impl AmqpSink<'_> {
     }
 
     async fn publish(&self, channel: &Channel, message: Message) -> Result<(Message, Confirmation)> {
-        let properties = BasicProperties::default()
-            .with_content_type(self.reads.format.media_type().into())
-            .with_delivery_mode(PERSISTENT)
-            .with_message_id(message.id.as_str().into());
         // Without this flag the broker would not say that no queue took the message.
         let mandatory = BasicPublishOptions { mandatory: true, ..Default::default() };
         let (exchange, key) = (self.amqp.exchange.as_str().into(), message.key.as_str().into());
-        let sent = channel.basic_publish(exchange, key, mandatory, &message.body, properties).await;
+        let sent =
+            channel.basic_publish(exchange, key, mandatory, &message.body, message.properties.clone()).await;
         let confirmation = sent.map_err(explain)?.await.map_err(explain)?;
         Ok((message, confirmation))
     }
@@ -207,6 +218,7 @@ impl SinkConnection for AmqpSink<'_> {
     }
 
     async fn deliver(&mut self, items: &[Outgoing], receipts: &mut Vec<Receipt>) -> Result<()> {
+        let Some(items) = sendable_start(items, receipts, unsendable) else { return Ok(()) };
         let server = &self.amqp.broker.url.server;
         match self.publish_all(items, receipts).await {
             Ok(()) => self.batch_size = BATCH_ITEMS.min(self.batch_size * 2),
@@ -221,6 +233,14 @@ impl SinkConnection for AmqpSink<'_> {
         }
         Ok(())
     }
+}
+
+/// AMQP has room for no longer names.
+fn unsendable(message: &model::Message) -> Option<String> {
+    let names = message.headers.iter().map(|(name, _)| name).chain(&message.key).chain(&message.media_type);
+    let is_long = names.into_iter().any(|name| name.len() > KEY_BYTES);
+    is_long
+        .then(|| format!("its message's key, media type or a header's name has more than {KEY_BYTES} bytes"))
 }
 
 /// The broker has refused something, and the connection is still good.

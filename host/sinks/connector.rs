@@ -1,11 +1,13 @@
 //! Defines what each type of sink has to provide.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use reqwest::StatusCode;
 
 use super::Sink;
-use crate::client::session::HungUp;
-use crate::config::Validation;
+use crate::client::session::{HungUp, Session};
+use crate::config::{Remote, Validation};
 use crate::journal::Journal;
 use crate::model::{Monitor, PassedOver};
 use crate::publishing::{Outgoing, Reader};
@@ -26,6 +28,12 @@ pub(crate) trait SinkType: Sync {
         None
     }
 
+    /// Gives the HTTP server that takes each message as a request of its own, with the time that one may take.
+    /// Such a sink can send several at once, on connections that share one session.
+    fn server(&self) -> Option<(&Remote, Duration)> {
+        None
+    }
+
     /// Tries the destination for `check --connect`, and changes nothing there. It says what it has found.
     async fn try_connection(&self) -> Result<String> {
         Ok("it cannot be tried without sending an entry".into())
@@ -37,7 +45,10 @@ pub(crate) trait SinkType: Sync {
 
 #[derive(Clone, Copy)]
 pub(crate) struct SinkContext<'a> {
+    pub sink: &'a Sink,
     pub reads: &'a Reader,
+    /// It leads to [`SinkType::server`].
+    pub session: Option<&'a Session<'a>>,
     pub journal: &'a Journal,
     pub monitor: &'a Monitor,
 }
@@ -78,6 +89,13 @@ pub(crate) enum Receipt {
     Refused(Refusal),
 }
 
+impl Receipt {
+    /// Says whether no further receipt may follow this one.
+    pub fn ends_attempt(&self) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.blame != Blame::Item)
+    }
+}
+
 pub(crate) struct Refusal {
     pub error: anyhow::Error,
     pub blame: Blame,
@@ -111,6 +129,11 @@ impl Blame {
     /// A server may hang up on a body that is too large for it, before its 413 can be read.
     pub fn of_failure(error: &anyhow::Error, body_bytes: usize) -> Option<Self> {
         (error.is::<HungUp>() && body_bytes > LARGE_BODY_BYTES).then_some(Self::Unclear)
+    }
+
+    /// Says why an item cannot be sent at all.
+    pub fn unsendable(why: String) -> Receipt {
+        Self::Item.receipt(anyhow::anyhow!(why))
     }
 
     pub fn receipt(self, error: anyhow::Error) -> Receipt {

@@ -1,22 +1,36 @@
 //! Runs the loop that every sink shares: batches, the cursor, parking and status.
 
+mod ahead;
+mod concurrent;
+mod look_ahead;
+mod park;
+mod progress;
+mod retry;
+mod window;
+
 use std::collections::BTreeSet;
 use std::slice;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use futures_util::future::OptionFuture;
 use tokio::time::{Sleep, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use ahead::Ahead;
+pub(crate) use park::park_next;
+
 use super::Sink;
-use super::connector::{Blame, Receipt, Refusal, SinkConnection, SinkContext, SinkType};
-use super::look_ahead::{SentAhead, Stall};
-use super::progress::{Progress, Unsaved};
+use super::connector::{Blame, BoxedConnection, Receipt, Refusal, SinkConnection, SinkContext, SinkType};
+use super::making::{Maker, Threaded};
+use crate::client::session::{Session, Unreachable};
 use crate::journal::{Cursor, CursorId, Journal, Signal};
-use crate::model::text::causes;
-use crate::model::{Monitor, PassedOver, Seq};
+use crate::model::text::{causes, count};
+use crate::model::{Confidential, Monitor, PassedOver, Seq};
 use crate::publishing::{Outgoing, Reader};
+use look_ahead::{SentAhead, Stall};
+use progress::{Progress, Unsaved};
+use retry::Retries;
 
 /// A stop waits this long for a delivery that is under way.
 const GRACE: Duration = Duration::from_secs(2);
@@ -26,48 +40,75 @@ const SAVE_EVERY: Duration = Duration::from_millis(200);
 /// A sink that has nothing to send looks at its connection this often, so that its status stays true.
 const CHECK_IDLE_EVERY: Duration = Duration::from_secs(5);
 
-pub(super) struct Delivery<'a> {
-    pub reads: &'a Reader,
-    pub journal: &'a Journal,
-    pub monitor: &'a Monitor,
-    pub stop: &'a CancellationToken,
-    pub connection: Box<dyn SinkConnection + 'a>,
-    pub cursor: Cursor,
+struct Delivery<'a> {
+    sink: &'a Sink,
+    reads: &'a Reader,
+    journal: &'a Journal,
+    monitor: &'a Monitor,
+    stop: &'a CancellationToken,
+    connection: BoxedConnection<'a>,
+    cursor: Cursor,
+    /// The cursor's state holds this for as long as it says more than the cursor does.
+    ahead: Ahead,
     saved: Cursor,
     saved_at: Instant,
-    pub unsaved: Unsaved,
+    unsaved: Unsaved,
     next_timed_retry: Option<Instant>,
     /// This is set while the next item is refused, and nothing shows whose fault that is.
-    pub stall: Option<Stall>,
-    pub sent_ahead: Option<SentAhead>,
+    stall: Option<Stall>,
+    sent_ahead: Option<SentAhead>,
     /// Each of these entries went early, before an older one of its resource. The journal knows them too.
-    pub to_repeat: BTreeSet<Seq>,
+    to_repeat: BTreeSet<Seq>,
     /// This is true once the destination has confirmed an item in this run.
-    pub has_delivered: bool,
+    has_delivered: bool,
 }
 
 /// Delivers a route's entries in order, until it is stopped or something fails. The cursor moves
 /// only once the destination has them, so it can always be run again.
 pub(crate) async fn run(
     sink: &Sink,
+    processor: Option<Threaded<'_>>,
     journal: &Journal,
     monitor: &Monitor,
     stop: &CancellationToken,
 ) -> Result<()> {
-    deliver_to(sink.destination.connector(), SinkContext { reads: &sink.reads, journal, monitor }, stop).await
+    sink.place_if_new(&monitor.stage, journal).await?;
+    let destination = sink.destination.connector();
+    let mut session =
+        destination.server().map(|(remote, timeout)| Session::new(remote, timeout)).transpose()?;
+    session.iter_mut().for_each(|session| session.is_confidential = sink.hides_reasons());
+    let context = SinkContext { sink, reads: &sink.reads, session: session.as_ref(), journal, monitor };
+    let maker = sink.makes_messages().then(|| Maker::new(context, processor)).transpose()?;
+    deliver_to(&Connections { destination, context, maker: maker.as_ref() }, stop).await
 }
 
-async fn deliver_to(sink: &dyn SinkType, context: SinkContext<'_>, stop: &CancellationToken) -> Result<()> {
-    let SinkContext { reads, journal, monitor } = context;
+struct Connections<'a> {
+    destination: &'a dyn SinkType,
+    context: SinkContext<'a>,
+    maker: Option<&'a Maker<'a>>,
+}
+
+impl<'a> Connections<'a> {
+    fn another(&self, state: &[u8]) -> Result<BoxedConnection<'a>> {
+        let connection = self.destination.connection(self.context, state)?;
+        Ok(self.maker.into_iter().fold(connection, |connection, maker| maker.before(connection)))
+    }
+}
+
+async fn deliver_to(connections: &Connections<'_>, stop: &CancellationToken) -> Result<()> {
+    let SinkContext { sink, reads, journal, monitor, .. } = connections.context;
     let cursor_id = CursorId::on_entries(&monitor.stage, &reads.route);
     let saved = journal.cursor(cursor_id).await?;
     monitor.update(|activity| _ = activity.stuck_at.take_if(|seq| *seq <= saved.seq));
+    let (ahead, is_webhook) = (Ahead::of(&saved), connections.destination.server().is_some());
     let mut delivery = Delivery {
+        sink,
         reads,
         journal,
         monitor,
         stop,
-        connection: sink.connection(context, &saved.state)?,
+        connection: connections.another(if ahead.is_some() { &[] } else { &saved.state })?,
+        ahead: ahead.filter(|_| is_webhook).unwrap_or_default(),
         to_repeat: journal.delivered_early(cursor_id, saved.seq).await?,
         cursor: saved.clone(),
         saved,
@@ -78,8 +119,31 @@ async fn deliver_to(sink: &dyn SinkType, context: SinkContext<'_>, stop: &Cancel
         sent_ahead: None,
         has_delivered: false,
     };
+    if is_webhook && sink.concurrency.0 > 1 {
+        return delivery.concurrently(connections).await;
+    }
     let result = delivery.until_stopped().await;
     result.and(delivery.save().await)
+}
+
+/// Makes one attempt, in which a sink that takes no tombstones passes over them.
+async fn deliver(
+    sink: &Sink,
+    connection: &mut dyn SinkConnection,
+    items: &[Outgoing],
+    receipts: &mut Vec<Receipt>,
+) -> Result<()> {
+    let unwanted = if sink.takes_tombstones() { None } else { items.iter().position(Outgoing::is_tombstone) };
+    if unwanted == Some(0) {
+        receipts.push(Receipt::Unneeded(Some(PassedOver::Unwanted)));
+        return Ok(());
+    }
+    connection.deliver(&items[..unwanted.unwrap_or(items.len())], receipts).await
+}
+
+/// An attempt that reached no server says nothing about its entry.
+fn counts_as_attempt(error: &anyhow::Error) -> bool {
+    !error.is::<Unreachable>()
 }
 
 fn timer(at: Option<Instant>) -> OptionFuture<Sleep> {
@@ -99,11 +163,10 @@ impl Delivery<'_> {
             if is_due && self.deliver_next().await? {
                 entries.mark_changed();
             }
-            if self.next_timed_retry.is_some_and(|at| at <= Instant::now()) {
-                let wait = self.journal.request_due_retries(&self.monitor.stage).await?;
-                self.next_timed_retry = wait.map(|wait| Instant::now() + wait);
-            }
-            if retries.borrow_and_update().has_changed() && self.retry_parked().await? {
+            self.request_due_retries().await?;
+            if retries.borrow_and_update().has_changed()
+                && self.retry_parked(retry::AT_ONCE, |_| false).await? == Retries::Made
+            {
                 retries.mark_changed();
             }
             if self.stall.is_none() && !entries.has_changed()? {
@@ -130,6 +193,8 @@ impl Delivery<'_> {
         if slice.end == self.cursor.seq {
             return Ok(false);
         }
+        slice.items.retain(|item| !self.ahead.has_passed(item.seq()));
+        slice.hidden.retain(|seq| !self.ahead.has_passed(*seq));
         self.turn_into_repeats(&mut slice.items);
         let (mut waiting, mut hidden) = (slice.items.as_slice(), slice.hidden.as_slice());
         while !waiting.is_empty() {
@@ -155,11 +220,16 @@ impl Delivery<'_> {
                 self.pass(item.seq(), &mut hidden);
                 waiting = &waiting[1..];
             }
-            if let Err(error) = result {
-                return Err(waiting
-                    .first()
-                    .into_iter()
-                    .fold(error, |error, item| self.stuck_at(item, error)));
+            match (result, waiting.first()) {
+                (Ok(()), _) => {}
+                (Err(error), None) => return Err(error),
+                (Err(error), Some(item)) if self.is_last_attempt(item, &error) => {
+                    self.park(item, &self.given_up(error), false)?;
+                    self.pass(item.seq(), &mut hidden);
+                    // The connection may be of no further use.
+                    bail!("it has parked seq {}, since `max_attempts` is used up", item.seq().0);
+                }
+                (Err(error), Some(item)) => return Err(self.stuck_at(item, error)),
             }
             if self.saved_at.elapsed() > SAVE_EVERY || !self.unsaved.parkings.is_empty() {
                 self.save().await?;
@@ -181,19 +251,58 @@ impl Delivery<'_> {
             Receipt::Refused(Refusal { error, blame, is_timed })
                 if blame == Blame::Item || blame == Blame::Unclear && others_pass =>
             {
-                self.unsaved.parkings.push((item.parking(&self.reads.route, &causes(&error))?, is_timed));
+                self.park(item, &error, is_timed)?
+            }
+            Receipt::Refused(Refusal { error, .. }) if self.is_last_attempt(item, &error) => {
+                self.park(item, &self.given_up(error), false)?
             }
             Receipt::Refused(refusal) => return Ok(Some(refusal)),
         }
         Ok(None)
     }
 
-    pub fn count_unneeded(&self, reason: Option<PassedOver>) {
+    fn park(&mut self, item: &Outgoing, error: &anyhow::Error, is_timed: bool) -> Result<()> {
+        self.unsaved.parkings.push((item.parking(&self.reads.route, &Confidential::whole(error))?, is_timed));
+        self.unsaved.to_log.push(item.refusal(&causes(error)));
+        Ok(())
+    }
+
+    /// Counts a failed attempt in the status, which outlasts this run.
+    fn is_last_attempt(&self, item: &Outgoing, error: &anyhow::Error) -> bool {
+        let mut attempts = 0;
         self.monitor.update(|activity| {
-            activity.delivered += 1;
+            let before =
+                if activity.stuck_at.replace(item.seq()) == Some(item.seq()) { activity.attempts } else { 0 };
+            attempts = before + u64::from(counts_as_attempt(error));
+            activity.attempts = attempts;
+        });
+        self.sink.max_attempts.is_some_and(|most| attempts >= most.0 as u64)
+    }
+
+    fn given_up(&self, error: anyhow::Error) -> anyhow::Error {
+        let most = self.sink.max_attempts.map_or(0, |most| most.0);
+        error.context(format!("it was given up after {}", count(most, "attempt", "attempts")))
+    }
+
+    async fn request_due_retries(&mut self) -> Result<()> {
+        if self.next_timed_retry.is_some_and(|at| at <= Instant::now()) {
+            let wait = self.journal.request_due_retries(&self.monitor.stage).await?;
+            self.next_timed_retry = wait.map(|wait| Instant::now() + wait);
+        }
+        Ok(())
+    }
+
+    fn state(&self) -> Vec<u8> {
+        self.ahead.as_state(self.cursor.seq).unwrap_or_else(|| self.connection.state())
+    }
+
+    fn count_unneeded(&self, reason: Option<PassedOver>) {
+        self.monitor.update(|activity| {
+            // A `fhir` sink counts each entry that it is done with.
+            activity.delivered += u64::from(!matches!(reason, Some(PassedOver::Gone | PassedOver::Unwanted)));
             *match reason {
                 None => &mut activity.unchanged,
-                Some(PassedOver::Missing) => &mut activity.missing,
+                Some(PassedOver::Missing | PassedOver::Gone) => &mut activity.missing,
                 Some(_) => &mut activity.skipped,
             } += 1;
         });
@@ -209,37 +318,37 @@ impl Delivery<'_> {
     }
 
     /// Names the item that the sink cannot get past, in the error and in the status.
-    pub fn stuck_at(&self, item: &Outgoing, error: anyhow::Error) -> anyhow::Error {
+    fn stuck_at(&self, item: &Outgoing, error: anyhow::Error) -> anyhow::Error {
         self.monitor.update(|activity| activity.stuck_at = Some(item.seq()));
         error.context(format!("entry {} (seq {}) is not delivered yet", item.id(), item.seq().0))
     }
 
-    pub async fn connect(&mut self) -> Result<()> {
+    async fn connect(&mut self) -> Result<()> {
         let connected = self.stop.run_until_cancelled(self.connection.connect()).await.transpose()?;
-        if connected.is_some() && self.connection.state() != self.cursor.state {
-            self.cursor.state = self.connection.state();
+        if connected.is_some() && self.state() != self.cursor.state {
+            self.cursor.state = self.state();
             self.save().await?;
         }
         Ok(())
     }
 
-    pub async fn attempt(&mut self, items: &[Outgoing]) -> (Vec<Receipt>, Result<()>) {
+    async fn attempt(&mut self, items: &[Outgoing]) -> (Vec<Receipt>, Result<()>) {
         let mut receipts = Vec::with_capacity(items.len());
         let result = tokio::select! {
-            result = self.connection.deliver(items, &mut receipts) => result,
+            result = deliver(self.sink, &mut *self.connection, items, &mut receipts) => result,
             () = async { self.stop.cancelled().await; sleep(GRACE).await } => Ok(()),
         };
         let delivered = receipts.iter().filter(|receipt| matches!(receipt, Receipt::Delivered)).count();
         self.monitor.add(|activity| &mut activity.delivered, delivered);
         self.has_delivered |= delivered > 0;
         if !receipts.is_empty() {
-            self.cursor.state = self.connection.state();
+            self.cursor.state = self.state();
         }
         (receipts, result)
     }
 
     /// Offers one item out of its turn. It returns `None` if the sink is stopped meanwhile.
-    pub async fn offer(&mut self, item: &Outgoing) -> Result<Option<Receipt>> {
+    async fn offer(&mut self, item: &Outgoing) -> Result<Option<Receipt>> {
         let items = slice::from_ref(item);
         loop {
             self.connect().await?;
@@ -257,19 +366,20 @@ impl Delivery<'_> {
         }
     }
 
-    pub async fn save(&mut self) -> Result<()> {
+    async fn save(&mut self) -> Result<()> {
         if self.cursor == self.saved && self.unsaved.retried.is_empty() {
             return Ok(());
         }
         // If this fails, the cursor must not be saved later without what it has passed.
         let cursor = std::mem::replace(&mut self.cursor, self.saved.clone());
-        let results = std::mem::take(&mut self.unsaved);
-        let errors: Vec<String> = results.parkings.iter().map(|(parking, _)| parking.error.clone()).collect();
+        let mut results = std::mem::take(&mut self.unsaved);
+        let errors = std::mem::take(&mut results.to_log);
         if results.has_timed_retries() {
             self.next_timed_retry = Some(Instant::now());
         }
         let (sink, route) = (self.monitor.stage.clone(), self.reads.route.clone());
-        let progress = Progress { sink, route, from: self.saved.seq, cursor: cursor.clone(), results };
+        let progress =
+            Progress { sink, route, from: Ahead::reach_of(&self.saved), cursor: cursor.clone(), results };
         match progress.results.retried.is_empty() {
             true => self.journal.commit(progress).await?,
             false => self.journal.commit_alone(progress).await?,

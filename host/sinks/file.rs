@@ -17,10 +17,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Sink;
-use super::connector::{BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
+use super::connector::{Blame, BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
 use crate::config::{Database, FilePath, Validation};
 use crate::model::limits::MIB;
-use crate::model::{FileStamp, Seq};
+use crate::model::{FileStamp, Message, Seq};
 use crate::publishing::{Outgoing, Reader};
 
 /// The batches between two saves of the cursor do not come to this much, so no more can be unconfirmed.
@@ -66,13 +66,22 @@ impl SinkType for JsonLines {
 
     fn connection<'a>(&'a self, context: SinkContext<'a>, state: &[u8]) -> Result<BoxedConnection<'a>> {
         let confirmed = state.try_into().ok().map(u64::from_le_bytes);
-        Ok(Box::new(FileSink { path: &self.path, reads: context.reads, confirmed, open: None }))
+        let has_own_lines = !context.sink.makes_messages();
+        Ok(Box::new(FileSink {
+            path: &self.path,
+            reads: context.reads,
+            has_own_lines,
+            confirmed,
+            open: None,
+        }))
     }
 }
 
 struct FileSink<'a> {
     path: &'a Path,
     reads: &'a Reader,
+    /// If false, the lines are records or the like, which may be equal, and so are written again after a crash.
+    has_own_lines: bool,
     /// Up to this length, the file holds only entries that the cursor has passed.
     confirmed: Option<u64>,
     open: Option<OpenFile>,
@@ -93,10 +102,12 @@ impl SinkConnection for FileSink<'_> {
         if self.open.as_ref().is_some_and(|open| open.looked_at.elapsed() < LOOK_AFTER) {
             return Ok(());
         }
-        let (open, confirmed) = (self.open.take(), self.confirmed);
+        let (open, confirmed, has_own_lines) = (self.open.take(), self.confirmed, self.has_own_lines);
         let reopen = move |path: &Path| match open.and_then(|open| open.if_untouched(path)) {
             Some(open) => Ok((open, confirmed)),
-            None => OpenFile::new(path, confirmed).map(|(open, confirmed)| (open, Some(confirmed))),
+            None => {
+                OpenFile::new(path, confirmed, has_own_lines).map(|(open, confirmed)| (open, Some(confirmed)))
+            }
         };
         let (open, confirmed) = self.blocking("open", reopen).await?;
         (self.open, self.confirmed) = (Some(open), confirmed);
@@ -110,9 +121,18 @@ impl SinkConnection for FileSink<'_> {
     async fn deliver(&mut self, items: &[Outgoing], receipts: &mut Vec<Receipt>) -> Result<()> {
         let mut open = self.open.take().context("the file is not open")?;
         let mut lines = Vec::with_capacity(items.len() * 512);
+        let mut own_receipts = Vec::with_capacity(items.len());
         for item in items {
             let start = lines.len();
-            item.encode_into(self.reads, &mut lines)?;
+            match item.made().map(as_line) {
+                None => item.encode_into(self.reads, &mut lines)?,
+                Some(Some(line)) => lines.extend(line.bytes()),
+                Some(None) => {
+                    own_receipts.push(Blame::unsendable("it is not UTF-8, and so cannot be a line".into()));
+                    continue;
+                }
+            }
+            own_receipts.push(Receipt::Delivered);
             lines.push(b'\n');
             if !open.unconfirmed.is_empty() && open.unconfirmed.remove(&lines[start..]) {
                 lines.truncate(start);
@@ -130,7 +150,7 @@ impl SinkConnection for FileSink<'_> {
         open.unconfirmed.retain(|line| seq_of(line) > items.last().map(Outgoing::seq));
         self.confirmed = if open.unconfirmed.is_empty() { Some(open.len) } else { self.confirmed };
         self.open = Some(open);
-        receipts.extend(items.iter().map(|_| Receipt::Delivered));
+        receipts.extend(own_receipts);
         Ok(())
     }
 
@@ -159,7 +179,7 @@ impl OpenFile {
     }
 
     /// Opens the file and repairs its end. It also returns the length up to which the file is confirmed.
-    fn new(path: &Path, confirmed: Option<u64>) -> Result<(Self, u64)> {
+    fn new(path: &Path, confirmed: Option<u64>, has_own_lines: bool) -> Result<(Self, u64)> {
         let folder = path.parent().context("it is no file")?;
         std::fs::create_dir_all(folder)?;
         let mut file = OpenOptions::new().read(true).append(true).create(true).mode(0o640).open(path)?;
@@ -185,7 +205,7 @@ impl OpenFile {
             }
         };
 
-        let (unconfirmed, whole) = read_tail(&read(start, len)?);
+        let (unconfirmed, whole) = read_tail(&read(start, len)?, !has_own_lines && confirmed.is_some());
         let mut end = start + whole as u64;
         let ends_line = starts_line(end);
         if end < len {
@@ -203,17 +223,29 @@ impl OpenFile {
     }
 }
 
+/// JSON means the same without its line breaks. Other text that has any, or none of it, is written as JSON.
+fn as_line(message: &Message) -> Option<String> {
+    let Some(body) = &message.body else { return Some("null".into()) };
+    let text = str::from_utf8(body).ok()?;
+    Some(match text.contains(['\n', '\r', '\0']) || text.is_empty() {
+        false => text.into(),
+        true if message.is_json() => text.replace(['\n', '\r'], ""),
+        true => serde_json::Value::from(text).to_string(),
+    })
+}
+
 /// Returns feedweir's whole lines, and how many bytes to keep. Only what a crash can leave is cut off:
 /// a line of feedweir's with no end, or the zeros of a block that never reached the disk.
-fn read_tail(tail: &[u8]) -> (HashSet<Vec<u8>>, usize) {
+/// With `are_messages`, each line is taken for feedweir's, and none is returned.
+fn read_tail(tail: &[u8], are_messages: bool) -> (HashSet<Vec<u8>>, usize) {
     const STARTS: [&[u8]; 3] = [br#"{"seq""#, br#"{"specversion""#, &[0]];
     let (mut lines, mut keep) = (HashSet::new(), 0);
     for line in tail.split_inclusive(|byte| *byte == b'\n') {
         let is_ours = STARTS.iter().any(|start| line.starts_with(start) || start.starts_with(line));
-        if is_ours && (line.contains(&0) || !line.ends_with(b"\n")) {
+        if (is_ours || are_messages) && (line.contains(&0) || !line.ends_with(b"\n")) {
             break;
         }
-        lines.extend(is_ours.then(|| line.to_vec()));
+        lines.extend((is_ours && !are_messages).then(|| line.to_vec()));
         keep += line.len();
     }
     (lines, keep)

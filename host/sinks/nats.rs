@@ -9,7 +9,7 @@ use async_nats::jetstream::context::{
     ContextBuilder, GetStreamErrorKind, PublishAckFuture, PublishError, PublishErrorKind,
 };
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::stream::Config;
+use async_nats::jetstream::stream::{Config, DiscardPolicy};
 use async_nats::jetstream::{self, Context, ErrorCode};
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -18,10 +18,12 @@ use serde_inline_default::serde_inline_default;
 use uuid::Uuid;
 
 use super::Sink;
-use super::broker::Broker;
 use super::broker::key::{self, KeyTemplate};
+use super::broker::{Broker, sendable_start};
 use super::connector::{Blame, BoxedConnection, Receipt, SinkConnection, SinkContext, SinkType};
-use crate::config::Validation;
+use crate::config::{FilePath, Period, Size, Validation};
+use crate::model::limits::MIB;
+use crate::model::{Message, Secret};
 use crate::publishing::{Outgoing, Reader};
 
 /// This stays well below what a server queues for one stream before it starts to drop messages.
@@ -43,6 +45,16 @@ pub(crate) struct Nats {
     #[serde_inline_default(KeyTemplate::parse(DEFAULT_SUBJECT))]
     #[schemars(extend("default" = DEFAULT_SUBJECT))]
     subject: KeyTemplate,
+    /// This `.creds` file, or this file with an NKey's seed alone, signs in.
+    credentials: Option<FilePath>,
+    /// This seed of a user's NKey, which starts with `SU`, signs in.
+    nkey: Option<Secret>,
+    /// A stream that feedweir creates holds this much. While it is full, the sink waits.
+    #[serde_inline_default(Size(1024 * MIB))]
+    max_bytes: Size,
+    /// A stream that feedweir creates keeps each message for this long.
+    #[serde_inline_default(Period::seconds(7 * 86_400))]
+    max_age: Period,
 }
 
 #[async_trait]
@@ -52,6 +64,11 @@ impl SinkType for Nats {
         let other = validation.claim(claim);
         let table = &validation.table;
         self.broker.validate(table, "nats", "tls");
+        if self.nkey.is_some() && self.credentials.is_some() {
+            table.refuse("nkey", "cannot go with `credentials`");
+        } else if self.nkey.as_ref().is_some_and(|seed| setup::key_pair(seed.expose()).is_none()) {
+            table.refuse("nkey", "must be the seed of a user's NKey, which starts with SU");
+        }
         if !self.stream.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
             table.refuse("stream", "may hold only letters, digits, dashes and underscores");
         } else if self.subject.wildcard() == ">" {
@@ -64,9 +81,8 @@ impl SinkType for Nats {
 
     async fn try_connection(&self) -> Result<String> {
         let look = async {
-            let context = ContextBuilder::new()
-                .timeout(*self.broker.timeout)
-                .build(setup::connect(&self.broker).await?.0);
+            let context =
+                ContextBuilder::new().timeout(*self.broker.timeout).build(setup::connect(self).await?.0);
             match context.get_stream(&self.stream).await {
                 Ok(_) => Ok("it signs in, and the stream exists".into()),
                 Err(error) => match error.kind() {
@@ -89,6 +105,26 @@ impl SinkType for Nats {
             unconfirmed: IN_FLIGHT,
             renamed: 0,
         }))
+    }
+}
+
+impl Nats {
+    /// A processor's subject stays within the configured one, and its headers cannot steer JetStream.
+    fn unsendable(&self, Message { key, headers, media_type, .. }: &Message) -> Option<String> {
+        let wildcard = self.subject.wildcard();
+        let is_name = |name: &str| {
+            name.parse::<reqwest::header::HeaderName>().is_ok_and(|name| !name.as_str().starts_with("nats-"))
+        };
+        let mut values = headers.iter().map(|(_, value)| value).chain(media_type);
+        if key.as_ref().is_some_and(|key| !key::is_plain(key) || !key::matches(&wildcard, key)) {
+            Some(format!("its message's key is no subject within {wildcard}"))
+        } else if !headers.iter().all(|(name, _)| is_name(name))
+            || values.any(|own| own.contains(char::is_control))
+        {
+            Some("its message has a header that is not valid, or is NATS's own".into())
+        } else {
+            None
+        }
     }
 }
 
@@ -122,11 +158,19 @@ enum Answer {
 
 impl NatsSink<'_> {
     async fn open(&self) -> Result<OpenStream> {
-        let Nats { broker, stream, subject } = self.nats;
-        let (client, denied) = setup::connect(broker).await?;
+        let Nats { broker, stream, subject, max_bytes, max_age, .. } = self.nats;
+        let (client, denied) = setup::connect(self.nats).await?;
         let builder = ContextBuilder::new().timeout(*broker.timeout).max_ack_inflight(2 * IN_FLIGHT);
         let context = builder.build(client.clone());
-        let wanted = Config { name: stream.clone(), subjects: vec![subject.wildcard()], ..Config::default() };
+        let wanted = Config {
+            name: stream.clone(),
+            subjects: vec![subject.wildcard()],
+            max_bytes: i64::try_from(max_bytes.0)?,
+            max_age: max_age.0,
+            // Dropping the oldest would lose what a slow consumer has not read.
+            discard: DiscardPolicy::New,
+            ..Config::default()
+        };
         let found = context.get_or_create_stream(wanted).await.map_err(|error| {
             anyhow!("cannot create the stream \"{stream}\" for {}: {error}", subject.wildcard())
         })?;
@@ -191,18 +235,25 @@ impl SinkConnection for NatsSink<'_> {
     /// Each message but the first names the one before it, and is stored only right after that one. So
     /// none can overtake one that is lost, as when the stream's leader changes, or is turned away.
     async fn deliver(&mut self, items: &[Outgoing], receipts: &mut Vec<Receipt>) -> Result<()> {
+        let Some(items) = sendable_start(items, receipts, |message| self.nats.unsendable(message)) else {
+            return Ok(());
+        };
         let OpenStream { context, stream, denied, .. } = self.open.as_ref().context("it is not connected")?;
         denied.forget();
         let (mut sent, mut previous) = (Vec::with_capacity(items.len()), None);
         self.unconfirmed = self.unconfirmed.max(items.len());
         for (index, item) in items.iter().enumerate() {
-            let subject = key::fill(&self.nats.subject, |name| item.value(name));
+            let own = item.made().and_then(|message| message.key.clone());
+            let subject = own.unwrap_or_else(|| key::fill(&self.nats.subject, |name| item.value(name)));
             let id = if index < self.renamed { Uuid::now_v7() } else { item.message_id() }.to_string();
             let message = PublishMessage::build().payload(item.encode(self.reads)?.into());
             let message = message.message_id(&id).expected_stream(&stream.name);
             let message =
                 previous.replace(id).into_iter().fold(message, PublishMessage::expected_last_message_id);
-            let message = message.header("Content-Type", self.reads.format.media_type());
+            let message = message.header("Content-Type", item.media_type(self.reads));
+            let own = item.made().into_iter().flat_map(|message| &message.headers);
+            let message =
+                own.fold(message, |message, (name, value)| message.header(name.as_str(), value.as_str()));
             let ack = context.send_publish(subject.clone(), message).await;
             let has_failed = ack.is_err();
             sent.push((subject, ack));

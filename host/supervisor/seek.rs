@@ -12,7 +12,7 @@ use crate::journal::{Cursor, CursorId, Journal};
 use crate::model::{Seq, StageId, StageKind};
 use crate::root_config::Config;
 use crate::routing::RouteState;
-use crate::sinks::park_next;
+use crate::sinks::{Ahead, park_next};
 use crate::sources::Source;
 
 #[derive(Clone, Copy, Deserialize, Serialize, utoipa::ToSchema)]
@@ -64,6 +64,9 @@ pub(super) async fn seek(
             let mut state: RouteState = was.read()?;
             state.before_seek(write.follows_shared_cursor(id).await?.then_some(was.seq), &wrong_selectors);
             was = Cursor::with(was.seq, &state)?;
+        }
+        if id.kind == StageKind::Sink && Ahead::of(&was).is_some() {
+            was.state.clear();
         }
         from = from.max(was.seq);
         write.save_cursor(cursor.in_partition(domain.as_str()), &Cursor { seq, ..was }).await?;

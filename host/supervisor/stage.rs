@@ -13,6 +13,7 @@ use super::upkeep::Upkeep;
 use crate::journal::{Journal, Lease, LeaseLost};
 use crate::model::text::causes;
 use crate::model::{Monitor, RetryAfter, State};
+use crate::plugins::Plugin;
 use crate::routing::{self, Dispatcher, Plan};
 use crate::sinks::{self, Sink};
 use crate::sources::sql::SqlSource;
@@ -34,7 +35,8 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 pub(super) enum Work {
     Source(Source, Vec<Subscriber>),
     Route(Plan),
-    Sink(Sink),
+    /// A sink comes with its processor, if it has one.
+    Sink(Box<Sink>, Option<Plugin>),
     Sync(Box<SyncConfig>, Box<SqlSource>),
     Refresh(Box<SqlSource>),
     Upkeep(Upkeep),
@@ -49,7 +51,7 @@ pub(super) enum Work {
 /// All stages share these, and they outlast each.
 #[derive(Clone)]
 pub(super) struct Shared {
-    /// Routes run on these threads of their own, unless the dispatcher serves them.
+    /// Processors run on these threads of their own, as do the routes that the dispatcher does not serve.
     pub threads: Handle,
     pub dispatcher: Dispatcher,
     pub stores: Arc<Stores>,
@@ -165,7 +167,7 @@ impl Worker {
 impl Work {
     async fn run(
         &self,
-        Shared { dispatcher, stores, .. }: &Shared,
+        Shared { dispatcher, stores, threads }: &Shared,
         journal: &Journal,
         monitor: &Monitor,
         stop: &CancellationToken,
@@ -176,7 +178,9 @@ impl Work {
             }
             Work::Upkeep(upkeep) => upkeep.run(journal, monitor, stop).await,
             Work::Route(plan) => routing::run(plan, dispatcher, journal, monitor, stop).await,
-            Work::Sink(sink) => sinks::run(sink, journal, monitor, stop).await,
+            Work::Sink(sink, processor) => {
+                sinks::run(sink, processor.as_ref().map(|own| (own, threads)), journal, monitor, stop).await
+            }
             Work::Sync(config, source) => {
                 Child { config, store: stores.of(&config.source, source), journal, monitor }.run(stop).await
             }

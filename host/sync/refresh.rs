@@ -74,7 +74,7 @@ pub(crate) async fn run(
 }
 
 async fn rounds(remote: &Remote, store: &Store, monitor: &Monitor) -> Result<()> {
-    let mut session = Session::new(remote, TIMEOUT)?;
+    let session = Session::new(remote, TIMEOUT)?;
     loop {
         let known = store.known().await?;
         let (mut db, permit) = store.borrow(&known).await?;

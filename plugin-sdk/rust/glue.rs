@@ -5,10 +5,15 @@ use std::marker::PhantomData;
 
 use serde::de::DeserializeOwned;
 
-use crate::{Entry, Event, Feed, FeedBuilder, FeedWriter, Field, Filter, Link, Test, Verdict};
+use crate::{
+    Entry, Event, Feed, FeedBuilder, FeedWriter, Field, Filter, Link, Message, Processor, Published, Reply,
+    Server, Servers, Test, Verdict,
+};
 use builder::exports::feedweir::plugin::feed_builder as builder_interface;
 use filter::exports::feedweir::plugin::{filter as filter_interface, selector};
 use imports::feedweir::plugin::types as wit;
+use processor::exports::feedweir::plugin::processor as processor_interface;
+use processor::feedweir::plugin::lookup;
 use writer::exports::feedweir::plugin::feed_writer as writer_interface;
 
 pub(crate) use imports::feedweir::plugin::log;
@@ -41,6 +46,7 @@ macro_rules! world {
 world!(filter, "selecting-filter-plugin");
 world!(builder, "feed-builder-plugin");
 world!(writer, "feed-writer-plugin");
+world!(processor, "processor-plugin");
 
 pub struct Export<T>(PhantomData<T>);
 
@@ -127,6 +133,42 @@ impl<T: FeedWriter + 'static> writer_interface::Guest for Export<T> {
     }
 }
 
+impl<T: Processor + 'static> processor_interface::Guest for Export<T> {
+    fn configure(settings: String) -> Result<(), String> {
+        configure(&settings, <T as Processor>::configure)
+    }
+
+    fn process(
+        entry: processor_interface::Published,
+        record: Option<lookup::Reply>,
+    ) -> Result<Vec<processor_interface::Message>, String> {
+        let servers = Servers::new(|server, path| {
+            let server = match server {
+                Server::Fetch => lookup::Server::Fetch,
+                Server::Destination => lookup::Server::Destination,
+            };
+            Ok(lookup::get(server, path)?.into())
+        });
+        call(|plugin: &T| plugin.process(&entry.into(), record.map(Into::into), &servers)).map(each)
+    }
+}
+
+impl From<lookup::Reply> for Reply {
+    fn from(lookup::Reply { status, content_type, body }: lookup::Reply) -> Self {
+        let body = match body {
+            lookup::Body::Text(text) => text.into_bytes(),
+            lookup::Body::Bytes(bytes) => bytes,
+        };
+        Self { status, content_type, body }
+    }
+}
+
+impl From<Message> for processor_interface::Message {
+    fn from(Message { body, method, path, key, headers }: Message) -> Self {
+        Self { body: lookup::Body::Bytes(body), method, path, key, headers }
+    }
+}
+
 fn each<A: Into<B>, B>(items: Vec<A>) -> Vec<B> {
     items.into_iter().map(Into::into).collect()
 }
@@ -147,3 +189,4 @@ convert!(wit::Event => Event: id, source, kind, action, uuid, subject, time, att
 convert!(wit::Feed => Feed: title, category, config; link_templates);
 convert!(wit::Entry => Entry: kind, action, uuid, title, category, tags, attributes, content; links);
 convert!(Entry => wit::Entry: kind, action, uuid, title, category, tags, attributes, content; links);
+convert!(processor_interface::Published => Published: id, kind, action, uuid, subject, time, title, category, tags, attributes, content; links);

@@ -1,7 +1,7 @@
 //! Write a feedweir plugin in Rust.
 //!
 //! A plugin is a struct that holds its settings. Derive `Deserialize` for it, implement one of
-//! [`Filter`], [`FeedBuilder`] and [`FeedWriter`], and name it in the matching macro:
+//! [`Filter`], [`FeedBuilder`], [`FeedWriter`] and [`Processor`], and name it in the matching macro:
 //!
 //! ```
 //! use feedweir_plugin::{Event, Filter, Result, Verdict, export_filter};
@@ -36,12 +36,14 @@
 #[cfg(target_family = "wasm")]
 pub mod glue;
 pub mod log;
+mod processing;
 mod selector;
 mod template;
 mod types;
 
 use serde::de::DeserializeOwned;
 
+pub use processing::{Message, Published, Reply, Server, Servers};
 pub use selector::{Field, Selector, Test};
 pub use template::encode;
 pub use types::{Entry, Event, Feed, Link, Verdict};
@@ -87,6 +89,18 @@ pub trait FeedWriter: DeserializeOwned {
     fn write(&self, event: &Event, feed: &Feed, draft: Entry) -> Result<Vec<Entry>>;
 }
 
+/// Turns an entry and its record into what a sink's destination wants.
+pub trait Processor: DeserializeOwned {
+    /// Checks or prepares the settings once they are read. An error refuses them.
+    fn configure(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives none, one or several messages. There is no record if it has been deleted, or if the
+    /// sink has no `fetch`. An error parks the entry.
+    fn process(&self, entry: &Published, record: Option<Reply>, servers: &Servers) -> Result<Vec<Message>>;
+}
+
 /// Makes a [`Filter`] the plugin's filter.
 #[macro_export]
 macro_rules! export_filter {
@@ -108,6 +122,14 @@ macro_rules! export_feed_builder {
 macro_rules! export_feed_writer {
     ($plugin:ty) => {
         $crate::export!($plugin, FeedWriter, writer);
+    };
+}
+
+/// Makes a [`Processor`] the plugin's processor.
+#[macro_export]
+macro_rules! export_processor {
+    ($plugin:ty) => {
+        $crate::export!($plugin, Processor, processor);
     };
 }
 

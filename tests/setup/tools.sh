@@ -8,6 +8,7 @@ tools=$cache/tools
 source tests/setup/c.sh
 source tests/setup/go.sh
 source tests/setup/js.sh
+source tests/setup/kafka.sh
 source tests/setup/python.sh
 source tests/setup/rust.sh
 
@@ -67,6 +68,7 @@ install_tools() {
   install_c
   install_go
   install_js
+  install_kafka
   install_python
   install_rust
   export FEEDWEIR_TEST_PLUGIN_PATH=$wasm_path

@@ -1,4 +1,4 @@
-//! A RabbitMQ or a NATS server of one test's own, since tests kill and freeze them.
+//! A RabbitMQ, NATS or Kafka server of one test's own, since tests kill and freeze them.
 
 use std::process::{Child, Command, Stdio};
 
@@ -16,7 +16,7 @@ pub const PASSWORD: &str = "s3cret/pass";
 pub struct Broker {
     kind: &'static str,
     pub dir: TempDir,
-    ports: [u16; 4],
+    pub ports: [u16; 4],
     processes: Vec<Child>,
 }
 
@@ -42,6 +42,14 @@ impl Broker {
         }
         broker.start().await;
         broker
+    }
+
+    /// Starts a second broker in this one's Kafka cluster.
+    pub async fn second_kafka(&self) -> Self {
+        let ports = [free_address().port(), 0, self.ports[2], 2];
+        let mut node = Self { kind: "kafka", dir: TempDir::new().unwrap(), ports, processes: Vec::new() };
+        node.start().await;
+        node
     }
 
     /// Starts three NATS servers that are one cluster.

@@ -9,8 +9,7 @@ use super::{Database, Engine, Site, Value, eventually};
 
 const SCHEMA: &str = include_str!("../fixtures/openmrs-sync.sql");
 pub const TOKEN: &str = "the-token-of-the-site-ahero";
-/// Ahero's patient is `own`, and Bondo's is `other`. Each has an identifier, a visit, an encounter and an observation.
-const AT_PARENT: &str = "
+pub const METADATA: &str = "
     insert into location (uuid, name) values ('ahero', 'Ahero'), ('bondo', 'Bondo');
     insert into concept (uuid) values ('5089AAAA'), ('pulse');
     insert into visit_type (uuid, name) values ('vt', 'Visit');
@@ -137,12 +136,12 @@ pub async fn installation(engine: Engine, first: usize) -> Site {
 }
 
 impl Pair {
-    /// Both are configured, and neither is installed or runs.
+    /// Both are configured, and neither is installed or runs. Ahero's patient is `own`, and Bondo's is `other`.
     pub async fn prepared([parent, child]: [Engine; 2]) -> Self {
         let (mut parent, child) = (installation(parent, 100).await, installation(child, 5000).await);
         parent
             .db
-            .change(&format!("{AT_PARENT} {} {}", patient("own", "ahero"), patient("other", "bondo")))
+            .change(&format!("{METADATA} {} {}", patient("own", "ahero"), patient("other", "bondo")))
             .await;
         // The link must go on while a test's own thread waits for a command, such as `sync verify`.
         static THREADS: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());

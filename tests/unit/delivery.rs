@@ -73,13 +73,13 @@ impl Destination {
 
     /// Starts the sink again after each failure, as the supervisor does, until it has nothing left to do.
     async fn take_all(&self, journal: &Journal) {
-        let reads: Reader = table("route = 'main'");
+        let config: Sink = table("route = 'main'\ntype = 'file'\npath = 'unused'");
+        let reads = &config.reads;
         let (monitor, stop) = (Monitor::new(StageKind::Sink.named("out")), CancellationToken::new());
         let sink = async {
-            while deliver_to(self, SinkContext { reads: &reads, journal, monitor: &monitor }, &stop)
-                .await
-                .is_err()
-            {}
+            let context = SinkContext { sink: &config, reads, session: None, journal, monitor: &monitor };
+            while deliver_to(&Connections { destination: self, context, maker: None }, &stop).await.is_err() {
+            }
         };
         let until_done = async {
             let head = journal.entry_head("main").await.unwrap();

@@ -6,17 +6,13 @@ use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::publishable;
 use crate::config::Dialect;
 use crate::formats::atom::AtomPage;
 use crate::journal::Journal;
 use crate::model::{Draft, Entry, Event, Link, Seq, Tag, template};
-
-fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(8470), failure_persistence: None, ..Config::default() }
-}
+use crate::test_support::seeded;
 
 /// Mostly the pieces that break markup and links.
 fn text() -> impl Strategy<Value = String> {
@@ -83,7 +79,7 @@ proptest! {
         let links = vec![Link { name: value.as_str().into(), href: href.clone() }];
         let tags = vec![Tag { value: tag.clone(), filter: Some("f".into()) }];
         let body = Draft { kind, action, uuid, title: title.as_str().into(), category, links, tags, attributes: Vec::new(), content: content.clone() };
-        prop_assume!(publishable(std::slice::from_ref(&body)).is_ok());
+        prop_assume!(publishable(std::slice::from_ref(&body), None).is_ok());
         let entries = [(Entry::new(&Event { subject: Some(subject), ..Event::default() }, body), Timestamp::UNIX_EPOCH)];
         let dialect = if bahmni { Dialect::Bahmni } else { Dialect::Sync };
         let (has_previous, has_next, with_subjects) = (false, false, true);

@@ -1,5 +1,6 @@
 //! What the unit and model tests share. Each of those is a module of the code that it tests.
 
+use proptest::test_runner::{Config, RngSeed};
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
@@ -28,4 +29,8 @@ pub async fn publish(journal: &Journal, route: &str, entries: Vec<Entry>) {
     let mut write = journal.write().await.unwrap();
     write.publish(vec![NewEntries::new(route, 100, entries, Vec::new())]).await.unwrap();
     write.commit().await.unwrap();
+}
+
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(8470), failure_persistence: None, ..Config::default() }
 }

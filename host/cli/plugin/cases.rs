@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use similar::TextDiff;
 use uuid::Uuid;
 
+use super::processing::{Input, Replies};
 use crate::cli::read_file;
 use crate::config::{Document, Feeds, Problems, Route};
 use crate::formats::json::{JsonEntry, Links};
@@ -28,11 +29,17 @@ pub(super) struct Case {
     pub feed: Map<String, Value>,
     #[serde(default)]
     pub expose: Vec<String>,
-    event: CaseEvent,
+    event: Option<CaseEvent>,
+    /// A processor's case has this in place of `event`.
+    entry: Option<CaseEvent>,
+    #[serde(default)]
+    record: Value,
+    #[serde(default)]
+    replies: Replies,
     pub expect: CaseResult,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct CaseEvent {
     kind: String,
@@ -47,6 +54,8 @@ struct CaseEvent {
     #[serde(default)]
     attributes: Map<String, Value>,
     title: Option<String>,
+    category: Option<String>,
+    content: Option<String>,
     #[serde(default)]
     links: IndexMap<String, String>,
     #[serde(default)]
@@ -54,7 +63,7 @@ struct CaseEvent {
 }
 
 /// Both what a case expects and what the plugin did take this form.
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum CaseResult {
     /// The filter kept the event, and gave it these tags.
@@ -64,6 +73,8 @@ pub(super) enum CaseResult {
     Links(Map<String, Value>),
     /// In an expectation, each entry has only the members that matter.
     Entries(Vec<Map<String, Value>>),
+    /// So has each of a processor's messages.
+    Messages(Vec<Map<String, Value>>),
     /// In an expectation, a part of the message is enough.
     Error(String),
 }
@@ -75,6 +86,9 @@ pub(super) fn read(path: &Path) -> Result<Vec<Case>> {
     ensure!(!cases.is_empty(), "{} has no cases", path.display());
     for (case, number) in cases.iter_mut().zip(1..).filter(|(case, _)| case.name.is_empty()) {
         case.name = format!("case {number}");
+    }
+    if let Some(case) = cases.iter().find(|case| case.event.is_some() == case.entry.is_some()) {
+        anyhow::bail!("{}: \"{}\" must have `event`, or for a processor `entry`", path.display(), case.name);
     }
     Ok(cases)
 }
@@ -101,9 +115,22 @@ impl Case {
         Ok(Route { feeds, expose: self.expose.clone(), ..Route::default() })
     }
 
+    /// Returns the role that the case is for, if it shows that.
+    pub fn role(&self) -> Option<Role> {
+        self.entry.as_ref().map(|_| Role::Processor).or(self.expect.role())
+    }
+
+    fn given(&self) -> CaseEvent {
+        self.event.clone().or(self.entry.clone()).unwrap_or_default()
+    }
+
+    pub fn for_processor(&self) -> Input<'_> {
+        Input::new(&self.event(), self.given().category.as_deref(), &self.record, &self.replies)
+    }
+
     /// Returns the case's event as a source would give it.
     pub fn event(&self) -> Event {
-        let given = &self.event;
+        let given = &self.given();
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
         let attributes = given.attributes.iter().filter(|(_, value)| !value.is_null());
         let links = given.links.iter().map(|(name, href)| Link { name: name.into(), href: href.clone() });
@@ -117,6 +144,7 @@ impl Case {
             time: given.time.into(),
             attributes: attributes.map(|(name, value)| (name.clone(), text(value))).collect(),
             title: given.title.clone(),
+            content: given.content.clone(),
             links: links.collect(),
             tags: given.tags.clone(),
             ..Event::default()
@@ -131,6 +159,7 @@ impl CaseResult {
             Self::Keep(_) | Self::Drop(_) => Some(Role::Filter),
             Self::Links(_) => Some(Role::FeedBuilder),
             Self::Entries(_) => Some(Role::FeedWriter),
+            Self::Messages(_) => Some(Role::Processor),
             Self::Error(_) => None,
         }
     }
@@ -152,7 +181,7 @@ impl CaseResult {
             Role::FeedBuilder => {
                 Self::Links(drafts.flat_map(|draft| object(json!(Links(&draft.links)))).collect())
             }
-            Role::FeedWriter => {
+            Role::FeedWriter | Role::Processor => {
                 let entries = drafts.map(|draft| object(json!(JsonEntry::from(&Entry::new(event, draft)))));
                 let is_stable = |(member, _): &(String, Value)| member != "seq" && member != "id";
                 Self::Entries(entries.map(|entry| entry.into_iter().filter(is_stable).collect()).collect())
@@ -165,18 +194,8 @@ impl CaseResult {
         let got = match (self, got) {
             (Self::Drop(None), Self::Drop(_)) => return None,
             (Self::Error(part), Self::Error(message)) if message.contains(part) => return None,
-            (Self::Entries(expected), Self::Entries(mut got)) => {
-                for (expected, got) in expected.iter().zip(&mut got) {
-                    // The order of an entry's attributes means nothing, unlike that of its links.
-                    let pick = |(member, wanted): (&String, &Value)| {
-                        let value = got.remove(member).unwrap_or_default();
-                        let is_same = member == "attributes" && value == *wanted;
-                        (member.clone(), if is_same { wanted.clone() } else { value })
-                    };
-                    *got = expected.iter().map(pick).collect();
-                }
-                Self::Entries(got)
-            }
+            (Self::Entries(expected), Self::Entries(got)) => Self::Entries(as_far_as(expected, got)),
+            (Self::Messages(expected), Self::Messages(got)) => Self::Messages(as_far_as(expected, got)),
             (_, got) => got,
         };
         let [expected, got] = [self, &got].map(|verdict| format!("{:#}\n", json!(verdict)));
@@ -184,4 +203,18 @@ impl CaseResult {
             || TextDiff::from_lines(&expected, &got).unified_diff().header("expected", "got").to_string();
         (expected != got).then(diff)
     }
+}
+
+/// Leaves each object only the members that the expected one has.
+fn as_far_as(expected: &[Map<String, Value>], mut got: Vec<Map<String, Value>>) -> Vec<Map<String, Value>> {
+    for (expected, got) in expected.iter().zip(&mut got) {
+        // The order of an object's members means nothing, unlike that of an entry's links.
+        let pick = |(member, wanted): (&String, &Value)| {
+            let value = got.remove(member).unwrap_or_default();
+            let is_same = member != "links" && value == *wanted;
+            (member.clone(), if is_same { wanted.clone() } else { value })
+        };
+        *got = expected.iter().map(pick).collect();
+    }
+    got
 }

@@ -12,11 +12,12 @@ use tracing::subscriber::NoSubscriber;
 
 use super::build::Manifest;
 use super::cases::{self, Case, CaseResult};
+use super::processing::Input;
 use crate::cli::Reported;
 use crate::cli::print::{self, Format};
 use crate::config::Settings;
-use crate::model::Role;
 use crate::model::text::{listed, printable};
+use crate::model::{Event, Role};
 use crate::plugins::{Origin, Plugin, Runner, Runtime};
 use crate::root_config::Reading;
 use crate::routing::{Plan, Router};
@@ -64,7 +65,7 @@ pub(super) async fn run(config: &Path, Arguments { dir, wasm, repeat, format }: 
 
     let mut reports = Vec::new();
     for case in cases {
-        let role = case.expect.role().filter(|role| module.roles.contains(role)).unwrap_or(module.roles[0]);
+        let role = case.role().filter(|role| module.roles.contains(role)).unwrap_or(module.roles[0]);
         let settings = Settings::new(case.settings.clone());
         let (module, sandbox) = (module.clone(), sandbox.clone());
         let plugin = Plugin { name: name.to_string(), role, module, settings, sandbox };
@@ -88,51 +89,89 @@ fn user_cache() -> Option<PathBuf> {
     Some(base.join("feedweir/compiled"))
 }
 
+/// A case is run on one of these.
+enum Subject<'a> {
+    Router(Box<Router>, Role, Box<Event>),
+    /// The runner is away during a call.
+    Processor(Option<Box<Runner>>, Input<'a>),
+}
+
+impl Subject<'_> {
+    async fn run(&mut self) -> Result<CaseResult> {
+        match self {
+            Self::Router(router, role, event) => Ok(CaseResult::of(router.route(event).await, *role, event)),
+            Self::Processor(place, input) => {
+                let (runner, result) =
+                    input.run(*place.take().context("an earlier call has failed")?).await?;
+                *place = Some(runner.into());
+                Ok(result)
+            }
+        }
+    }
+
+    fn health(&self) -> (usize, Option<&str>) {
+        let runner = match self {
+            Self::Router(router, ..) => router.runners().next(),
+            Self::Processor(runner, _) => runner.as_deref(),
+        };
+        runner.map(Runner::health).unwrap_or_default()
+    }
+}
+
 async fn try_case(case: &Case, plugin: Plugin, times: Option<u32>) -> Result<Report> {
-    let role = plugin.role;
+    let (role, user) = (plugin.role, format!("case \"{}\"", case.name));
     let route = Arc::new(case.route(&plugin.name, role)?);
     let mut report = Report { name: case.name.clone(), ..Report::default() };
-
-    let verified = Runner::new(plugin.clone(), "a trial").verify().await;
-    if let Err(why) = &verified {
-        report.diff = case.expect.diff(CaseResult::Error(format!("{plugin} {why}")));
-    } else {
-        let plan = Plan::new(route, vec![(plugin, verified.unwrap_or(Ok(None)))]);
-        let (mut router, event) = (Router::new(&plan, format!("case \"{}\"", case.name)), case.event());
-        let outcome = router.route(&event).await;
-        let is_lost = outcome.goes_out() && !plan.selectors.iter().all(|selector| selector.selects(&event));
-        let lost = "the filter keeps this event, but its selector leaves it out, so a router would lose it\n";
-        report.diff = case.expect.diff(CaseResult::of(outcome, role, &event));
-        let fault = plan.selector_fault.as_ref().map(|fault| format!("{fault}\n"));
-        report.diff = report.diff.or(fault).or_else(|| is_lost.then(|| lost.into()));
-        // The plugin's log has been shown once, and a call that fails may take seconds.
-        if report.diff.is_none() && case.expect.role().is_some() {
-            repeat_case(&mut router, case, role, times, &mut report)
-                .with_subscriber(NoSubscriber::new())
-                .await;
+    let selecting = match Runner::new(plugin.clone(), "a trial").verify().await {
+        Ok(selecting) => selecting,
+        Err(why) => {
+            let diff = case.expect.diff(CaseResult::Error(format!("{plugin} {why}")));
+            return Ok(Report { passed: diff.is_none(), diff, ..report });
         }
+    };
+    let (plan, event) = (Plan::new(route, vec![(plugin.clone(), selecting)]), case.event());
+    let is_selected = plan.selectors.iter().all(|selector| selector.selects(&event));
+    let mut subject = match role {
+        Role::Processor => Subject::Processor(Some(Runner::new(plugin, user).into()), case.for_processor()),
+        _ => Subject::Router(Router::new(&plan, user).into(), role, event.into()),
+    };
+    report.diff = match subject.run().await {
+        Ok(CaseResult::Keep(tags)) if !is_selected => case.expect.diff(CaseResult::Keep(tags)).or(Some(
+            "the filter keeps this event, but its selector leaves it out, so a router would lose it\n".into(),
+        )),
+        Ok(result) => case.expect.diff(result),
+        Err(error) => Some(format!("{error}\n")),
+    };
+    report.diff = report.diff.or(plan.selector_fault.as_ref().map(|fault| format!("{fault}\n")));
+    // The plugin's log has been shown once, and a call that fails may take seconds.
+    if report.diff.is_none() && case.expect.role().is_some() {
+        repeat_case(&mut subject, case, times, &mut report).with_subscriber(NoSubscriber::new()).await?;
     }
     Ok(Report { passed: report.diff.is_none(), ..report })
 }
 
-/// Routes the case's event again and again, and adds the time, the memory and any change to the report.
-async fn repeat_case(router: &mut Router, case: &Case, role: Role, times: Option<u32>, report: &mut Report) {
-    let event = case.event();
-    let first = router.route(&event).await;
+/// Runs the case again and again, and adds the time, the memory and any change to the report.
+async fn repeat_case(
+    subject: &mut Subject<'_>,
+    case: &Case,
+    times: Option<u32>,
+    report: &mut Report,
+) -> Result<()> {
+    let first = subject.run().await?;
     let (begun, mut done, mut half_way) = (Instant::now(), 0, 0);
     while times.map_or(begun.elapsed() < TIMING_DURATION && done < TIMING_REPEATS, |times| done < times) {
-        let outcome = router.route(&event).await;
+        let result = subject.run().await?;
         done += 1;
-        let (memory, breakdown) = router.runners().map(Runner::health).next().unwrap_or_default();
+        let (memory, breakdown) = subject.health();
         // The router would hide a trap by trying again; here it is what is being looked for.
         let diff = match breakdown {
             Some(why) => Some(format!("{why}\n")),
-            None if outcome != first => case.expect.diff(CaseResult::of(outcome, role, &event)),
+            None if result != first => case.expect.diff(result),
             None => None,
         };
         if let Some(diff) = diff {
             report.diff = Some(format!("on repeat {done}:\n{diff}"));
-            return;
+            return Ok(());
         }
         if done <= times.unwrap_or_default().div_ceil(2) {
             half_way = memory;
@@ -140,6 +179,7 @@ async fn repeat_case(router: &mut Router, case: &Case, role: Role, times: Option
         report.memory = times.map(|_| [half_way, memory]);
     }
     report.microseconds_per_event = (done > 0).then(|| begun.elapsed().as_secs_f64() * 1e6 / f64::from(done));
+    Ok(())
 }
 
 impl Report {

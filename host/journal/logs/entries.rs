@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::encoding::decode;
+use super::encoding::{decode, fingerprint, fingerprints};
 use crate::journal::{Journal, JournalContext, LogSlice, sql};
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
 use crate::model::{Entry, Seq};
@@ -97,6 +97,29 @@ impl Journal {
             order by first_seq limit 1";
         let query = sql(query).bind(route).bind(time.as_microsecond());
         Ok(query.fetch_optional(self.readers()).await.reading()?.map_or(head, Seq))
+    }
+
+    /// Says whether the route has published, after this entry, that its resource was deleted.
+    pub async fn is_deleted_later(&self, route: &str, entry: &Entry) -> Result<bool> {
+        let query =
+            sql("select entries from entry_chunks where route = $1 and first_seq > $2 order by first_seq");
+        let (wanted, mut result) = (fingerprint(&entry.body.uuid), Ok(false));
+        let deletes = |later: &Entry| {
+            later.seq > entry.seq && later.body.action == "DELETED" && later.is_of_same_resource(entry)
+        };
+        let each = |row: Vec<u8>| {
+            result = fingerprints(&row).and_then(|all| {
+                Ok(all.is_none_or(|all| all.contains(&wanted)) && decode(&row)?.iter().any(deletes))
+            });
+            if matches!(result, Ok(false)) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
+        query
+            .bind(route)
+            .bind(entry.seq.0 - CHUNK_SPAN)
+            .each(self.readers(), each)
+            .await
+            .reading()
+            .and(result)
     }
 
     /// Visits the entries that a route published for the events after `event`, in no particular order.

@@ -86,6 +86,7 @@ impl Item for Event {
             only_for: _,
             late_from: None,
             title: None,
+            content: None,
             from_feed: None,
             continued: false,
             envelope: None,

@@ -45,10 +45,14 @@ impl<'a> CursorId<'a> {
     }
 
     async fn read(self, db: impl Into<Executor<'_>>) -> Result<Cursor> {
+        Ok(self.find(db).await?.unwrap_or_default())
+    }
+
+    async fn find(self, db: impl Into<Executor<'_>>) -> Result<Option<Cursor>> {
         let query = format!("select {CURSOR} where kind = $1 and name = $2 and log = $3 and domain = $4");
         let query = sql(query).bind(self.kind).bind(self.name).bind(self.log).bind(self.partition);
         let row = query.fetch_optional(db).await.reading()?;
-        Ok(row.map_or_else(Cursor::default, |(seq, state)| Cursor { seq: Seq(seq), state }))
+        Ok(row.map(|(seq, state)| Cursor { seq: Seq(seq), state }))
     }
 }
 
@@ -94,6 +98,19 @@ impl Journal {
 
     pub async fn cursor(&self, id: CursorId<'_>) -> Result<Cursor> {
         id.read(self.readers()).await
+    }
+
+    /// Puts a sink's cursor behind its route's newest entry, unless it has a place already.
+    pub async fn start_at_newest(&self, id: CursorId<'_>) -> Result<()> {
+        if id.find(self.readers()).await?.is_some() {
+            return Ok(());
+        }
+        let (head, mut write) = (self.entry_head(id.log).await?, self.write().await?);
+        if id.find(&mut write.db).await?.is_none() {
+            write.save_cursor(id, &Cursor::at(head)).await?;
+            write.note_seek(id, Seq(0), head).await?;
+        }
+        write.commit().await
     }
 
     /// Saves a cursor in a transaction of its own.

@@ -129,7 +129,7 @@ pub(crate) fn add_log(linker: &mut Linker<Host>) -> wasmtime::Result<()> {
     })
 }
 
-fn links_in(links: &[model::Link]) -> Vec<LinkIn<'_>> {
+pub(super) fn links_in(links: &[model::Link]) -> Vec<LinkIn<'_>> {
     links.iter().map(|link| LinkIn { name: &link.name, href: &link.href }).collect()
 }
 

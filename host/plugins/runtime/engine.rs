@@ -42,6 +42,7 @@ impl Runtime {
         let mut linker = Linker::new(&engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         abi::add_log(&mut linker)?;
+        super::processing::add_lookup(&mut linker)?;
 
         Ok(Arc::new(Self { linker, ticker: Ticker::start(engine)?, modules: Mutex::default() }))
     }

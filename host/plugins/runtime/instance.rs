@@ -8,22 +8,27 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use super::abi::{self, EventIn, FeedIn, Function};
 use super::memory_limit::Limiter;
 use super::output::Output;
-use crate::model::limits::MIB;
+use super::processing::{Lookups, Message, Published, Reply};
+use crate::model::limits::{MIB, RECORD_BYTES};
 use crate::model::{Role, Selector};
 use crate::plugins::Plugin;
 
-/// A plugin may have the host copy this much in one go. wasmtime's default is 128 MiB.
-pub(crate) const RESULT_BYTES: usize = 16 * MIB;
 /// WASI's streams and timers live in the host's memory, outside the instance's own limit.
 const WASI_RESOURCES: usize = 1000;
 /// The next tick may be a microsecond away, and only a call that outlasts a whole slice is to yield.
 const FIRST_TURN_TICKS: u64 = 2;
+
+/// A plugin may have the host copy this much in one go. wasmtime's default is 128 MiB.
+pub(crate) fn result_bytes(role: Role) -> usize {
+    if role == Role::Processor { 2 * RECORD_BYTES } else { 16 * MIB }
+}
 
 pub(crate) struct Host {
     wasi: WasiCtx,
     resources: ResourceTable,
     limiter: Limiter,
     pub output: Output,
+    pub lookups: Lookups,
 }
 
 impl WasiView for Host {
@@ -37,6 +42,7 @@ pub(crate) enum RoleFunction {
     Evaluate(Function<(EventIn<'static>,), abi::FilterVerdict>),
     Links(Function<(EventIn<'static>, FeedIn<'static>), Vec<abi::Link>>),
     Write(Function<(EventIn<'static>, FeedIn<'static>, abi::Entry), Vec<abi::Entry>>),
+    Process(Function<(Published<'static>, Option<Reply>), Vec<Message>>),
 }
 
 type Select = Function<(), Option<Vec<Vec<abi::Test>>>>;
@@ -49,19 +55,20 @@ pub(crate) struct Instance {
 }
 
 impl Instance {
-    pub async fn new(plugin: &Plugin, output: &Output) -> Result<Self> {
+    pub async fn new(plugin: &Plugin, output: &Output, lookups: &Lookups) -> Result<Self> {
         let mut wasi = WasiCtx::builder();
         wasi.stdout(output.clone()).stderr(output.clone()).max_random_size(MIB as u64);
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
         let mut resources = ResourceTable::new();
         resources.set_max_capacity(WASI_RESOURCES);
         let limiter = Limiter::new(plugin.sandbox.memory.0);
-        let host = Host { wasi: wasi.build(), resources, limiter, output: output.clone() };
+        let host =
+            Host { wasi: wasi.build(), resources, limiter, output: output.clone(), lookups: lookups.clone() };
 
         let linked = &plugin.module.linked;
         let mut store = Store::new(linked.engine(), host);
         store.limiter(|host| &mut host.limiter);
-        store.set_hostcall_fuel(RESULT_BYTES);
+        store.set_hostcall_fuel(result_bytes(plugin.role));
         store.epoch_deadline_async_yield_and_update(1);
         store.set_epoch_deadline(FIRST_TURN_TICKS);
         let instance = linked.instantiate_async(&mut store).await?;
@@ -73,6 +80,7 @@ impl Instance {
             Role::Filter => RoleFunction::Evaluate(exports.function("evaluate")?),
             Role::FeedBuilder => RoleFunction::Links(exports.function("links")?),
             Role::FeedWriter => RoleFunction::Write(exports.function("write")?),
+            Role::Processor => RoleFunction::Process(exports.function("process")?),
         };
         exports.interface = instance.get_export_index(&mut *exports.store, None, abi::SELECTOR);
         let has_selector = plugin.role == Role::Filter && exports.interface.is_some();

@@ -44,7 +44,7 @@ impl Module {
             let signature = component.component_type();
             let found: Vec<&str> = signature.exports(linker.engine()).map(|(name, _)| name).take(5).collect();
             let found = if found.is_empty() { "nothing".into() } else { found.join(", ") };
-            let wanted = "filter, feed-builder or feed-writer of feedweir:plugin@1";
+            let wanted = "filter, feed-builder, feed-writer or processor of feedweir:plugin@1";
             bail!("it exports no {wanted}; it exports {found}");
         }
         let linked = linker.instantiate_pre(&component).map_err(anyhow::Error::from);

@@ -35,6 +35,8 @@ pub(crate) struct Output {
 
 struct State {
     label: String,
+    /// A call is for an "event" or for an "entry".
+    item: &'static str,
     settings: Settings,
     second: Instant,
     shown: u32,
@@ -54,9 +56,16 @@ struct Call {
 }
 
 impl Output {
-    pub fn new(label: String, settings: Settings) -> Self {
-        let state =
-            State { label, settings, second: Instant::now(), shown: 0, kept: None, call: Call::default() };
+    pub fn new(label: String, item: &'static str, settings: Settings) -> Self {
+        let state = State {
+            label,
+            item,
+            settings,
+            second: Instant::now(),
+            shown: 0,
+            kept: None,
+            call: Call::default(),
+        };
         Self { state: Arc::new(Mutex::new(state)) }
     }
 
@@ -132,7 +141,7 @@ impl State {
         self.shown = self.shown.saturating_add(1);
         if self.shown <= SHOWN_PER_SECOND + 1 {
             let who = match self.call.event {
-                Some(event) => format!("{}, event {event}", self.label),
+                Some(event) => format!("{}, {} {event}", self.label, self.item),
                 None => self.label.clone(),
             };
             match level {

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
@@ -25,9 +26,10 @@ impl Wake for Alarm {
     }
 }
 
-/// Returns `None` if the call has used up its time.
+/// Returns `None` if the call has used up its time. A pause does not count if it begins while `is_excused` holds.
 pub(super) async fn within_own_time<T>(
     limit: Duration,
+    is_excused: &AtomicBool,
     mut call: Pin<&mut impl Future<Output = T>>,
 ) -> Option<T> {
     let begun = Instant::now();
@@ -36,11 +38,12 @@ pub(super) async fn within_own_time<T>(
         return Some(result);
     }
     // The rest is boxed so that it does not add to the size of every call.
-    Box::pin(later_turns(limit, call, begun.elapsed().min(LONGEST_TURN))).await
+    Box::pin(later_turns(limit, is_excused, call, begun.elapsed().min(LONGEST_TURN))).await
 }
 
 async fn later_turns<T>(
     limit: Duration,
+    is_excused: &AtomicBool,
     mut call: Pin<&mut impl Future<Output = T>>,
     mut used: Duration,
 ) -> Option<T> {
@@ -55,6 +58,10 @@ async fn later_turns<T>(
         used += computed;
         let paused_at = Instant::now();
         let rung = poll_fn(|_| alarm.rang_at.lock().take().map_or(Poll::Pending, Poll::Ready));
+        if is_excused.load(Ordering::Relaxed) {
+            rung.await;
+            continue;
+        }
         let rang_at = tokio::time::timeout(limit.saturating_sub(used), rung).await.ok()?;
         used += rang_at.saturating_duration_since(paused_at);
         tokio::task::yield_now().await;

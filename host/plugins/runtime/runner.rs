@@ -5,19 +5,21 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Instant;
 
+use tokio::sync::mpsc;
 use tracing::warn;
 use uuid::Uuid;
 use wasmtime::Trap;
 use wasmtime::component::{ComponentNamedList, Lift, Lower};
 
 use super::abi::{EventIn, FeedIn, FilterVerdict, Function};
-use super::instance::{Instance, RESULT_BYTES, RoleFunction};
+use super::instance::{Instance, RoleFunction, result_bytes};
 use super::memory_limit::OutOfMemory;
 use super::output::{Flood, Output};
 use super::own_time::within_own_time;
-use crate::model::limits::{MIB, SELECTOR_BYTES};
+use super::processing::{Lookup, Lookups, Published};
+use crate::model::limits::{MESSAGES_PER_ENTRY, MIB, SELECTOR_BYTES};
 use crate::model::text::{causes, count, cut};
-use crate::model::{Draft, Event, Feed, Link, Selector, Usage};
+use crate::model::{Draft, Entry, Event, Feed, Link, Message, Reply, Role, Selector, Usage};
 use crate::plugins::Plugin;
 
 /// An error that a plugin wrote is cut to this length.
@@ -58,8 +60,9 @@ pub(crate) struct Runner {
 impl Runner {
     /// `user` says in the log whom the plugin works for.
     pub fn new(plugin: Plugin, user: impl Display) -> Self {
-        let output = Output::new(format!("{user}, {plugin}"), plugin.settings.clone());
-        let (guard, usage) = (CallGuard { plugin, output }, Usage::default());
+        let item = if plugin.role == Role::Processor { "entry" } else { "event" };
+        let output = Output::new(format!("{user}, {plugin}"), item, plugin.settings.clone());
+        let (guard, usage) = (CallGuard { plugin, output, lookups: Lookups::default() }, Usage::default());
         Self { guard, usage, instance: None, last_breakdown: None, is_trial: false, verdict: None }
     }
 
@@ -161,10 +164,50 @@ impl Runner {
         Ok(entries.await?.into_iter().map(Into::into).collect())
     }
 
-    /// `prepare` gives the function to call and its parameters, and `describe` puts its answer in words.
+    /// Sends the processor's lookups to `lookups`. The error names neither the plugin nor the entry.
+    pub async fn process(
+        &mut self,
+        entry: &Entry,
+        record: Option<&Reply>,
+        lookups: mpsc::Sender<Lookup>,
+    ) -> Result<Vec<Message>, String> {
+        let id = entry.id.to_string();
+        let describe = |messages: &Vec<_>| count(messages.len(), "message", "messages");
+        *self.guard.lookups.to.lock() = Some(lookups);
+        let messages = self
+            .call_for(entry.id, &format!("entry {id}"), describe, |function| match *function {
+                RoleFunction::Process(function) => {
+                    Some((function, (Published::new(entry, &id), record.map(Into::into))))
+                }
+                _ => None,
+            })
+            .await;
+        *self.guard.lookups.to.lock() = None;
+        match messages? {
+            all if all.len() <= MESSAGES_PER_ENTRY => Ok(all.into_iter().map(Into::into).collect()),
+            all => Err(format!("it made {} messages, and an entry may have {MESSAGES_PER_ENTRY}", all.len())),
+        }
+    }
+
     async fn call<P, V>(
         &mut self,
         event: &Event,
+        describe: impl Fn(&V) -> String,
+        prepare: impl Fn(&RoleFunction) -> Option<(Function<P, V>, P)>,
+    ) -> Result<V, String>
+    where
+        P: ComponentNamedList + Lower,
+        V: Lift + 'static,
+    {
+        let answer = self.call_for(event.id, event, describe, prepare).await;
+        answer.map_err(|why| format!("{} failed on {event}: {why}", self.plugin()))
+    }
+
+    /// `prepare` gives the function to call and its parameters, and `describe` puts its answer in words.
+    async fn call_for<P, V>(
+        &mut self,
+        id: Uuid,
+        item: &(impl Display + Sync),
         describe: impl Fn(&V) -> String,
         prepare: impl Fn(&RoleFunction) -> Option<(Function<P, V>, P)>,
     ) -> Result<V, String>
@@ -182,8 +225,7 @@ impl Runner {
                 let (function, parameters) = prepare(&instance.role_function)
                     .ok_or_else(|| self.guard.refused("it has another role"))?;
                 let begun = Instant::now();
-                let answer =
-                    self.guard.watch_call(Some(event.id), pin!(instance.call(function, parameters))).await;
+                let answer = self.guard.watch_call(Some(id), pin!(instance.call(function, parameters))).await;
                 self.usage += Usage { calls: 1, seconds: begun.elapsed().as_secs_f64() };
                 let answer = answer?;
                 self.instance = Some(instance);
@@ -192,7 +234,7 @@ impl Runner {
             match attempt.await {
                 Ok(value) => {
                     if let Some(why) = self.last_breakdown.as_ref().filter(|_| is_retry && !self.is_trial) {
-                        warn!("{} needed a fresh instance for {event}: {why}", self.plugin());
+                        warn!("{} needed a fresh instance for {item}: {why}", self.plugin());
                     }
                     self.verdict = self.is_trial.then(|| self.guard.sanitise(&describe(&value)));
                     return Ok(value);
@@ -200,7 +242,7 @@ impl Runner {
                 Err(Failure::Broke(why)) if !is_retry => (is_retry, self.last_breakdown) = (true, Some(why)),
                 Err(Failure::Refused(why) | Failure::Broke(why)) => {
                     self.verdict = self.is_trial.then(|| format!("failed: {why}"));
-                    return Err(format!("{} failed on {event}: {why}", self.plugin()));
+                    return Err(why);
                 }
             }
         }
@@ -211,11 +253,13 @@ impl Runner {
 struct CallGuard {
     plugin: Plugin,
     output: Output,
+    lookups: Lookups,
 }
 
 impl CallGuard {
     async fn start(&self) -> Result<Box<Instance>, Failure> {
-        let mut instance = self.watch_call(None, pin!(Instance::new(&self.plugin, &self.output))).await?;
+        let mut instance =
+            self.watch_call(None, pin!(Instance::new(&self.plugin, &self.output, &self.lookups))).await?;
         let settings = self.plugin.settings.json();
         let answer =
             self.watch_call(None, pin!(instance.call(instance.configure, (settings.as_str(),)))).await?;
@@ -231,10 +275,12 @@ impl CallGuard {
         let _ticking = self.plugin.module.ticker.during_call();
         self.output.begin_call(event);
         let deadline = self.plugin.sandbox.timeout.0;
-        let result = within_own_time(deadline, call).await;
+        let result = within_own_time(deadline, &self.lookups.is_waiting, call).await;
         let last_line = self.output.end_call();
         match result {
-            Some(result) => result.map_err(|error| Failure::Broke(explain(error, last_line))),
+            Some(result) => {
+                result.map_err(|error| Failure::Broke(explain(error, last_line, self.plugin.role)))
+            }
             None => Err(Failure::Broke(format!("it timed out after {deadline:?}"))),
         }
     }
@@ -249,7 +295,7 @@ impl CallGuard {
     }
 }
 
-fn explain(error: wasmtime::Error, last_line: Option<String>) -> String {
+fn explain(error: wasmtime::Error, last_line: Option<String>, role: Role) -> String {
     let last_log = last_line.map(|line| format!("; it last logged: {line}")).unwrap_or_default();
     match error.downcast_ref() {
         Some(Trap::StackOverflow) => "it overflowed its stack: the recursion is too deep".into(),
@@ -258,7 +304,7 @@ fn explain(error: wasmtime::Error, last_line: Option<String>) -> String {
         }
         None if error.is::<OutOfMemory>() || error.is::<Flood>() => error.root_cause().to_string(),
         None if error.root_cause().to_string().contains("fuel") => {
-            format!("its result is larger than the limit of {} MiB", RESULT_BYTES / MIB)
+            format!("its result is larger than the limit of {} MiB", result_bytes(role) / MIB)
         }
         None => format!("{}{last_log}", cut(&causes(&error.into()), MESSAGE_BYTES)),
     }

@@ -9,7 +9,7 @@ use lapin::{Channel, Connection, ConnectionProperties, DefaultConnectionBuilder,
 
 use super::{Amqp, ChannelClosed, Queue, explain};
 use crate::model::Monitor;
-use crate::sinks::broker::Broker;
+use crate::sinks::broker::{Broker, own_roots};
 
 /// Only the heartbeat ends a connection to a broker that has vanished. That takes two or three of them.
 const HEARTBEAT_SECONDS: u16 = 15;
@@ -22,7 +22,7 @@ pub(super) async fn connect(broker: &Broker, user: &str) -> Result<Connection> {
     if uri.vhost.is_empty() {
         uri.vhost = "/".into();
     }
-    let tls = OwnedTLSConfig { identity: None, cert_chain: broker.own_roots().await? };
+    let tls = OwnedTLSConfig { identity: None, cert_chain: own_roots(broker.tls_ca.as_ref()).await? };
     let properties = ConnectionProperties::default().with_connection_name(format!("feedweir {user}").into());
     let builder = DefaultConnectionBuilder::new()?.with_uri(uri).with_properties(properties);
     builder.with_tls_config(tls).connect().await.map_err(explain)

@@ -53,16 +53,21 @@ impl TryFrom<Node> for KeyTemplate {
             KeyPart::Value(_) => "x".repeat(HASH_DIGITS),
         };
         let sample: String = template.0.iter().map(shortest).collect();
-        let is_word =
-            |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_:/".contains(c));
         if sample.len() > KEY_BYTES {
             Err(format!("is too long: a key may have {KEY_BYTES} bytes"))
-        } else if sample.split('.').all(is_word) {
+        } else if is_plain(&sample) {
             Ok(template)
         } else {
             Err("must be words and {placeholders} between dots, with no spaces or wildcards".into())
         }
     }
+}
+
+/// Says whether a key is words between dots, with no spaces or wildcards.
+pub(crate) fn is_plain(key: &str) -> bool {
+    let is_word =
+        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_:/".contains(c));
+    key.len() <= KEY_BYTES && key.split('.').all(is_word)
 }
 
 pub(crate) fn fill<'a>(template: &KeyTemplate, value_of: impl Fn(&str) -> Option<&'a str>) -> String {

@@ -3,18 +3,17 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use async_nats::{Auth, AuthError, Client, ConnectErrorKind, ConnectOptions, Event, ServerError};
+use nkeys::{KeyPair, KeyPairType};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
 use tokio::sync::watch;
 use url::Url;
 
-use crate::client::local::crypto;
-use crate::sinks::broker::Broker;
+use super::Nats;
+use crate::config::FilePath;
+use crate::sinks::broker::tls;
 
 /// A server that has vanished is noticed after three of these.
 const PING_EVERY: Duration = Duration::from_secs(15);
@@ -43,13 +42,22 @@ impl Denied {
     }
 }
 
-pub(super) async fn connect(broker: &Broker) -> Result<(Client, Denied)> {
+pub(super) async fn connect(nats @ Nats { broker, .. }: &Nats) -> Result<(Client, Denied)> {
     let url = Url::parse(broker.url.whole.expose())?;
     // The client would reconnect by itself and go on in mid-batch, past the messages that were
     // lost. It has no setting against that, but it cannot without credentials.
-    let auth = Mutex::new(Some(credentials(&url)));
+    let (mut auth, key) = (credentials(&url), user_key(nats).await?);
+    if let Some((key, jwt)) = &key {
+        (auth.nkey, auth.jwt) = (jwt.is_none().then(|| key.public_key()), jwt.clone());
+    }
+    let auth = Mutex::new(Some(auth));
     let lost = || AuthError::new("the connection was lost");
-    let auth_once = move |_| std::future::ready(auth.lock().take().ok_or_else(lost));
+    let auth_once = move |nonce: Vec<u8>| {
+        let mut auth = auth.lock().take();
+        auth.iter_mut()
+            .for_each(|auth| auth.signature = key.as_ref().and_then(|(key, _)| key.sign(&nonce).ok()));
+        std::future::ready(auth.ok_or_else(lost))
+    };
     let (denied, mut options) =
         (Denied::default(), ConnectOptions::with_auth_callback(auth_once).max_reconnects(1));
     options = options.ignore_discovered_servers().name("feedweir").connection_timeout(*broker.timeout);
@@ -58,8 +66,8 @@ pub(super) async fn connect(broker: &Broker) -> Result<(Client, Denied)> {
         listener.note(&event);
         std::future::ready(())
     });
-    if let Some(pem) = broker.own_roots().await? {
-        options = options.tls_client_config(trusting_also(&pem)?);
+    if broker.tls_ca.is_some() {
+        options = options.tls_client_config(tls(broker.tls_ca.as_ref()).await?);
     }
     let client = options.connect(&broker.url.server).await.map_err(|error| match error.kind() {
         ConnectErrorKind::AuthorizationViolation => anyhow!("the server refuses the credentials"),
@@ -68,15 +76,22 @@ pub(super) async fn connect(broker: &Broker) -> Result<(Client, Denied)> {
     Ok((client, denied))
 }
 
-fn trusting_also(pem: &str) -> Result<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    let (added, _) =
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
-    ensure!(added > 0, "`tls_ca` holds no certificate");
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let builder =
-        ClientConfig::builder_with_provider(crypto().into()).with_safe_default_protocol_versions()?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+pub(super) fn key_pair(seed: &str) -> Option<KeyPair> {
+    KeyPair::from_seed(seed.trim()).ok().filter(|pair| pair.key_pair_type() == KeyPairType::User)
+}
+
+/// Gives the key, with the user's JWT if there is one. The file is read for each connection, so it can be renewed.
+async fn user_key(Nats { credentials, nkey, .. }: &Nats) -> Result<Option<(KeyPair, Option<String>)>> {
+    let Some(FilePath(path)) = credentials else {
+        return Ok(nkey.as_ref().and_then(|seed| Some((key_pair(seed.expose())?, None))));
+    };
+    let text =
+        tokio::fs::read_to_string(path).await.with_context(|| format!("cannot read {}", path.display()))?;
+    let words = || text.split(|c: char| c.is_whitespace() || c == '\u{feff}');
+    let key = words()
+        .find_map(key_pair)
+        .with_context(|| format!("{} holds no seed of a user's NKey", path.display()))?;
+    Ok(Some((key, words().find(|word| word.starts_with("eyJ")).map(String::from))))
 }
 
 /// A user with no password is a token, as in NATS's own clients.

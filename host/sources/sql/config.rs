@@ -1,6 +1,7 @@
 //! Defines and validates the keys of an outbox source.
 
 use anyhow::Result;
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
@@ -44,18 +45,30 @@ pub(crate) struct DatabaseAccess {
     pub timeout: Period,
 }
 
-/// This maps an existing table. Each key names the column that holds that part of an event, and
-/// `order` a unique integer column to read the rows by.
+/// This maps an existing table. Each key names a column, which by default has the key's own name.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub(crate) struct Columns {
+    /// This column has the row's id.
     id: Option<String>,
+    /// This column has the event's kind.
     kind: Option<String>,
+    /// This column has its action.
     action: Option<String>,
+    /// This column has its resource's uuid.
     uuid: Option<String>,
+    /// This column has its subject. It is `false` where the column of that name holds something else.
     subject: Option<OptionalColumn>,
+    /// This column has a JSON object of its attributes. It may be `false` too.
     attributes: Option<OptionalColumn>,
+    /// This column has its time. It may be `false` too.
     occurred_at: Option<OptionalColumn>,
+    /// The rows are read in the order of this unique integer column, which by default is the id.
     order: Option<String>,
+    /// This column's text becomes the entry's `content`, as it is. By default there is none.
+    content: Option<String>,
+    /// Each `attribute = "column"` makes an attribute of another column.
+    #[serde(default)]
+    pub extra: IndexMap<String, String>,
 }
 
 /// It is a column's name, or `false` where the column of the usual name holds something else.
@@ -75,6 +88,7 @@ pub(crate) enum Field {
     Attributes,
     OccurredAt,
     Order,
+    Content,
 }
 
 impl Field {
@@ -94,11 +108,12 @@ impl Columns {
     }
 
     fn written(&self, field: Field) -> Option<Option<&str>> {
-        let [id, kind, action, uuid, order] = [&self.id, &self.kind, &self.action, &self.uuid, &self.order]
-            .map(|name| name.as_deref().map(Some));
+        let [id, kind, action, uuid, order, content] =
+            [&self.id, &self.kind, &self.action, &self.uuid, &self.order, &self.content]
+                .map(|name| name.as_deref().map(Some));
         let [subject, attributes, occurred_at] = [&self.subject, &self.attributes, &self.occurred_at]
             .map(|column| column.as_ref().map(|column| column.0.as_deref()));
-        [id, kind, action, uuid, subject, attributes, occurred_at, order][field as usize]
+        [id, kind, action, uuid, subject, attributes, occurred_at, order, content][field as usize]
     }
 
     /// With no column named, the table is feedweir's own.

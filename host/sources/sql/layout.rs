@@ -22,6 +22,8 @@ pub(crate) struct Layout {
     /// Each of [`Field::VARIANTS`] has its index into `columns` here.
     fields: [Option<usize>; Field::VARIANTS.len()],
     order: usize,
+    /// Each of these attributes is in the column at this index.
+    pub extra: Vec<(String, usize)>,
 }
 
 /// Returns no columns if there is no such table.
@@ -46,6 +48,10 @@ impl Layout {
             let exact = columns.iter().position(|column| column.name == name);
             exact.or_else(|| columns.iter().position(|column| column.name.eq_ignore_ascii_case(name)))
         };
+        let lack_of = |name: &str, key: &str| {
+            let hint = did_you_mean(name, columns.iter().map(|column| column.name.as_str()));
+            format!("no column \"{name}\" for `{key}`{hint}")
+        };
         let mut fields = [None; Field::VARIANTS.len()];
         let mut missing = Vec::new();
         for &field in Field::VARIANTS {
@@ -54,11 +60,18 @@ impl Layout {
             }
             let named = source.columns.get(field);
             let name = named.unwrap_or(field.key());
-            fields[field as usize] = if field == Field::Order { named.and_then(find) } else { find(name) };
+            let must_be_named = matches!(field, Field::Order | Field::Content);
+            fields[field as usize] = if must_be_named { named.and_then(find) } else { find(name) };
             let needed = named.is_some() || matches!(field, Field::Kind | Field::Action | Field::Uuid);
             if needed && fields[field as usize].is_none() {
-                let hint = did_you_mean(name, columns.iter().map(|column| column.name.as_str()));
-                missing.push(format!("no column \"{name}\" for `{}`{hint}", field.key()));
+                missing.push(lack_of(name, field.key()));
+            }
+        }
+        let mut extra = Vec::new();
+        for (attribute, name) in &source.columns.extra {
+            match find(name) {
+                Some(index) => extra.push((attribute.clone(), index)),
+                None => missing.push(lack_of(name, &format!("extra.{attribute}"))),
             }
         }
         let lacks = missing.join(", and ");
@@ -81,7 +94,7 @@ impl Layout {
             let advice = advisor.make_unique(name).await?;
             bail!("rows of table \"{table}\" are deleted by \"{name}\", so it must be unique. {advice}");
         }
-        Ok(Self { columns, fields, order })
+        Ok(Self { columns, fields, order, extra })
     }
 
     pub fn order(&self) -> &Column {

@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::Field;
+use super::capture::rules::CONTENT;
 use super::layout::Layout;
 use crate::model::limits::{EVENT_BYTES, MIB};
 use crate::model::text::brief;
@@ -125,15 +126,25 @@ impl Row {
         if size > EVENT_BYTES {
             return Err(too_large(size));
         }
+        let mut attributes = fields.parsed(Field::Attributes, attributes)?.unwrap_or_default();
+        for (name, index) in &layout.extra {
+            attributes.retain(|(known, _)| known != name);
+            attributes.extend(fields.whole_text(*index)?.map(|text| (name.clone(), text)));
+        }
+        let content = match layout.index_of(Field::Content) {
+            Some(index) => fields.whole_text(index)?,
+            None => attributes.iter().position(|(name, _)| name == CONTENT).map(|at| attributes.remove(at).1),
+        };
         Ok(Event {
             id,
             source,
+            content,
             kind: fields.required(Field::Kind)?,
             action: fields.required(Field::Action)?,
             uuid: fields.text(Field::Uuid)?.unwrap_or_default().to_owned(),
             subject: fields.text(Field::Subject)?.map(String::from),
             time: occurred_at()?.flatten().unwrap_or_else(Time::now),
-            attributes: fields.parsed(Field::Attributes, attributes)?.unwrap_or_default(),
+            attributes,
             ..Event::default()
         })
     }
@@ -181,6 +192,13 @@ impl<'a> Fields<'a> {
 
     fn text(&self, field: Field) -> Result<Option<&'a str>, String> {
         self.bytes(field).map(str::from_utf8).transpose().map_err(|_| self.fault(field, "is not UTF-8"))
+    }
+
+    /// Reads the column at this index, in which an empty text is not a null.
+    fn whole_text(&self, index: usize) -> Result<Option<String>, String> {
+        let text = self.row.cells().nth(index).flatten().map(str::from_utf8).transpose();
+        let name = &self.layout.columns[index].name;
+        Ok(text.map_err(|_| format!("column \"{name}\" is not UTF-8"))?.map(String::from))
     }
 
     fn required<T: From<&'a str>>(&self, field: Field) -> Result<T, String> {

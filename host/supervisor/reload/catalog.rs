@@ -21,9 +21,9 @@ use resolver::Resolver;
 /// A plugin may have failed to start only because the machine was busy.
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
-pub(crate) enum Readiness {
-    Ready(Plan),
-    /// One of the route's plugins is being compiled or tried.
+pub(crate) enum Readiness<T = Plan> {
+    Ready(T),
+    /// One of the stage's plugins is being compiled or tried.
     Waiting,
     Blocked(Problems),
 }
@@ -31,6 +31,8 @@ pub(crate) enum Readiness {
 #[derive(Default)]
 pub(crate) struct Resolution {
     pub routes: IndexMap<String, Readiness>,
+    /// Only the sinks that have a processor are here.
+    pub sinks: IndexMap<String, Readiness<Plugin>>,
     pub plugins: BTreeMap<String, PluginStatus>,
     /// Each of these routes waits for this filter, of which it has no earlier version to go on with.
     pub new_filters: BTreeMap<String, String>,
@@ -121,16 +123,20 @@ impl Catalog {
     }
 }
 
+impl<T> Readiness<T> {
+    fn problems(&self) -> Vec<Problem> {
+        if let Self::Blocked(problems) = self { problems.0.clone() } else { Vec::new() }
+    }
+}
+
 impl Resolution {
     pub fn blocking_problems(&self) -> Vec<Problem> {
-        let blocked = self.routes.values().flat_map(|readiness| match readiness {
-            Readiness::Blocked(problems) => problems.0.clone(),
-            _ => Vec::new(),
-        });
-        blocked.collect()
+        let of_routes = self.routes.values().flat_map(Readiness::problems);
+        of_routes.chain(self.sinks.values().flat_map(Readiness::problems)).collect()
     }
 
     pub fn is_waiting(&self) -> bool {
         self.routes.values().any(|readiness| matches!(readiness, Readiness::Waiting))
+            || self.sinks.values().any(|readiness| matches!(readiness, Readiness::Waiting))
     }
 }

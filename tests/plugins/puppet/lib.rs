@@ -1,11 +1,12 @@
-//! A plugin for tests, in all three roles. It does what its settings and the event tell it to.
+//! A plugin for tests, in all four roles. It does what its settings and the event tell it to.
 
 use std::cell::Cell;
 use std::hint::black_box;
 
 use feedweir_plugin::{
-    Entry, Event, Feed, FeedBuilder, FeedWriter, Filter, Link, Result, Selector, Test, Verdict,
-    export_feed_builder, export_feed_writer, export_filter, log,
+    Entry, Event, Feed, FeedBuilder, FeedWriter, Filter, Link, Message, Processor, Published, Reply, Result,
+    Selector, Server, Servers, Test, Verdict, export_feed_builder, export_feed_writer, export_filter,
+    export_processor, log,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 #[serde(default, deny_unknown_fields)]
 struct Puppet {
     /// The filter's tag, and a mark on what the builder and the writer make.
+    #[serde(alias = "clinic")]
     tag: Option<String>,
     /// A trick for `configure`.
     on_configure: Option<String>,
@@ -135,7 +137,42 @@ impl FeedWriter for Puppet {
     }
 }
 
+impl Processor for Puppet {
+    fn configure(&mut self) -> Result<()> {
+        self.start()
+    }
+
+    fn process(&self, entry: &Published, record: Option<Reply>, servers: &Servers) -> Result<Vec<Message>> {
+        self.act(&Event::default().with_attribute("trick", entry.attribute("trick").unwrap_or_default()))?;
+        let text = |reply: &Reply| String::from_utf8_lossy(&reply.body).into_owned();
+        let mut replies = Vec::new();
+        for (name, server) in [("ask-fetch", Server::Fetch), ("ask-destination", Server::Destination)] {
+            for path in entry.attribute(name).into_iter().flat_map(|paths| paths.split(' ')) {
+                let reply =
+                    servers.get(server, path).map(|reply| format!("{} {}", reply.status, text(&reply)));
+                replies.push(reply.unwrap_or_else(|why| why.to_string()));
+            }
+        }
+        if let Some(record) = record.as_ref().filter(|_| entry.attribute("blurt").is_some()) {
+            log::error(&text(record));
+            return Err(format!("it cannot make sense of {}", text(record)).into());
+        }
+        let [method, path, key] =
+            ["method", "path", "key"].map(|name| entry.attribute(name).map(String::from));
+        let header = entry.attribute("header").and_then(|header| header.split_once(':'));
+        let headers = Vec::from_iter(header.map(|(name, value)| (name.into(), value.into())));
+        let message = |copy: usize| {
+            let seen = json!({"id": entry.id, "uuid": entry.uuid, "subject": entry.subject, "action": entry.action, "tag": self.tag,
+                "copy": copy, "record": record.as_ref().map(text), "replies": replies});
+            let (method, path, key, headers) = (method.clone(), path.clone(), key.clone(), headers.clone());
+            Message { body: seen.to_string().into(), method, path, key, headers }
+        };
+        Ok((0..entry.attribute("copies").map_or(Ok(1), str::parse)?).map(message).collect())
+    }
+}
+
 export_filter!(Puppet);
+export_processor!(Puppet);
 export_feed_builder!(Puppet);
 export_feed_writer!(Puppet);
 

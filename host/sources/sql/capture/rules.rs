@@ -17,6 +17,8 @@ pub(crate) const KEYS: &str = ":keys";
 pub(super) const PARENT_UUID: &str = "parent-uuid";
 /// With a table's name, this is the attribute by which a part's event finds its record.
 pub(crate) const PART_OF: &str = "part-of-";
+/// A trigger hands over a rule's `content` as this attribute.
+pub(crate) const CONTENT: &str = "feedweir-content";
 /// PostgreSQL's functions take at most a hundred arguments, and each attribute needs two.
 const MOST_ATTRIBUTES: usize = 50;
 
@@ -56,6 +58,11 @@ pub(crate) struct Rule {
     #[serde(default, deserialize_with = "without_false")]
     #[schemars(with = "IndexMap<String, OrFalse<String>>")]
     pub attributes: IndexMap<String, String>,
+    /// This column's text becomes the entry's `content`, as it is.
+    pub content: Option<String>,
+    /// If true, an update or a delete raises nothing, as suits a table that is itself an outbox.
+    #[serde(default)]
+    pub only_inserts: bool,
     /// Only the rows that have each `column = "value"` are captured.
     #[serde(default)]
     pub when: IndexMap<String, String>,
@@ -172,6 +179,7 @@ impl Capture {
         let mut capture: Self = source.read().ok_or_else(|| D::Error::custom("cannot be read"))?;
         for (table, rule) in &mut capture.rules {
             rule.is_optional = preset.as_ref().is_some_and(|preset| preset.child("capture").has(table));
+            rule.attributes.extend(rule.content.clone().map(|column| (CONTENT.into(), column)));
         }
         // A backfill takes the rules in this order, and clinical records refer to metadata.
         capture.rules.sort_by(|_, one, _, other| other.metadata.cmp(&one.metadata));

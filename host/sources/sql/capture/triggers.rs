@@ -99,7 +99,11 @@ pub(crate) fn of_table(engine: Engine, form: Form, outbox: &str, table: &Capture
         };
         Some(Trigger { name, table: table.name.to_owned(), operation, statements })
     };
-    ["insert", "update", "delete"].into_iter().filter_map(trigger).collect()
+    ["insert", "update", "delete"]
+        .into_iter()
+        .take(if table.rule.only_inserts { 1 } else { 3 })
+        .filter_map(trigger)
+        .collect()
 }
 
 /// The function runs as its owner, so that the application needs no privilege on the outbox. Therefore no

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Catalog, PluginStatus, Readiness, Resolution, Version};
-use crate::config::{Problems, Route, Settings};
+use crate::config::{PluginName, Problems, Route, Settings};
 use crate::model::status::LoadState;
 use crate::model::text::{causes, did_you_mean};
 use crate::model::{Role, StageKind};
@@ -40,7 +40,30 @@ impl<'a> Resolver<'a> {
             let readiness = self.route(name, route);
             self.result.routes.insert(name.clone(), readiness);
         }
+        for (name, sink) in &self.config.sinks {
+            let readiness = sink.processor.as_ref().map(|own| self.processor(name, own, &sink.settings));
+            self.result.sinks.extend(readiness.map(|readiness| (name.clone(), readiness)));
+        }
         self.result
+    }
+
+    fn processor(
+        &mut self,
+        sink: &str,
+        PluginName { name, place }: &PluginName,
+        more: &Settings,
+    ) -> Readiness<Plugin> {
+        let (id, used) =
+            (StageKind::Sink.named(sink), Use { name, role: Role::Processor, place, automatic: false });
+        let mut settings = self.config.plugins.get(name).map(|own| own.settings.clone()).unwrap_or_default();
+        settings.merge(more);
+        match self.plugin(&id.in_full(), &settings, &used) {
+            Some(Ok((plugin, _))) => Readiness::Ready(plugin),
+            Some(Err(why)) => {
+                Readiness::Blocked(Problems(vec![place.problem(format!("{id}: processor \"{name}\" {why}"))]))
+            }
+            None => Readiness::Waiting,
+        }
     }
 
     fn names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
@@ -52,7 +75,7 @@ impl<'a> Resolver<'a> {
         let (mut plugins, mut problems, mut waiting) = (Vec::new(), Vec::new(), false);
         let uses = routing::uses(route, self.names());
         for used in &uses {
-            match self.plugin(name, route, used) {
+            match self.plugin(name, &self.config.settings(route, used.name), used) {
                 Some(Ok(plugin)) => plugins.push(plugin),
                 // This builder has only just appeared, so the last good state is the one without it.
                 Some(Err(_))
@@ -107,14 +130,14 @@ impl<'a> Resolver<'a> {
     }
 
     /// Returns the newest version that works for this use. An error is a sentence with no subject.
-    fn plugin(&mut self, route_name: &str, route: &Route, used: &Use<'_>) -> Answer<Tried> {
+    fn plugin(&mut self, user: &str, settings: &Settings, used: &Use<'_>) -> Answer<Tried> {
         let module_name = self.config.module_of(used.name);
         let newest = self.newest(used.name);
         for name in [used.name, module_name] {
-            self.status(name).used_by.insert(route_name.to_owned());
+            self.status(name).used_by.insert(user.to_owned());
         }
         let why = match newest? {
-            Ok(version) => match self.try_version(version, route, used)? {
+            Ok(version) => match self.try_version(version, settings, used)? {
                 Ok(plugin) => return Some(Ok(plugin)),
                 Err(why) => why,
             },
@@ -130,7 +153,7 @@ impl<'a> Resolver<'a> {
         let bundled = known.filter(|version| matches!(version.origin, Origin::Bundled(_)));
         earlier.extend(bundled.filter(|_| used.role == Role::FeedBuilder).cloned());
         for version in earlier {
-            if let Ok(plugin) = self.try_version(version, route, used)? {
+            if let Ok(plugin) = self.try_version(version, settings, used)? {
                 fallback = Some(plugin);
                 break;
             }
@@ -147,13 +170,13 @@ impl<'a> Resolver<'a> {
         Some(fallback.ok_or(why))
     }
 
-    fn try_version(&mut self, version: Version, route: &Route, used: &Use<'_>) -> Answer<Tried> {
+    fn try_version(&mut self, version: Version, given: &Settings, used: &Use<'_>) -> Answer<Tried> {
         let module_name = self.config.module_of(used.name);
         let mut settings = match &version.origin {
             Origin::Bundled(bundled) => bundled.defaults(),
             Origin::File(..) => Settings::default(),
         };
-        settings.merge(&self.config.settings(route, used.name));
+        settings.merge(given);
         let (name, role, sandbox) = (used.name.to_owned(), used.role, self.config.sandbox(used.name));
         let plugin = Plugin { name, role, module: version.module.clone(), settings, sandbox };
 

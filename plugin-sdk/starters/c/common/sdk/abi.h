@@ -48,6 +48,10 @@ typedef struct {
             abi_entry *items;
             size_t count;
         } entries;
+        struct {
+            struct abi_message *items;
+            size_t count;
+        } messages;
     };
 } abi_result;
 

@@ -9,6 +9,8 @@
 // Unlike FW_TEXT, it allocates nothing.
 #define LITERAL(string) ((fw_text){string, sizeof(string) - 1})
 
+static const char hex[] = "0123456789ABCDEF";
+
 fw_text fw_same_text(fw_text text) {
     return text;
 }
@@ -39,7 +41,6 @@ static size_t put(char *out, size_t at, fw_text text) {
 }
 
 static size_t put_encoded(char *out, size_t at, fw_text value) {
-    static const char hex[] = "0123456789ABCDEF";
     for (size_t i = 0; i < value.length; i++) {
         unsigned char c = (unsigned char)value.data[i];
         bool is_plain = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '-' ||
@@ -48,6 +49,24 @@ static size_t put_encoded(char *out, size_t at, fw_text value) {
         at = put(out, at, is_plain ? (fw_text){value.data + i, 1} : (fw_text){escape, sizeof escape});
     }
     return at;
+}
+
+static size_t put_escaped(char *out, size_t at, fw_text text) {
+    for (size_t i = 0; i < text.length; i++) {
+        unsigned char c = (unsigned char)text.data[i];
+        const char escape[] = {'\\', 'u', '0', '0', hex[c >> 4], hex[c & 15]};
+        bool is_plain = c >= ' ' && c != '"' && c != '\\';
+        at = put(out, at, is_plain ? (fw_text){text.data + i, 1} : (fw_text){escape, sizeof escape});
+    }
+    return at;
+}
+
+fw_text(fw_json_string)(fw_text text) {
+    if (!text.data) {
+        return LITERAL("null");
+    }
+    char *out = fw_allocate(put_escaped(NULL, 0, text) + 3, 1);
+    return (fw_text){out, put(out, put_escaped(out, put(out, 0, LITERAL("\"")), text), LITERAL("\""))};
 }
 
 fw_text(fw_concat)(fw_text a, fw_text b) {
@@ -97,6 +116,10 @@ fw_result fw_give_links(fw_links links) {
 
 fw_result fw_give_entries(fw_entries entries) {
     return (fw_result){.kind = FW_ENTRIES, .entries = entries};
+}
+
+fw_result fw_give_messages(fw_messages messages) {
+    return (fw_result){.kind = FW_MESSAGES, .messages = messages};
 }
 
 fw_text(fw_attribute)(const fw_event *event, fw_text name) {

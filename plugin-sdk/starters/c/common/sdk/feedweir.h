@@ -92,14 +92,42 @@ typedef struct {
     size_t count;
 } fw_selector;
 
+// An entry, as its route has published it. `subject` and `content` may be absent.
+typedef struct {
+    fw_text id, kind, action, uuid, subject, time, title, category;
+    fw_links links;
+    fw_texts tags;
+    fw_pairs attributes;
+    fw_text content;
+} fw_published;
+
+// What a server answered. The body may be any bytes, and `content_type` may be absent.
+typedef struct {
+    int status;
+    fw_text content_type, body;
+} fw_reply;
+
+// A request to a webhook, a message to a broker, or a line of a file. The body may be any bytes,
+// and the other texts may be absent.
+typedef struct {
+    fw_text body, method, path, key;
+    fw_pairs headers;
+} fw_message;
+
+typedef struct {
+    fw_message *items;
+    size_t count;
+} fw_messages;
+
 // What a plugin's function returns. The functions under "Results" make one.
 typedef struct {
-    enum { FW_OK, FW_FAILED, FW_KEEP, FW_DROP, FW_LINKS, FW_ENTRIES } kind;
+    enum { FW_OK, FW_FAILED, FW_KEEP, FW_DROP, FW_LINKS, FW_ENTRIES, FW_MESSAGES } kind;
     union {
         fw_text message;
         fw_texts tags;
         fw_links links;
         fw_entries entries;
+        fw_messages messages;
     };
 } fw_result;
 
@@ -116,6 +144,9 @@ fw_selector plugin_select(void);
 fw_result plugin_links(const fw_event *event, const fw_feed *feed);
 // A feed writer. Returns fw_give_entries, with none, one or up to 1,000 in place of the draft.
 fw_result plugin_write(const fw_event *event, const fw_feed *feed, fw_entry draft);
+// A processor. Returns fw_give_messages, with none, one or up to 1,000. The record is NULL if it has
+// been deleted, or if the sink has no `fetch`.
+fw_result plugin_process(const fw_published *entry, const fw_reply *record);
 
 // --- Text. Wherever a function takes an fw_text, the macros at the end let it take a C string.
 
@@ -142,6 +173,7 @@ fw_result fw_keep_tagged(fw_texts tags);
 fw_result fw_drop(fw_text reason);
 fw_result fw_give_links(fw_links links);
 fw_result fw_give_entries(fw_entries entries);
+fw_result fw_give_messages(fw_messages messages);
 
 // --- Lists. An empty one is {0}.
 
@@ -149,6 +181,7 @@ void fw_add_text(fw_texts *list, fw_text text);
 void fw_add_link(fw_links *list, fw_text name, fw_text href);
 void fw_add_pair(fw_pairs *list, fw_text name, fw_text value);
 void fw_add_entry(fw_entries *list, fw_entry entry);
+void fw_add_message(fw_messages *list, fw_message message);
 // fw_select_when(&selector, fw_attribute_is("ward", ward), …) adds a list of conditions.
 #define fw_select_when(selector, ...)                               \
     fw_add_conditions(selector, (const fw_condition[]){__VA_ARGS__}, \
@@ -169,7 +202,18 @@ fw_text fw_fill(const fw_event *event, fw_text pattern);
 // are none, the links that the event came with. The list is a copy, and yours to change.
 fw_links fw_feed_links(const fw_feed *feed, const fw_event *event);
 
+// --- A processor's lookups
+
+typedef enum { FW_FETCH, FW_DESTINATION } fw_server;
+// GETs a path, with any query, below the URL of one of the sink's servers. Gives fw_ok, or fw_fail
+// for a path that may not be asked for. If the server is down, it never returns: the processor is
+// called again later.
+fw_result fw_get(fw_server server, fw_text path, fw_reply *reply);
+
 // --- Settings and other JSON
+
+// The text as a JSON string, with its quotes. Absent text gives null.
+fw_text fw_json_string(fw_text text);
 
 // A member of a JSON object, and the one variable that it is read into. If the member is missing
 // or null, the variable keeps its value.
@@ -219,6 +263,8 @@ fw_result fw_read_object(fw_text json, bool refuse_unknown, const fw_member *mem
 #define fw_attribute_is(name, pattern) fw_attribute_is(FW_TEXT(name), FW_TEXT(pattern))
 #define fw_encode(value) fw_encode(FW_TEXT(value))
 #define fw_fill(event, pattern) fw_fill(event, FW_TEXT(pattern))
+#define fw_get(server, path, reply) fw_get(server, FW_TEXT(path), reply)
+#define fw_json_string(text) fw_json_string(FW_TEXT(text))
 #define fw_log(level, message) fw_log(level, FW_TEXT(message))
 
 #endif

@@ -84,6 +84,11 @@ void fw_add_entry(fw_entries *list, fw_entry entry) {
     list->items[list->count++] = entry;
 }
 
+void fw_add_message(fw_messages *list, fw_message message) {
+    list->items = grow(list->items, list->count, sizeof *list->items);
+    list->items[list->count++] = message;
+}
+
 void fw_add_conditions(fw_selector *selector, const fw_condition *conditions, size_t count) {
     fw_condition *copy = memcpy(fw_allocate(count, sizeof *copy), conditions, count * sizeof *copy);
     selector->items = grow(selector->items, selector->count, sizeof *selector->items);

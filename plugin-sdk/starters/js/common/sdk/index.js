@@ -1,14 +1,16 @@
 // Write a feedweir plugin in JavaScript.
 //
-// plugin.js exports by default what `filter`, `feedBuilder` or `feedWriter` gives. It runs on
-// QuickJS: the language is there, and the APIs of Node.js and browsers are not. Nothing here needs
-// WebAssembly, so plugin.js can be tested with Node.js.
+// plugin.js exports by default what `filter`, `feedBuilder`, `feedWriter` or `processor` gives. It
+// runs on QuickJS: the language is there, and the APIs of Node.js and browsers are not. Nothing here
+// needs WebAssembly, so plugin.js can be tested with Node.js.
 
 /** @import { Entry, Event, Feed, Link, Verdict } from "./model.js" */
+/** @import { Get, Message, Published, Reply } from "./processing.js" */
 /** @import { Selector } from "./selector.js" */
 /** @import { Readers, Values } from "./settings.js" */
 
 export * from "./model.js";
+export * from "./processing.js";
 export { attribute, field } from "./selector.js";
 export { boolean, list, number, optional, string, table } from "./settings.js";
 export { encode } from "./template.js";
@@ -42,6 +44,13 @@ export { encode } from "./template.js";
  */
 
 /**
+ * @template {Readers} S
+ * @typedef {Plugin<S> & {
+ *   process(entry: Published, record: Reply | undefined, get: Get, settings: Values<S>): Message[]
+ * }} Processor
+ */
+
+/**
  * Decides whether an event goes out. An exception parks the event. `select` says which events
  * `evaluate` may keep, which is then not called for the others.
  * @template {Readers} S
@@ -62,6 +71,14 @@ export const feedBuilder = (plugin) => plugin;
  * @param {FeedWriter<S>} plugin
  */
 export const feedWriter = (plugin) => plugin;
+
+/**
+ * Turns an entry and its record into none, one or several messages. There is no record if it has
+ * been deleted, or if the sink has no `fetch`. An exception parks the entry.
+ * @template {Readers} S
+ * @param {Processor<S>} plugin
+ */
+export const processor = (plugin) => plugin;
 
 /** Writes to feedweir's log with `debug`, `info`, `warn` and `error`. It is `console`, which works too. */
 export const log = console;

@@ -1,8 +1,8 @@
 """Write a feedweir plugin in Python.
 
 A plugin is a dataclass named `Plugin` in plugin.py that extends `Filter`,
-`FeedBuilder` or `FeedWriter`. Its fields are its settings, and are checked against
-their annotations; an exception in `__post_init__` refuses them too.
+`FeedBuilder`, `FeedWriter` or `Processor`. Its fields are its settings, and are checked
+against their annotations; an exception in `__post_init__` refuses them too.
 
 Import at the top of the file: only what is imported during the build is packed.
 Nothing here needs WebAssembly, so plugin.py can be tested with any Python 3.10 or later.
@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 
 from . import log
 from .model import Drop, Entry, Event, Feed, Keep, Link, Verdict, drop, keep
+from .processing import Get, Message, Published, Reply
 from .selector import Condition, Selector, attribute, field
 from .template import encode
 
@@ -24,8 +25,13 @@ __all__ = [
     "FeedBuilder",
     "FeedWriter",
     "Filter",
+    "Get",
     "Keep",
     "Link",
+    "Message",
+    "Processor",
+    "Published",
+    "Reply",
     "Selector",
     "Verdict",
     "attribute",
@@ -63,3 +69,16 @@ class FeedWriter(ABC):
     @abstractmethod
     def write(self, event: Event, feed: Feed, draft: Entry) -> list[Entry]:
         """Gives the entries that replace the draft. An exception parks the event."""
+
+
+class Processor(ABC):
+    """Turns an entry and its record into what a sink's destination wants."""
+
+    @abstractmethod
+    def process(
+        self, entry: Published, record: Reply | None, get: Get
+    ) -> list[Message]:
+        """Gives none, one or several messages. An exception parks the entry.
+
+        There is no record if it has been deleted, or if the sink has no `fetch`.
+        """

@@ -1,8 +1,8 @@
 // Package feedweir is what a feedweir plugin in Go is written against.
 //
 // A plugin is a pointer to a struct that holds its settings, which encoding/json fills in. Give it
-// the method of [Filter], [FeedBuilder] or [FeedWriter], and export it from an init function. An
-// error or a panic in that method parks the event.
+// the method of [Filter], [FeedBuilder], [FeedWriter] or [Processor], and export it from an init
+// function. An error or a panic in that method parks the event.
 //
 // The package also builds for your own machine, so go test works as usual.
 package feedweir
@@ -29,6 +29,12 @@ type FeedWriter interface {
 	Write(event Event, feed Feed, draft Entry) ([]Entry, error)
 }
 
+// A Processor turns an entry and its record into none, one or up to 1,000 messages. The record is
+// nil if it has been deleted, or if the sink has no fetch.
+type Processor interface {
+	Process(entry Published, record *Reply, get Get) ([]Message, error)
+}
+
 // A Configurer is a plugin that checks or prepares its settings once they are read. An error
 // refuses them.
 type Configurer interface {
@@ -36,9 +42,11 @@ type Configurer interface {
 }
 
 var exported struct {
-	filter  Filter
-	builder FeedBuilder
-	writer  FeedWriter
+	filter    Filter
+	builder   FeedBuilder
+	writer    FeedWriter
+	processor Processor
+	process   func(Published, *Reply) ([]Message, error)
 }
 
 // ExportFilter makes plugin the filter. What its fields hold are the defaults of its settings.
@@ -49,6 +57,13 @@ func ExportFeedBuilder(plugin FeedBuilder) { exported.builder = plugin }
 
 // ExportFeedWriter makes plugin the writer. What its fields hold are the defaults of its settings.
 func ExportFeedWriter(plugin FeedWriter) { exported.writer = plugin }
+
+// ExportProcessor makes plugin the processor. What its fields hold are the defaults of its settings.
+func ExportProcessor(plugin Processor) {
+	// Only this function names get, so a plugin of another kind does not import it.
+	process := func(entry Published, record *Reply) ([]Message, error) { return plugin.Process(entry, record, get) }
+	exported.processor, exported.process = plugin, process
+}
 
 // Configure gives a plugin its settings as feedweir does. Only a test needs to call it.
 func Configure(plugin any, settings string) error {

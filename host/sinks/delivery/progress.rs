@@ -3,6 +3,7 @@
 use anyhow::Result;
 use async_trait::async_trait;
 
+use super::Ahead;
 use crate::journal::{Change, Cursor, CursorId, Write};
 use crate::model::{Parking, PassedOver, Seq, StageId};
 
@@ -11,6 +12,8 @@ use crate::model::{Parking, PassedOver, Seq, StageId};
 pub(super) struct Unsaved {
     /// Each item to park comes with `is_timed`, which is true if it is to be retried automatically.
     pub parkings: Vec<(Parking, bool)>,
+    /// The log gets these in place of the parked items' errors, which may say more.
+    pub to_log: Vec<String>,
     pub passed_over: Vec<(Seq, PassedOver)>,
     pub retried: Vec<Retried>,
 }
@@ -25,7 +28,7 @@ pub(super) struct Retried {
 pub(super) struct Progress {
     pub sink: StageId,
     pub route: String,
-    /// The saved cursor is at this entry.
+    /// The sink had read up to this entry when its cursor was last saved.
     pub from: Seq,
     pub cursor: Cursor,
     pub results: Unsaved,
@@ -41,7 +44,7 @@ impl Unsaved {
 #[async_trait]
 impl Change for Progress {
     async fn apply(self: Box<Self>, write: &mut Write<'_>) -> Result<()> {
-        let Self { sink, route, from, cursor, results } = *self;
+        let Self { sink, route, from, cursor, mut results } = *self;
         for (parking, is_timed) in results.parkings {
             write.park_with_retry(&sink, parking, is_timed).await?;
         }
@@ -52,7 +55,10 @@ impl Change for Progress {
             }
         }
         let cursor_id = CursorId::on_entries(&sink, &route);
-        write.pass_over(cursor_id, from.next()..cursor.seq.next(), &results.passed_over).await?;
+        results.passed_over.sort_by_key(|(seq, _)| *seq);
+        write
+            .pass_over(cursor_id, from.next()..Ahead::reach_of(&cursor).next(), &results.passed_over)
+            .await?;
         write.save_cursor(cursor_id, &cursor).await
     }
 }

@@ -4,25 +4,38 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
 
-use super::connector::{Blame, Receipt, Refusal};
-use super::delivery::Delivery;
+use super::Delivery;
 use super::progress::Retried;
 use crate::journal::{CursorId, Selection};
-use crate::model::text::causes;
-use crate::model::{Entry, StageKind};
+use crate::model::{Confidential, Entry, StageKind};
 use crate::publishing::{Format, Outgoing, ParkedOutgoing};
+use crate::sinks::connector::{Blame, Receipt, Refusal};
 
 /// Retries go in batches of this size, so that new entries get their turn, however long the parked list is.
-const AT_ONCE: usize = 32;
+pub(super) const AT_ONCE: usize = 32;
 /// The search for what must follow a late entry considers this many of the newest that it touches.
 const MOST_CANDIDATES: usize = 1000;
 
+#[derive(PartialEq)]
+pub(super) enum Retries {
+    None,
+    Made,
+    PutOff,
+}
+
 impl Delivery<'_> {
-    /// Returns true if there was anything to retry.
-    pub async fn retry_parked(&mut self) -> Result<bool> {
-        let retries = self.journal.retries(&self.monitor.stage, AT_ONCE).await?;
+    /// An item must wait if `is_busy` says that another of its subject is under way.
+    pub async fn retry_parked(
+        &mut self,
+        most: usize,
+        is_busy: impl Fn(&Outgoing) -> bool,
+    ) -> Result<Retries> {
+        let retries = self.journal.retries(&self.monitor.stage, most).await?;
         for retry in &retries {
             let ParkedOutgoing { route, item } = serde_json::from_slice(&retry.item)?;
+            if is_busy(&item) {
+                return self.save().await.map(|()| Retries::PutOff);
+            }
             let fits = matches!(item, Outgoing::Group(_)) == (self.reads.format == Format::FerroEhr);
             let receipt = if route == self.reads.route && fits {
                 self.offer_late(&item).await
@@ -33,7 +46,7 @@ impl Delivery<'_> {
             };
             let refused = |error, is_timed| Retried {
                 id: retry.id,
-                error: Some(item.refusal(&causes(error))),
+                error: Some(item.refusal(&Confidential::whole(error))),
                 is_timed,
             };
             let retried = match &receipt {
@@ -53,7 +66,7 @@ impl Delivery<'_> {
         if !retries.is_empty() {
             self.save().await?;
         }
-        Ok(!retries.is_empty())
+        Ok(if retries.is_empty() { Retries::None } else { Retries::Made })
     }
 
     /// The newest entry of each resource that the item touches follows it, so that the destination still ends on
@@ -86,7 +99,8 @@ impl Delivery<'_> {
         let ahead = self.sent_ahead.as_ref().map(|ahead| ahead.item.seq());
         let mut candidates = BTreeMap::new();
         let consider = |entry: Entry| {
-            let is_sent = entry.seq <= self.cursor.seq || Some(entry.seq) == ahead;
+            let is_sent =
+                entry.seq <= self.cursor.seq || self.ahead.has_passed(entry.seq) || Some(entry.seq) == ahead;
             let is_touched = if late.is_tombstone() {
                 entry.names().has(&late.body.uuid)
             } else {

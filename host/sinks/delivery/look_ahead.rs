@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::connector::{Blame, Receipt, Refusal};
-use super::delivery::Delivery;
+use super::Delivery;
 use crate::journal::CursorId;
 use crate::model::text::causes;
 use crate::model::{RetryAfter, Seq, State};
 use crate::publishing::Outgoing;
+use crate::sinks::connector::{Blame, Receipt, Refusal};
 
 /// After looking ahead for this long, the sink waits, and then tries the refused entry again.
 const LONGEST_LOOK: Duration = Duration::from_secs(1);
@@ -81,6 +81,9 @@ impl Delivery<'_> {
                 return Ok(false);
             }
             for item in slice.items {
+                if self.ahead.has_passed(item.seq()) {
+                    continue;
+                }
                 match self.offer(&item).await? {
                     None => return Ok(false),
                     Some(Receipt::Delivered) => {

@@ -1,0 +1,149 @@
+//! Decides which of the entries that a sink has read may be sent now. It does no I/O.
+//!
+//! An entry waits for the older ones that share a subject or a uuid with it, and for no other.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
+use crate::model::{Seq, ids};
+use crate::publishing::Outgoing;
+
+/// No more is read while this much waits, which bounds memory. Entries that are done take none.
+const MOST_WAITING: usize = 16 * BATCH_ITEMS;
+const MOST_BYTES: usize = 4 * BATCH_BYTES;
+/// The waits grow with the age of a failure, from the first to the longest.
+const FIRST_WAIT: Duration = Duration::from_millis(100);
+const LONGEST_WAIT: Duration = Duration::from_millis(2500);
+/// When so many entries have failed and none has passed, the server is taken to be down, and gets one request at a time.
+const FAILURES_OF_AN_OUTAGE: usize = 8;
+
+#[derive(Default)]
+pub(super) struct Window {
+    waiting: BTreeMap<Seq, Arc<Outgoing>>,
+    bytes: usize,
+    /// Each folded id has the waiting entries that name it, oldest first.
+    queues: HashMap<String, VecDeque<Seq>>,
+    /// These are first in each of their queues, and have not been tried.
+    ready: BTreeSet<Seq>,
+    under_way: BTreeSet<Seq>,
+    /// These have failed, and may be tried again at these times.
+    resting: BTreeSet<(Instant, Seq)>,
+    failing_since: HashMap<Seq, Instant>,
+    /// So many entries have failed for the first time since one last passed.
+    failures: usize,
+    outage_since: Option<Instant>,
+    /// Nothing is started before this time.
+    closed_until: Option<Instant>,
+    /// In an outage, new entries and failed ones take turns, since the fault may lie with a few subjects after all.
+    is_turn_of_new: bool,
+}
+
+fn keys(item: &Outgoing) -> BTreeSet<String> {
+    item.ids().into_iter().map(|id| ids::fold(id).into_owned()).collect()
+}
+
+fn wait_since(since: Instant, now: Instant) -> Duration {
+    (now - since).clamp(FIRST_WAIT, LONGEST_WAIT)
+}
+
+impl Window {
+    /// Says whether reading on could give the sink something to send, and may be done.
+    pub fn wants_more(&self) -> bool {
+        self.ready.is_empty() && self.waiting.len() < MOST_WAITING && self.bytes < MOST_BYTES
+    }
+
+    /// Entries must come in their order.
+    pub fn add(&mut self, item: Outgoing) {
+        let seq = item.seq();
+        keys(&item).into_iter().for_each(|key| self.queues.entry(key).or_default().push_back(seq));
+        self.bytes += item.size();
+        self.waiting.insert(seq, Arc::new(item));
+        self.note_if_ready(seq);
+    }
+
+    fn note_if_ready(&mut self, seq: Seq) {
+        if keys(&self.waiting[&seq]).iter().all(|key| self.queues[key].front() == Some(&seq)) {
+            self.ready.insert(seq);
+        }
+    }
+
+    pub fn waiting(&self) -> impl Iterator<Item = Seq> {
+        self.waiting.keys().copied()
+    }
+
+    pub fn under_way(&self) -> usize {
+        self.under_way.len()
+    }
+
+    /// Says whether an entry that shares an id with this one is under way.
+    pub fn is_busy_with(&self, item: &Outgoing) -> bool {
+        let firsts = keys(item).into_iter().filter_map(|key| self.queues.get(&key)?.front().copied());
+        firsts.into_iter().any(|seq| self.under_way.contains(&seq))
+    }
+
+    /// Gives the next entry to send, which is under way until it is finished or has failed.
+    pub fn start(&mut self, now: Instant) -> Option<Arc<Outgoing>> {
+        if self.closed_until.is_some_and(|until| until > now) {
+            return None;
+        }
+        let is_due = self.resting.first().is_some_and(|(due, _)| *due <= now);
+        let takes_new =
+            !is_due || self.outage_since.is_some() && self.is_turn_of_new && !self.ready.is_empty();
+        let seq = if takes_new { self.ready.pop_first()? } else { self.resting.pop_first()?.1 };
+        self.is_turn_of_new = !takes_new;
+        self.closed_until = self.outage_since.map(|since| now + wait_since(since, now));
+        self.under_way.insert(seq);
+        self.waiting.get(&seq).cloned()
+    }
+
+    /// Gives the time from which [`Self::start`] has something.
+    pub fn next_start(&self, now: Instant) -> Option<Instant> {
+        let due = if self.ready.is_empty() { self.resting.first()?.0 } else { now };
+        Some(self.closed_until.map_or(due, |until| until.max(due)))
+    }
+
+    /// The destination has confirmed an entry, so it is up.
+    pub fn note_success(&mut self) {
+        self.failures = 0;
+        if self.outage_since.take().is_some() {
+            self.closed_until = None;
+        }
+    }
+
+    /// The entry needs no further attempt.
+    pub fn finish(&mut self, seq: Seq) {
+        let Some(item) = self.waiting.remove(&seq) else { return };
+        self.under_way.remove(&seq);
+        self.failing_since.remove(&seq);
+        self.bytes -= item.size();
+        let mut next = BTreeSet::new();
+        for key in keys(&item) {
+            let queue = self.queues.entry(key.clone()).or_default();
+            queue.pop_front();
+            match queue.front() {
+                Some(first) => _ = next.insert(*first),
+                None => _ = self.queues.remove(&key),
+            }
+        }
+        next.into_iter().for_each(|seq| self.note_if_ready(seq));
+    }
+
+    /// The entry is to be tried again. `asked_wait` is the server's `Retry-After`, which holds for all entries.
+    pub fn fail(&mut self, seq: Seq, now: Instant, asked_wait: Option<Duration>) {
+        self.under_way.remove(&seq);
+        self.failures += usize::from(!self.failing_since.contains_key(&seq));
+        let since = *self.failing_since.entry(seq).or_insert(now);
+        self.resting.insert((now + wait_since(since, now), seq));
+        if let Some(wait) = asked_wait {
+            (self.outage_since, self.closed_until) = (None, self.closed_until.max(Some(now + wait)));
+        } else if self.failures >= FAILURES_OF_AN_OUTAGE {
+            self.outage_since.get_or_insert(now);
+        }
+    }
+}
+
+#[cfg(test)]
+#[path = "../../../tests/unit/window.rs"]
+mod tests;
