@@ -241,8 +241,11 @@ impl Config {
             });
         }
         for (name, sink) in &mut config.sinks {
-            sink.exposed =
-                config.routes.get(&sink.reads.route).map(|own| own.expose.clone()).unwrap_or_default();
+            if let Some(route) = config.routes.get(&sink.reads.route) {
+                let lacks_content = |name| matches!(config.sources.get(name), Some(Source::Sql(source)) if !source.has_content());
+                sink.warn_of_route(route, !route.sources.iter().all(lacks_content), &table("sinks", name));
+                sink.exposed.0.clone_from(&route.expose);
+            }
             sink.validate(&mut Validation { name, table: table("sinks", name), journal, claims });
         }
         for (id, reader) in config.consumers() {

@@ -115,7 +115,7 @@ async fn list_shows_kinds_digest_origin_users_and_faults() {
     site.write("plugins/broken.wasm", "text");
     let listed: Value = serde_json::from_str(&site.ok(&["plugin", "list", "--json"])).unwrap();
     let listed = &listed["plugins"];
-    assert_eq!(listed["puppet"]["kinds"], json!(["filter", "feed-builder", "feed-writer"]));
+    assert_eq!(listed["puppet"]["kinds"], json!(["filter", "feed-builder", "feed-writer", "processor"]));
     assert_eq!(listed["puppet"]["digest"], wasm::digest(PUPPET));
     assert_eq!(
         [&listed["kisumu"]["used_by"], &listed["catchment"]["used_by"], &listed["match"]["used_by"]],

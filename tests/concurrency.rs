@@ -109,3 +109,35 @@ async fn a_refusal_is_parked_once_another_subject_passes_and_seek_sends_all_agai
     emr.site.ok(&["seek", "hook", "0"]);
     emr.receiver.accepted(21).await;
 }
+
+#[tokio::test]
+async fn a_parked_entry_whose_retry_is_slow_or_fails_holds_up_only_its_own_subject() {
+    let mut emr = Emr::running("HOOK\nconcurrency = 4").await;
+    let order = |uuid: &str, subject: &str, action: &str| Row::new(uuid).subject(subject).action(action);
+    emr.receiver.answer(|body| status(if body.contains("CREATED") { 409 } else { 200 }));
+    emr.site.db.insert([order("a", "p", "CREATED"), order("a", "p", "UPDATED")]).await;
+    emr.site.delivered("hook", 2).await;
+
+    emr.receiver.answer(|body| status(if body.contains("CREATED") { 503 } else { 200 }));
+    emr.receiver.hold(Some("CREATED"));
+    let retry = async |site: &Site| {
+        site.admin(reqwest::Method::POST, "/admin/parked/1/retry")
+            .send()
+            .await
+            .unwrap()
+            .error_for_status()
+            .unwrap()
+    };
+    retry(&emr.site).await;
+    emr.receiver.holds(1).await;
+    emr.site.db.insert([order("b", "p", "UPDATED"), order("c", "q", "UPDATED")]).await;
+    assert_eq!(uuids(&emr.receiver.entries(2).await), ["a", "c"]);
+    emr.receiver.hold(None);
+    emr.site.delivered("hook", 4).await;
+    assert_has(&emr.parked(1).await["a"], &["503"]);
+
+    // It is tried again by itself, and its resource's newest entry follows it.
+    emr.receiver.answer(|_| status(200));
+    emr.site.parked(0).await;
+    assert_eq!(site::uuids_and_actions(&emr.receiver.entries(5).await)[3..], ["a CREATED", "a UPDATED"]);
+}

@@ -63,9 +63,7 @@ async fn each_order_arrives_in_its_patients_order_through_kills_outages_and_a_ne
                  insert into test_order (order_id) values (<orders {number:04}>);"
             );
         }
-        site.db
-            .change(&(sql + "update orders set instructions = concat('no new order ', rand())"))
-            .await;
+        site.db.change(&(sql + "update orders set instructions = concat('no new order ', rand())")).await;
         orders += 30;
     };
     for link in &links {

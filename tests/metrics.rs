@@ -102,7 +102,9 @@ async fn promtool_takes_the_metrics_and_the_alerts() {
         words.map(String::from).collect::<std::collections::BTreeSet<_>>()
     };
     assert!(names(include_str!("../deploy/alerts.yaml")).is_subset(&names(&metrics)));
-    assert_eq!(names(include_str!("../docs/monitoring.md")), names(&metrics));
+    // Only a child has these, and a test of sync looks at them.
+    let of_sync = " feedweir_sync_sent_total feedweir_sync_received_total";
+    assert_eq!(names(include_str!("../docs/monitoring.md")), names(&(metrics + of_sync)));
 }
 
 #[tokio::test]

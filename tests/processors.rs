@@ -102,6 +102,32 @@ async fn a_lookup_that_is_slow_or_fails_parks_nothing() {
 }
 
 #[tokio::test]
+async fn a_server_that_has_nothing_or_refuses_all_parks_nothing_and_gets_no_patients_entry_early() {
+    for concurrency in [1, 4] {
+        let mut emr = Emr::running(&format!("{PROCESSED}\nconcurrency = {concurrency}")).await;
+        let order = |number: usize| {
+            row(&format!("o{number}"), json!({"needs": format!("codes/{number}"), "path": "orders"}))
+        };
+        emr.receiver.serve(|_| status(404));
+        emr.site.db.insert((0..6).map(order)).await;
+        emr.site.wait_for("/sinks/hook/error", |error| error.to_string().contains("may be down")).await;
+        emr.receiver.serve(|request| status(if request.method == "GET" { 200 } else { 403 }));
+        emr.site.wait_for("/sinks/hook/error", |error| error.to_string().contains("403")).await;
+        assert!(
+            emr.receiver
+                .posts()
+                .iter()
+                .all(|request| request.method != "GET" || request.path == "/hook/codes/0")
+        );
+
+        emr.receiver.serve(|request| status(if request.path == "/hook/codes/3" { 404 } else { 200 }));
+        let sent = Vec::from_iter(emr.receiver.accepted(5).await.iter().map(receiver::Post::json));
+        assert_eq!(uuids(&sent), ["o0", "o1", "o2", "o4", "o5"]);
+        assert_has(&emr.parked(1).await["o3"], &["the server answered 404"]);
+    }
+}
+
+#[tokio::test]
 async fn a_failure_is_parked_and_what_it_says_stays_out_of_the_log_unless_that_is_asked_for() {
     let mut emr = Emr::running(PROCESSED).await;
     let tricks = ["error:Akinyi", "panic", "loop", "memory:100"].map(|trick| Row::new(trick).trick(trick));

@@ -11,7 +11,7 @@ const RECORDS: &str = "HOOK\nFETCH\nformat = 'record'";
 #[tokio::test]
 async fn a_record_goes_as_it_came_to_a_url_and_with_headers_of_its_own() {
     let mut emr = Emr::running(
-        "type = 'webhook'\nmethod = 'put'\nurl = 'URL/{ward}/{uuid}?of={subject}&as={x}'\nFETCH\nformat = 'record'
+        "type = 'webhook'\nmethod = 'put'\nurl = 'URL/{ward}/{uuid}?of={subject}&as={x,y}'\nFETCH\nformat = 'record'
          headers = { X-Ward = 'in {ward}', X-Json = '{\"a\": 1}', X-Seq = '{seq}' }",
     )
     .await;
@@ -26,7 +26,7 @@ async fn a_record_goes_as_it_came_to_a_url_and_with_headers_of_its_own() {
     emr.site.db.insert([Row::new("p").action("ERASED"), row("o2", "B")]).await;
 
     let [first, last] = &emr.receiver.accepted(2).await[..] else { panic!() };
-    assert_eq!([&first.method, &first.path], ["PUT", "/hook/%C3%A9%2F%3F%23/o1?of=p%26q%3D1&as={x}"]);
+    assert_eq!([&first.method, &first.path], ["PUT", "/hook/%C3%A9%2F%3F%23/o1?of=p%26q%3D1&as={x,y}"]);
     assert_eq!([&first.body, &last.body], [&record_of("o1"), &record_of("o2")]);
     let headers = ["content-type", "x-ward", "x-json", "x-seq"].map(|name| &first.headers[name]);
     assert_eq!(headers, ["application/fhir+json", "in é/?#", "{\"a\": 1}", "1"]);
@@ -57,6 +57,8 @@ async fn a_record_that_is_gone_is_told_from_a_server_that_is_down() {
     let stuck =
         emr.site.wait_for("/sinks/hook", |sink| sink["stuck_at"] == 2 && sink["state"] == "retrying").await;
     assert_has(&stuck["error"], &["cannot fetch its record", "that `fetch.url` is right", "404"]);
+    emr.records.serve(|_| axum::response::Html("<form>").into_response());
+    emr.site.wait_for("/sinks/hook/error", |error| error.to_string().contains("login page")).await;
     emr.records.serve(|_| status(503));
     emr.site.wait_for("/sinks/hook/error", |error| error.to_string().contains("503")).await;
 
@@ -223,7 +225,23 @@ async fn keys_that_do_not_go_together_are_named() {
     }
     emr.site.configure("[sinks.hook]\nroute = 'main'\ntype = 'webhook'\nurl = 'https://lab.example/{uid}'");
     assert_has(emr.site.cli(&["check"]).err, &["{uid}, which is no placeholder (did you mean"]);
+    for (lines, wanted) in [
+        ("type = 'webhook'\nurl = 'URL/{subjet}'", "is parked (did you mean \"subject\"?)"),
+        ("HOOK\nformat = 'content'", "sends empty bodies"),
+        (
+            "type = 'webhook'\nurl = 'URL/{uuid}'\nFETCH\nformat = 'record'\nerasures = true",
+            "may replace that record",
+        ),
+    ] {
+        emr.configure(lines);
+        assert_has(emr.site.cli(&["check"]).err, &[wanted]);
+    }
+    emr.site.write(
+        "feeds.json",
+        emr.site.read("feeds.json").replace("feedBuilder", "note").replace("rest", "reset"),
+    );
     emr.configure(RECORDS);
+    assert_has(emr.site.cli(&["check"]).err, &["which no feed of the route has (did you mean \"reset\"?)"]);
     emr.records.serve(|_| status(401));
     assert_has(emr.site.fails(&["check", "--connect"]), &["`fetch`: it answered 401"]);
 }

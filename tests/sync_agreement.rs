@@ -29,6 +29,9 @@ async fn a_child_works_offline_and_nothing_echoes(engine: Engine) {
     assert_eq!([&status["sync"]["parent"]["sent"], &status["sync"]["parent"]["received"]], [7, 3]);
     assert_eq!(status["sync"]["parent"]["warning"], Value::Null);
     pair.assert_in_agreement().await;
+    let metrics =
+        pair.child.admin(reqwest::Method::GET, "/metrics").send().await.unwrap().text().await.unwrap();
+    assert_has(metrics, &["feedweir_sync_sent_total{sync=\"parent\"}", "feedweir_sync_received_total{"]);
 }
 on!(a_child_works_offline_and_nothing_echoes: postgres, mysql);
 

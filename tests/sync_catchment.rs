@@ -315,7 +315,12 @@ async fn marks_and_erasures_hold_for_rows(engine: Engine) {
         pair.parent.db.insert([Row::new(uuid).action("ERASED").subject(uuid)]).await;
         pair.settle().await;
     };
+    pair.parent.ok(&["mark", "set", "own-o", "access"]);
+    pair.parent.ok(&["mark", "lift", "own-o", "access"]);
+    pair.at_parent("update obs set comments = 'seen' where uuid = 'own-o'").await;
     erase(&mut pair, "own").await;
+    pair.parent.wait_for("/journal/pending_erasures", |pending| pending == 0).await;
+    pair.parent.assert_journal_lacks(&["own-o".into()]);
     erase(&mut pair, "second").await;
     erase(&mut pair, "other").await;
     pair.at_parent(&obs("later", "own")).await;

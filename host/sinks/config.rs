@@ -1,15 +1,17 @@
 //! Defines and validates the keys that all types of sink share.
 
 use anyhow::{Context, Result};
+use indexmap::IndexSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
 use super::Destination;
 use super::making::Fetch;
-use crate::config::{Count, PluginName, Settings, Validation};
+use crate::config::{Count, Node, PluginName, Route, Settings, Validation};
 use crate::journal::{CursorId, Journal};
 use crate::model::StageId;
+use crate::model::text::did_you_mean;
 use crate::publishing::{Format, Reader};
 
 /// A sink delivers one route's entries, in order.
@@ -46,9 +48,19 @@ pub(crate) struct Sink {
     #[serde(rename = "*destination")]
     #[schemars(flatten)]
     pub destination: Destination,
-    /// This is the `expose` of the sink's route.
     #[serde(skip)]
-    pub exposed: Vec<String>,
+    pub exposed: Exposed,
+}
+
+/// This is the `expose` of a sink's route.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Exposed(pub Vec<String>);
+
+/// Nodes compare their tables as these print, and this is no part of the sink's.
+impl std::fmt::Debug for Exposed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Exposed")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -84,6 +96,26 @@ impl Sink {
         let found = self.destination.connector().try_connection().await?;
         let Some(fetch) = &self.fetch else { return Ok(found) };
         Ok(format!("{found}. At `fetch`, {}", fetch.try_connection().await.context("`fetch`")?))
+    }
+
+    /// Warns if the sink needs something of each entry that none of its route's can have.
+    pub fn warn_of_route(&self, route: &Route, may_have_content: bool, table: &Node) {
+        let feeds = || route.feeds.rules.values().filter(|rule| rule.feed.enabled);
+        if feeds().any(|rule| rule.writer.is_some()) {
+            return;
+        } else if self.reads.format == Format::Content && !may_have_content {
+            table.child("format").warn("sends empty bodies, since no source of the route has `columns.content` or a rule with `content`");
+        }
+        let Some(Fetch { link, .. }) = &self.fetch else { return };
+        let names = IndexSet::<&str>::from_iter(
+            feeds().flat_map(|rule| &rule.feed.link_templates).map(|own| own.name.as_str()),
+        );
+        if !names.is_empty() && !names.contains(link.as_str()) && feeds().all(|rule| rule.builder.is_none()) {
+            let hint = did_you_mean(link, names);
+            table
+                .child("fetch")
+                .warn(format!("follows the link \"{link}\", which no feed of the route has{hint}"));
+        }
     }
 
     pub fn validate(&self, validation: &mut Validation<'_>) {

@@ -30,7 +30,6 @@ use crate::model::{Confidential, Monitor, PassedOver, Seq};
 use crate::publishing::{Outgoing, Reader};
 use look_ahead::{SentAhead, Stall};
 use progress::{Progress, Unsaved};
-use retry::Retries;
 
 /// A stop waits this long for a delivery that is under way.
 const GRACE: Duration = Duration::from_secs(2);
@@ -141,6 +140,10 @@ async fn deliver(
     connection.deliver(&items[..unwanted.unwrap_or(items.len())], receipts).await
 }
 
+fn withheld() -> Receipt {
+    Blame::unsendable("a mark withheld it when it was retried".into())
+}
+
 /// An attempt that reached no server says nothing about its entry.
 fn counts_as_attempt(error: &anyhow::Error) -> bool {
     !error.is::<Unreachable>()
@@ -164,9 +167,7 @@ impl Delivery<'_> {
                 entries.mark_changed();
             }
             self.request_due_retries().await?;
-            if retries.borrow_and_update().has_changed()
-                && self.retry_parked(retry::AT_ONCE, |_| false).await? == Retries::Made
-            {
+            if retries.borrow_and_update().has_changed() && self.retry_parked().await? {
                 retries.mark_changed();
             }
             if self.stall.is_none() && !entries.has_changed()? {
@@ -355,9 +356,7 @@ impl Delivery<'_> {
             if self.stop.is_cancelled() {
                 return Ok(None);
             } else if self.reads.withholds_any(self.journal, items).await? {
-                return Ok(Some(
-                    Blame::Item.receipt(anyhow::anyhow!("a mark withheld it when it was retried")),
-                ));
+                return Ok(Some(withheld()));
             }
             let (mut receipts, result) = self.attempt(items).await;
             if let Some(receipt) = result.map(|()| receipts.pop())? {

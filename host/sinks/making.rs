@@ -16,6 +16,7 @@ pub(super) use processor::Threaded;
 pub(crate) use processor::process;
 
 use super::connector::{Blame, BoxedConnection, Receipt, Refusal, SinkContext};
+use crate::formats::json::JsonEntry;
 use crate::model::{Entry, Message, PassedOver, Reply};
 use crate::publishing::{Format, Outgoing};
 use fetch::Fetcher;
@@ -111,7 +112,10 @@ impl<'a> Maker<'a> {
         };
         if let Some(processor) = &self.processor {
             return processor.messages(entry, record, self.fetcher.as_ref()).await;
-        } else if self.context.reads.format == Format::Content || entry.is_tombstone() {
+        } else if entry.is_tombstone() && self.context.reads.format == Format::Record {
+            let body = serde_json::to_vec(&JsonEntry::from(&**entry)).map_err(anyhow::Error::from)?;
+            return Ok(vec![Message { body: Some(body.into()), ..Message::default() }]);
+        } else if self.context.reads.format == Format::Content {
             let body = entry.body.content.clone().map(Into::into);
             return Ok(vec![Message { body, ..Message::default() }]);
         }

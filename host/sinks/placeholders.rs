@@ -8,7 +8,7 @@ use url::Url;
 use super::Sink;
 use super::address::climbs;
 use crate::config::Node;
-use crate::model::text::{brief, did_you_mean};
+use crate::model::text::{brief, did_you_mean, nearest};
 use crate::model::{Secret, template};
 use crate::publishing::Outgoing;
 
@@ -39,27 +39,37 @@ pub(super) fn path_of(url: &Url) -> String {
     url.path().replace("%7B", "{").replace("%7D", "}")
 }
 
+/// An attribute's name is such a word, and a JSON object in braces is none.
+fn is_word(name: &str) -> bool {
+    name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
+}
+
 impl Sink {
-    /// An attribute that a route exposes by `"*"`, or that a writer adds, is one only where the entry has it.
+    /// An attribute that a writer adds is one only where the entry has it.
     fn is_placeholder(&self, name: &str) -> bool {
-        BUILT_IN.contains(&name) || self.exposed.iter().any(|exposed| exposed == name)
+        BUILT_IN.contains(&name)
+            || self.exposed.0.iter().any(|own| own == name || own == "*" && is_word(name))
     }
 
     pub(super) fn has_placeholder(&self, text: &str) -> bool {
         names(text).any(|name| self.is_placeholder(name))
     }
 
-    /// Warns of a word in braces that was probably meant as a placeholder.
+    /// Warns of a word in braces that was probably meant as another.
     pub(super) fn warn_of_unknown_names(&self, text: &str, node: &Node) {
-        let is_word = |name: &&str| name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
-        for name in
-            names(text).filter(is_word).filter(|name| !self.is_placeholder(name) && !self.is_placeholder("*"))
-        {
-            let hint =
-                did_you_mean(name, BUILT_IN.into_iter().chain(self.exposed.iter().map(String::as_str)));
-            node.warn(format!(
-                "has {{{name}}}, which is no placeholder{hint}; the route must `expose` an attribute"
-            ));
+        let known = || {
+            BUILT_IN.into_iter().chain(self.exposed.0.iter().map(String::as_str)).filter(|own| own.len() > 3)
+        };
+        for name in names(text).filter(|name| is_word(name)) {
+            let hint = did_you_mean(name, known());
+            let is_slip = nearest(name, known()).is_some_and(|(edits, meant)| edits <= 1 && meant != name);
+            if !self.is_placeholder(name) {
+                node.warn(format!(
+                    "has {{{name}}}, which is no placeholder{hint}; the route must `expose` an attribute"
+                ));
+            } else if is_slip && !BUILT_IN.contains(&name) && !self.exposed.0.iter().any(|own| own == name) {
+                node.warn(format!("has {{{name}}}, so an entry with no such attribute is parked{hint}"));
+            }
         }
     }
 }

@@ -115,6 +115,13 @@ impl SinkType for Webhook {
                 );
             }
         }
+        if sink.processor.is_none()
+            && sink.makes_messages()
+            && sink.takes_tombstones()
+            && sink.has_placeholder(&path_of(url))
+        {
+            table.child("erasures").warn("sends each tombstone to a record's own URL, where it may replace that record: give tombstones a sink of their own");
+        }
         if self.batch.is_some() && sink.makes_messages() {
             table.refuse(
                 "batch",

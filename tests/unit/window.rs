@@ -22,7 +22,7 @@ fn each_entry_is_finished_once_and_only_after_the_older_ones_that_share_an_id() 
         let shares = |one: &(i32, i32), other: &(i32, i32)| {
             [one.0, one.1].iter().any(|id| *id == other.0 || *id == other.1)
         };
-        let (mut window, mut ahead, mut now) = (Window::default(), Ahead::default(), Instant::now());
+        let (mut window, mut ahead, mut now) = (Window::new(8), Ahead::default(), Instant::now());
         let (mut read_to, mut under_way, mut done) = (Seq(0), Vec::new(), BTreeSet::new());
         while done.len() < ids.len() {
             now += Duration::from_millis(50);
@@ -30,7 +30,7 @@ fn each_entry_is_finished_once_and_only_after_the_older_ones_that_share_an_id() 
                 0 => {
                     ahead.update(read_to, window.waiting());
                     assert!((1..=200).all(|seq| ahead.has_passed(Seq(seq)) == done.contains(&seq)));
-                    (window, read_to, under_way) = (Window::default(), ahead.passed_from(Seq(0)), Vec::new());
+                    (window, read_to, under_way) = (Window::new(8), ahead.passed_from(Seq(0)), Vec::new());
                 }
                 1..8 if read_to.0 < 200 => {
                     read_to = Seq(200.min(ahead.passed_from(read_to).0 + 1));
@@ -66,7 +66,7 @@ fn each_entry_is_finished_once_and_only_after_the_older_ones_that_share_an_id() 
 
 #[test]
 fn an_outage_gets_few_requests_and_subjects_that_fail_stop_no_other() {
-    let (mut window, begun) = (Window::default(), Instant::now());
+    let (mut window, begun) = (Window::new(8), Instant::now());
     (1..=1000).for_each(|seq| window.add(item(seq, seq, seq)));
     let (mut now, mut requests) = (begun, 0);
     while now < begun + Duration::from_secs(100) {
@@ -93,8 +93,29 @@ fn an_outage_gets_few_requests_and_subjects_that_fail_stop_no_other() {
 }
 
 #[test]
+fn subjects_that_hang_leave_half_of_the_places_and_an_entry_that_needs_no_request_no_wait() {
+    let (mut window, mut now) = (Window::new(8), Instant::now());
+    for seq in 1..=20 {
+        window.add(item(seq, seq, seq));
+        now += LONGEST_WAIT;
+        window.fail(window.ready.clone().pop_first().unwrap(), now, None);
+        window.ready.clear();
+    }
+    now += LONGEST_WAIT;
+    for _ in 0..3 {
+        let seq = window.start(now).unwrap().seq();
+        assert!(window.start(now).is_none());
+        window.finish(seq);
+    }
+    window.note_success();
+    (21..=30).for_each(|seq| window.add(item(seq, seq, seq)));
+    let started = Vec::from_iter(std::iter::from_fn(|| window.start(now)).map(|item| item.seq().0));
+    assert_eq!(started, [4, 5, 6, 7, 21, 22, 23, 24]);
+}
+
+#[test]
 fn reading_stops_while_too_much_waits() {
-    let mut window = Window::default();
+    let mut window = Window::new(8);
     window.add(item(1, "slow", 1));
     window.start(Instant::now()).unwrap();
     let mut count = 1;

@@ -19,7 +19,7 @@ use crate::model::{Entry, Event, Marking, Names, Seq, Variant, retain_groups};
 
 /// An erasure is listed for this long after its scrub: far longer than a node holds an event it has read.
 const KEPT_MICROSECONDS: i64 = 24 * 3600 * 1_000_000;
-const SMALL_TABLES: [&str; 5] = ["parked", "marks", "remembered", "backfills", "copies"];
+const SMALL_TABLES: [&str; 6] = ["parked", "marks", "lifted_marks", "remembered", "backfills", "copies"];
 /// The writers wait while SQLite's log is emptied, so that waits this long at most for a reader.
 const WAIT_FOR_READERS_MILLIS: u32 = 100;
 
@@ -39,6 +39,8 @@ struct Scrub<'a> {
     reaches: HashMap<String, ReachCount>,
     /// These marks covered erased resources, and would go on naming them.
     marks: Vec<Marking>,
+    /// Sync remembers that the marks on these ids were lifted. Each is true if it has turned out to be an erased resource's.
+    lifted: HashMap<String, bool>,
 }
 
 impl Journal {
@@ -61,7 +63,11 @@ impl Journal {
         drop(borrowed);
         self.refresh_suppressions().await?;
         let searcher = &Searcher::new(erased.ids())?;
-        let mut scrub = Scrub { journal: self, erased, searcher, reaches: HashMap::new(), marks: Vec::new() };
+        let lifted: Vec<String> =
+            sql("select id from lifted_marks").fetch_all(self.readers()).await.reading()?;
+        let lifted = lifted.into_iter().map(|id| (id, false)).collect();
+        let mut scrub =
+            Scrub { journal: self, erased, searcher, reaches: HashMap::new(), marks: Vec::new(), lifted };
         scrub.groups().await?;
         scrub.table(ENTRY_CHUNKS, |scrub, row| scrub.entries(&row.log, &row.bytes, None)).await?;
         scrub.table(EVENT_BATCHES, |scrub, row| scrub.events(&row.bytes)).await?;
@@ -184,6 +190,7 @@ impl Scrub<'_> {
             let erased_id = self.erased.reaching(entry.names(), entry.event, Some(route));
             if let Some(id) = erased_id {
                 self.reaches.entry(fold(id).into_owned()).or_default().add(entry.names());
+                self.note_lifts_on(&entry.body.uuid);
             }
             if erased_id.is_some() || entry.group.is_some_and(|in_group| Some(in_group.last) == group) {
                 entry.blank();
@@ -198,6 +205,7 @@ impl Scrub<'_> {
         let (count, erased) = (events.len(), self.erased);
         for event in events.iter().filter(|event| erased.has_events(std::slice::from_ref(event))) {
             self.note_marks_on(event.names());
+            self.note_lifts_on(&event.uuid);
             let id = erased.reaching(event.names(), event.place(), None);
             id.into_iter().for_each(|id| {
                 self.reaches.entry(fold(id).into_owned()).or_default().add_subject(event.names())
@@ -214,6 +222,12 @@ impl Scrub<'_> {
             has_changed |= event.unless.extract_if(.., is_erased).count() > 0;
         }
         has_changed.then(|| encode_in_place_of(events, row.len())).transpose()
+    }
+
+    fn note_lifts_on(&mut self, uuid: &str) {
+        for id in [uuid, &fold(uuid)] {
+            self.lifted.get_mut(id).into_iter().for_each(|is_erased| *is_erased = true);
+        }
     }
 
     /// A mark on the subject itself stays: it is meant for whatever comes later, too. Only events are
@@ -256,6 +270,9 @@ impl Scrub<'_> {
         let spent = self.spent_marks().await?;
         let mut write = self.journal.write().await?;
         write.delete_marks(&spent).await?;
+        for (id, _) in self.lifted.iter().filter(|(_, is_erased)| **is_erased) {
+            sql("delete from lifted_marks where id = $1").bind(id).execute(&mut write.db).await.writing()?;
+        }
         write.announce_suppressions().await?;
         for table in SMALL_TABLES.into_iter().filter(|_| !self.journal.is_shared()) {
             let rebuild = format!(

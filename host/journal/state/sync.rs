@@ -61,9 +61,11 @@ impl Journal {
 }
 
 impl Write<'_> {
+    /// A sync that starts later looks at every row anyway.
     pub(in crate::journal) async fn note_lifted(&mut self, id: &str) -> Result<()> {
         self.advance(LIFTS_LOG, 1).await?;
-        let upsert = "insert into lifted_marks (id, number) select $1, last_seq from heads where log = $2
+        let upsert = "insert into lifted_marks (id, number) select $1, last_seq from heads
+            where log = $2 and exists (select 1 from cursors where kind = 'sync')
             on conflict (id) do update set number = excluded.number";
         sql(upsert).bind(id).bind(LIFTS_LOG).execute(&mut self.db).await.writing().map(drop)
     }

@@ -9,14 +9,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::timeout_at;
 
-use super::retry::Retries;
+use super::retry::{Late, by_follower};
 use super::window::Window;
-use super::{Connections, Delivery, GRACE, SAVE_EVERY, counts_as_attempt, deliver, timer};
+use super::{Connections, Delivery, GRACE, SAVE_EVERY, counts_as_attempt, deliver, timer, withheld};
 use crate::journal::Signal;
 use crate::model::text::causes;
 use crate::model::{PassedOver, RetryAfter, Seq, State};
@@ -31,8 +32,21 @@ struct Attempt {
     last_passed: u64,
 }
 
-/// There is no receipt for an entry that a mark or an erasure has come to cover.
-type Outcome = (Attempt, Result<Option<Receipt>>);
+enum Outcome {
+    /// There is no receipt for an entry that a mark or an erasure has come to cover.
+    Attempt(Attempt, Result<Option<Receipt>>),
+    Retry(Box<Late>, Result<Receipt>),
+}
+
+/// Parked entries are retried one at a time.
+#[derive(Default)]
+enum Retrying {
+    #[default]
+    Nothing,
+    /// It waits for the entries of its subject that are under way.
+    Waiting(Box<Late>),
+    UnderWay,
+}
 
 struct Failure {
     attempts: usize,
@@ -49,22 +63,42 @@ struct Run {
     started: u64,
     last_passed: u64,
     has_unsaved: bool,
+    retrying: Retrying,
+    /// If false, the journal is known to have no parked entry to retry.
+    may_have_retries: bool,
+}
+
+type Job<'a> = BoxFuture<'a, Outcome>;
+
+/// Does the jobs. They go on while the loop that starts them waits for the journal.
+async fn work(mut jobs: UnboundedReceiver<Job<'_>>, outcomes: UnboundedSender<Outcome>) -> Result<()> {
+    let mut under_way = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            Some(job) = jobs.recv() => under_way.push(job),
+            Some(outcome) = under_way.next() => drop(outcomes.send(outcome)),
+            else => return std::future::pending().await,
+        }
+    }
 }
 
 impl Connections<'_> {
-    /// Makes the attempts. They go on while the loop that starts them waits for the journal.
-    async fn attempt_all(&self, mut to_make: UnboundedReceiver<Attempt>, made: UnboundedSender<Outcome>) {
-        let mut under_way = FuturesUnordered::new();
-        loop {
-            tokio::select! {
-                Some(attempt) = to_make.recv() => under_way.push(async move {
-                    let result = self.attempt(&attempt.item).await;
-                    (attempt, result)
-                }),
-                Some(outcome) = under_way.next() => drop(made.send(outcome)),
-                else => return,
+    async fn make(&self, attempt: Attempt) -> Outcome {
+        let result = self.attempt(&attempt.item).await;
+        Outcome::Attempt(attempt, result)
+    }
+
+    async fn retry(&self, late: Box<Late>) -> Outcome {
+        let offer = async {
+            let mut receipt = self.attempt(&late.item).await?.unwrap_or_else(withheld);
+            for follower in &late.followers {
+                let Receipt::Delivered = receipt else { break };
+                receipt = by_follower(follower, self.attempt(follower).await?.unwrap_or_else(withheld));
             }
-        }
+            Ok(receipt)
+        };
+        let result = offer.await;
+        Outcome::Retry(late, result)
     }
 
     async fn attempt(&self, item: &Outgoing) -> Result<Option<Receipt>> {
@@ -79,68 +113,106 @@ impl Connections<'_> {
 
 impl Delivery<'_> {
     pub async fn concurrently(&mut self, connections: &Connections<'_>) -> Result<()> {
-        let ((start, to_make), (made, outcomes)) = (unbounded_channel(), unbounded_channel());
+        let ((start, jobs), (done, outcomes)) = (unbounded_channel(), unbounded_channel());
         tokio::select! {
-            result = self.start_and_settle(start, outcomes) => result,
-            () = async { connections.attempt_all(to_make, made).await; std::future::pending().await } => Ok(()),
+            result = self.start_and_settle(connections, start, outcomes) => result,
+            result = work(jobs, done) => result,
         }
     }
 
-    async fn start_and_settle(
+    async fn start_and_settle<'c>(
         &mut self,
-        start: UnboundedSender<Attempt>,
+        connections: &'c Connections<'_>,
+        start: UnboundedSender<Job<'c>>,
         mut outcomes: UnboundedReceiver<Outcome>,
     ) -> Result<()> {
         let mut entries = self.journal.watch(Signal::Entries(self.reads.route.clone()));
         let mut retries = self.journal.watch(Signal::Retries);
-        let (mut run, mut has_news) = (Run { read_to: self.cursor.seq, ..Run::default() }, true);
-        let mut last_retries = Retries::PutOff;
+        let (window, mut has_news) = (Window::new(self.sink.concurrency.0), true);
+        let mut run = Run { window, read_to: self.cursor.seq, may_have_retries: true, ..Run::default() };
         while !self.stop.is_cancelled() {
             while let Ok(outcome) = outcomes.try_recv() {
-                self.settle_attempt(&mut run, outcome)?;
+                self.settle_outcome(&mut run, outcome).await?;
             }
             self.request_due_retries().await?;
-            if retries.borrow_and_update().has_changed() || last_retries != Retries::None {
-                // A retry asks the journal what has been delivered. One at a time leaves the others their turn.
-                self.save_run(&mut run).await?;
-                last_retries = self.retry_parked(1, |item| run.window.is_busy_with(item)).await?;
+            if let Some(late) = self.next_retry(&mut run).await? {
+                let _ = start.send(connections.retry(late).boxed());
             }
-            let has_room = |run: &Run| run.window.under_way() < self.sink.concurrency.0;
-            while has_room(&run)
-                && let Some(item) = run.window.start(Instant::now())
-            {
+            while let Some(item) = run.window.start(Instant::now()) {
                 run.started += 1;
-                let _ = start.send(Attempt { item, number: run.started, last_passed: run.last_passed });
+                let attempt = Attempt { item, number: run.started, last_passed: run.last_passed };
+                let _ = start.send(connections.make(attempt).boxed());
             }
-            let may_read = has_room(&run) && run.window.wants_more();
-            let next_start = run.window.next_start(Instant::now()).filter(|_| has_room(&run));
             if run.has_unsaved && self.saved_at.elapsed() > SAVE_EVERY || !self.unsaved.parkings.is_empty() {
                 self.save_run(&mut run).await?;
             }
-            if may_read && has_news {
+            if has_news && run.window.wants_more() {
                 entries.mark_unchanged();
                 has_news = self.read_on(&mut run).await?;
                 continue;
             }
             self.report(&run);
             tokio::select! {
-                Some(outcome) = outcomes.recv() => self.settle_attempt(&mut run, outcome)?,
+                Some(outcome) = outcomes.recv() => self.settle_outcome(&mut run, outcome).await?,
                 _ = entries.changed(), if !has_news => has_news = true,
-                _ = retries.changed() => retries.mark_changed(),
-                () = std::future::ready(()), if last_retries == Retries::Made => {}
-                Some(()) = timer(next_start) => {}
+                _ = retries.changed() => run.may_have_retries = true,
+                Some(()) = timer(run.window.next_start(Instant::now())) => {}
                 Some(()) = timer(run.has_unsaved.then(|| self.saved_at + SAVE_EVERY)) => {}
                 Some(()) = timer(self.next_timed_retry) => {}
                 () = self.stop.cancelled() => {}
             }
         }
         let deadline = (Instant::now() + GRACE).into();
-        while run.window.under_way() > 0
+        while (run.window.under_way() > 0 || matches!(run.retrying, Retrying::UnderWay))
             && let Ok(Some(outcome)) = timeout_at(deadline, outcomes.recv()).await
         {
-            self.settle_attempt(&mut run, outcome)?;
+            self.settle_outcome(&mut run, outcome).await?;
         }
         self.save_run(&mut run).await
+    }
+
+    /// Gives a parked entry once it can be sent.
+    async fn next_retry(&mut self, run: &mut Run) -> Result<Option<Box<Late>>> {
+        while run.may_have_retries && matches!(run.retrying, Retrying::Nothing) {
+            match self
+                .journal
+                .retries(&self.monitor.stage, 1)
+                .await?
+                .first()
+                .map(|retry| self.late(retry))
+                .transpose()?
+            {
+                None => run.may_have_retries = false,
+                Some(Some(late)) => run.retrying = Retrying::Waiting(late.into()),
+                Some(None) => self.save_run(run).await?,
+            }
+        }
+        match std::mem::replace(&mut run.retrying, Retrying::UnderWay) {
+            Retrying::Waiting(mut late) if run.window.hold_for(&late.item) => {
+                // The journal is asked what has been delivered.
+                self.save_run(run).await?;
+                self.find_followers(&mut late).await.map(|()| Some(late))
+            }
+            other => {
+                run.retrying = other;
+                Ok(None)
+            }
+        }
+    }
+
+    async fn settle_outcome(&mut self, run: &mut Run, outcome: Outcome) -> Result<()> {
+        match outcome {
+            Outcome::Attempt(attempt, result) => return self.settle_attempt(run, &attempt, result),
+            Outcome::Retry(late, Err(error)) => self.keep_parked(&late, &error, true),
+            Outcome::Retry(late, Ok(receipt)) => {
+                self.monitor
+                    .add(|activity| &mut activity.delivered, matches!(receipt, Receipt::Delivered).into());
+                self.settle_retry(&late, receipt);
+            }
+        }
+        run.retrying = Retrying::Nothing;
+        run.window.release();
+        self.save_run(run).await
     }
 
     /// Returns true if there was anything to read.
@@ -156,7 +228,12 @@ impl Delivery<'_> {
         Ok(has_moved)
     }
 
-    fn settle_attempt(&mut self, run: &mut Run, (attempt, result): Outcome) -> Result<()> {
+    fn settle_attempt(
+        &mut self,
+        run: &mut Run,
+        attempt: &Attempt,
+        result: Result<Option<Receipt>>,
+    ) -> Result<()> {
         let (item, seq) = (&*attempt.item, attempt.item.seq());
         let before = run.failures.remove(&seq);
         let (attempts, first_after_refusal) =
@@ -167,7 +244,7 @@ impl Delivery<'_> {
             None => self.unsaved.passed_over.push((seq, PassedOver::Withheld)),
             Some(Receipt::Delivered) => {
                 self.monitor.add(|activity| &mut activity.delivered, 1);
-                (self.has_delivered, run.last_passed) = (true, run.last_passed.max(attempt.number));
+                run.last_passed = run.last_passed.max(attempt.number);
                 run.window.note_success();
             }
             Some(Receipt::Unneeded(reason)) => {

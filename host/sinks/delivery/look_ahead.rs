@@ -3,6 +3,7 @@
 //! The entries behind a refused one are offered in their order, until one passes. Those before it are
 //! then offered once more, and are parked if they are still refused. Until one passes, the sink waits.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -10,7 +11,7 @@ use anyhow::Result;
 use super::Delivery;
 use crate::journal::CursorId;
 use crate::model::text::causes;
-use crate::model::{RetryAfter, Seq, State};
+use crate::model::{RetryAfter, Seq, State, hash, ids};
 use crate::publishing::Outgoing;
 use crate::sinks::connector::{Blame, Receipt, Refusal};
 
@@ -30,6 +31,8 @@ pub(super) struct Stall {
     pub next_try: Instant,
     /// No entry up to this one has passed.
     looked_at: Seq,
+    /// These are hashes of the ids of the entries up to there.
+    waiting_ids: HashSet<i64>,
     /// This is set once the look has reached the newest entry.
     new_look_at: Option<Instant>,
 }
@@ -51,11 +54,18 @@ impl Delivery<'_> {
             return Err(self.stuck_at(item, error).context(advice));
         }
         let now = Instant::now();
-        let fresh = Stall { since: now, next_try: now, looked_at: item.seq(), new_look_at: None };
+        let fresh = Stall {
+            since: now,
+            next_try: now,
+            looked_at: item.seq(),
+            waiting_ids: HashSet::new(),
+            new_look_at: None,
+        };
         let mut stall = self.stall.take().unwrap_or(fresh);
         if stall.new_look_at.take_if(|at| *at <= now).is_some() {
-            stall.looked_at = item.seq();
+            (stall.looked_at, stall.waiting_ids) = (item.seq(), HashSet::new());
         }
+        self.would_overtake(&mut stall, item);
         // The item is named before the look too, for which the destination may be too slow or go down.
         self.monitor.update(|activity| activity.stuck_at = Some(item.seq()));
         if asked_wait.is_none() && self.look_ahead(&mut stall).await? {
@@ -70,6 +80,16 @@ impl Delivery<'_> {
         Ok(())
     }
 
+    /// A message is no entry with a `seq`, by which its receiver could put it in its place. So none may go
+    /// before an older one that shares an id with it. The item's own ids count from now on.
+    fn would_overtake(&self, stall: &mut Stall, item: &Outgoing) -> bool {
+        let own = item.ids().into_iter().filter(|_| self.sink.makes_messages());
+        let own = HashSet::from_iter(own.map(|id| hash(&[&ids::fold(id)])));
+        let would = !own.is_disjoint(&stall.waiting_ids);
+        stall.waiting_ids.extend(own);
+        would
+    }
+
     /// Returns true if an item has passed.
     async fn look_ahead(&mut self, stall: &mut Stall) -> Result<bool> {
         let begun = Instant::now();
@@ -81,7 +101,8 @@ impl Delivery<'_> {
                 return Ok(false);
             }
             for item in slice.items {
-                if self.ahead.has_passed(item.seq()) {
+                if self.ahead.has_passed(item.seq()) || self.would_overtake(stall, &item) {
+                    stall.looked_at = item.seq();
                     continue;
                 }
                 match self.offer(&item).await? {

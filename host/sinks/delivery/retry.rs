@@ -6,87 +6,99 @@ use anyhow::{Result, anyhow};
 
 use super::Delivery;
 use super::progress::Retried;
-use crate::journal::{CursorId, Selection};
+use crate::journal::{CursorId, Retry, Selection};
 use crate::model::{Confidential, Entry, StageKind};
 use crate::publishing::{Format, Outgoing, ParkedOutgoing};
-use crate::sinks::connector::{Blame, Receipt, Refusal};
+use crate::sinks::connector::{Receipt, Refusal};
 
 /// Retries go in batches of this size, so that new entries get their turn, however long the parked list is.
-pub(super) const AT_ONCE: usize = 32;
+const AT_ONCE: usize = 32;
 /// The search for what must follow a late entry considers this many of the newest that it touches.
 const MOST_CANDIDATES: usize = 1000;
 
-#[derive(PartialEq)]
-pub(super) enum Retries {
-    None,
-    Made,
-    PutOff,
+/// A parked entry is followed by the newest entry of each resource that it touches, so that the destination still
+/// ends on the latest change. If one of them is refused, it stays parked, and all are soon tried again.
+pub(super) struct Late {
+    pub id: i64,
+    pub item: Outgoing,
+    pub followers: Vec<Outgoing>,
+}
+
+/// Gives the receipt of a late entry, one of whose followers has got this one.
+pub(super) fn by_follower(follower: &Outgoing, receipt: Receipt) -> Receipt {
+    let Receipt::Refused(Refusal { error, blame, .. }) = receipt else { return receipt };
+    let why = format!("it was sent late, and seq {} must follow it again", follower.seq().0);
+    Receipt::Refused(Refusal { error: error.context(why), blame, is_timed: true })
 }
 
 impl Delivery<'_> {
-    /// An item must wait if `is_busy` says that another of its subject is under way.
-    pub async fn retry_parked(
-        &mut self,
-        most: usize,
-        is_busy: impl Fn(&Outgoing) -> bool,
-    ) -> Result<Retries> {
-        let retries = self.journal.retries(&self.monitor.stage, most).await?;
+    /// Returns true if there was anything to retry.
+    pub async fn retry_parked(&mut self) -> Result<bool> {
+        let retries = self.journal.retries(&self.monitor.stage, AT_ONCE).await?;
         for retry in &retries {
-            let ParkedOutgoing { route, item } = serde_json::from_slice(&retry.item)?;
-            if is_busy(&item) {
-                return self.save().await.map(|()| Retries::PutOff);
-            }
-            let fits = matches!(item, Outgoing::Group(_)) == (self.reads.format == Format::FerroEhr);
-            let receipt = if route == self.reads.route && fits {
-                self.offer_late(&item).await
-            } else {
-                Ok(Some(
-                    Blame::Item.receipt(anyhow!("it was parked while the sink had another route or format")),
-                ))
-            };
-            let refused = |error, is_timed| Retried {
-                id: retry.id,
-                error: Some(item.refusal(&Confidential::whole(error))),
-                is_timed,
-            };
-            let retried = match &receipt {
+            let Some(mut late) = self.late(retry)? else { continue };
+            self.find_followers(&mut late).await?;
+            match self.offer_late(&late).await {
                 Ok(None) => break,
-                Ok(Some(Receipt::Refused(Refusal { error, is_timed, .. }))) => {
-                    Some(refused(error, *is_timed))
+                Ok(Some(receipt)) => self.settle_retry(&late, receipt),
+                Err(error) => {
+                    // Others have just passed, so the item may be what breaks the connection.
+                    if self.has_delivered {
+                        self.keep_parked(&late, &error, true);
+                    }
+                    return Err(error);
                 }
-                Ok(Some(_)) => Some(Retried { id: retry.id, error: None, is_timed: false }),
-                // Others have just passed, so the item may be what breaks the connection.
-                Err(error) => self.has_delivered.then(|| refused(error, true)),
-            };
-            self.unsaved.retried.extend(retried);
-            if let Some(Receipt::Unneeded(reason)) = receipt? {
-                self.count_unneeded(reason);
             }
         }
         if !retries.is_empty() {
             self.save().await?;
         }
-        Ok(if retries.is_empty() { Retries::None } else { Retries::Made })
+        Ok(!retries.is_empty())
     }
 
-    /// The newest entry of each resource that the item touches follows it, so that the destination still ends on
-    /// the latest change. If one of them is refused, the item stays parked, and all are soon tried again.
-    async fn offer_late(&mut self, item: &Outgoing) -> Result<Option<Receipt>> {
-        let newer = match item.entry().filter(|_| self.connection.needs_newest_last()) {
-            Some(late) => self.newest_delivered_after(late).await?,
-            None => Vec::new(),
-        };
+    /// Gives a parked item without its followers, or settles it if it cannot be sent at all.
+    pub fn late(&mut self, retry: &Retry) -> Result<Option<Late>> {
+        let ParkedOutgoing { route, item } = serde_json::from_slice(&retry.item)?;
+        let fits = matches!(item, Outgoing::Group(_)) == (self.reads.format == Format::FerroEhr);
+        let late = Late { id: retry.id, item, followers: Vec::new() };
+        if route == self.reads.route && fits {
+            return Ok(Some(late));
+        }
+        self.keep_parked(&late, &anyhow!("it was parked while the sink had another route or format"), false);
+        Ok(None)
+    }
+
+    pub async fn find_followers(&mut self, late: &mut Late) -> Result<()> {
+        if let Some(entry) = late.item.entry().filter(|_| self.connection.needs_newest_last()) {
+            late.followers =
+                self.newest_delivered_after(entry).await?.into_iter().map(Outgoing::repeat).collect();
+        }
+        Ok(())
+    }
+
+    pub fn settle_retry(&mut self, late: &Late, receipt: Receipt) {
+        match receipt {
+            Receipt::Refused(Refusal { error, is_timed, .. }) => {
+                return self.keep_parked(late, &error, is_timed);
+            }
+            Receipt::Unneeded(reason) => self.count_unneeded(reason),
+            Receipt::Delivered => {}
+        }
+        self.unsaved.retried.push(Retried { id: late.id, error: None, is_timed: false });
+    }
+
+    pub fn keep_parked(&mut self, Late { id, item, .. }: &Late, error: &anyhow::Error, is_timed: bool) {
+        let error = Some(item.refusal(&Confidential::whole(error)));
+        self.unsaved.retried.push(Retried { id: *id, error, is_timed });
+    }
+
+    /// Returns `None` if the sink is stopped meanwhile.
+    async fn offer_late(&mut self, Late { item, followers, .. }: &Late) -> Result<Option<Receipt>> {
         let mut receipt = self.offer(item).await?;
-        for newest in newer {
+        for follower in followers {
             let Some(Receipt::Delivered) = receipt else { break };
             self.note_overtaking(item);
-            let why = format!("it was sent late, and seq {} must follow it again", newest.seq.0);
-            receipt = self.offer(&Outgoing::repeat(newest)).await?.map(|receipt| match receipt {
-                Receipt::Refused(Refusal { error, blame, .. }) => {
-                    Receipt::Refused(Refusal { error: error.context(why), blame, is_timed: true })
-                }
-                other => other,
-            });
+            receipt = self.offer(follower).await?.map(|receipt| by_follower(follower, receipt));
         }
         Ok(receipt)
     }

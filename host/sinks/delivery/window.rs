@@ -21,6 +21,8 @@ const FAILURES_OF_AN_OUTAGE: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Window {
+    /// So many entries may be under way.
+    concurrency: usize,
     waiting: BTreeMap<Seq, Arc<Outgoing>>,
     bytes: usize,
     /// Each folded id has the waiting entries that name it, oldest first.
@@ -34,8 +36,13 @@ pub(super) struct Window {
     /// So many entries have failed for the first time since one last passed.
     failures: usize,
     outage_since: Option<Instant>,
-    /// Nothing is started before this time.
+    /// In an outage, nothing is started before this time.
     closed_until: Option<Instant>,
+    /// Nor is anything before this time, which the server has named.
+    asked_until: Option<Instant>,
+    /// A parked entry with these ids is being retried. The entries that share one wait here meanwhile.
+    held_ids: BTreeSet<String>,
+    held: Vec<Seq>,
     /// In an outage, new entries and failed ones take turns, since the fault may lie with a few subjects after all.
     is_turn_of_new: bool,
 }
@@ -49,9 +56,16 @@ fn wait_since(since: Instant, now: Instant) -> Duration {
 }
 
 impl Window {
+    pub fn new(concurrency: usize) -> Self {
+        Self { concurrency, ..Self::default() }
+    }
+
     /// Says whether reading on could give the sink something to send, and may be done.
     pub fn wants_more(&self) -> bool {
-        self.ready.is_empty() && self.waiting.len() < MOST_WAITING && self.bytes < MOST_BYTES
+        self.has_room()
+            && self.ready.is_empty()
+            && self.waiting.len() < MOST_WAITING
+            && self.bytes < MOST_BYTES
     }
 
     /// Entries must come in their order.
@@ -77,43 +91,61 @@ impl Window {
         self.under_way.len()
     }
 
-    /// Says whether an entry that shares an id with this one is under way.
-    pub fn is_busy_with(&self, item: &Outgoing) -> bool {
-        let firsts = keys(item).into_iter().filter_map(|key| self.queues.get(&key)?.front().copied());
-        firsts.into_iter().any(|seq| self.under_way.contains(&seq))
+    fn has_room(&self) -> bool {
+        self.under_way.len() + usize::from(!self.held_ids.is_empty()) < self.concurrency
+    }
+
+    /// Starts no entry that shares an id with this one, until [`Self::release`]. It returns true once none is under way.
+    pub fn hold_for(&mut self, item: &Outgoing) -> bool {
+        self.held_ids = keys(item);
+        let mut firsts = self.held_ids.iter().filter_map(|key| self.queues.get(key)?.front());
+        self.under_way.len() < self.concurrency && !firsts.any(|seq| self.under_way.contains(seq))
+    }
+
+    pub fn release(&mut self) {
+        self.held_ids.clear();
+        self.ready.extend(self.held.drain(..));
+    }
+
+    /// Entries that have failed get half of the places at most, so that subjects which hang cannot take them all.
+    fn next_retry(&self) -> Option<Instant> {
+        let retries = self.under_way.iter().filter(|seq| self.failing_since.contains_key(seq)).count();
+        self.resting.first().filter(|_| retries < self.concurrency.div_ceil(2)).map(|(due, _)| *due)
     }
 
     /// Gives the next entry to send, which is under way until it is finished or has failed.
     pub fn start(&mut self, now: Instant) -> Option<Arc<Outgoing>> {
-        if self.closed_until.is_some_and(|until| until > now) {
-            return None;
+        while self.next_start(now)? <= now {
+            let is_turn_of_new = self.outage_since.is_some() && self.is_turn_of_new && !self.ready.is_empty();
+            let takes_new = is_turn_of_new || self.next_retry().is_none_or(|due| due > now);
+            let seq = if takes_new { self.ready.pop_first()? } else { self.resting.pop_first()?.1 };
+            let item = self.waiting.get(&seq)?.clone();
+            if !self.held_ids.is_empty() && !keys(&item).is_disjoint(&self.held_ids) {
+                self.held.push(seq);
+                continue;
+            }
+            self.is_turn_of_new = !takes_new;
+            self.closed_until = self.outage_since.map(|since| now + wait_since(since, now));
+            self.under_way.insert(seq);
+            return Some(item);
         }
-        let is_due = self.resting.first().is_some_and(|(due, _)| *due <= now);
-        let takes_new =
-            !is_due || self.outage_since.is_some() && self.is_turn_of_new && !self.ready.is_empty();
-        let seq = if takes_new { self.ready.pop_first()? } else { self.resting.pop_first()?.1 };
-        self.is_turn_of_new = !takes_new;
-        self.closed_until = self.outage_since.map(|since| now + wait_since(since, now));
-        self.under_way.insert(seq);
-        self.waiting.get(&seq).cloned()
+        None
     }
 
-    /// Gives the time from which [`Self::start`] has something.
+    /// Gives the time from which [`Self::start`] may have something, unless that waits for an attempt to end.
     pub fn next_start(&self, now: Instant) -> Option<Instant> {
-        let due = if self.ready.is_empty() { self.resting.first()?.0 } else { now };
-        Some(self.closed_until.map_or(due, |until| until.max(due)))
+        let due = if self.ready.is_empty() { self.next_retry()? } else { now };
+        Some(due).max(self.closed_until).max(self.asked_until).filter(|_| self.has_room())
     }
 
     /// The destination has confirmed an entry, so it is up.
     pub fn note_success(&mut self) {
-        self.failures = 0;
-        if self.outage_since.take().is_some() {
-            self.closed_until = None;
-        }
+        (self.failures, self.outage_since) = (0, None);
     }
 
-    /// The entry needs no further attempt.
+    /// The entry needs no further attempt. Even in an outage, only a failure makes the next one wait.
     pub fn finish(&mut self, seq: Seq) {
+        self.closed_until = None;
         let Some(item) = self.waiting.remove(&seq) else { return };
         self.under_way.remove(&seq);
         self.failing_since.remove(&seq);
@@ -136,9 +168,8 @@ impl Window {
         self.failures += usize::from(!self.failing_since.contains_key(&seq));
         let since = *self.failing_since.entry(seq).or_insert(now);
         self.resting.insert((now + wait_since(since, now), seq));
-        if let Some(wait) = asked_wait {
-            (self.outage_since, self.closed_until) = (None, self.closed_until.max(Some(now + wait)));
-        } else if self.failures >= FAILURES_OF_AN_OUTAGE {
+        self.asked_until = self.asked_until.max(asked_wait.map(|wait| now + wait));
+        if self.failures >= FAILURES_OF_AN_OUTAGE {
             self.outage_since.get_or_insert(now);
         }
     }

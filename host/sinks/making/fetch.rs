@@ -29,7 +29,7 @@ pub(crate) struct Fetch {
     pub remote: Remote,
     /// The entry's link of this name leads to the record.
     #[serde_inline_default("rest".into())]
-    link: String,
+    pub link: String,
     /// One request, with its reply, may take this long.
     #[serde_inline_default(Period::seconds(60))]
     timeout: Period,
@@ -59,6 +59,14 @@ pub(super) async fn reply(session: &Session<'_>, response: Response) -> Result<R
     let status = response.status().as_u16();
     let media_type =
         response.headers().get(header::CONTENT_TYPE).and_then(|own| Some(own.to_str().ok()?.to_owned()));
+    let is_html = |text: &str| text.to_ascii_lowercase().contains("text/html");
+    let mut headers = session.remote().headers.iter();
+    let wants_html =
+        headers.any(|(name, value)| name.eq_ignore_ascii_case("accept") && is_html(value.expose()));
+    if response.status().is_success() && media_type.as_deref().is_some_and(is_html) && !wants_html {
+        let why = "it answered with an HTML page, which is taken for a login page unless `headers` has Accept = \"text/html\"";
+        return Err(Unmade::refused(Blame::Destination, anyhow!(why)));
+    }
     match session.body(response, RECORD_BYTES).await {
         Ok(body) => Ok(Reply { status, media_type, body: body.into() }),
         Err(error) if error.is::<TooLarge>() => Err(Unmade::refused(

@@ -1,5 +1,6 @@
 //! Calls a sink's processor, and makes the lookups that it asks for.
 
+use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -29,6 +30,8 @@ pub(super) struct Processor<'a> {
     context: SinkContext<'a>,
     /// There are as many runners as there have been calls at once.
     idle: Mutex<Vec<Runner>>,
+    /// On each server, the lookup of this path for this entry was the last to find something.
+    last_found: Mutex<HashMap<Server, (Arc<Entry>, String)>>,
 }
 
 /// The runner comes back with what the processor gave.
@@ -66,7 +69,7 @@ pub(crate) async fn process<E: From<anyhow::Error>, F: Future<Output = Result<Re
 
 impl<'a> Processor<'a> {
     pub fn new((plugin, threads): Threaded<'a>, context: SinkContext<'a>) -> Self {
-        Self { plugin, threads, context, idle: Mutex::default() }
+        Self { plugin, threads, context, idle: Mutex::default(), last_found: Mutex::default() }
     }
 
     pub async fn messages(
@@ -80,9 +83,16 @@ impl<'a> Processor<'a> {
             true => Runner::new(plugin.clone(), &monitor.stage),
             false => Runner::for_trial(plugin.clone()),
         });
+        let lacking = &Mutex::new(None);
         let look_up = |server, path: String| async move {
             let failed = |unmade: Unmade| unmade.context(format!("a lookup by {plugin} has failed"));
-            self.look_up(entry, fetcher, server, &path).await.map_err(failed)
+            let answer = self.look_up(entry, fetcher, server, &path).await.map_err(failed)?;
+            match answer.as_ref().map(|reply| reply.status) {
+                Ok(200..300) => _ = self.last_found.lock().insert(server, (entry.clone(), path)),
+                Ok(_) => *lacking.lock() = Some(server),
+                Err(_) => {}
+            }
+            Ok::<_, Unmade>(answer)
         };
         let (mut runner, messages) =
             process(runner, self.threads, (entry.clone(), record.clone()), look_up).await?;
@@ -91,11 +101,29 @@ impl<'a> Processor<'a> {
             *own.plugins.get_or_insert_default().entry(plugin.name.clone()).or_default() += usage
         });
         self.idle.lock().push(runner);
-        messages.map_err(|details| {
-            let mut failure = Confidential { what: format!("{plugin} failed"), details };
-            record.iter().for_each(|record| failure.cut_at_quote_of(&record.body));
-            let open = anyhow!("{}: {}", failure.what, failure.details);
-            Unmade::refused(Blame::Item, if sink.log_patient_data { open } else { failure.into() })
+        let details = match messages {
+            Ok(messages) => return Ok(messages),
+            Err(details) => details,
+        };
+        let mut failure = Confidential { what: format!("{plugin} failed"), details };
+        record.iter().for_each(|record| failure.cut_at_quote_of(&record.body));
+        let open = anyhow!("{}: {}", failure.what, failure.details);
+        let error = if sink.log_patient_data { open } else { failure.into() };
+        let Some(server) = *lacking.lock() else { return Err(Unmade::refused(Blame::Item, error)) };
+        // A server that is starting has nothing at all, and no entry is at fault for that.
+        let witness = self.last_found.lock().get(&server).cloned();
+        let is_up = match witness {
+            Some((other, path)) => {
+                self.look_up(&other, fetcher, server, &path).await?.is_ok_and(|own| own.status < 300)
+            }
+            None => false,
+        };
+        Err(match is_up {
+            true => Unmade::refused(Blame::Item, error),
+            false => Unmade::refused(
+                Blame::Unclear,
+                error.context(format!("the {server} server lacks what was looked up, and may be down")),
+            ),
         })
     }
 

@@ -123,6 +123,10 @@ impl Columns {
 }
 
 impl SqlSource {
+    pub fn has_content(&self) -> bool {
+        self.columns.content.is_some() || self.capture.rules.values().any(|rule| rule.content.is_some())
+    }
+
     /// Counts the outbox's rows, on a connection of its own.
     pub async fn depth(&self, name: &str) -> Result<u64> {
         let mut outbox = Outbox::open(name, self).await?;

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
+use memchr::memmem;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -123,7 +124,13 @@ impl Row {
         }
         let size: usize =
             CONTENT_FIELDS.iter().filter_map(|field| fields.bytes(*field)).map(<[u8]>::len).sum();
-        if size > EVENT_BYTES {
+        // JSON may spell a byte of a trigger's content with six. The event's own size is checked later.
+        let has_content = || {
+            fields
+                .bytes(Field::Attributes)
+                .is_some_and(|json| memmem::find(json, CONTENT.as_bytes()).is_some())
+        };
+        if size > EVENT_BYTES && (size > 7 * EVENT_BYTES || !has_content()) {
             return Err(too_large(size));
         }
         let mut attributes = fields.parsed(Field::Attributes, attributes)?.unwrap_or_default();

@@ -145,6 +145,14 @@ impl Processor for Puppet {
     fn process(&self, entry: &Published, record: Option<Reply>, servers: &Servers) -> Result<Vec<Message>> {
         self.act(&Event::default().with_attribute("trick", entry.attribute("trick").unwrap_or_default()))?;
         let text = |reply: &Reply| String::from_utf8_lossy(&reply.body).into_owned();
+        if let Some(reply) = entry
+            .attribute("needs")
+            .map(|path| servers.get(Server::Destination, path))
+            .transpose()?
+            .filter(|reply| reply.status != 200)
+        {
+            reply.json::<Value>()?;
+        }
         let mut replies = Vec::new();
         for (name, server) in [("ask-fetch", Server::Fetch), ("ask-destination", Server::Destination)] {
             for path in entry.attribute(name).into_iter().flat_map(|paths| paths.split(' ')) {

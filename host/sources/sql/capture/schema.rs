@@ -103,7 +103,10 @@ impl<'a> Schema<'a> {
             // Bytes that are no text would fail the application's write.
             let is_binary = BINARY_TYPES.iter().any(|binary| sql_type.contains(binary));
             let is_flag = rule.flag.is_some_and(|flag| flag.column() == wanted);
-            if engine == Engine::MySql && is_binary && !is_flag && !sql_type.starts_with("enum") {
+            let is_hex_content = sql_type == "bytea" && rule.content.as_deref() == Some(wanted);
+            if engine == Engine::MySql && is_binary && !is_flag && !sql_type.starts_with("enum")
+                || is_hex_content
+            {
                 let why = "a trigger can copy only text, numbers and times";
                 bail!(Fault(format!("column \"{wanted}\" is {sql_type}, and {why}")));
             }
