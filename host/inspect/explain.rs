@@ -83,8 +83,8 @@ pub(crate) struct Published {
     /// The entry is on this page of its category's Atom feed.
     pub page: i64,
     /// Each `sink:NAME` or `reader:NAME` maps to `delivered`, `acknowledged`, `waiting`, `withheld`,
-    /// `parked`, `discarded`, `skipped`, `no_record` or `missing`. Under a mark it may be `passed`, since
-    /// the cursor may have passed before the mark or after.
+    /// `parked`, `discarded`, `skipped`, `no_record`, `missing`, `gone` or `unwanted`. Under a mark it may be
+    /// `passed`, since the cursor may have passed before the mark or after.
     pub deliveries: BTreeMap<String, String>,
 }
 
