@@ -36,6 +36,9 @@ def survey(system: System, patience: float = 2) -> Survey:
 
 
 def retry(system: System) -> None:
+    for item in system.parent.parked():
+        if item["retry_at"]:
+            system.parent.attempt("parked", "retry", str(item["id"]))
     for child in system.children:
         if child.sync()["parked"]:
             child.cli("parked", "retry", "--all")

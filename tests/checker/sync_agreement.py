@@ -33,8 +33,9 @@ class Comparison:
         # the parent. A row that should go stays while one of them names it.
         orphans = {key for key, row in here.items() if not row.patient and key not in there}
         stranded = (leading_to(foreign, there) - foreign) | (leading_to(orphans, here) - orphans)
-        # Nor may a site take a row from a patient whom it has lost.
-        taken = {key for key in self.differing & foreign if there[key].patient in self.lost}
+        # Nor may a site take a row from a patient whom it has lost, or to whom a restore has given it back.
+        restored = {step.key for step in history.steps if (step.site, step.by) == (PARENT, "restore")}
+        taken = {key for key in self.differing & foreign if there[key].patient in self.lost or key in restored}
         stranded |= leading_to((key for key in taken if not history.replaces(key, there[key], here[key])), here)
         kept = {key for key in stranded if key in here}
         while (

@@ -60,6 +60,7 @@ def await_exchanges(system: System) -> Fault:
 def restore(system: System, history: History, node: Installation, name: str, random: Random) -> Fault:
     (has_database, has_journal, is_stopped), app = RESTORES[name], system.apps[node.name]
     backup = app.back_up() if has_database else None
+    copied_at = time.time()
     if has_journal:
         node.cli("journal", "copy", "sqlite://backup.db")
     yield random.uniform(1, 3)
@@ -75,7 +76,7 @@ def restore(system: System, history: History, node: Installation, name: str, ran
             file.unlink()
         for file in node.dir.glob("backup.db*"):
             file.rename(file.with_stem("feedweir"))
-    history.restores.append(Restore(node.name, time.time(), has_database, has_journal))
+    history.restores.append(Restore(node.name, time.time(), has_database, has_journal, copied_at))
     system.diary.append((time.time(), f"{node.name}: is done: {name}"))
     if is_stopped:
         # The application may be back first.

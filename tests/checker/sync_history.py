@@ -51,6 +51,7 @@ class Restore(NamedTuple):
     at: float
     has_database: bool
     has_journal: bool
+    copied_at: float
 
 
 class Parked(NamedTuple):

@@ -29,7 +29,7 @@ def overwritten(history: History) -> Iterator[str]:
         key, parents = step.key, at_parent.get(step.key, [])
         if history.replaces(key, step.row, old) or (key.uuid in chosen and step.at > history.resolving_since):
             return True
-        if old is None and is_delete_destroyed(history, step):
+        if old is None and (is_delete_destroyed(history, step) or is_delete_forgotten(history, step)):
             return True
         if step.site == PARENT:
             return False
@@ -63,6 +63,16 @@ def is_delete_destroyed(history: History, back: Step) -> bool:
     undone = {step.site: step.at for step in history.steps if (step.key, step.by) == (back.key, "restore") and step.row}
     was_sent = any(step.by == "feedweir" and step.at >= max(delete.at, undone.get(step.site, 0)) for step in gone)
     return not was_sent and any(one.site == back.site and delete.at < one.at < back.at for one in history.restores)
+
+
+def is_delete_forgotten(history: History, back: Step) -> bool:
+    """A restore may take a delete from the parent while a site still has the row. It goes up again, and on to the others."""
+    steps = [step for step in history.steps if step.key == back.key and step.site == PARENT and step.at <= back.at]
+    deleted_at = max((step.at for step in steps if step.row is None and step.by != "restore"), default=None)
+    if deleted_at is None or not any(step.row and step.by == "feedweir" and step.at > deleted_at for step in steps):
+        return False
+    restores = (one for one in history.restores if one.site == PARENT and deleted_at < one.at < back.at)
+    return any(one.has_journal or one.copied_at < deleted_at for one in restores)
 
 
 def invented(history: History) -> Iterator[str]:

@@ -41,6 +41,14 @@ class Installation(Feedweir):
             process.kill()
             process.wait()
 
+    def parked(self) -> list[Any]:
+        items, after = [], 0
+        while after is not None:
+            page = json.loads(self.cli("parked", "list", "--json", "--after", str(after)))
+            items += page["parked"]
+            after = page["next"]
+        return items
+
     def attempt(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         """A command that may fail."""
         command = [self.command[0], *arguments]
@@ -62,14 +70,6 @@ class Child(Installation):
     def sync(self) -> Any:
         """The status leaves out what is zero or not yet known."""
         return {"in_step": False, "sent": 0, "received": 0} | self.status(patience=10)["sync"]["parent"]
-
-    def parked(self) -> list[Any]:
-        items, after = [], 0
-        while after is not None:
-            page = json.loads(self.cli("parked", "list", "--json", "--after", str(after)))
-            items += page["parked"]
-            after = page["next"]
-        return items
 
     def verify(self, *flags: str) -> Any:
         done = self.attempt("sync", "verify", "--json", *flags)
