@@ -98,7 +98,7 @@ fn subjects_that_hang_leave_half_of_the_places_and_an_entry_that_needs_no_reques
     for seq in 1..=20 {
         window.add(item(seq, seq, seq));
         now += LONGEST_WAIT;
-        window.fail(window.ready.clone().pop_first().unwrap(), now, None);
+        window.fail(window.ready.clone().pop_front().unwrap(), now, None);
         window.ready.clear();
     }
     now += LONGEST_WAIT;

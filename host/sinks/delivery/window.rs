@@ -27,8 +27,9 @@ pub(super) struct Window {
     bytes: usize,
     /// Each folded id has the waiting entries that name it, oldest first.
     queues: HashMap<String, VecDeque<Seq>>,
-    /// These are first in each of their queues, and have not been tried.
-    ready: BTreeSet<Seq>,
+    /// These are first in each of their queues, and have not been tried. The subjects take turns: if the oldest
+    /// entry went first, the last few subjects of a backlog would be left to go on alone.
+    ready: VecDeque<Seq>,
     under_way: BTreeSet<Seq>,
     /// These have failed, and may be tried again at these times.
     resting: BTreeSet<(Instant, Seq)>,
@@ -79,7 +80,7 @@ impl Window {
 
     fn note_if_ready(&mut self, seq: Seq) {
         if keys(&self.waiting[&seq]).iter().all(|key| self.queues[key].front() == Some(&seq)) {
-            self.ready.insert(seq);
+            self.ready.push_back(seq);
         }
     }
 
@@ -118,7 +119,7 @@ impl Window {
         while self.next_start(now)? <= now {
             let is_turn_of_new = self.outage_since.is_some() && self.is_turn_of_new && !self.ready.is_empty();
             let takes_new = is_turn_of_new || self.next_retry().is_none_or(|due| due > now);
-            let seq = if takes_new { self.ready.pop_first()? } else { self.resting.pop_first()?.1 };
+            let seq = if takes_new { self.ready.pop_front()? } else { self.resting.pop_first()?.1 };
             let item = self.waiting.get(&seq)?.clone();
             if !self.held_ids.is_empty() && !keys(&item).is_disjoint(&self.held_ids) {
                 self.held.push(seq);
