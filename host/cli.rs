@@ -17,12 +17,14 @@ mod pause;
 mod plugin;
 mod preview;
 mod print;
+mod replay;
 mod run;
 mod seek;
 mod setting;
 mod site;
 mod status;
 mod sync;
+mod tail;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -59,7 +61,7 @@ enum Command {
     /// Print, create or drop a source's outbox table and capture triggers
     #[command(subcommand)]
     Outbox(outbox::Command),
-    /// Make, build, test and list plugins
+    /// Make, build, test, list and roll back plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
     /// Run the router
@@ -74,6 +76,10 @@ enum Command {
     Sync(sync::Command),
     /// Show what became of a subject's or a resource's events, and why
     Explain(explain::Arguments),
+    /// Follow events live: each verdict, the plugins' log lines, the entries
+    Tail(tail::Arguments),
+    /// Route one kept event, or one subject's, again
+    Replay(replay::Arguments),
     /// Show what a change to a route would do to the kept events. It publishes nothing
     Preview(preview::Arguments),
     /// Stop a source, route, sink or sync until it is resumed
@@ -134,6 +140,8 @@ fn execute(Arguments { config, log_format, command }: Arguments) -> Result<()> {
             Command::Seek(arguments) => seek::run(&config, arguments).await,
             Command::Journal(command) => journal::run(&config, command).await,
             Command::Explain(arguments) => explain::run(&config, arguments).await,
+            Command::Tail(arguments) => tail::run(&config, arguments).await,
+            Command::Replay(arguments) => replay::run(&config, arguments).await,
             Command::Preview(arguments) => preview::run(&config, arguments).await,
             Command::Completions { shell } => completions(shell),
             Command::Schema => {

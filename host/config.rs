@@ -16,6 +16,7 @@ pub(crate) mod presets;
 mod remote;
 mod routes;
 mod server;
+mod settings_file;
 mod sync_classes;
 mod values;
 
@@ -30,6 +31,7 @@ pub(crate) use plugins::{PluginDefinition, Sandbox, Settings};
 pub(crate) use remote::{Auth, Basic, OAuth2, Remote};
 pub(crate) use routes::{Dialect, OnMissing, Route};
 pub(crate) use server::Server;
+pub(crate) use settings_file::{FileSettings, SettingsFile};
 pub(crate) use sync_classes::{SyncClass, SyncClasses};
 pub(crate) use values::{
     AddressRange, Count, FilePath, NAME_RULE, OrFalse, Period, Size, Zone, by_name, is_name, period, toml_key,

@@ -17,9 +17,11 @@ pub(crate) mod admin {
     pub mod inspect;
     pub mod marks;
     pub mod parked;
+    pub mod replay;
     pub mod sites;
     pub mod stages;
     pub mod sync;
+    pub mod tail;
 }
 /// These modules serve the outputs that a client polls.
 mod feeds {
@@ -71,6 +73,8 @@ fn router(app: App) -> Router {
         .merge(backfills::router())
         .merge(sites::router())
         .merge(admin::sync::router())
+        .merge(admin::replay::router())
+        .merge(admin::tail::router())
         .merge(inspect::router());
     let (router, api) = OpenApiRouter::new()
         .routes(routes!(health))
@@ -94,6 +98,7 @@ fn router(app: App) -> Router {
             CompressionLayer::new().compress_when(
                 DefaultPredicate::new()
                     .and(NotForContentType::const_new("text/html"))
+                    .and(NotForContentType::const_new(admin::tail::MEDIA_TYPE))
                     .and(NotForContentType::const_new(crate::sync::MEDIA_TYPE)),
             ),
         )

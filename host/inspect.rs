@@ -3,6 +3,8 @@
 mod candidate;
 mod explain;
 mod preview;
+mod real_case;
+mod rerun;
 mod route_history;
 
 use anyhow::Context;
@@ -12,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub(crate) use candidate::Candidate;
 pub(crate) use explain::{Explained, Explanation, Fate, Question, explain};
 pub(crate) use preview::{Preview, PreviewScope, preview};
+pub(crate) use real_case::{RealCase, WantedCase, real_case};
 
 use crate::formats::problem::Problem;
 use crate::supervisor::Handle;

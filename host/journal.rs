@@ -33,6 +33,7 @@ mod logs {
     pub mod layout;
     pub mod pages;
     pub mod publish;
+    pub mod replay;
     pub mod scan;
     pub mod search;
     pub mod usual_items;

@@ -4,6 +4,7 @@ mod backfill;
 mod confidential;
 mod entry;
 mod event;
+mod fault;
 mod feed;
 mod feed_position;
 mod file_stamp;
@@ -31,6 +32,7 @@ pub(crate) use event::{
     Audience, ERASED, Envelope, Event, FromFeed, Link, Original, Seq, Time, Variant, Word, groups,
     retain_groups,
 };
+pub(crate) use fault::{Fault, Trace};
 pub(crate) use feed::Feed;
 pub(crate) use feed_position::{FeedPosition, ServedPage};
 pub(crate) use file_stamp::FileStamp;

@@ -6,11 +6,13 @@ mod package;
 mod registry {
     pub mod bundled;
     pub mod files;
+    pub mod versions;
 }
 /// These modules compile plugins, and call them in their sandbox.
 mod runtime {
     pub mod abi;
     pub mod engine;
+    pub mod failure;
     pub mod instance;
     pub mod memory_limit;
     pub mod module;
@@ -19,16 +21,20 @@ mod runtime {
     pub mod processing;
     pub mod runner;
     pub mod ticker;
+    pub mod user_cache;
 }
 
 use std::sync::Arc;
 
-pub(crate) use package::{WIT, package, world};
+pub(crate) use package::{WIT, described_world, package};
 pub(crate) use registry::bundled::Bundled;
-pub(crate) use registry::files::{Origin, find};
+pub(crate) use registry::files::{Origin, digest, find};
+pub(crate) use registry::versions::{KeptVersion, Versions, replace_file};
+pub(crate) use runtime::failure::message_and_stack;
 pub(crate) use runtime::own_time::time_on_this_thread;
 pub(crate) use runtime::processing::Lookup;
-pub(crate) use runtime::runner::{Runner, Selecting, Step};
+pub(crate) use runtime::runner::{Description, Runner, Selecting, Step};
+pub(crate) use runtime::user_cache::user_cache;
 pub(crate) use runtime::{abi::FilterVerdict, engine::Runtime, module::Module};
 
 use crate::config::{Sandbox, Settings};

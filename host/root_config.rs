@@ -137,8 +137,18 @@ impl Config {
 
     /// Gives a plugin's own settings, with the template's and then the route's laid over them.
     pub fn settings(&self, route: &Route, plugin: &str) -> Settings {
-        let mut settings = self.plugins.get(plugin).map(|plugin| plugin.settings.clone()).unwrap_or_default();
-        route.all_settings().filter(|(name, _)| *name == plugin).for_each(|(_, more)| settings.merge(more));
+        self.own_settings(
+            plugin,
+            route.all_settings().filter(|(name, _)| *name == plugin).map(|(_, more)| more),
+        )
+    }
+
+    /// Gives the settings of a plugin's file and table, with `more` laid over them.
+    pub fn own_settings<'a>(&self, plugin: &str, more: impl IntoIterator<Item = &'a Settings>) -> Settings {
+        let definition = self.plugins.get(plugin);
+        let mut settings = definition.map(|own| own.settings.clone()).unwrap_or_default();
+        settings.file = definition.and_then(PluginDefinition::file).cloned();
+        more.into_iter().for_each(|more| settings.merge(more));
         settings
     }
 

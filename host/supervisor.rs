@@ -33,7 +33,7 @@ pub(crate) use visits::Visits;
 use crate::formats::problem::Problem;
 use crate::journal::{Journal, Lease, Signal};
 use crate::model::{Monitor, Seq, StageId, StageKind};
-use crate::plugins::{Plugin, Runtime};
+use crate::plugins::{Plugin, Runtime, Versions};
 use crate::root_config::Config;
 use crate::routing::Dispatcher;
 use crate::sources::Subscriber;
@@ -42,7 +42,7 @@ use adopt::{Choice, STILL_FOR};
 use cluster::{Share, lease_name};
 use holds::Holds;
 use pause::Switch;
-use reload::{PluginFiles, Watcher};
+use reload::{Keeper, PluginFiles, Watcher};
 use stage::{Shared, Stage, Work};
 use upkeep::Upkeep;
 
@@ -68,6 +68,7 @@ pub(crate) struct Handle {
     snapshot: watch::Receiver<Arc<Snapshot>>,
     commands: mpsc::Sender<Command>,
     pub runtime: Arc<Runtime>,
+    pub versions: Versions,
     /// Routes run on these threads of their own, so that no plugin can keep a request waiting.
     pub routing: tokio::runtime::Handle,
 }
@@ -96,6 +97,7 @@ pub(crate) struct Supervisor {
     journal: Journal,
     watcher: Watcher,
     catalog: Catalog,
+    keeper: Keeper,
     /// The configuration in force is the last one that validated.
     config: Arc<Config>,
     /// These files are in the plugin folders of the configuration in force.
@@ -129,7 +131,10 @@ impl Supervisor {
             .context("the plugin folders do not answer")?;
         let journal = Journal::open(&config.journal.database).await?;
         let runtime = Runtime::new(Some(&config.journal.cache_dir), &config.plugin_dirs)?;
-        let catalog = Catalog::new(runtime.clone(), routing.clone());
+        let versions = Versions(config.journal.versions_dir());
+        let (mut catalog, mut keeper) =
+            (Catalog::new(runtime.clone(), routing.clone()), Keeper::new(versions.clone()));
+        catalog.kept = keeper.last_good();
         let (snapshot, seen) = watch::channel(Arc::new(Snapshot::new(config.clone())));
         let (send, commands) = mpsc::channel(16);
         let handle = Handle {
@@ -141,6 +146,7 @@ impl Supervisor {
             snapshot: seen,
             commands: send,
             runtime,
+            versions,
             routing: routing.clone(),
         };
         let shared = Shared {
@@ -165,6 +171,7 @@ impl Supervisor {
             journal,
             watcher,
             catalog,
+            keeper,
             config,
             handle,
             snapshot,
@@ -262,6 +269,7 @@ impl Supervisor {
     async fn reconcile(&mut self) {
         let Choice { resolution, error: config_error, waiting } = self.choose_config();
         self.catalog.adopt(&resolution);
+        self.keeper.keep(&resolution, &self.plugin_files).await;
         let held = self.holds.review(&self.config, &self.plugin_files);
         // If this fails it is tried again, and meanwhile no route can commit either.
         let _ = self.holds.save(&self.journal).await;

@@ -26,6 +26,8 @@ async fn schemathesis_finds_no_reply_that_the_description_lacks() {
     let mut run = Command::new(program);
     run.arg("run")
         .arg(site.url("/admin/openapi.json"))
+        // Its reply never ends.
+        .arg("--exclude-path=/admin/tail")
         .args(options)
         .arg(format!("Authorization: Bearer {ADMIN_TOKEN}"));
     assert_has(succeeds(run.current_dir(site.dir.path()).env("NO_PROXY", "*")).await, &["passed"]);

@@ -61,6 +61,7 @@ async fn each_configuration_is_valid() {
     site.write("customAtomfeedConfig.json", "{}");
     site.write("orders.json", blocks("json").iter().find(|json| json.contains("TestOrder")).unwrap());
     site.write("plugins/to-lab.wasm", PUPPET);
+    site.write("codes.json", "{}");
     site.write("sync2.json", r#"{"pull": {}}"#);
     for config in configurations() {
         for name in config.split("${").skip(1).map(|rest| rest.split('}').next().unwrap()) {

@@ -41,8 +41,7 @@ async fn recursion_is_capped() {
 
 #[tokio::test]
 async fn a_trap_comes_with_the_panics_message() {
-    let site = check_tricks("", "none", "panic", "it trapped").await;
-    assert_has(&site.parked(1).await[0]["error"], &["the puppet panicked"]);
+    check_tricks("", "none", "panic", "the puppet panicked (a panic at ").await;
 }
 
 #[tokio::test]
@@ -128,7 +127,7 @@ async fn the_limits_hold_in_configure_and_at_instantiation() {
         ("loop", "timed out"),
         ("sleep:9000", "timed out"),
         ("memory:99", "of memory"),
-        ("panic", "trapped"),
+        ("panic", "the puppet panicked"),
         ("log:99999", "flooded"),
     ];
     let (mut config, mut expected) = (String::new(), Vec::new());

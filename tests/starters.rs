@@ -35,7 +35,7 @@ fn add_selector(site: &Site, lang: &str, dir: &str) {
         "python" => {
             ("plugin.py", "    def evaluate", ("Filter, Verdict,", "Filter, Selector, Verdict, attribute,"))
         }
-        "js" => ("plugin.js", "  evaluate(", ("{ drop,", "{ attribute, drop,")),
+        "js" => ("plugin.js", "  evaluate(", (" drop,", " attribute, drop,")),
         "go" => ("plugin.go", "func init", ("", "")),
         _ => ("plugin.c", "fw_result plugin_evaluate", ("", "")),
     };
@@ -64,6 +64,9 @@ fn build_starter(site: &Site, lang: &str, kind: &str) {
     let calls = if is_soak { 100_000 } else { repeats(100, 2000) }.to_string();
     let report: Value =
         serde_json::from_str(&site.ok(&["plugin", "test", &dir, "--json", "--repeat", &calls])).unwrap();
+    if ["go", "js", "python"].contains(&lang) {
+        assert_has(site.ok(&["plugin", "test", &dir, "--native"]), &["0 failed"]);
+    }
     for case in report["cases"].as_array().unwrap().iter().filter(|case| is_soak && case["passed"] == true) {
         let [half_way, end] = [0, 1].map(|index| case["memory"][index].as_u64().unwrap());
         assert!(end <= half_way + 512 * 1024, "{case}");
@@ -103,8 +106,7 @@ async fn starter_works(lang: &str) -> Site {
          settings = {{ '{filter}'.ward = 'क 😀', '{builder}'.base = '/emr', '{writer}'.tag = 'é\"' }}
          [sinks.lab]\nroute = 'main'\ntype = 'webhook'\nurl = '{0}'\nfetch.url = '{0}'\nprocessor = '{lang}.processor'\nsettings.clinic = 'A'", lab.url
     ));
-    // What `plugin test` compiled serves the router too.
-    std::os::unix::fs::symlink(site.path("cache/feedweir/compiled"), site.path("feedweir-cache")).unwrap();
+    site.shares_cache = false;
     let note = format!("a\0b{}", "x".repeat(500_000));
     site.db.insert((0..100).map(|_| Row::new("other").with(json!({"ward": "B"})))).await;
     site.db
@@ -126,6 +128,8 @@ async fn starter_works(lang: &str) -> Site {
     );
     let route = site.wait_for("/routes/main", |route| route["dropped"] == 100).await;
     assert!(route["plugins"][&filter]["calls"].as_u64().unwrap() < 20, "{route}");
+    let parts = ["Version 0.1.0", "Adds a tag to each entry.", "tag      string", "Added to every entry."];
+    assert_has(site.ok(&["plugin", "list", &writer]), &parts);
     site
 }
 
@@ -149,7 +153,14 @@ async fn python() {
 #[tokio::test]
 #[ignore = "needs jco, which tests/run installs"]
 async fn js() {
-    starter_works("js").await;
+    let site = starter_works("js").await;
+    for kind in KINDS {
+        site.ok(&["plugin", "new", kind, "--lang", "ts", "--kind", kind]);
+        run(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/setup/lint-starter"))
+            .arg("ts")
+            .arg(site.path(kind)));
+        assert_has(site.ok(&["plugin", "test", kind, "--native"]), &["0 failed"]);
+    }
 }
 
 #[tokio::test]

@@ -13,6 +13,7 @@ pub mod proxy;
 pub mod receiver;
 pub mod site;
 pub mod synced;
+pub mod tail;
 pub mod wasm;
 
 use std::time::{Duration, Instant};

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use reqwest::{Method, RequestBuilder, StatusCode};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -54,7 +54,23 @@ impl Api {
         self.send(|url| self.client.post(format!("{url}{path}")).json(body)).await
     }
 
+    /// Returns a reply whose body may go on for long.
+    pub async fn stream(&self, path: &str, query: Query<'_>) -> Result<Response> {
+        let day = Duration::from_secs(24 * 3600);
+        self.accepted(|url| self.client.get(format!("{url}{path}")).query(query).timeout(day)).await
+    }
+
     async fn send<T: DeserializeOwned>(&self, request: impl Fn(&str) -> RequestBuilder) -> Result<T> {
+        self.read(self.accepted(request).await?).await
+    }
+
+    async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<T> {
+        let body = response.bytes().await?;
+        let body = if body.is_empty() { &b"null"[..] } else { &body };
+        serde_json::from_slice(body).with_context(|| format!("what answers at {} is not feedweir", self.url))
+    }
+
+    async fn accepted(&self, request: impl Fn(&str) -> RequestBuilder) -> Result<Response> {
         let url = &self.url;
         for token in &self.tokens {
             let response = request(url).bearer_auth(token.expose()).send().await.map_err(|error| {
@@ -64,13 +80,10 @@ impl Api {
                 if is_refused { NotRunning(why).into() } else { anyhow!(why) }
             })?;
             let status = response.status();
-            let body = response.bytes().await?;
-            let body = if body.is_empty() { &b"null"[..] } else { &body };
-            let not_feedweir = || format!("what answers at {url} is not feedweir");
             if status.is_success() {
-                return serde_json::from_slice(body).with_context(not_feedweir);
+                return Ok(response);
             }
-            let ProblemBody { detail, .. } = serde_json::from_slice(body).with_context(not_feedweir)?;
+            let ProblemBody { detail, .. } = self.read(response).await?;
             if status != StatusCode::UNAUTHORIZED {
                 return Err(anyhow!(detail));
             }

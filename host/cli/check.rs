@@ -127,10 +127,13 @@ pub(super) async fn resolve(config: &Config, also: &[&str]) -> Result<Resolution
 }
 
 pub(super) fn catalog(config: &Config) -> Result<Catalog> {
+    Ok(Catalog::new(runtime(config)?, tokio::runtime::Handle::current()))
+}
+
+pub(super) fn runtime(config: &Config) -> Result<std::sync::Arc<Runtime>> {
     // The cache is not created here: it could end up belonging to someone other than the router's user.
     let cache = Some(config.journal.cache_dir.clone()).filter(|cache| cache.is_dir());
-    let runtime = Runtime::new(cache.as_deref(), &config.plugin_dirs)?;
-    Ok(Catalog::new(runtime, tokio::runtime::Handle::current()))
+    Runtime::new(cache.as_deref(), &config.plugin_dirs)
 }
 
 /// Returns warnings about what is valid, but probably not what was meant.

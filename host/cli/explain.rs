@@ -7,6 +7,7 @@ use super::api::Api;
 use super::print::{self, Format, indented};
 use crate::inspect::{Explained, Explanation, Fate};
 use crate::journal::Parked;
+use crate::plugins::Step;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -39,8 +40,9 @@ fn show(Explanation { notes, parked, events, next }: &Explanation) {
         if index + notes.len() + parked.len() > 0 {
             print::line("");
         }
-        let Explained { seq, about, source, time, .. } = event;
+        let Explained { seq, id, about, source, time, .. } = event;
         indented(0, &format!("Event {}: {about}, from source \"{source}\" at {}", seq.0, time.as_str()));
+        indented(1, &format!("Its id is {id}."));
         event.attributes.iter().for_each(|(name, value)| indented(1, &format!("{name} = {value}")));
         event.routes.iter().for_each(show_fate);
         if event.routes.is_empty() {
@@ -58,8 +60,11 @@ fn show_fate(fate: &Fate) {
     if fate.changed_since {
         indented(2, Fate::CHANGED);
     }
-    for step in &fate.steps {
-        indented(2, &format!("{} \"{}\": {}", step.role, step.plugin, step.verdict));
-        step.log.iter().for_each(|logged| indented(3, logged));
-    }
+    fate.steps.iter().for_each(|step| show_step(2, step));
+}
+
+pub(super) fn show_step(depth: usize, Step { plugin, role, verdict, log, trace }: &Step) {
+    let version = trace.version.as_ref().map(|version| format!(" [version {version}]")).unwrap_or_default();
+    indented(depth, &format!("{role} \"{plugin}\": {verdict}{version}"));
+    trace.lines().chain(log.clone()).for_each(|line| indented(depth + 1, &line));
 }

@@ -29,10 +29,14 @@ pub(super) fn indented(depth: usize, text: &str) {
 }
 
 pub(super) fn json(value: &impl serde::Serialize) {
-    // JSON's own escapes stop at U+001F.
+    line(safe_json(&serde_json::to_string_pretty(value).unwrap_or_default()));
+}
+
+/// Escapes what could steer a terminal, since JSON's own escapes stop at U+001F.
+pub(super) fn safe_json(json: &str) -> String {
     let escape =
         |c: char| if c > '\n' && is_disruptive(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    line(serde_json::to_string_pretty(value).unwrap_or_default().chars().map(escape).collect::<String>());
+    json.chars().map(escape).collect()
 }
 
 /// A row has its cells, and any notes to go under it.

@@ -227,7 +227,7 @@ impl Document {
     /// Reads the file that a key of this one names, once however many keys do.
     pub(super) fn read_named<T: Clone + 'static>(
         key: &super::Node,
-        read: fn(&Self) -> T,
+        read: fn(&Rc<Self>) -> T,
     ) -> Result<T, String> {
         let id = (key.document.resolve(key.string()?), TypeId::of::<T>());
         if let Some(known) =

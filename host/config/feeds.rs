@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::{Document, Node, Place};
 use crate::model::text::{brief, did_you_mean, nearest};
-use crate::model::{ERASURE, Feed, Link};
+use crate::model::{Feed, Link};
 
 const FILTER_KEYS: [&str; 2] = ["feedFilterBeans", "feedFilters"];
 const FEED_KEYS: [&str; 8] =
@@ -58,7 +58,7 @@ impl TryFrom<Node> for Feeds {
     type Error = String;
 
     fn try_from(node: Node) -> Result<Self, String> {
-        Document::read_named(&node, Self::read)
+        Document::read_named(&node, |document| Self::read(document))
     }
 }
 
@@ -85,18 +85,6 @@ impl Feeds {
         let by_category =
             || self.rules.values().rfind(|rule| rule.feed.category.as_ref().is_some_and(is_named));
         by_kind.or_else(by_category).or_else(|| self.rules.get("*")).filter(|rule| rule.feed.enabled)
-    }
-
-    /// Says whether new entries can come in a category. A writer can choose any, so with one that is taken
-    /// from whether the category `has_entries`.
-    pub fn may_publish(&self, category: &str, has_entries: bool) -> bool {
-        let is_asked = |name: &String| name.to_lowercase() == category.to_lowercase();
-        let mut enabled = self.rules.iter().filter(|(_, rule)| rule.feed.enabled);
-        category.eq_ignore_ascii_case(ERASURE)
-            || enabled.any(|(kind, rule)| {
-                rule.feed.category.as_ref().map_or_else(|| kind == "*" || is_asked(kind), is_asked)
-                    || rule.writer.is_some() && has_entries
-            })
     }
 
     /// Lists the categories of the enabled feeds, as far as the file names them.

@@ -126,6 +126,11 @@ impl Node {
         self.children.borrow().clone()
     }
 
+    /// Says whether the value is written `""`, which is how a key is left empty on purpose.
+    pub fn is_empty_string(&self) -> bool {
+        self.scalar.as_ref().is_ok_and(|value| value == "")
+    }
+
     pub fn place(&self) -> Place {
         self.document.place(self.offset)
     }

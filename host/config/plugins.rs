@@ -1,13 +1,14 @@
 //! Reads the plugins' names, settings and limits.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
 use super::values::{Size, expand};
-use super::{Node, Period, Place};
+use super::{FileSettings, Node, Period, Place, SettingsFile};
 use crate::model::Secret;
 use crate::model::limits::MIB;
 
@@ -35,6 +36,8 @@ pub(crate) struct PluginDefinition {
     pub module: Option<String>,
     /// They are handed to the plugin as JSON.
     pub settings: Settings,
+    /// This file of JSON or TOML has more settings, over which `settings` are laid key by key.
+    pub settings_file: Option<SettingsFile>,
     /// It takes the place of the one in `[sandbox]`.
     timeout: Option<Period>,
     /// It takes the place of the one in `[sandbox]`.
@@ -44,6 +47,10 @@ pub(crate) struct PluginDefinition {
 }
 
 impl PluginDefinition {
+    pub fn file(&self) -> Option<&Arc<FileSettings>> {
+        self.settings_file.as_ref()?.content.as_ref()
+    }
+
     pub fn sandbox(&self, Sandbox { timeout, memory }: Sandbox) -> Sandbox {
         Sandbox {
             timeout: self.timeout.clone().unwrap_or(timeout),
@@ -57,6 +64,8 @@ impl PluginDefinition {
 #[schemars(with = "String", extend("type" = "object"))]
 pub(crate) struct Settings {
     members: Map<String, Json>,
+    /// The members are laid over those of this file.
+    pub file: Option<Arc<FileSettings>>,
     /// These values came from the environment, and so may be secrets.
     secrets: Vec<Secret>,
     /// They are written `{}`, and so are empty on purpose.
@@ -73,27 +82,55 @@ impl Settings {
 
     /// Lays other settings over these, key by key.
     pub fn merge(&mut self, other: &Self) {
+        if let Some(file) = &other.file {
+            self.members.retain(|key, _| !file.lines.contains_key(key));
+            self.secrets.extend_from_slice(&file.settings.secrets);
+            self.file = Some(file.clone());
+        }
         self.members.extend(other.members.clone());
         self.lines.retain(|key, _| !other.members.contains_key(key));
         self.lines.extend(other.lines.clone());
         self.secrets.extend_from_slice(&other.secrets);
     }
 
+    /// Leaves out those of the file.
     pub fn keys(&self) -> impl Iterator<Item = &String> {
         self.members.keys()
     }
 
     pub fn json(&self) -> String {
-        Json::Object(self.members.clone()).to_string()
+        let of_file = self.file.iter().flat_map(|file| &file.settings.members);
+        serde_json::to_string(&indexmap::IndexMap::<_, _>::from_iter(of_file.chain(&self.members)))
+            .unwrap_or_default()
     }
 
-    /// Returns the members that hold nothing from the environment.
+    /// Changes when [`Self::json`] does, and stays short however large the file is.
+    pub fn fingerprint(&self) -> String {
+        let of_file = self.file.as_ref().map(|file| file.digest.to_string()).unwrap_or_default();
+        format!("{}{of_file}", Json::Object(self.members.clone()))
+    }
+
+    /// Returns one setting, from the file too, unless it holds something from the environment.
+    pub fn get_open(&self, key: &str) -> Option<Json> {
+        let owner = self
+            .file
+            .as_ref()
+            .filter(|_| !self.members.contains_key(key))
+            .map_or(self, |file| &file.settings);
+        owner.members.get(key).filter(|value| owner.is_open(value)).cloned()
+    }
+
+    fn is_open(&self, value: &Json) -> bool {
+        let mut secrets = self.secrets.iter().filter(|secret| !secret.is(""));
+        secrets.all(|secret| {
+            let quoted = Json::from(secret.expose()).to_string();
+            !value.to_string().contains(&quoted[1..quoted.len() - 1])
+        })
+    }
+
+    /// Returns the members that hold nothing from the environment, and none of the file's.
     pub fn open(&self) -> Map<String, Json> {
-        let spelled = |secret: &Secret| Json::from(secret.expose()).to_string();
-        let secrets: Vec<String> = self.secrets.iter().filter(|secret| !secret.is("")).map(spelled).collect();
-        let is_open =
-            |json: String| secrets.iter().all(|quoted| !json.contains(&quoted[1..quoted.len() - 1]));
-        self.members.clone().into_iter().filter(|(_, value)| is_open(value.to_string())).collect()
+        self.members.clone().into_iter().filter(|(_, value)| self.is_open(value)).collect()
     }
 
     /// Writes them as TOML. A secret's stand-in does not validate, so it cannot be pasted in unnoticed.
@@ -138,6 +175,7 @@ impl TryFrom<Node> for Settings {
         let in_lines = node.children().into_iter().filter(|(_, child)| child.is_in_lines());
         Ok(Self {
             members: members(&node, &mut secrets)?,
+            file: None,
             secrets,
             is_emptied: node.is_empty_braces(),
             lines: in_lines.map(|(key, child)| (key.clone(), lines_of(&key, &child))).collect(),

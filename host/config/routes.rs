@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Count, Feeds, Node, Place, PluginName, Settings, SyncClasses};
-use crate::model::Event;
+use super::{Count, FeedRule, Feeds, Node, Place, PluginName, Settings, SyncClasses};
+use crate::model::{ERASURE, Event};
 
 /// A route takes the events of some sources through its plugins, and publishes entries.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -24,6 +24,12 @@ pub(crate) struct Route {
     #[serde(default, rename = "filters")]
     #[schemars(extend("default" = []))]
     pub own_filters: Vec<PluginName>,
+    /// This plugin builds the links of each feed that names no builder.
+    #[serde(default)]
+    pub builder: OwnPlugin,
+    /// This plugin is the writer of each feed that names none.
+    #[serde(default)]
+    pub writer: OwnPlugin,
     /// Each `settings.PLUGIN` has that plugin's settings on this route, laid over its own key by key.
     #[serde(default)]
     pub settings: IndexMap<String, Settings>,
@@ -49,6 +55,20 @@ pub(crate) struct Route {
     pub written: Written,
 }
 
+/// A route names a plugin for its feeds, or writes `""` for none.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "Node")]
+#[schemars(with = "String")]
+pub(crate) struct OwnPlugin(pub Option<PluginName>);
+
+impl TryFrom<Node> for OwnPlugin {
+    type Error = String;
+
+    fn try_from(node: Node) -> Result<Self, String> {
+        (!node.is_empty_string()).then(|| node.try_into()).transpose().map(Self)
+    }
+}
+
 /// Tells a key that is absent from one that is written with the same effect.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Written {
@@ -61,6 +81,9 @@ pub(crate) struct Written {
     /// The line comes from the template.
     pub inherits_filters: bool,
     pub inherits_feeds: bool,
+    pub inherits_writer: bool,
+    /// The route has the line `writer`, which may be empty.
+    pub has_writer: bool,
 }
 
 /// This is what happens to a route when something that narrows it goes missing.
@@ -100,6 +123,26 @@ impl Route {
     /// Gives the filters in the order in which they run. One that is named twice runs once.
     pub fn filters(&self) -> impl Iterator<Item = &PluginName> {
         self.feeds.filters.iter().chain(&self.own_filters)
+    }
+
+    pub fn builder_of<'a>(&'a self, rule: &'a FeedRule) -> Option<&'a PluginName> {
+        rule.builder.as_ref().or(self.builder.0.as_ref())
+    }
+
+    pub fn writer_of<'a>(&'a self, rule: &'a FeedRule) -> Option<&'a PluginName> {
+        rule.writer.as_ref().or(self.writer.0.as_ref())
+    }
+
+    /// Says whether new entries can come in a category. A writer can choose any, so with one that is taken
+    /// from whether the category `has_entries`.
+    pub fn may_publish(&self, category: &str, has_entries: bool) -> bool {
+        let is_asked = |name: &String| name.to_lowercase() == category.to_lowercase();
+        let mut enabled = self.feeds.rules.iter().filter(|(_, rule)| rule.feed.enabled);
+        category.eq_ignore_ascii_case(ERASURE)
+            || enabled.any(|(kind, rule)| {
+                rule.feed.category.as_ref().map_or_else(|| kind == "*" || is_asked(kind), is_asked)
+                    || self.writer_of(rule).is_some() && has_entries
+            })
     }
 
     /// Says whether the event is from one of the route's sources.
@@ -160,6 +203,8 @@ impl Route {
             feeds: table.child("feeds").string().ok(),
             inherits_filters: inherits("filters"),
             inherits_feeds: inherits("feeds"),
+            inherits_writer: inherits("writer"),
+            has_writer: table.has("writer"),
         };
     }
 }

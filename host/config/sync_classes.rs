@@ -17,7 +17,7 @@ impl TryFrom<Node> for SyncClasses {
     type Error = String;
 
     fn try_from(node: Node) -> Result<Self, String> {
-        Document::read_named(&node, Self::read)
+        Document::read_named(&node, |document| Self::read(document))
     }
 }
 

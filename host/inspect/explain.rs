@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
+use super::rerun::Reruns;
 use super::route_history::RouteHistory;
 use crate::formats::problem::Problem;
 use crate::journal::{FoundEvent, Parked, Selection};
@@ -15,7 +16,6 @@ use crate::model::limits::KEY_BYTES;
 use crate::model::text::{brief, cut};
 use crate::model::{About, Event, Marking, Seq, Time};
 use crate::plugins::Step;
-use crate::routing::Router;
 use crate::supervisor::Handle;
 
 const EVENTS_ON_PAGE: usize = 20;
@@ -69,7 +69,8 @@ pub(crate) struct Fate {
     /// If the route parked the event, the item has this id.
     pub parked: Option<i64>,
     pub entries: Vec<Published>,
-    /// Each step tells what one plugin says of the event now.
+    /// Each step tells what one plugin says of the event: in the version that handled it, while that is kept,
+    /// and with the settings of now.
     pub steps: Vec<Step>,
     /// The flag is true if the route's plugins, settings or feeds have changed since it passed the event.
     pub changed_since: bool,
@@ -89,8 +90,7 @@ pub(crate) struct Published {
 }
 
 impl Fate {
-    pub const CHANGED: &str =
-        "The route's plugins, settings or feeds have changed since. This is what those of now say.";
+    pub const CHANGED: &str = "The route's plugins, settings or feeds have changed since. These are the settings and feeds of now, and the versions of then if they are kept.";
 }
 
 impl Published {
@@ -117,16 +117,16 @@ async fn answer(handle: Handle, question: Question) -> Result<Explanation, Probl
     let before = Seq(before.and_then(|before| before.try_into().ok()).unwrap_or(i64::MAX));
     let (hits, next) = handle.journal.events_of(id, before, EVENTS_ON_PAGE).await?;
     let mut events: Vec<Explained> = hits.iter().map(Explained::new).collect();
-    let (status, deadline) = (handle.status().await?, Instant::now() + LONGEST_RERUNS);
+    let status = handle.status().await?;
+    let mut reruns = Reruns::new(&handle, &snapshot, Instant::now() + LONGEST_RERUNS);
     for (name, route) in routes.iter().filter(|(name, _)| only.as_ref().is_none_or(|only| only == *name)) {
         let pairs = hits.iter().zip(&mut events);
         let is_for_route = |event: &Event| route.takes(event) && event.is_for(name);
         let on_route: Vec<_> = pairs.filter(|(hit, _)| is_for_route(&hit.event)).collect();
-        let mut router = snapshot.plans.get(name).map(Router::for_trial);
         let places = on_route.iter().map(|(hit, _)| hit.event.place()).collect();
-        let history = RouteHistory::new(&handle, &snapshot, &status, name, places, deadline).await?;
+        let history = RouteHistory::new(&handle, &snapshot, &status, name, places).await?;
         for (hit, explained) in on_route {
-            explained.routes.push(history.fate(hit, router.as_mut()).await?);
+            explained.routes.push(history.fate(hit, &mut reruns).await?);
         }
     }
     let selection = Selection { about: Some(cut(id, KEY_BYTES).into_owned()), ..Selection::default() };

@@ -174,7 +174,7 @@ async fn compare(
                 }
                 let before = match &mut now {
                     Some(now) => now.route(event).await,
-                    None => Outcome::Failed("the route's plugins are not loaded".into()),
+                    None => Outcome::Failed(String::from("the route's plugins are not loaded").into()),
                 };
                 preview.add(event, &before, &then.route(event).await);
             }

@@ -2,17 +2,17 @@
 //! drop leaves nothing there, so the plugins are run again to find it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
 
 use anyhow::Result;
 
 use super::explain::{Fate, Published};
+use super::rerun::Reruns;
 use crate::journal::{CursorId, FoundEntry, FoundEvent, Parked, Selection};
 use crate::model::status::Status;
 use crate::model::text::count;
 use crate::model::{Entry, PassedOver, Seq, StageKind};
 use crate::publishing::Format;
-use crate::routing::{Outcome, RouteState, Router};
+use crate::routing::{Outcome, RouteState};
 use crate::sinks::Ahead;
 use crate::supervisor::{Handle, Snapshot};
 
@@ -25,7 +25,7 @@ pub(super) struct RouteHistory<'a> {
     /// The events after this one were routed with the current plugins.
     same_since: Seq,
     entries: Vec<FoundEntry>,
-    deadline: Instant,
+    state: RouteState,
 }
 
 impl<'a> RouteHistory<'a> {
@@ -35,31 +35,30 @@ impl<'a> RouteHistory<'a> {
         status: &'a Status,
         route: &'a str,
         events: Vec<Seq>,
-        deadline: Instant,
     ) -> Result<Self> {
         // The cursor is read first, so that whatever it has passed is among the entries or the parked items.
         let cursor = handle.journal.cursor(CursorId::on_events(&StageKind::Route.named(route))).await?;
         let (plan, state) = (snapshot.plans.get(route), cursor.read::<RouteState>()?);
         let same_since = plan.and_then(|plan| state.in_force_since(plan)).unwrap_or(cursor.seq);
         let entries = handle.journal.entries_of(route, &events).await?;
-        Ok(Self { handle, snapshot, status, route, cursor: cursor.seq, same_since, entries, deadline })
+        Ok(Self { handle, snapshot, status, route, cursor: cursor.seq, same_since, entries, state })
     }
 
-    pub async fn fate(&self, hit: &FoundEvent, router: Option<&mut Router>) -> Result<Fate> {
+    pub async fn fate(&self, hit: &FoundEvent, reruns: &mut Reruns<'_>) -> Result<Fate> {
         let (event, journal) = (&hit.event, &self.handle.journal);
         let mut parked = Vec::new();
         for place in BTreeSet::from([hit.group, event.place()]) {
             let selection = Selection { event: Some(place), ..Selection::default() };
             parked.extend(journal.parked(&selection, 0, u32::MAX).await?);
         }
-        let may_rerun = !event.is_tombstone() && !hit.is_withheld && Instant::now() < self.deadline;
-        let (rerun, steps) = match router.filter(|_| may_rerun) {
-            Some(router) => (Some(router.route(event).await), router.take_steps()),
-            None => (None, Vec::new()),
-        };
         let found: Vec<&FoundEntry> =
             self.entries.iter().filter(|found| found.entry.event == event.place()).collect();
         let parked_here = parked.iter().find(|item| item.stage == "route" && item.name == self.route);
+        let (rerun, steps) = match event.is_tombstone() || hit.is_withheld {
+            true => None,
+            false => reruns.run((self.route, &self.state), event, parked_here, !found.is_empty()).await,
+        }
+        .map_or((None, Vec::new()), |(outcome, steps)| (Some(outcome), steps));
         let stage = StageKind::Route.named(self.route);
         let passed_over = journal.passed_over(CursorId::on_events(&stage), hit.group).await?;
         let (outcome, why) = match (parked_here, &rerun) {
@@ -85,7 +84,8 @@ impl<'a> RouteHistory<'a> {
         for found in found {
             entries.push(self.published(found, &parked).await?);
         }
-        let changed_since = rerun.is_some() && event.seq <= self.same_since;
+        let changed_since = (rerun.is_some() || outcome == "published" && !event.is_tombstone())
+            && event.seq <= self.same_since;
         let (route, outcome, parked) = (self.route.into(), outcome.into(), parked_here.map(|item| item.id));
         Ok(Fate { route, outcome, why, parked, entries, steps, changed_since })
     }

@@ -33,6 +33,11 @@ impl Default for JournalConfig {
 }
 
 impl JournalConfig {
+    /// The versions of plugins that have run are kept here.
+    pub fn versions_dir(&self) -> PathBuf {
+        self.cache_dir.with_file_name("feedweir-versions")
+    }
+
     /// Checks the URL, and makes the paths absolute.
     pub fn validate(&mut self, table: &Node) {
         self.cache_dir = table.document.resolve("feedweir-cache");

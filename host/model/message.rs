@@ -32,6 +32,16 @@ pub(crate) struct Message {
 }
 
 impl Message {
+    /// Makes a processor's message, whose media type is one of its headers.
+    pub fn new(
+        body: Bytes,
+        [method, path, key]: [Option<String>; 3],
+        mut headers: Vec<(String, String)>,
+    ) -> Self {
+        let media_type = headers.extract_if(.., |(name, _)| name.eq_ignore_ascii_case("content-type")).last();
+        Self { body: Some(body), media_type: media_type.map(|(_, value)| value), method, path, key, headers }
+    }
+
     pub fn bytes(&self) -> &[u8] {
         self.body.as_deref().unwrap_or_default()
     }

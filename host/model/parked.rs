@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::limits::KEY_BYTES;
 use super::text::{brief, cut};
-use super::{Event, Names, Seq};
+use super::{Event, Fault, Names, Seq, Trace};
 
 /// These fields are enough to recognise a parked item in a list.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
@@ -58,16 +58,17 @@ pub(crate) struct Parking {
     /// A sink's item is the entry of this route that has this `seq`.
     pub entry: Option<(String, Seq)>,
     pub error: String,
+    pub trace: Box<Trace>,
     pub about: About,
     /// The stage can try the item again from this JSON, which leaves nothing out.
     pub item: Vec<u8>,
 }
 
 impl Parking {
-    pub fn group(group: &[Event], error: String) -> serde_json::Result<Self> {
-        let first = &group[0];
+    pub fn group(group: &[Event], fault: Fault) -> serde_json::Result<Self> {
+        let (first, error, trace) = (&group[0], fault.sentence, fault.trace);
         let (source, item) = (Some(first.source.to_string()), serde_json::to_vec(group)?);
-        Ok(Self { event: first.place(), source, entry: None, error, about: About::of(first), item })
+        Ok(Self { event: first.place(), source, entry: None, error, trace, about: About::of(first), item })
     }
 
     /// Describes what a source could not read. The intake fills in its place and its source.

@@ -24,17 +24,20 @@ pub(crate) fn package(mut wasm: Vec<u8>, role: Role) -> Result<Vec<u8>> {
         let exports_one_with = |part: &str| exports.iter().any(|name| name.contains(part));
         // The WIT only grows, so a project of an earlier version differs in nothing but the number.
         let wit = if exports_one_with("@1.0.0#") { WIT.replace("@1.1.0", "@1.0.0") } else { WIT.into() };
-        let world = world(role, exports_one_with("feedweir:plugin/selector@"));
-        let package = resolve.push_str("plugin.wit", &wit)?;
-        let world = resolve.select_world(&[package], Some(&world))?;
+        let optional = ["description"].into_iter().chain((role == Role::Filter).then_some("selector"));
+        let optional = optional.filter(|name| exports_one_with(&format!("feedweir:plugin/{name}@")));
+        let optional: String = optional.map(|name| format!("export {name};")).collect();
+        let package = resolve
+            .push_str("plugin.wit", &format!("{wit}\nworld built {{ include {role}-plugin; {optional} }}"))?;
+        let world = resolve.select_world(&[package], Some("built"))?;
         embed_component_metadata(&mut wasm, &resolve, world, StringEncoding::UTF8)?;
     }
     as_component(&wasm).map(Cow::into_owned)
 }
 
-/// Names a role's world in the WIT. Only a filter can have a selector.
-pub(crate) fn world(role: Role, has_selector: bool) -> String {
-    format!("{}{role}-plugin", if has_selector && role == Role::Filter { "selecting-" } else { "" })
+/// Names the world of a role that has every optional export.
+pub(crate) fn described_world(role: Role) -> String {
+    format!("described-{role}-plugin")
 }
 
 fn exports(module: &[u8]) -> Result<Vec<&str>> {

@@ -141,6 +141,6 @@ impl Outgoing {
             item: plain.as_ref().unwrap_or(self),
         })?;
         let (source, entry) = (source.as_deref().map(String::from), Some((route.to_owned(), self.seq())));
-        Ok(Parking { event, source, entry, error: self.refusal(why), about, item })
+        Ok(Parking { event, source, entry, error: self.refusal(why), about, item, ..Parking::default() })
     }
 }

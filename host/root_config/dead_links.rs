@@ -89,19 +89,19 @@ impl Config {
     /// The bundled `touch-parent` has templates too, and its default keeps the FHIR link that it was released with.
     fn faults_of_writer(&self, route: &Route, rule: &FeedRule) -> Vec<String> {
         let Some(writer) =
-            rule.writer.as_ref().filter(|writer| self.module_of(&writer.name) == "touch-parent")
+            route.writer_of(rule).filter(|writer| self.module_of(&writer.name) == "touch-parent")
         else {
             return Vec::new();
         };
         let (name, settings) = (&writer.name, self.settings(route, &writer.name));
-        if !settings.keys().any(|key| key == "links") && !route.written.has_sync_config {
+        let open = settings.get_open("links");
+        if open.is_none() && !settings.keys().any(|key| key == "links") && !route.written.has_sync_config {
             return vec![format!(
                 "the writer \"{name}\", whose default links to {OLD_FHIR}, {ONLY_FOR_SYNC}: give it the setting \
                  links = {{ rest = \"{REST}patient/{{uuid}}?v=full\", fhir = \"{FHIR}Patient/{{uuid}}\" }}"
             )];
         }
-        let open = settings.open();
-        let links = open.get("links").and_then(|links| links.as_object()).into_iter().flatten();
+        let links = open.as_ref().and_then(|links| links.as_object()).into_iter().flatten();
         let faults = links.filter_map(|(_, href)| fault(href.as_str()?, route));
         faults.map(|fault| format!("the writer \"{name}\", whose setting `links` has {fault}")).collect()
     }

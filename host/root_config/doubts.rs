@@ -37,7 +37,7 @@ impl Config {
                     let doubts = unraised_kind(kind, captures.as_deref())
                         .into_iter()
                         .chain(unfit_text(rule))
-                        .chain(unfilled_placeholders(rule, captures.as_deref()));
+                        .chain(unfilled_placeholders(route, rule, captures.as_deref()));
                     doubts.map(|doubt| (&rule.place, doubt))
                 });
             let in_filters = route.filters().flat_map(|filter| {
@@ -120,7 +120,7 @@ impl Config {
 
 /// Returns a setting's text, or the texts of its list, unless it holds something from the environment.
 fn texts(settings: &Settings, key: &str) -> Vec<String> {
-    let items = match settings.open().remove(key) {
+    let items = match settings.get_open(key) {
         Some(Json::Array(items)) => items,
         one => Vec::from_iter(one),
     };
@@ -149,7 +149,7 @@ fn unfit_text(rule: &FeedRule) -> Option<String> {
 }
 
 /// An application may give its events any attributes, so without capture rules only a near miss is named.
-fn unfilled_placeholders(rule: &FeedRule, captures: Option<&[&Capture]>) -> Vec<String> {
+fn unfilled_placeholders(route: &Route, rule: &FeedRule, captures: Option<&[&Capture]>) -> Vec<String> {
     let mut doubts = Vec::new();
     for link in &rule.feed.link_templates {
         let mut rest = link.href.as_str();
@@ -157,7 +157,7 @@ fn unfilled_placeholders(rule: &FeedRule, captures: Option<&[&Capture]>) -> Vec<
             rest = &rest[place.end..];
             let is_given = captures.map(|all| all.iter().any(|capture| capture.may_give(name)));
             let meant = nearest(name, BUILT_IN_PLACEHOLDERS).filter(|(edits, _)| *edits <= 1);
-            let is_doubtful = meant.is_some() || is_given == Some(false) && rule.builder.is_none();
+            let is_doubtful = meant.is_some() || is_given == Some(false) && route.builder_of(rule).is_none();
             if is_doubtful && is_given != Some(true) && !BUILT_IN_PLACEHOLDERS.contains(&name) {
                 let hint =
                     meant.map(|(_, meant)| format!(" (did you mean {{{meant}}}?)")).unwrap_or_default();

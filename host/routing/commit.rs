@@ -7,7 +7,7 @@ use super::late;
 use super::pending_commit::PendingCommit;
 use super::route_run::RouteRun;
 use crate::journal::{Change, Cursor, Journal, Lease, NewEntries, SharedCursor, Write};
-use crate::model::{Parking, Seq, StageId};
+use crate::model::{Fault, Parking, Seq, StageId};
 use crate::publishing::Publication;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub(super) struct Commit {
 struct Rows {
     entries: Vec<NewEntries>,
     parkings: Vec<(StageId, Parking)>,
-    retried: Vec<(i64, Option<String>)>,
+    retried: Vec<(i64, Option<Fault>)>,
     wrong_selectors: Vec<String>,
     cursors: Vec<(StageId, Cursor, Option<SharedCursor>)>,
     shared: Option<(SharedCursor, Seq)>,
@@ -82,7 +82,7 @@ impl Change for Rows {
             write.park(&stage, parking).await?;
         }
         for (id, error) in self.retried {
-            write.settle_retry(id, error.as_deref()).await?;
+            write.settle_retry(id, error).await?;
         }
         for version in &self.wrong_selectors {
             write.note_wrong_selector(version).await?;

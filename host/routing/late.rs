@@ -7,8 +7,8 @@ use anyhow::Result;
 use uuid::Uuid;
 
 use crate::journal::Journal;
-use crate::model::Entry;
 use crate::model::ids::fold;
+use crate::model::{Entry, Seq};
 
 /// A resource has its last pending entry, and the entries of the newest event after that one.
 type Resource<'a> = (&'a Entry, Vec<Entry>);
@@ -49,8 +49,14 @@ pub(super) async fn repeats(
             return;
         };
         newest.retain(|known| known.event >= entry.event);
-        // An earlier retry may have repeated it already.
-        if newest.iter().all(|known| known.event == entry.event && known.body != entry.body) {
+        // A retry or a replay may have published it again, and the last time counts. A pending entry has no `seq` yet.
+        let is_alike = |known: &Entry| {
+            (&known.body.action, &known.body.category) == (&entry.body.action, &entry.body.category)
+        };
+        newest.retain(|known| {
+            known.event > entry.event || !is_alike(known) || entry.seq != Seq(0) && known.seq > entry.seq
+        });
+        if newest.iter().all(|known| known.event == entry.event && !is_alike(known)) {
             newest.push(entry);
         }
     };

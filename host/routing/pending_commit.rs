@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::Outcome;
 use crate::model::limits::{BATCH_BYTES, BATCH_ITEMS};
-use crate::model::{Draft, Event, Parking, RouteCounts, count_unrouted};
+use crate::model::{Draft, Event, Fault, Parking, RouteCounts, count_unrouted};
 use crate::publishing::Publication;
 
 /// With slow plugins, entries go out this often, however few there are.
@@ -19,7 +19,7 @@ pub(super) struct PendingCommit {
     pub late: Vec<usize>,
     pub parkings: Vec<Parking>,
     /// These parked items were tried again. Each id comes with the item's new error, if it has one.
-    pub retried: Vec<(i64, Option<String>)>,
+    pub retried: Vec<(i64, Option<Fault>)>,
     pub counts: RouteCounts,
     pub bytes: usize,
     /// The selectors of these plugin versions were found to be wrong.
@@ -32,10 +32,10 @@ impl PendingCommit {
     /// id of a group that comes from the parked list.
     pub fn add(&mut self, group: &[Event], outcomes: Vec<Outcome>, parked_as: Option<i64>) -> Result<()> {
         self.begin();
-        if let Some(Outcome::Failed(error) | Outcome::Unpublishable(error)) = outcomes.last() {
+        if let Some(fault) = outcomes.last().and_then(Outcome::fault) {
             match parked_as {
-                Some(id) => self.retried.push((id, Some(error.clone()))),
-                None => self.parkings.push(Parking::group(group, error.clone())?),
+                Some(id) => self.retried.push((id, Some(fault))),
+                None => self.parkings.push(Parking::group(group, fault)?),
             }
             return Ok(());
         }

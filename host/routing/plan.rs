@@ -47,7 +47,7 @@ impl Plan {
     pub fn digest_of_filters(&self) -> i64 {
         let filters = self.plugins.iter().filter(|plugin| plugin.role == Role::Filter);
         let parts = Vec::from_iter(
-            filters.map(|filter| format!("{} {}", filter.module.version(), filter.settings.json())),
+            filters.map(|filter| format!("{} {}", filter.module.version(), filter.settings.fingerprint())),
         );
         crate::model::hash(&Vec::from_iter(parts.iter().map(String::as_str)))
     }
@@ -75,11 +75,13 @@ pub(crate) fn uses<'a>(route: &'a Route, available: impl Iterator<Item = &'a str
         |PluginName { name, place }: &'a PluginName, role| Use { name, role, place, automatic: false };
     let feeds = || route.feeds.rules.iter().filter(|(_, rule)| rule.feed.enabled);
     let filters = route.filters().map(|filter| named(filter, Role::Filter));
-    let builders = feeds().filter_map(|(_, rule)| Some(named(rule.builder.as_ref()?, Role::FeedBuilder)));
-    let writers = feeds().filter_map(|(_, rule)| Some(named(rule.writer.as_ref()?, Role::FeedWriter)));
+    let builders = feeds().filter_map(|(_, rule)| Some(named(route.builder_of(rule)?, Role::FeedBuilder)));
+    let writers = feeds().filter_map(|(_, rule)| Some(named(route.writer_of(rule)?, Role::FeedWriter)));
     let is_wanted = |name: &&str| {
         let fits = |simple| {
-            feeds().any(|(kind, rule)| rule.builder.is_none() && (kind == "*" || simple_kind(kind) == simple))
+            feeds().any(|(kind, rule)| {
+                route.builder_of(rule).is_none() && (kind == "*" || simple_kind(kind) == simple)
+            })
         };
         automatic_builder_kind(name).is_some_and(fits)
     };

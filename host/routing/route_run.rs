@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::pending_commit::PendingCommit;
 use super::probe::FAILURES_IN_A_ROW;
 use super::selection::Selection;
+use super::tail::Places;
 use super::{Outcome, Plan, RouteState, Router};
 use crate::config::Route;
 use crate::journal::{Cursor, CursorId, FirstStart, Journal};
@@ -99,8 +100,16 @@ impl RouteRun {
     pub fn pass(&mut self, event: &Event, count: u64) {
         if self.router.has_feed_for(event) {
             self.pending.counts.dropped += count;
+            self.tell_count("left_out", count);
         } else {
             count_unrouted(&mut self.pending.counts.unrouted, &event.kind, count);
+            self.tell_count("no_feed", count);
+        }
+    }
+
+    fn tell_count(&self, outcome: &str, count: u64) {
+        if let Some(places) = Places::for_count(self.name(), count) {
+            places.tell_count(self.name(), outcome, count);
         }
     }
 
@@ -120,9 +129,15 @@ impl RouteRun {
             if is_left_out && self.selection.is_sample_due() {
                 is_left_out = !Box::pin(self.catches_a_lie(event)).await;
             }
-            outcomes.push(match is_left_out {
-                true => Outcome::LeftOut,
-                false => self.router.route(event).await,
+            outcomes.push(if is_left_out {
+                self.tell_count("left_out", 1);
+                Outcome::LeftOut
+            } else if let Some(places) = Places::for_event(self.name()) {
+                let (outcome, steps) = Box::pin(self.router.route_watched(event)).await;
+                places.tell_event(self.name(), group, event, &outcome, steps);
+                outcome
+            } else {
+                self.router.route(event).await
             });
             if outcomes.last().is_some_and(Outcome::is_failure) {
                 break;
@@ -158,7 +173,7 @@ impl RouteRun {
             (self.state.last_success, self.failures) = (event.seq, 0);
         } else if let Outcome::Failed(error) = outcome {
             self.failures = (self.failures + 1) % FAILURES_IN_A_ROW;
-            return (self.failures == 0).then(|| error.clone());
+            return (self.failures == 0).then(|| error.sentence.clone());
         }
         None
     }

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use super::plan::{Plan, automatic_builder_kind, simple_kind};
-use super::publishable;
+use super::publishable::publishable;
 use crate::config::{FeedRule, Route};
 use crate::model::text::cut;
-use crate::model::{Draft, Event, Feed, Link, Role, RouteCounts, Tag, template};
+use crate::model::{Draft, Event, Fault, Feed, Link, Role, RouteCounts, Tag, template};
 use crate::plugins::{FilterVerdict, Plugin, Runner, Step};
 
 #[derive(Clone, PartialEq)]
@@ -28,7 +28,7 @@ pub(crate) enum Outcome {
     NoNews,
     Publish(Vec<Draft>),
     /// A plugin gave an error, or no answer.
-    Failed(String),
+    Failed(Fault),
     /// The plugins did their part, but the result may not go out.
     Unpublishable(String),
 }
@@ -41,6 +41,14 @@ impl Outcome {
 
     pub fn is_failure(&self) -> bool {
         matches!(self, Self::Failed(_) | Self::Unpublishable(_))
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        match self {
+            Self::Failed(fault) => Some(fault.clone()),
+            Self::Unpublishable(why) => Some(why.clone().into()),
+            _ => None,
+        }
     }
 
     pub fn goes_out(&self) -> bool {
@@ -66,7 +74,8 @@ impl Outcome {
             }
             Self::Publish(drafts) if drafts.is_empty() => "its writer gives no entry".into(),
             Self::Publish(drafts) => return drafts.iter().flat_map(of_draft).collect(),
-            Self::Failed(why) | Self::Unpublishable(why) => why.clone(),
+            Self::Failed(fault) => fault.sentence.clone(),
+            Self::Unpublishable(why) => why.clone(),
         }]
     }
 }
@@ -151,7 +160,20 @@ impl Router {
         self.try_route(event).await.unwrap_or_else(Outcome::Failed)
     }
 
-    async fn try_route(&mut self, event: &Event) -> Result<Outcome, String> {
+    /// Also returns what each plugin said.
+    pub(super) async fn route_watched(&mut self, event: &Event) -> (Outcome, Vec<Step>) {
+        self.runners_mut().for_each(|runner| runner.watch(true));
+        let routed = (self.route(event).await, self.take_steps());
+        self.runners_mut().for_each(|runner| runner.watch(false));
+        routed
+    }
+
+    /// Drafts the entry that an event would have if no plugin added to it.
+    pub fn plain_draft(&self, event: &Event, feed: &Feed) -> Draft {
+        draft(&self.route, event, feed, built_in_links(event, feed), own_tags(event))
+    }
+
+    async fn try_route(&mut self, event: &Event) -> Result<Outcome, Fault> {
         let has_variants = !event.unless.is_empty() && self.has_feed_for(event);
         for variant in event.unless.iter().filter(|_| has_variants) {
             if Box::pin(self.keeps(&event.as_in(variant))).await? {
@@ -162,8 +184,7 @@ impl Router {
         let Some(rule) = feed_rule(&self.route, event) else { return Ok(Outcome::NoFeed) };
         let feed = &rule.feed;
 
-        let mut tags: Vec<Tag> =
-            event.tags.iter().map(|tag| Tag { value: tag.clone(), filter: None }).collect();
+        let mut tags = own_tags(event);
         for filter in &mut self.filters {
             let verdict = filter.evaluate(event).await?;
             let Plugin { name, settings, .. } = filter.plugin();
@@ -179,7 +200,7 @@ impl Router {
             }
         }
 
-        let builder = match &rule.builder {
+        let builder = match self.route.builder_of(rule) {
             Some(builder) => Some(named(&mut self.builders, &builder.name)?),
             None => {
                 let kind = Some(simple_kind(&event.kind));
@@ -191,22 +212,8 @@ impl Router {
             None => (built_in_links(event, feed), None),
         };
 
-        let exposed = event.attributes.iter().filter(|(name, _)| self.route.exposes(name));
-        let content =
-            event.from_feed.as_ref().and_then(|from| from.content.clone()).filter(|_| links == event.links);
-        let content = content.or_else(|| event.content.clone());
-        let draft = Draft {
-            kind: event.kind.clone(),
-            action: event.action.clone(),
-            uuid: event.uuid.clone(),
-            title: feed.title_for(event).into(),
-            category: feed.category_for(event).into(),
-            links,
-            tags,
-            attributes: exposed.cloned().collect(),
-            content,
-        };
-        let (drafts, writer) = match &rule.writer {
+        let draft = draft(&self.route, event, feed, links, tags);
+        let (drafts, writer) = match self.route.writer_of(rule) {
             Some(writer) => {
                 let writer = named(&mut self.writers, &writer.name)?;
                 let mut drafts = writer.write(event, feed, &draft).await?;
@@ -216,7 +223,7 @@ impl Router {
             None => (vec![draft], None),
         };
 
-        Ok(match publishable::publishable(&drafts, event.content.as_deref()) {
+        Ok(match publishable(&drafts, event.content.as_deref()) {
             Ok(()) => Outcome::Publish(drafts),
             Err(why) => {
                 let by = writer.map(|writer| format!(" as {writer} wrote it")).unwrap_or_default();
@@ -231,7 +238,29 @@ impl Router {
     }
 }
 
-fn feed_rule<'a>(route: &'a Route, event: &Event) -> Option<&'a FeedRule> {
+fn own_tags(event: &Event) -> Vec<Tag> {
+    event.tags.iter().map(|tag| Tag { value: tag.clone(), filter: None }).collect()
+}
+
+fn draft(route: &Route, event: &Event, feed: &Feed, links: Vec<Link>, tags: Vec<Tag>) -> Draft {
+    let exposed = event.attributes.iter().filter(|(name, _)| route.exposes(name));
+    let content =
+        event.from_feed.as_ref().and_then(|from| from.content.clone()).filter(|_| links == event.links);
+    let content = content.or_else(|| event.content.clone());
+    Draft {
+        kind: event.kind.clone(),
+        action: event.action.clone(),
+        uuid: event.uuid.clone(),
+        title: feed.title_for(event).into(),
+        category: feed.category_for(event).into(),
+        links,
+        tags,
+        attributes: exposed.cloned().collect(),
+        content,
+    }
+}
+
+pub(crate) fn feed_rule<'a>(route: &'a Route, event: &Event) -> Option<&'a FeedRule> {
     if event.from_feed.is_some() { route.feeds.of_category(&event.kind) } else { route.feeds.of(&event.kind) }
 }
 

@@ -5,6 +5,11 @@ use serde::{Deserialize, Serialize};
 use super::Plan;
 use crate::model::{Seq, hash};
 
+const MOST_SPANS: usize = 10;
+
+/// Each plugin's name has the start of its digest.
+pub(crate) type PluginVersions = BTreeMap<String, String>;
+
 /// This state is saved with a route's cursor, and is part of the journal's format.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -15,6 +20,9 @@ pub(crate) struct RouteState {
     /// The plan with this digest has routed every event after `since`.
     plan: i64,
     since: Seq,
+    /// Each of these sets of versions took over after this event. The newest comes last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    ran: Vec<(Seq, PluginVersions)>,
     /// The selector of each of these plugin versions has judged the events after this one.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) selecting_since: BTreeMap<String, Seq>,
@@ -25,10 +33,24 @@ pub(crate) struct RouteState {
 
 impl RouteState {
     pub(super) fn begin(&mut self, plan: &Plan, cursor: Seq) {
+        let versions =
+            plan.plugins.iter().map(|plugin| (plugin.name.clone(), plugin.module.version().into()));
+        let versions = PluginVersions::from_iter(versions);
+        self.ran.retain(|(since, _)| *since <= cursor);
+        if self.ran.last().map_or(!versions.is_empty(), |(_, last)| *last != versions) {
+            self.ran.push((cursor, versions));
+            self.ran.drain(..self.ran.len().saturating_sub(MOST_SPANS));
+        }
         let plan = digest(plan);
         self.since = if self.plan == plan { self.since.min(cursor) } else { cursor };
         self.furthest = self.furthest.max(cursor);
         self.plan = plan;
+    }
+
+    /// Gives the versions that came to this event, as far as they are remembered, and then all later ones.
+    pub fn versions_from(&self, event: Seq) -> impl Iterator<Item = &PluginVersions> {
+        let earlier = self.ran.partition_point(|(since, _)| *since < event);
+        self.ran[earlier.saturating_sub(1)..].iter().map(|(_, versions)| versions)
     }
 
     pub fn in_force_since(&self, plan: &Plan) -> Option<Seq> {
@@ -65,8 +87,9 @@ impl RouteState {
 
 /// Hashes everything that decides an event's outcome.
 fn digest(Plan { route, plugins, .. }: &Plan) -> i64 {
-    let plugins =
-        plugins.iter().map(|plugin| format!("{plugin} {} {}", plugin.module.digest, plugin.settings.json()));
+    let plugins = plugins
+        .iter()
+        .map(|plugin| format!("{plugin} {} {}", plugin.module.digest, plugin.settings.fingerprint()));
     let feeds = route.feeds.rules.values().map(|rule| rule.feed.config.split_whitespace().collect());
     let texts: Vec<String> = plugins.chain(feeds).chain(route.expose.iter().cloned()).collect();
     hash(&texts.iter().map(String::as_str).collect::<Vec<_>>())

@@ -101,7 +101,7 @@ impl Sink {
     /// Warns if the sink needs something of each entry that none of its route's can have.
     pub fn warn_of_route(&self, route: &Route, may_have_content: bool, table: &Node) {
         let feeds = || route.feeds.rules.values().filter(|rule| rule.feed.enabled);
-        if feeds().any(|rule| rule.writer.is_some()) {
+        if feeds().any(|rule| route.writer_of(rule).is_some()) {
             return;
         } else if self.reads.format == Format::Content && !may_have_content {
             table.child("format").warn("sends empty bodies, since no source of the route has `columns.content` or a rule with `content`");
@@ -110,7 +110,10 @@ impl Sink {
         let names = IndexSet::<&str>::from_iter(
             feeds().flat_map(|rule| &rule.feed.link_templates).map(|own| own.name.as_str()),
         );
-        if !names.is_empty() && !names.contains(link.as_str()) && feeds().all(|rule| rule.builder.is_none()) {
+        if !names.is_empty()
+            && !names.contains(link.as_str())
+            && feeds().all(|rule| route.builder_of(rule).is_none())
+        {
             let hint = did_you_mean(link, names);
             table
                 .child("fetch")

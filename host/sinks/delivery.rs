@@ -26,7 +26,7 @@ use super::making::{Maker, Threaded};
 use crate::client::session::{Session, Unreachable};
 use crate::journal::{Cursor, CursorId, Journal, Signal};
 use crate::model::text::{causes, count};
-use crate::model::{Confidential, Monitor, PassedOver, Seq};
+use crate::model::{Confidential, Monitor, Parking, PassedOver, Seq, Trace};
 use crate::publishing::{Outgoing, Reader};
 use look_ahead::{SentAhead, Stall};
 use progress::{Progress, Unsaved};
@@ -263,7 +263,8 @@ impl Delivery<'_> {
     }
 
     fn park(&mut self, item: &Outgoing, error: &anyhow::Error, is_timed: bool) -> Result<()> {
-        self.unsaved.parkings.push((item.parking(&self.reads.route, &Confidential::whole(error))?, is_timed));
+        let parking = item.parking(&self.reads.route, &Confidential::whole(error))?;
+        self.unsaved.parkings.push((Parking { trace: Trace::of(error), ..parking }, is_timed));
         self.unsaved.to_log.push(item.refusal(&causes(error)));
         Ok(())
     }

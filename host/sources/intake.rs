@@ -169,7 +169,7 @@ impl Intake<'_> {
     ) -> Result<Arrivals> {
         let mut arrivals = Vec::new();
         for (retry, group) in retries.into_iter().zip(groups) {
-            write.settle_retry(retry.id, group.as_ref().err().map(String::as_str)).await?;
+            write.settle_retry(retry.id, group.as_ref().err().cloned().map(Into::into)).await?;
             let late = |event| Event { late_from: Some(retry.event), ..event };
             arrivals.extend(group.map(|group| Arrival::Group(group.into_iter().map(late).collect())));
         }

@@ -96,7 +96,7 @@ impl Supervisor {
 
 pub(super) fn is_changing(name: &str, now: &Config, next: &Config) -> bool {
     let route = &now.routes[name];
-    let writers = route.feeds.rules.values().filter_map(|rule| rule.writer.as_ref());
+    let writers = route.feeds.rules.values().filter_map(|rule| route.writer_of(rule));
     let mut plugins = route.filters().chain(writers).map(|plugin| &plugin.name);
     next.routes.get(name) != Some(route)
         || now.plugin_dirs != next.plugin_dirs

@@ -3,6 +3,7 @@
 mod catalog;
 mod counts;
 mod jobs;
+mod keeper;
 mod notifier;
 mod plugin_folders;
 mod watcher;
@@ -31,6 +32,7 @@ mod writers {
 
 pub(crate) use catalog::{Catalog, Readiness, Resolution};
 pub(super) use counts::Reloads;
+pub(super) use keeper::Keeper;
 pub(crate) use notifier::Notifier;
 pub(crate) use plugin_folders::{PluginFiles, find_plugins};
 pub(crate) use watcher::Watcher;

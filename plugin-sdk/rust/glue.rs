@@ -28,6 +28,24 @@ pub mod imports {
     });
 }
 
+pub mod description {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        inline: "package feedweir:sdk; world description { export feedweir:plugin/description@1.1.0; }",
+        generate_all,
+        pub_export_macro: true,
+    });
+    pub use exports::feedweir::plugin::description::Guest;
+
+    /// The schema's own description, which is the doc comment of the plugin's struct, is the summary.
+    pub fn describe(version: &str, schema: impl serde::Serialize) -> Result<String, String> {
+        let schema = serde_json::to_value(schema).map_err(|e| e.to_string())?;
+        let version = Some(version).filter(|version| *version != "0.0.0");
+        Ok(serde_json::json!({"version": version, "summary": schema["description"], "settings": schema})
+            .to_string())
+    }
+}
+
 macro_rules! world {
     ($module:ident, $world:literal) => {
         pub mod $module {
@@ -65,7 +83,11 @@ fn configure<T: DeserializeOwned + 'static>(
     let none = settings.as_object().is_some_and(serde_json::Map::is_empty);
     // `struct Plugin;` has no settings, which serde spells as null.
     let unit = T::deserialize(serde_json::Value::Null).ok().filter(|_| none);
-    let mut plugin = unit.map_or_else(|| T::deserialize(settings), Ok).map_err(|e| e.to_string())?;
+    let read = unit.map_or_else(|| serde_path_to_error::deserialize(settings), Ok);
+    let mut plugin = read.map_err(|error| match (error.path().to_string(), error.inner().to_string()) {
+        (key, why) if key == "." || why.contains(&format!("`{key}`")) => why,
+        (key, why) => format!("`{key}`: {why}"),
+    })?;
     prepare(&mut plugin).map_err(|e| e.to_string())?;
     PLUGIN.set(Some(Box::new(plugin)));
     Ok(())

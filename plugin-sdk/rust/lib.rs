@@ -133,6 +133,27 @@ macro_rules! export_processor {
     };
 }
 
+/// Has the plugin describe itself. Its struct must derive `schemars::JsonSchema`, which takes the summary
+/// and the settings' descriptions from the doc comments. The version is the crate's.
+#[macro_export]
+macro_rules! export_description {
+    ($plugin:ty) => {
+        #[cfg(target_family = "wasm")]
+        const _: () = {
+            struct Described;
+            impl $crate::glue::description::Guest for Described {
+                fn describe() -> ::std::result::Result<String, String> {
+                    $crate::glue::description::describe(
+                        env!("CARGO_PKG_VERSION"),
+                        ::schemars::schema_for!($plugin),
+                    )
+                }
+            }
+    $crate::glue::description::export!(Described with_types_in $crate::glue::description);
+        };
+    };
+}
+
 #[doc(hidden)]
 #[macro_export]
 macro_rules! export {

@@ -35,6 +35,11 @@ install_node() {
   export PATH=${tools:?}/node/bin:$PATH
 }
 
+install_ts() { install_js; }
+
+# lint_ts DIR: its SDK is JavaScript's, and its plugin.ts has the text of plugin.js.
+lint_ts() { "${tools:?}/starter-js/node_modules/.bin/tsc" --project "$1"; }
+
 # lint_js DIR
 lint_js() (
   local folder=${tools:?}/starter-js

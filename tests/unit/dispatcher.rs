@@ -133,7 +133,7 @@ async fn by_asking_every_filter(name: &str, plan: &Plan, events: &[Event]) -> Re
             Outcome::Dropped { .. } | Outcome::NoNews => results.dropped += 1,
             Outcome::NoFeed => *results.unrouted.entry(event.kind.to_string()).or_default() += 1,
             Outcome::LeftOut => unreachable!(),
-            Outcome::Failed(why) | Outcome::Unpublishable(why) => panic!("{why}"),
+            failed @ (Outcome::Failed(_) | Outcome::Unpublishable(_)) => panic!("{:?}", failed.lines()),
         }
     }
     results

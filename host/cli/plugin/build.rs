@@ -1,7 +1,5 @@
 //! Builds a plugin's folder as its `plugin.toml` says.
 
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
@@ -9,13 +7,14 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
+use super::progress::Progress;
 use crate::cli::{print, read_file, report};
 use crate::config::{NAME_RULE, is_name};
 use crate::model::Role;
 use crate::plugins;
 use crate::supervisor::Notifier;
 
-const MANIFEST: &str = "plugin.toml";
+pub(super) const MANIFEST: &str = "plugin.toml";
 /// An editor saves in several steps, which take no longer than this.
 const SETTLE_TIME: Duration = Duration::from_millis(200);
 /// A change to these is no reason to build again.
@@ -110,6 +109,7 @@ impl Manifest {
             let is_there = shell(dir, check).stdout(Stdio::null()).stderr(Stdio::null()).status()?.success();
             ensure!(is_there, "{tool} is missing. To install it: {install}");
         }
+        let _progress = Progress::of(format!("Building {}", self.name));
         let scratch = tempfile::tempdir()?;
         let output = scratch.path().join("plugin.wasm");
         // Standard output is kept for what the command itself prints, which may be JSON.
@@ -123,8 +123,7 @@ impl Manifest {
         let mut written = PathBuf::new();
         for dir in [Some(dir), out].into_iter().flatten() {
             written = self.file_in(dir);
-            replace(dir, &written, &component)
-                .with_context(|| format!("cannot write {}", written.display()))?;
+            plugins::replace_file(&written, &component)?;
         }
         Ok(written)
     }
@@ -134,21 +133,10 @@ impl Manifest {
     }
 }
 
-fn shell(dir: &Path, script: &str) -> Command {
+pub(super) fn shell(dir: &Path, script: &str) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-ec", script]).current_dir(dir).stdin(Stdio::null());
     command
-}
-
-/// Replaces the file in one step, so that a router that watches the folder never sees a part of it.
-fn replace(dir: &Path, file: &Path, bytes: &[u8]) -> Result<()> {
-    std::fs::create_dir_all(dir)?;
-    let mut hidden =
-        tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o644)).tempfile_in(dir)?;
-    hidden.write_all(bytes)?;
-    hidden.as_file().sync_all()?;
-    hidden.persist(file)?;
-    Ok(())
 }
 
 /// Lists each source file with the time of its last change.

@@ -1,6 +1,6 @@
 //! Reads a plugin's test cases, and compares what the plugin did with what a case expects.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use indexmap::IndexMap;
@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::processing::{Input, Replies};
 use crate::cli::read_file;
-use crate::config::{Document, Feeds, Problems, Route};
+use crate::config::{Document, Feeds, FileSettings, Problems, Route, Settings};
 use crate::formats::json::{JsonEntry, Links};
 use crate::model::{Entry, Event, Link, Role};
 use crate::routing::Outcome;
@@ -24,7 +24,9 @@ pub(super) struct Case {
     #[serde(default)]
     pub name: String,
     #[serde(default)]
-    pub settings: Map<String, Value>,
+    settings: Map<String, Value>,
+    /// The path starts from the plugin's folder.
+    settings_file: Option<PathBuf>,
     #[serde(default)]
     pub feed: Map<String, Value>,
     #[serde(default)]
@@ -94,6 +96,17 @@ pub(super) fn read(path: &Path) -> Result<Vec<Case>> {
 }
 
 impl Case {
+    pub fn settings(&self, dir: &Path) -> Result<Settings> {
+        let mut settings = Settings::new(self.settings.clone());
+        if let Some(file) = &self.settings_file {
+            let document = Document::open(&dir.join(file));
+            settings.file = Some(FileSettings::read(&document));
+            let (problems, _) = document.finish();
+            ensure!(problems.is_empty(), problems);
+        }
+        Ok(settings)
+    }
+
     /// Gives a route with only this plugin, and with the case's feed for every kind.
     pub fn route(&self, plugin: &str, role: Role) -> Result<Route> {
         let mut feed = self.feed.clone();
@@ -168,7 +181,8 @@ impl CaseResult {
         let object = |value: Value| if let Value::Object(members) = value { members } else { Map::new() };
         let drafts = match outcome {
             Outcome::Dropped { reason, .. } => return Self::Drop(reason),
-            Outcome::Failed(why) | Outcome::Unpublishable(why) => return Self::Error(why),
+            Outcome::Failed(fault) => return Self::Error(fault.sentence),
+            Outcome::Unpublishable(why) => return Self::Error(why),
             Outcome::LeftOut | Outcome::NoNews => return Self::Drop(None),
             Outcome::NoFeed => return Self::Error("the feed is disabled".into()),
             Outcome::Publish(drafts) => drafts.into_iter(),

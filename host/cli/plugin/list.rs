@@ -5,14 +5,15 @@ use serde_json::json;
 
 use crate::cli::check;
 use crate::cli::print::{self, Format};
+use crate::config::Settings;
 use crate::model::status::PluginStatus;
-use crate::model::text::{did_you_mean, listed};
-use crate::plugins;
-use crate::root_config::Reading;
+use crate::model::text::{did_you_mean, listed, printable};
+use crate::plugins::{self, Description, Origin, Plugin, Runner};
+use crate::root_config::{Config, Reading};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// Only this one, with its whole digest
+    /// Only this one, with its whole digest and its settings
     name: Option<String>,
     #[command(flatten)]
     format: Format,
@@ -31,8 +32,14 @@ pub(super) async fn run(file: &Path, Arguments { name, format }: Arguments) -> R
         ensure!(all.contains_key(name), "there is no plugin \"{name}\"{}", did_you_mean(name, known));
         all.retain(|known, _| known == name);
     }
+    let description = match name.as_ref().and_then(|name| Some((name, found.get(config.module_of(name))?))) {
+        Some((name, origin)) => describe(&config, name, origin).await?,
+        None => None,
+    };
     if format.json {
-        print::json(&json!({"plugins": all}));
+        let mut plugins = json!(all);
+        name.iter().for_each(|name| plugins[name]["description"] = json!(description));
+        print::json(&json!({"plugins": plugins}));
         return Ok(());
     }
     let digits = if name.is_some() { 64 } else { 12 };
@@ -45,5 +52,15 @@ pub(super) async fn run(file: &Path, Arguments { name, format }: Arguments) -> R
         (cells, Vec::from_iter(plugin.error))
     };
     print::table(["NAME", "STATE", "KINDS", "DIGEST", "ROUTES", "ORIGIN"], all.into_iter().map(row));
+    description.iter().for_each(super::description::print);
     Ok(())
+}
+
+/// A file that cannot be loaded has no description, and its row says why.
+async fn describe(config: &Config, name: &str, origin: &Origin) -> Result<Option<Description>> {
+    let Ok(module) = check::runtime(config)?.load(origin.clone()).await else { return Ok(None) };
+    let (role, sandbox) = (module.roles[0], config.sandbox(name));
+    let plugin = Plugin { name: name.into(), role, module, settings: Settings::default(), sandbox };
+    let warn = |why: String| eprintln!("warning: {}", printable(&format!("plugin \"{name}\" {why}")));
+    Ok(Runner::for_trial(plugin).describe().await.map_err(warn).unwrap_or_default())
 }

@@ -11,7 +11,7 @@ use url::Url;
 
 use super::cases::CaseResult;
 use crate::model::text::did_you_mean;
-use crate::model::{Draft, Entry, Event, Message, Reply, Server, Tag};
+use crate::model::{Draft, Entry, Event, Message, Reply, Server, Tag, Trace};
 use crate::plugins::Runner;
 use crate::sinks::{below, process};
 
@@ -31,9 +31,15 @@ pub(super) struct RecordedReply {
 
 /// A processor is called with these.
 pub(super) struct Input<'a> {
-    entry: Arc<Entry>,
-    record: Option<Reply>,
-    replies: &'a Replies,
+    pub entry: Arc<Entry>,
+    pub record: Option<Reply>,
+    pub replies: &'a Replies,
+}
+
+impl RecordedReply {
+    pub fn reply(&self) -> Reply {
+        reply(self.status, self.content_type.as_ref(), &self.body)
+    }
 }
 
 /// A string is the body's text, and any other value is its JSON.
@@ -84,32 +90,32 @@ impl<'a> Input<'a> {
     }
 
     /// The error is for a lookup that the case has no reply for.
-    pub async fn run(&self, runner: Runner) -> Result<(Runner, CaseResult)> {
+    pub async fn run(&self, runner: Runner) -> Result<(Runner, CaseResult, Trace)> {
         let answer = |server: Server, path: String| async move {
             if let Err(why) = check_path(server, &path) {
                 return Ok(Err(format!("the path {why}")));
             }
             let known = self.replies.get(&server);
-            let RecordedReply { status, content_type, body } =
-                known.and_then(|all| all.get(&path)).ok_or_else(|| {
-                    let hint =
-                        did_you_mean(&path, known.into_iter().flat_map(IndexMap::keys).map(String::as_str));
-                    anyhow!("it asks for \"{path}\", which `replies.{server}` does not have{hint}")
-                })?;
-            anyhow::Ok(Ok(reply(*status, content_type.as_ref(), body)))
+            let recorded = known.and_then(|all| all.get(&path)).ok_or_else(|| {
+                let hint =
+                    did_you_mean(&path, known.into_iter().flat_map(IndexMap::keys).map(String::as_str));
+                anyhow!("it asks for \"{path}\", which `replies.{server}` does not have{hint}")
+            })?;
+            anyhow::Ok(Ok(recorded.reply()))
         };
         let given = (self.entry.clone(), self.record.clone());
         let (runner, made) = process(runner, &tokio::runtime::Handle::current(), given, answer).await?;
-        let checked = made.and_then(|messages| {
-            let mut paths = messages.iter().flat_map(|message| &message.path);
-            let checked = paths.try_for_each(|path| check_path(Server::Destination, path));
-            checked.map_err(|why| format!("its message's path {why}")).map(|()| messages)
-        });
-        Ok((
-            runner,
-            checked.map_or_else(CaseResult::Error, |all| {
-                CaseResult::Messages(all.into_iter().map(shown).collect())
-            }),
-        ))
+        Ok(match made {
+            Ok(messages) => (runner, result(messages), Trace::default()),
+            Err(fault) => (runner, CaseResult::Error(fault.sentence), *fault.trace),
+        })
+    }
+}
+
+pub(super) fn result(messages: Vec<Message>) -> CaseResult {
+    let mut paths = messages.iter().flat_map(|message| &message.path);
+    match paths.try_for_each(|path| check_path(Server::Destination, path)) {
+        Ok(()) => CaseResult::Messages(messages.into_iter().map(shown).collect()),
+        Err(why) => CaseResult::Error(format!("its message's path {why}")),
     }
 }

@@ -13,12 +13,12 @@ use tracing::subscriber::NoSubscriber;
 use super::build::Manifest;
 use super::cases::{self, Case, CaseResult};
 use super::processing::Input;
+use super::progress::Progress;
 use crate::cli::Reported;
 use crate::cli::print::{self, Format};
-use crate::config::Settings;
 use crate::model::text::{listed, printable};
-use crate::model::{Event, Role};
-use crate::plugins::{Origin, Plugin, Runner, Runtime};
+use crate::model::{Event, Role, Trace};
+use crate::plugins::{self, Origin, Plugin, Runner, Runtime};
 use crate::root_config::Reading;
 use crate::routing::{Plan, Router};
 
@@ -37,6 +37,9 @@ pub(crate) struct Arguments {
     /// Run each case so many times on one instance, to find leaks and late traps
     #[arg(long, value_name = "N")]
     repeat: Option<u32>,
+    /// Run the cases in Python, Node.js or Go itself: quick, but with no sandbox and no check of the selector
+    #[arg(long, conflicts_with_all = ["wasm", "repeat"])]
+    native: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -46,35 +49,30 @@ struct Report {
     name: String,
     passed: bool,
     diff: Option<String>,
+    /// If the plugin failed, these calls were under way.
+    stack: Vec<String>,
     microseconds_per_event: Option<f64>,
     /// The instance had this many bytes half-way through the repeats, and this many at their end.
     memory: Option<[usize; 2]>,
 }
 
-pub(super) async fn run(config: &Path, Arguments { dir, wasm, repeat, format }: Arguments) -> Result<()> {
-    let cases = cases::read(&dir.join(cases::FILE))?;
-    let file = match wasm {
-        Some(file) => file,
-        None => Manifest::read(&dir)?.up_to_date(&dir)?,
-    };
-    let name = file.file_stem().unwrap_or_default().to_string_lossy();
-    let sandbox = Reading::or_empty(config).config.map(|config| config.sandbox(&name)).unwrap_or_default();
-    let runtime = Runtime::new(user_cache().as_deref(), &[])?;
-    let module = runtime.clone().load(Origin::file(&file)).await;
-    let module = module.with_context(|| format!("cannot load {}", file.display()))?;
-
+pub(super) async fn run(config: &Path, arguments: Arguments) -> Result<()> {
+    let (cases, format) = (cases::read(&arguments.dir.join(cases::FILE))?, arguments.format);
     let mut reports = Vec::new();
-    for case in cases {
-        let role = case.role().filter(|role| module.roles.contains(role)).unwrap_or(module.roles[0]);
-        let settings = Settings::new(case.settings.clone());
-        let (module, sandbox) = (module.clone(), sandbox.clone());
-        let plugin = Plugin { name: name.to_string(), role, module, settings, sandbox };
-        let report = try_case(&case, plugin, repeat).await;
-        let report = report.with_context(|| format!("case \"{}\"", case.name))?;
+    let mut add = |report: Report| {
         if !format.json {
             report.print();
         }
         reports.push(report);
+    };
+    if arguments.native {
+        let results = super::native::run(&arguments.dir, &cases).await?;
+        for (case, (result, Trace { stack, .. })) in cases.iter().zip(results) {
+            let diff = case.expect.diff(result);
+            add(Report { name: case.name.clone(), passed: diff.is_none(), diff, stack, ..Report::default() });
+        }
+    } else {
+        run_in_sandbox(config, arguments, &cases, add).await?;
     }
     let failed = reports.iter().filter(|report| !report.passed).count();
     let summary = format!("{} passed, {failed} failed", reports.len() - failed);
@@ -82,11 +80,32 @@ pub(super) async fn run(config: &Path, Arguments { dir, wasm, repeat, format }: 
     if failed == 0 { Ok(()) } else { Err(Reported.into()) }
 }
 
-/// The cache holds native code, so it stays out of the plugin's folder, which may come from someone else.
-fn user_cache() -> Option<PathBuf> {
-    let in_home = || Some(std::env::home_dir()?.join(".cache"));
-    let base = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(in_home)?;
-    Some(base.join("feedweir/compiled"))
+async fn run_in_sandbox(
+    config: &Path,
+    Arguments { dir, wasm, repeat, .. }: Arguments,
+    cases: &[Case],
+    mut add: impl FnMut(Report),
+) -> Result<()> {
+    let file = match wasm {
+        Some(file) => file,
+        None => Manifest::read(&dir)?.up_to_date(&dir)?,
+    };
+    let name = file.file_stem().unwrap_or_default().to_string_lossy();
+    let sandbox = Reading::or_empty(config).config.map(|config| config.sandbox(&name)).unwrap_or_default();
+    let (origin, unloadable) = (Origin::file(&file), || format!("cannot load {}", file.display()));
+    let cache = plugins::user_cache(&plugins::digest(&origin.read().with_context(unloadable)?));
+    let is_new = cache.as_ref().is_none_or(|cache| !cache.exists());
+    let progress = is_new.then(|| Progress::of(format!("Compiling {name}")));
+    let module = Runtime::new(cache.as_deref(), &[])?.load(origin).await.with_context(unloadable)?;
+    drop(progress);
+
+    for case in cases {
+        let role = case.role().filter(|role| module.roles.contains(role)).unwrap_or(module.roles[0]);
+        let (module, sandbox, settings) = (module.clone(), sandbox.clone(), case.settings(&dir)?);
+        let plugin = Plugin { name: name.to_string(), role, module, settings, sandbox };
+        add(try_case(case, plugin, repeat).await.with_context(|| format!("case \"{}\"", case.name))?);
+    }
+    Ok(())
 }
 
 /// A case is run on one of these.
@@ -97,14 +116,18 @@ enum Subject<'a> {
 }
 
 impl Subject<'_> {
-    async fn run(&mut self) -> Result<CaseResult> {
+    async fn run(&mut self) -> Result<(CaseResult, Trace)> {
         match self {
-            Self::Router(router, role, event) => Ok(CaseResult::of(router.route(event).await, *role, event)),
+            Self::Router(router, role, event) => {
+                let outcome = router.route(event).await;
+                let trace = outcome.fault().map(|fault| *fault.trace).unwrap_or_default();
+                Ok((CaseResult::of(outcome, *role, event), trace))
+            }
             Self::Processor(place, input) => {
-                let (runner, result) =
+                let (runner, result, trace) =
                     input.run(*place.take().context("an earlier call has failed")?).await?;
                 *place = Some(runner.into());
-                Ok(result)
+                Ok((result, trace))
             }
         }
     }
@@ -136,10 +159,13 @@ async fn try_case(case: &Case, plugin: Plugin, times: Option<u32>) -> Result<Rep
         _ => Subject::Router(Router::new(&plan, user).into(), role, event.into()),
     };
     report.diff = match subject.run().await {
-        Ok(CaseResult::Keep(tags)) if !is_selected => case.expect.diff(CaseResult::Keep(tags)).or(Some(
+        Ok((CaseResult::Keep(tags), _)) if !is_selected => case.expect.diff(CaseResult::Keep(tags)).or(Some(
             "the filter keeps this event, but its selector leaves it out, so a router would lose it\n".into(),
         )),
-        Ok(result) => case.expect.diff(result),
+        Ok((result, trace)) => {
+            report.stack = trace.stack;
+            case.expect.diff(result)
+        }
         Err(error) => Some(format!("{error}\n")),
     };
     report.diff = report.diff.or(plan.selector_fault.as_ref().map(|fault| format!("{fault}\n")));
@@ -157,10 +183,10 @@ async fn repeat_case(
     times: Option<u32>,
     report: &mut Report,
 ) -> Result<()> {
-    let first = subject.run().await?;
+    let (first, _) = subject.run().await?;
     let (begun, mut done, mut half_way) = (Instant::now(), 0, 0);
     while times.map_or(begun.elapsed() < TIMING_DURATION && done < TIMING_REPEATS, |times| done < times) {
-        let result = subject.run().await?;
+        let (result, _) = subject.run().await?;
         done += 1;
         let (memory, breakdown) = subject.health();
         // The router would hide a trap by trying again; here it is what is being looked for.
@@ -193,5 +219,6 @@ impl Report {
         let verdict = if self.passed { "ok    " } else { "FAILED" };
         print::line(format!("{verdict} {}{figures}", printable(&self.name)));
         self.diff.iter().flat_map(|diff| diff.lines()).for_each(|line| print::indented(2, line));
+        self.stack.iter().filter(|_| !self.passed).for_each(|call| print::indented(3, &format!("at {call}")));
     }
 }

@@ -4,10 +4,10 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::http::{App, JsonReply};
-use crate::inspect::{self, Candidate, Explanation, Preview, PreviewScope, Question};
+use crate::inspect::{self, Candidate, Explanation, Preview, PreviewScope, Question, RealCase, WantedCase};
 
 pub(crate) fn router() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(explain)).routes(routes!(preview))
+    OpenApiRouter::new().routes(routes!(explain)).routes(routes!(preview)).routes(routes!(case))
 }
 
 /// Explains what became of a subject's or a resource's events on each route, and why.
@@ -28,4 +28,11 @@ async fn preview(
     Json(candidate): Json<Candidate>,
 ) -> JsonReply<Preview> {
     inspect::preview(&app.supervisor, name, candidate, scope).await.map(Json)
+}
+
+/// Gives what a plugin is called with for a parked item or a kept event, as cases for `plugin test`.
+#[utoipa::path(get, path = "/admin/case", params(WantedCase),
+    responses((status = OK, description = "The cases, with their real ids", body = RealCase)))]
+async fn case(State(app): State<App>, Query(wanted): Query<WantedCase>) -> JsonReply<RealCase> {
+    inspect::real_case(&app.supervisor, wanted).await.map(Json)
 }

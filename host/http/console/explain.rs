@@ -64,7 +64,8 @@ fn fate(fate: &Fate, id: &str) -> Markup {
                 @if fate.changed_since { p.note.warn { (Fate::CHANGED) } }
                 @for step in &fate.steps {
                     p.quiet { (step.role) " " (text(&step.plugin)) ": " (text(&step.verdict)) }
-                    @if !step.log.is_empty() { pre { @for line in &step.log { (text(line)) "\n" } } }
+                    @let lines = Vec::from_iter(step.trace.lines().chain(step.log.clone()));
+                    @if !lines.is_empty() { pre { @for line in &lines { (text(line)) "\n" } } }
                 }
                 @if let Some(item) = fate.parked { p { a href={ "parked.html?id=" (item) } { "Parked item " (item) } } }
                 @if matches!(fate.outcome.as_str(), "dropped" | "no_feed") {

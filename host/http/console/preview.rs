@@ -80,8 +80,10 @@ impl<'a> Choices<'a> {
         let filters =
             snapshot.all_plugins().into_iter().filter(|(_, plugin)| plugin.kinds.contains(&Role::Filter));
         let rules = route.feeds.rules.values().filter(|rule| rule.feed.enabled);
-        let used =
-            rules.flat_map(|rule| [&rule.builder, &rule.writer]).flatten().map(|plugin| plugin.name.clone());
+        let used = rules
+            .flat_map(|rule| [route.builder_of(rule), route.writer_of(rule)])
+            .flatten()
+            .map(|plugin| plugin.name.clone());
         let mut optional: IndexSet<String> =
             route.own_filters.iter().map(|filter| filter.name.clone()).collect();
         optional.extend(filters.map(|(name, _)| name));

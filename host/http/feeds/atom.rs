@@ -53,7 +53,7 @@ pub(crate) async fn page(
         });
     };
     let (visits, clients, folded) = (&app.supervisor.visits, caller.having(&scope), fold_category(&category));
-    let is_published = route.feeds.may_publish(&folded, !entries.is_empty());
+    let is_published = route.may_publish(&folded, !entries.is_empty());
     if !is_published && (!clients.is_empty() || route.atom.public) {
         visits.note_unpublished(clients.first().copied(), &name, &folded);
     }

@@ -12,7 +12,7 @@ use crate::journal::db::sql::Sql;
 use crate::journal::{Journal, JournalContext, Signal, Write, sql};
 use crate::model::limits::BATCH_BYTES;
 use crate::model::text::cut;
-use crate::model::{About, Names, Parking, PassedOver, Seq, StageId, StageKind, Time, ids};
+use crate::model::{About, Fault, Names, Parking, PassedOver, Seq, StageId, StageKind, Time, Trace, ids};
 
 /// Errors are cut to this length, since a plugin's can be of any length.
 const ERROR_BYTES: usize = 2000;
@@ -27,6 +27,8 @@ pub(crate) struct Parked {
     pub stage: String,
     pub name: String,
     pub error: String,
+    #[serde(flatten)]
+    pub trace: Trace,
     pub parked_at: Time,
     pub attempts: i64,
     /// The item is waiting for its stage to try it again.
@@ -106,6 +108,10 @@ impl Selection {
     }
 }
 
+fn stored(trace: &Trace) -> serde_json::Result<Option<String>> {
+    (*trace != Trace::default()).then(|| serde_json::to_string(trace)).transpose()
+}
+
 impl Write<'_> {
     pub async fn park(&mut self, stage: &StageId, parking: Parking) -> Result<()> {
         self.park_with_retry(stage, parking, false).await
@@ -113,7 +119,7 @@ impl Write<'_> {
 
     /// Parks an item. With `is_timed`, it is tried again after a wait, without an admin's request.
     pub async fn park_with_retry(&mut self, stage: &StageId, parking: Parking, is_timed: bool) -> Result<()> {
-        let Parking { event, source, entry, error, about, item } = parking;
+        let Parking { event, source, entry, error, trace, about, item } = parking;
         let (route, entry) = entry.map(|(route, seq)| (route, seq.0)).unzip();
         // An erasure may have been recorded since the item was read.
         if self.journal.suppressions().erased.has_parked(
@@ -127,22 +133,24 @@ impl Write<'_> {
         let error = cut(&error, ERROR_BYTES).into_owned();
         let retry_at = is_timed.then_some(self.now_micros + FIRST_WAIT_MICROS);
         let insert = "insert into parked (stage_kind, stage_name, parked_at, error, kind, action, uuid, \
-            subject, item, event, retry_at, source, route, entry)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
+            subject, item, event, retry_at, source, route, entry, trace)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)";
         let insert =
             sql(insert).bind(stage.kind.as_str()).bind(&stage.name).bind(self.now_micros).bind(error);
         let insert = insert.bind(about.kind).bind(about.action).bind(about.uuid).bind(about.subject);
         let insert = insert.bind(item).bind(event.0).bind(retry_at).bind(source).bind(route).bind(entry);
-        insert.execute(&mut self.db).await.writing().map(drop)
+        insert.bind(stored(&trace)?).execute(&mut self.db).await.writing().map(drop)
     }
 
     /// Ends a retry: the item is gone if it worked, and stays with its new error if not.
-    pub async fn settle_retry(&mut self, id: i64, error: Option<&str>) -> Result<()> {
-        let update =
-            "update parked set retry = 0, retry_at = null, attempts = attempts + 1, error = $2 where id = $1";
+    pub async fn settle_retry(&mut self, id: i64, error: Option<Fault>) -> Result<()> {
+        let update = "update parked set retry = 0, retry_at = null, attempts = attempts + 1, error = $2, \
+            trace = $3 where id = $1";
         let query = match error {
             None => sql("delete from parked where id = $1").bind(id),
-            Some(error) => sql(update).bind(id).bind(cut(error, ERROR_BYTES).into_owned()),
+            Some(Fault { sentence, trace }) => {
+                sql(update).bind(id).bind(cut(&sentence, ERROR_BYTES).into_owned()).bind(stored(&trace)?)
+            }
         };
         let found = query.execute(&mut self.db).await.writing()?;
         // What an admin has discarded must not go out after all.
@@ -186,7 +194,7 @@ impl Journal {
     pub async fn parked(&self, selection: &Selection, after_id: i64, limit: u32) -> Result<Vec<Parked>> {
         let query = selection.query(
             "select id, stage_kind, stage_name, error, parked_at, attempts, retry, retry_at, kind, action, \
-            uuid, subject, source, entry
+            uuid, subject, source, entry, trace
              from parked",
         );
         let query = query.then(" and id > ? order by id limit ?").bind(after_id).bind(limit);
@@ -284,6 +292,10 @@ impl FromRow for Parked {
             stage: row.get(1)?,
             name: row.get(2)?,
             error: row.get(3)?,
+            trace: row
+                .get::<Option<String>>(14)?
+                .and_then(|json| serde_json::from_str(&json).ok())
+                .unwrap_or_default(),
             parked_at: time(row.get(4)?),
             attempts: row.get(5)?,
             retrying: row.get::<i64>(6)? == 1,
@@ -300,6 +312,7 @@ impl Parked {
     /// A plugin's or a server's error may quote what the item holds.
     fn withhold(&mut self) {
         (self.withheld, self.error) = (true, "it is withheld by a mark, and so is its error".into());
+        self.trace.stack.clear();
     }
 }
 

@@ -6,6 +6,7 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
 
 use crate::model::FileStamp;
 use crate::model::limits::{MIB, PLUGIN_FILE_BYTES};
@@ -42,12 +43,17 @@ pub(crate) fn find(dirs: &[PathBuf]) -> Result<BTreeMap<String, Origin>> {
     Ok(found)
 }
 
+/// Returns the SHA-256 of a plugin's file, in hex.
+pub(crate) fn digest(wasm: &[u8]) -> String {
+    hex::encode(Sha256::digest(wasm))
+}
+
 impl Origin {
     pub fn file(path: &Path) -> Self {
         Self::File(path.to_owned(), FileStamp::of(path).ok())
     }
 
-    pub(in crate::plugins) fn read(&self) -> Result<Cow<'static, [u8]>> {
+    pub fn read(&self) -> Result<Cow<'static, [u8]>> {
         let path = match self {
             Self::Bundled(bundled) => return Ok(bundled.wasm.into()),
             Self::File(path, _) => path,

@@ -7,6 +7,7 @@ use super::instance::Host;
 use crate::model::{self, Role, selector};
 
 /// wasmtime takes any 1.x of an interface for the version that is named here.
+pub(crate) const DESCRIPTION: &str = "feedweir:plugin/description@1.1.0";
 pub(crate) const SELECTOR: &str = "feedweir:plugin/selector@1.1.0";
 
 pub(crate) fn interface(role: Role) -> String {

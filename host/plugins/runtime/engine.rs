@@ -7,7 +7,6 @@ use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
-use sha2::{Digest, Sha256};
 use tracing::warn;
 use wasmtime::component::Linker;
 use wasmtime::{Cache, CacheConfig, Config, Engine};
@@ -24,6 +23,7 @@ type Slot = Arc<Mutex<Weak<Module>>>;
 pub(crate) struct Runtime {
     linker: Linker<Host>,
     ticker: Arc<Ticker>,
+    cache_dir: Option<PathBuf>,
     modules: Mutex<HashMap<String, Slot>>,
 }
 
@@ -35,6 +35,7 @@ impl Runtime {
                 |error| warn!("plugins are compiled at every start: {}: {}", dir.display(), causes(&error));
             open_cache(dir, plugin_dirs).map_err(unusable).ok()
         });
+        let cache_dir = cache_dir.filter(|_| cache.is_some()).map(Path::to_owned);
         let mut config = Config::new();
         config.epoch_interruption(true).cache(cache);
         let engine = Engine::new(&config)?;
@@ -44,7 +45,7 @@ impl Runtime {
         abi::add_log(&mut linker)?;
         super::processing::add_lookup(&mut linker)?;
 
-        Ok(Arc::new(Self { linker, ticker: Ticker::start(engine)?, modules: Mutex::default() }))
+        Ok(Arc::new(Self { linker, ticker: Ticker::start(engine)?, cache_dir, modules: Mutex::default() }))
     }
 
     /// Reads and compiles a plugin, on threads of its own. The same bytes give the same module.
@@ -60,12 +61,13 @@ impl Runtime {
 
     fn load_here(&self, origin: &Origin) -> Result<Arc<Module>> {
         let wasm = origin.read()?;
-        let digest = hex::encode(Sha256::digest(&wasm));
+        let digest = crate::plugins::digest(&wasm);
         let slot = self.slot(&digest);
         let mut slot = slot.lock();
         if let Some(module) = slot.upgrade() {
             return Ok(module);
         }
+        self.cache_dir.iter().for_each(|cache| super::user_cache::take_over(&digest, cache));
         let module = Arc::new(Module::compile(&self.linker, self.ticker.clone(), &wasm, digest)?);
         *slot = Arc::downgrade(&module);
         Ok(module)

@@ -52,6 +52,7 @@ pub(crate) struct Instance {
     pub configure: Function<(&'static str,), ()>,
     pub role_function: RoleFunction,
     select: Option<Select>,
+    instance: wasmtime::component::Instance,
 }
 
 impl Instance {
@@ -85,7 +86,7 @@ impl Instance {
         exports.interface = instance.get_export_index(&mut *exports.store, None, abi::SELECTOR);
         let has_selector = plugin.role == Role::Filter && exports.interface.is_some();
         let select = has_selector.then(|| exports.function("select")).transpose()?;
-        Ok(Self { store, configure, role_function, select })
+        Ok(Self { store, configure, role_function, select, instance })
     }
 
     pub async fn selector(&mut self) -> Result<Result<Option<Selector>, String>> {
@@ -93,6 +94,16 @@ impl Instance {
         let clause = |tests: Vec<abi::Test>| tests.into_iter().map(Into::into).collect();
         let selector = |clauses: Vec<_>| Selector { clauses: clauses.into_iter().map(clause).collect() };
         Ok(self.call(select, ()).await?.map(|clauses| clauses.map(selector)))
+    }
+
+    pub async fn description(&mut self) -> Result<Result<Option<String>, String>> {
+        let interface = self.instance.get_export_index(&mut self.store, None, abi::DESCRIPTION);
+        if interface.is_none() {
+            return Ok(Ok(None));
+        }
+        let describe =
+            Exports { instance: self.instance, interface, store: &mut self.store }.function("describe")?;
+        Ok(self.call(describe, ()).await?.map(Some))
     }
 
     pub fn memory(&self) -> usize {

@@ -40,8 +40,10 @@ struct State {
     settings: Settings,
     second: Instant,
     shown: u32,
-    /// In a trial, the last call's lines are kept here and stay out of the log.
+    /// While someone watches, the last call's lines are kept here.
     kept: Option<Vec<String>>,
+    /// A trial's lines stay out of the log.
+    is_trial: bool,
     call: Call,
 }
 
@@ -64,6 +66,7 @@ impl Output {
             second: Instant::now(),
             shown: 0,
             kept: None,
+            is_trial: false,
             call: Call::default(),
         };
         Self { state: Arc::new(Mutex::new(state)) }
@@ -75,8 +78,12 @@ impl Output {
         state.kept.iter_mut().for_each(Vec::clear);
     }
 
-    pub fn keep_lines(&self) {
-        self.state.lock().kept = Some(Vec::new());
+    pub fn keep_lines(&self, keeps: bool) {
+        self.state.lock().kept = keeps.then(Vec::new);
+    }
+
+    pub fn stay_out_of_log(&self) {
+        self.state.lock().is_trial = true;
     }
 
     pub fn kept_lines(&self) -> Vec<String> {
@@ -125,13 +132,16 @@ impl State {
     }
 
     fn show(&mut self, level: Level, message: &str) {
-        if level == Level::Debug && self.kept.is_none() && !tracing::enabled!(tracing::Level::DEBUG) {
+        let is_logged = !self.is_trial && (level != Level::Debug || tracing::enabled!(tracing::Level::DEBUG));
+        if !is_logged && self.kept.is_none() {
             return;
         }
         let line = cut(&self.settings.redact(message), LINE_BYTES).into_owned();
         if let Some(kept) = &mut self.kept {
             let level = ["debug", "info", "warn", "error"][level as usize];
             kept.extend((kept.len() < KEPT_LINES).then(|| format!("{level}: {line}")));
+        }
+        if !is_logged {
             self.call.last_line = Some(line);
             return;
         }

@@ -135,12 +135,11 @@ impl From<&model::Reply> for Reply {
 }
 
 impl From<Message> for model::Message {
-    fn from(Message { body, method, path, key, mut headers }: Message) -> Self {
-        let body = Some(match body {
+    fn from(Message { body, method, path, key, headers }: Message) -> Self {
+        let body = match body {
             Body::Text(text) => text.into(),
             Body::Bytes(bytes) => bytes.into(),
-        });
-        let media_type = headers.extract_if(.., |(name, _)| name.eq_ignore_ascii_case("content-type")).last();
-        Self { body, media_type: media_type.map(|(_, value)| value), method, path, key, headers }
+        };
+        Self::new(body, [method, path, key], headers)
     }
 }

@@ -8,41 +8,42 @@ use std::time::Instant;
 use tokio::sync::mpsc;
 use tracing::warn;
 use uuid::Uuid;
-use wasmtime::Trap;
 use wasmtime::component::{ComponentNamedList, Lift, Lower};
 
 use super::abi::{EventIn, FeedIn, FilterVerdict, Function};
-use super::instance::{Instance, RoleFunction, result_bytes};
-use super::memory_limit::OutOfMemory;
-use super::output::{Flood, Output};
+use super::failure::{Failure, sanitise};
+use super::instance::{Instance, RoleFunction};
+use super::output::Output;
 use super::own_time::within_own_time;
 use super::processing::{Lookup, Lookups, Published};
 use crate::model::limits::{MESSAGES_PER_ENTRY, MIB, SELECTOR_BYTES};
-use crate::model::text::{causes, count, cut};
-use crate::model::{Draft, Entry, Event, Feed, Link, Message, Reply, Role, Selector, Usage};
+use crate::model::text::count;
+use crate::model::{Draft, Entry, Event, Fault, Feed, Link, Message, Reply, Role, Selector, Trace, Usage};
 use crate::plugins::Plugin;
-
-/// An error that a plugin wrote is cut to this length.
-const MESSAGE_BYTES: usize = 1000;
 
 /// A filter gives its selector, or none. Without one it works all the same, so a fault here stops nothing.
 /// The error omits its subject.
 pub(crate) type Selecting = Result<Option<Arc<Selector>>, String>;
 
-enum Failure {
-    /// The plugin answered with an error.
-    Refused(String),
-    /// The plugin gave no answer, and its instance is of no further use.
-    Broke(String),
+/// A plugin may say this of itself.
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub(crate) struct Description {
+    pub version: Option<String>,
+    pub summary: Option<String>,
+    /// This is a JSON Schema.
+    pub settings: Option<serde_json::Value>,
 }
 
 /// A step shows what one plugin said of one event.
-#[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[derive(Clone, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
 pub(crate) struct Step {
     pub plugin: String,
     pub role: String,
     pub verdict: String,
     pub log: Vec<String>,
+    #[serde(flatten)]
+    pub trace: Trace,
 }
 
 /// A runner's errors are sentences for an admin.
@@ -53,8 +54,9 @@ pub(crate) struct Runner {
     last_breakdown: Option<String>,
     usage: Usage,
     is_trial: bool,
-    /// In a trial, the last call's verdict is kept here.
-    verdict: Option<String>,
+    is_watched: bool,
+    /// While the runner is watched, the last call's verdict is kept here, with any stack.
+    verdict: Option<(String, Vec<String>)>,
 }
 
 impl Runner {
@@ -63,20 +65,39 @@ impl Runner {
         let item = if plugin.role == Role::Processor { "entry" } else { "event" };
         let output = Output::new(format!("{user}, {plugin}"), item, plugin.settings.clone());
         let (guard, usage) = (CallGuard { plugin, output, lookups: Lookups::default() }, Usage::default());
-        Self { guard, usage, instance: None, last_breakdown: None, is_trial: false, verdict: None }
+        Self {
+            guard,
+            usage,
+            instance: None,
+            last_breakdown: None,
+            is_trial: false,
+            is_watched: false,
+            verdict: None,
+        }
     }
 
     /// Makes a runner that writes nothing to the log, and keeps its last [`Step`].
     pub fn for_trial(plugin: Plugin) -> Self {
-        let runner = Self { is_trial: true, ..Self::new(plugin, "a trial") };
-        runner.guard.output.keep_lines();
+        let mut runner = Self { is_trial: true, ..Self::new(plugin, "a trial") };
+        runner.guard.output.stay_out_of_log();
+        runner.watch(true);
         runner
     }
 
+    /// A runner that is watched keeps its last [`Step`].
+    pub fn watch(&mut self, is_watched: bool) {
+        (self.is_watched, self.verdict) = (is_watched, None);
+        self.guard.output.keep_lines(is_watched);
+    }
+
+    fn trace(&self, stack: Vec<String>) -> Trace {
+        Trace { version: Some(self.plugin().module.version().into()), stack }
+    }
+
     pub fn take_step(&mut self) -> Option<Step> {
-        let (verdict, Plugin { name, role, .. }) = (self.verdict.take()?, self.plugin());
+        let ((verdict, stack), Plugin { name, role, .. }) = (self.verdict.take()?, self.plugin());
         let log = self.guard.output.kept_lines();
-        Some(Step { plugin: name.clone(), role: role.to_string(), verdict, log })
+        Some(Step { plugin: name.clone(), role: role.to_string(), verdict, log, trace: self.trace(stack) })
     }
 
     pub fn take_usage(&mut self) -> Usage {
@@ -101,12 +122,12 @@ impl Runner {
             return Err(format!("is a {}, not a {role}", roles.join(" and a ")));
         }
         let started = match self.guard.start().await {
-            Err(Failure::Broke(_)) => self.guard.start().await,
+            Err(Failure { is_breakdown: true, .. }) => self.guard.start().await,
             other => other,
         };
-        let mut instance = started.map_err(|failure| match failure {
-            Failure::Refused(why) => format!("refuses its settings: {why}"),
-            Failure::Broke(why) => format!("cannot start: {why}"),
+        let mut instance = started.map_err(|Failure { why, is_breakdown, .. }| match is_breakdown {
+            false => format!("refuses its settings: {why}"),
+            true => format!("cannot start: {why}"),
         })?;
         let answer = self.guard.watch_call(None, pin!(instance.selector())).await;
         Ok(match answer.and_then(|answer| answer.map_err(|why| self.guard.refused(&why))) {
@@ -117,13 +138,25 @@ impl Runner {
                 Err("has a selector with no alternative".into())
             }
             Ok(selector) => Ok(selector.map(Arc::new)),
-            Err(Failure::Refused(why) | Failure::Broke(why)) => {
-                Err(format!("cannot give its selector: {why}"))
-            }
+            Err(Failure { why, .. }) => Err(format!("cannot give its selector: {why}")),
         })
     }
 
-    pub async fn evaluate(&mut self, event: &Event) -> Result<FilterVerdict, String> {
+    /// Asks an instance that has no settings. An error omits its subject.
+    pub async fn describe(self) -> Result<Option<Description>, String> {
+        let guard = &self.guard;
+        let ask = async {
+            let mut instance = guard
+                .watch_call(None, pin!(Instance::new(&guard.plugin, &guard.output, &guard.lookups)))
+                .await?;
+            guard.watch_call(None, pin!(instance.description())).await?.map_err(|why| guard.refused(&why))
+        };
+        let json = ask.await.map_err(|Failure { why, .. }| format!("cannot describe itself: {why}"))?;
+        let read = json.map(|json| serde_json::from_str(&json)).transpose();
+        read.map_err(|error| format!("has a description that is not valid: {error}"))
+    }
+
+    pub async fn evaluate(&mut self, event: &Event) -> Result<FilterVerdict, Fault> {
         let id = &mut Uuid::encode_buffer();
         let id = &*event.id.hyphenated().encode_lower(id);
         let describe = |verdict: &FilterVerdict| match verdict {
@@ -140,7 +173,7 @@ impl Runner {
         verdict.await
     }
 
-    pub async fn links(&mut self, event: &Event, feed: &Feed) -> Result<Vec<Link>, String> {
+    pub async fn links(&mut self, event: &Event, feed: &Feed) -> Result<Vec<Link>, Fault> {
         let id = event.id.to_string();
         let describe = |links: &Vec<_>| count(links.len(), "link", "links");
         let links = self.call(event, describe, |function| match *function {
@@ -152,7 +185,7 @@ impl Runner {
         Ok(links.await?.into_iter().map(Into::into).collect())
     }
 
-    pub async fn write(&mut self, event: &Event, feed: &Feed, draft: &Draft) -> Result<Vec<Draft>, String> {
+    pub async fn write(&mut self, event: &Event, feed: &Feed, draft: &Draft) -> Result<Vec<Draft>, Fault> {
         let id = event.id.to_string();
         let describe = |entries: &Vec<_>| count(entries.len(), "entry", "entries");
         let entries = self.call(event, describe, |function| match *function {
@@ -170,7 +203,7 @@ impl Runner {
         entry: &Entry,
         record: Option<&Reply>,
         lookups: mpsc::Sender<Lookup>,
-    ) -> Result<Vec<Message>, String> {
+    ) -> Result<Vec<Message>, Fault> {
         let id = entry.id.to_string();
         let describe = |messages: &Vec<_>| count(messages.len(), "message", "messages");
         *self.guard.lookups.to.lock() = Some(lookups);
@@ -185,7 +218,10 @@ impl Runner {
         *self.guard.lookups.to.lock() = None;
         match messages? {
             all if all.len() <= MESSAGES_PER_ENTRY => Ok(all.into_iter().map(Into::into).collect()),
-            all => Err(format!("it made {} messages, and an entry may have {MESSAGES_PER_ENTRY}", all.len())),
+            all => {
+                Err(format!("it made {} messages, and an entry may have {MESSAGES_PER_ENTRY}", all.len())
+                    .into())
+            }
         }
     }
 
@@ -194,13 +230,16 @@ impl Runner {
         event: &Event,
         describe: impl Fn(&V) -> String,
         prepare: impl Fn(&RoleFunction) -> Option<(Function<P, V>, P)>,
-    ) -> Result<V, String>
+    ) -> Result<V, Fault>
     where
         P: ComponentNamedList + Lower,
         V: Lift + 'static,
     {
         let answer = self.call_for(event.id, event, describe, prepare).await;
-        answer.map_err(|why| format!("{} failed on {event}: {why}", self.plugin()))
+        answer.map_err(|fault| Fault {
+            sentence: format!("{} failed on {event}: {fault}", self.plugin()),
+            ..fault
+        })
     }
 
     /// `prepare` gives the function to call and its parameters, and `describe` puts its answer in words.
@@ -210,7 +249,7 @@ impl Runner {
         item: &(impl Display + Sync),
         describe: impl Fn(&V) -> String,
         prepare: impl Fn(&RoleFunction) -> Option<(Function<P, V>, P)>,
-    ) -> Result<V, String>
+    ) -> Result<V, Fault>
     where
         P: ComponentNamedList + Lower,
         V: Lift + 'static,
@@ -236,13 +275,17 @@ impl Runner {
                     if let Some(why) = self.last_breakdown.as_ref().filter(|_| is_retry && !self.is_trial) {
                         warn!("{} needed a fresh instance for {item}: {why}", self.plugin());
                     }
-                    self.verdict = self.is_trial.then(|| self.guard.sanitise(&describe(&value)));
+                    self.verdict = self
+                        .is_watched
+                        .then(|| (sanitise(&describe(&value), &self.plugin().settings), Vec::new()));
                     return Ok(value);
                 }
-                Err(Failure::Broke(why)) if !is_retry => (is_retry, self.last_breakdown) = (true, Some(why)),
-                Err(Failure::Refused(why) | Failure::Broke(why)) => {
-                    self.verdict = self.is_trial.then(|| format!("failed: {why}"));
-                    return Err(why);
+                Err(Failure { why, is_breakdown: true, .. }) if !is_retry => {
+                    (is_retry, self.last_breakdown) = (true, Some(why))
+                }
+                Err(Failure { why, stack, .. }) => {
+                    self.verdict = self.is_watched.then(|| (format!("failed: {why}"), stack.clone()));
+                    return Err(Fault { sentence: why, trace: self.trace(stack).into() });
                 }
             }
         }
@@ -278,34 +321,12 @@ impl CallGuard {
         let result = within_own_time(deadline, &self.lookups.is_waiting, call).await;
         let last_line = self.output.end_call();
         match result {
-            Some(result) => {
-                result.map_err(|error| Failure::Broke(explain(error, last_line, self.plugin.role)))
-            }
-            None => Err(Failure::Broke(format!("it timed out after {deadline:?}"))),
+            Some(result) => result.map_err(|error| Failure::of_error(error, last_line, self.plugin.role)),
+            None => Err(Failure::breakdown(format!("it timed out after {deadline:?}"))),
         }
     }
 
     fn refused(&self, why: &str) -> Failure {
-        Failure::Refused(self.sanitise(why))
-    }
-
-    /// Hides the secrets in a text of the plugin's, and cuts it to length.
-    fn sanitise(&self, text: &str) -> String {
-        cut(&self.plugin.settings.redact(text), MESSAGE_BYTES).into_owned()
-    }
-}
-
-fn explain(error: wasmtime::Error, last_line: Option<String>, role: Role) -> String {
-    let last_log = last_line.map(|line| format!("; it last logged: {line}")).unwrap_or_default();
-    match error.downcast_ref() {
-        Some(Trap::StackOverflow) => "it overflowed its stack: the recursion is too deep".into(),
-        Some(trap) => {
-            format!("it trapped ({}){last_log}", trap.to_string().trim_start_matches("wasm trap: "))
-        }
-        None if error.is::<OutOfMemory>() || error.is::<Flood>() => error.root_cause().to_string(),
-        None if error.root_cause().to_string().contains("fuel") => {
-            format!("its result is larger than the limit of {} MiB", result_bytes(role) / MIB)
-        }
-        None => format!("{}{last_log}", cut(&causes(&error.into()), MESSAGE_BYTES)),
+        Failure::refused(why, &self.plugin.settings)
     }
 }

@@ -5,7 +5,7 @@ use async_trait::async_trait;
 
 use super::Ahead;
 use crate::journal::{Change, Cursor, CursorId, Write};
-use crate::model::{Parking, PassedOver, Seq, StageId};
+use crate::model::{Fault, Parking, PassedOver, Seq, StageId};
 
 /// These results are committed with the cursor.
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub(super) struct Unsaved {
 /// A parked item was tried again. It has an error if it was refused once more.
 pub(super) struct Retried {
     pub id: i64,
-    pub error: Option<String>,
+    pub error: Option<Fault>,
     pub is_timed: bool,
 }
 
@@ -49,7 +49,7 @@ impl Change for Progress {
             write.park_with_retry(&sink, parking, is_timed).await?;
         }
         for Retried { id, error, is_timed } in results.retried {
-            write.settle_retry(id, error.as_deref()).await?;
+            write.settle_retry(id, error).await?;
             if is_timed {
                 write.retry_later(id).await?;
             }

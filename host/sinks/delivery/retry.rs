@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use super::Delivery;
 use super::progress::Retried;
 use crate::journal::{CursorId, Retry, Selection};
-use crate::model::{Confidential, Entry, StageKind};
+use crate::model::{Confidential, Entry, Fault, StageKind, Trace};
 use crate::publishing::{Format, Outgoing, ParkedOutgoing};
 use crate::sinks::connector::{Receipt, Refusal};
 
@@ -88,7 +88,8 @@ impl Delivery<'_> {
     }
 
     pub fn keep_parked(&mut self, Late { id, item, .. }: &Late, error: &anyhow::Error, is_timed: bool) {
-        let error = Some(item.refusal(&Confidential::whole(error)));
+        let error =
+            Some(Fault { sentence: item.refusal(&Confidential::whole(error)), trace: Trace::of(error) });
         self.unsaved.retried.push(Retried { id: *id, error, is_timed });
     }
 

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
 
-use anyhow::anyhow;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -14,7 +13,7 @@ use tracing::instrument::WithSubscriber;
 use super::Unmade;
 use super::fetch::{Fetcher, is_about_request, outage, reply};
 use crate::model::limits::LOOKUPS_PER_ENTRY;
-use crate::model::{Confidential, Entry, Message, Reply, Server};
+use crate::model::{Confidential, Entry, Fault, Message, Reply, Server};
 use crate::plugins::{Lookup, Plugin, Runner};
 use crate::publishing::Outgoing;
 use crate::sinks::address::below;
@@ -35,7 +34,7 @@ pub(super) struct Processor<'a> {
 }
 
 /// The runner comes back with what the processor gave.
-type Processed = (Runner, Result<Vec<Message>, String>);
+type Processed = (Runner, Result<Vec<Message>, Fault>);
 
 /// Calls a processor on `threads`, and has `answer` give each of its lookups the reply or the error that it gets.
 /// If that fails, the call is given up.
@@ -101,14 +100,16 @@ impl<'a> Processor<'a> {
             *own.plugins.get_or_insert_default().entry(plugin.name.clone()).or_default() += usage
         });
         self.idle.lock().push(runner);
-        let details = match messages {
+        let Fault { sentence: details, trace } = match messages {
             Ok(messages) => return Ok(messages),
-            Err(details) => details,
+            Err(fault) => fault,
         };
         let mut failure = Confidential { what: format!("{plugin} failed"), details };
         record.iter().for_each(|record| failure.cut_at_quote_of(&record.body));
-        let open = anyhow!("{}: {}", failure.what, failure.details);
-        let error = if sink.log_patient_data { open } else { failure.into() };
+        let error = match sink.log_patient_data {
+            true => Fault { sentence: format!("{}: {}", failure.what, failure.details), trace }.into(),
+            false => anyhow::Error::from(Fault { sentence: String::new(), trace }).context(failure),
+        };
         let Some(server) = *lacking.lock() else { return Err(Unmade::refused(Blame::Item, error)) };
         // A server that is starting has nothing at all, and no entry is at fault for that.
         let witness = self.last_found.lock().get(&server).cloned();

@@ -25,6 +25,9 @@ pub(super) struct Narrowing {
     /// The line came from the template.
     inherits_filters: bool,
     inherits_feeds: bool,
+    inherits_writer: bool,
+    /// This is the route's own writer.
+    writer: Option<String>,
     feed_filters: Vec<String>,
     /// The feeds of these kinds are there, and turned off.
     disabled: BTreeSet<String>,
@@ -48,6 +51,9 @@ struct PluginFacts {
     own_keys: BTreeSet<String>,
     /// Each key whose value is written in lines of its own has their names here.
     lines: BTreeMap<String, BTreeSet<String>>,
+    settings_file: Option<String>,
+    /// Each key of that file has the number of lines that its value is written in. Their names may be thousands.
+    file_keys: BTreeMap<String, usize>,
 }
 
 pub(super) struct Missing {
@@ -101,6 +107,8 @@ impl Current<'_> {
             template_keys: keys(self.route.template_settings.get(name)),
             own_keys,
             lines: self.config.settings(self.route, name).lines,
+            settings_file: definition.and_then(|own| Some(own.settings_file.as_ref()?.written.clone())),
+            file_keys: definition.and_then(|own| Some(own.file()?.lines.clone())).unwrap_or_default(),
         }
     }
 }
@@ -115,7 +123,7 @@ impl Narrowing {
             .iter()
             .filter_map(|(kind, rule)| Some((kind.clone(), rule.writer.as_ref()?.name.clone())));
         let writers: BTreeMap<String, String> = writers.collect();
-        let plugins = route.filters().map(|filter| &filter.name).chain(writers.values());
+        let plugins = route.filters().chain(&route.writer.0).map(|own| &own.name).chain(writers.values());
         let plugins = plugins.map(|name| (name.clone(), now.facts(name, known.plugins.get(name)))).collect();
         let (filters, feed_filters) = (names(&route.own_filters), names(&route.feeds.filters));
         let disabled = route.feeds.rules.iter().filter(|(_, rule)| !rule.feed.enabled);
@@ -127,6 +135,8 @@ impl Narrowing {
             feeds: route.written.feeds.clone(),
             inherits_filters: route.written.inherits_filters,
             inherits_feeds: route.written.inherits_feeds,
+            inherits_writer: route.written.inherits_writer,
+            writer: route.writer.0.as_ref().map(|writer| writer.name.clone()),
             feed_filters,
             disabled,
             writers,
@@ -155,6 +165,14 @@ impl Narrowing {
                 format!("its line `filters` has gone, which named {}", quoted(&filters)),
                 Some("filters = []"),
                 has_their_settings,
+            );
+        }
+        let falls_back = next.inherits_writer && !self.inherits_writer && next.writer != self.writer;
+        if let Some(writer) = self.writer.as_ref().filter(|_| !route.written.has_writer || falls_back) {
+            add(
+                format!("its line `writer` has gone, which named \"{}\"", brief(writer)),
+                Some("writer = \"\""),
+                false,
             );
         }
         match (&self.feeds, &next.feeds) {
@@ -243,7 +261,31 @@ impl PluginFacts {
             }
         }
         missing.extend(self.missing_settings(name, &plugin, next, now));
+        missing.extend(self.missing_from_file(&plugin, next));
         missing
+    }
+
+    fn missing_from_file(&self, plugin: &str, next: &Self) -> Option<Missing> {
+        let file = self.settings_file.as_ref().filter(|file| !file.is_empty())?;
+        let is_set = |key: &String| {
+            [&next.route_keys, &next.template_keys, &next.own_keys].iter().any(|keys| keys.contains(key))
+        };
+        let is_lost = |(key, lines): &(&String, &usize)| {
+            !is_set(key) && next.file_keys.get(*key).is_none_or(|left| (1..**lines).contains(left))
+        };
+        let (key, _) = self.file_keys.iter().find(is_lost)?;
+        let (what, empty_value) = match &next.settings_file {
+            None => (
+                format!("{plugin} has lost its line `settings_file`, which named \"{file}\""),
+                Some("settings_file = \"\"".into()),
+            ),
+            Some(same) if same == file => {
+                let part = if next.file_keys.contains_key(key) { "lines of " } else { "" };
+                (format!("{file} has lost {part}the setting `{}` of {plugin}", brief(key)), None)
+            }
+            Some(_) => return None,
+        };
+        Some(Missing { what, empty_value, always_holds: false })
     }
 
     /// Messages call the plugin `plugin`.
@@ -253,7 +295,10 @@ impl PluginFacts {
             || now.route.settings.get(name).is_some_and(|own| own.is_emptied);
         let own_settings = now.config.plugins.get(name).map(|plugin| &plugin.settings);
         // A key that the route no longer sets may have moved to the template or the filter's table, where it is new.
-        let is_new_own = |key: &String| next.own_keys.contains(key) && !self.own_keys.contains(key);
+        let is_new_in_file =
+            |key: &String| next.file_keys.contains_key(key) && !self.file_keys.contains_key(key);
+        let is_new_own =
+            |key: &String| next.own_keys.contains(key) && !self.own_keys.contains(key) || is_new_in_file(key);
         let has_moved = |key: &String| {
             is_new_own(key) || next.template_keys.contains(key) && !self.template_keys.contains(key)
         };
@@ -268,10 +313,9 @@ impl PluginFacts {
             .iter()
             .filter(|key| !is_route_emptied && !next.route_keys.contains(*key) && !has_moved(key));
         let is_own_emptied = own_settings.is_some_and(|own| own.is_emptied);
-        let from_own = self
-            .own_keys
-            .iter()
-            .filter(|key| !is_own_emptied && !next.own_keys.contains(*key) && !is_set_nearer(key));
+        let from_own = self.own_keys.iter().filter(|key| {
+            !is_own_emptied && !next.own_keys.contains(*key) && !is_set_nearer(key) && !is_new_in_file(key)
+        });
         let ways = [
             (Vec::from_iter(from_route), next.route_keys.is_empty(), format!("settings.{key} = {{}}")),
             (

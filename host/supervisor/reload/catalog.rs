@@ -3,6 +3,7 @@
 mod resolver;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,8 +13,8 @@ use tokio::sync::Notify;
 use super::jobs::Jobs;
 use super::plugin_folders::PluginFiles;
 use crate::config::{Problem, Problems};
-use crate::model::status::PluginStatus;
-use crate::plugins::{Module, Origin, Plugin, Runtime, Selecting};
+use crate::model::status::{LoadState, PluginStatus};
+use crate::plugins::{KeptVersion, Module, Origin, Plugin, Runtime, Selecting};
 use crate::root_config::Config;
 use crate::routing::Plan;
 use resolver::Resolver;
@@ -55,6 +56,8 @@ pub(crate) struct Catalog {
     progress: Arc<Notify>,
     /// These versions are known to work. They are listed by module name, newest first.
     last_good: HashMap<String, Vec<Version>>,
+    /// These versions ran before the restart. Each comes with its copy, which is loaded only if it is needed.
+    pub kept: BTreeMap<String, Vec<(KeptVersion, PathBuf)>>,
     /// These routes have had all their plugins at some time.
     have_run: BTreeSet<String>,
 }
@@ -64,7 +67,8 @@ impl Catalog {
         let progress = Arc::new(Notify::new());
         let loads = Jobs::new(threads.clone(), progress.clone());
         let trials = Jobs::new(threads, progress.clone());
-        Self { runtime, loads, trials, progress, last_good: HashMap::new(), have_run: BTreeSet::new() }
+        let (last_good, kept, have_run) = Default::default();
+        Self { runtime, loads, trials, progress, last_good, kept, have_run }
     }
 
     /// Returns when something that was pending has finished.
@@ -113,6 +117,11 @@ impl Catalog {
             });
             !known.is_empty()
         });
+        self.kept.retain(|name, kept| {
+            let status = resolution.plugins.get(name).filter(|status| status.state != LoadState::Loaded);
+            let origin = status.and_then(|status| status.origin.as_ref());
+            kept.iter().any(|(version, _)| origin == Some(&version.file.display().to_string()))
+        });
         let ready = resolution.routes.iter().filter(|(_, route)| matches!(route, Readiness::Ready(_)));
         self.have_run.extend(ready.map(|(name, _)| name.clone()));
         self.loads.sweep();
@@ -130,6 +139,20 @@ impl<T> Readiness<T> {
 }
 
 impl Resolution {
+    /// Gives each plugin file that is in use, with the digests of its versions that are.
+    pub fn running_files(&self) -> impl Iterator<Item = (String, (PathBuf, BTreeSet<String>))> {
+        let is_settled =
+            |name: &String| self.plugins.get(name).is_some_and(|own| own.state != LoadState::Loading);
+        self.versions.iter().filter(move |(name, _)| is_settled(name)).filter_map(|(name, versions)| {
+            let of_files = versions.iter().filter_map(|Version { module, origin }| match origin {
+                Origin::File(path, _) => Some((path.clone(), module.digest.clone())),
+                Origin::Bundled(_) => None,
+            });
+            let (mut paths, digests): (Vec<_>, _) = of_files.unzip();
+            Some((name.clone(), (paths.pop()?, digests)))
+        })
+    }
+
     pub fn blocking_problems(&self) -> Vec<Problem> {
         let of_routes = self.routes.values().flat_map(Readiness::problems);
         of_routes.chain(self.sinks.values().flat_map(Readiness::problems)).collect()

@@ -117,7 +117,7 @@ impl Known {
         unpublished.retain(|name, asked| {
             let is_in_vain = |route: &Route, category: &String| {
                 let has_entries = counts.get(name).is_some_and(|(_, counts)| counts.contains_key(category));
-                !route.feeds.may_publish(category, has_entries)
+                !route.may_publish(category, has_entries)
             };
             let route = config.routes.get(name);
             asked.retain(|(_, category), at| {

@@ -205,7 +205,7 @@ impl Peer {
             // The error may name a key, and no erasure reaches the log.
             let line = format!("a row of {}: see `feedweir parked list`", item.table);
             let (source, item) = (Some(source.clone()), serde_json::to_vec(&item)?);
-            let parking = Parking { event, source, entry: None, error, about, item };
+            let parking = Parking { event, source, error, about, item, ..Parking::default() };
             match ids.get(&row) {
                 Some(id) => write.park_again(*id, parking, is_timed).await?,
                 None => write.park_with_retry(stage, parking, is_timed).await.map(|()| errors.push(line))?,

@@ -1,6 +1,7 @@
 //! Keeps the events of one or more places, by OpenMRS's rule for addresses or by its locations.
 
 use feedweir_plugin::{Event, Field, Filter, Result, Selector, Test, Verdict, export_filter};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// OpenMRS's metadata, which belongs to no patient: its classes, and their default categories.
@@ -27,29 +28,35 @@ const LOCATIONS: [&str; 2] = ["locations", "previous-locations"];
 /// A capture rule with `metadata = true` gives its events this attribute.
 const SHARED: &str = "shared-metadata";
 
-#[derive(Deserialize)]
+/// Keeps the events of one or more places, by OpenMRS's rule for addresses or by its locations.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Catchment {
+    /// It keeps the addresses that match one of these, such as "KE%Kisumu%*%*%*".
     pattern: Option<Patterns>,
+    /// It keeps the events of these locations, by name or uuid.
     locations: Option<Locations>,
+    /// These kinds pass with no place. By default they are OpenMRS's metadata.
     shared: Option<Vec<String>>,
     /// These kinds pass with no place: `shared`, or else the default.
     #[serde(skip)]
     shared_kinds: Vec<String>,
+    /// This happens to an event of another kind that has no place.
     #[serde(default)]
     unplaced: Unplaced,
+    /// If true, each entry gets its address as a tag.
     #[serde(default)]
     tag: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "`pattern` must be a string or a list of strings")]
 enum Patterns {
     One(String),
     Many(Vec<String>),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "`locations` must be a list of names or uuids, each in quotes")]
 enum Locations {
     One(String),
@@ -58,7 +65,7 @@ enum Locations {
     Many(Vec<String>),
 }
 
-#[derive(Default, Deserialize, PartialEq)]
+#[derive(Default, Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "lowercase")]
 enum Unplaced {
     #[default]
@@ -194,3 +201,4 @@ fn location_in(tag: &str) -> Option<String> {
 }
 
 export_filter!(Catchment);
+feedweir_plugin::export_description!(Catchment);

@@ -3,15 +3,20 @@
 use std::collections::BTreeMap;
 
 use feedweir_plugin::{Event, Field, Filter, Result, Selector, Test, Verdict, export_filter};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use wildmatch::WildMatch;
 
-#[derive(Default, Deserialize)]
+/// Keeps or drops events by globs on their kind, action and attributes.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Match {
+    /// If there are any of these rules, an event must match one.
     allow: Vec<Rule>,
+    /// An event that matches one of these rules is dropped.
     deny: Vec<Rule>,
+    /// This is what a test of an allow rule does if the event lacks its attribute.
     missing: Missing,
 }
 
@@ -19,11 +24,12 @@ struct Match {
 type Rule = BTreeMap<String, Globs>;
 
 /// Matches when one of them does.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
+#[schemars(with = "Value")]
 struct Globs(Vec<WildMatch>);
 
-#[derive(Default, Deserialize, PartialEq)]
+#[derive(Default, Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "lowercase")]
 enum Missing {
     #[default]
@@ -96,3 +102,4 @@ impl Filter for Match {
 }
 
 export_filter!(Match);
+feedweir_plugin::export_description!(Match);

@@ -1,9 +1,11 @@
 //! Builds the openEHR URLs of a version that FerroEHR has committed.
 
 use feedweir_plugin::{Event, Feed, FeedBuilder, Link, Result, encode, export_feed_builder};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Deserialize)]
+/// Builds the openEHR URLs of a version that FerroEHR has committed.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct OpenEhr {
     /// The openEHR base, such as `https://cdr.example/ferroehr/rest/openehr/v1`.
@@ -53,3 +55,4 @@ impl FeedBuilder for OpenEhr {
 }
 
 export_feed_builder!(OpenEhr);
+feedweir_plugin::export_description!(OpenEhr);

@@ -1,9 +1,11 @@
 //! Builds the links of a record that lives below another, such as a person's name.
 
 use feedweir_plugin::{Event, Feed, FeedBuilder, Link, Result, export_feed_builder};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Deserialize)]
+/// Builds the links of a record that lives below another, such as a person's name.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct SubResource {
     /// Where the parent's uuid is, if not in the attribute `parent-uuid`.
@@ -23,3 +25,4 @@ impl FeedBuilder for SubResource {
 }
 
 export_feed_builder!(SubResource);
+feedweir_plugin::export_description!(SubResource);

@@ -2,21 +2,27 @@
 
 use feedweir_plugin::{Entry, Event, Feed, FeedWriter, Link, Result, export_feed_writer};
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// Describes the parent. The defaults are those of a patient in OpenMRS.
-#[derive(Deserialize)]
+/// Publishes an entry, and then an UPDATED entry for the record that it belongs to.
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct TouchParent {
-    /// The attribute that holds its uuid, or `subject`.
+    /// This attribute holds the parent's uuid. It may also be `subject`.
     attribute: String,
+    /// The parent's entry has this kind.
     kind: String,
+    /// The parent's entry has this title.
     title: String,
+    /// The parent's entry has this category.
     category: String,
     /// Templates, in which `{uuid}` is the parent's.
+    #[schemars(with = "std::collections::BTreeMap<String, String>")]
     links: IndexMap<String, String>,
 }
 
+/// The defaults are those of a patient in OpenMRS.
 impl Default for TouchParent {
     fn default() -> Self {
         let links = [("rest", "/ws/rest/v1/patient/{uuid}?v=full"), ("fhir", "/ws/fhir/Patient/{uuid}")];
@@ -53,3 +59,4 @@ impl FeedWriter for TouchParent {
 }
 
 export_feed_writer!(TouchParent);
+feedweir_plugin::export_description!(TouchParent);

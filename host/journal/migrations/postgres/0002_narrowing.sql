@@ -14,7 +14,8 @@ alter table marks
     drop constraint marks_pkey,
     add primary key (id, mark, source, subject);
 
-alter table parked add column source text collate "C", add column route text collate "C", add column entry bigint;
+alter table parked add column source text collate "C", add column route text collate "C", add column entry bigint,
+    add column trace text;
 update parked set source = stage_name where stage_kind = 'source';
 -- These members come first in their items. The JSON functions would fail on an item that holds a NUL.
 update parked set source = substring(encode(substring(item for 1000), 'escape') from '"source":"([^"]*)"')

@@ -26,6 +26,7 @@ alter table narrowed_marks rename to marks;
 alter table parked add column source text;
 alter table parked add column route text;
 alter table parked add column entry integer;
+alter table parked add column trace text;
 update parked set source = stage_name where stage_kind = 'source';
 update parked set source = cast(item as text) ->> '$[0].source' where stage_kind = 'route';
 update parked set route = cast(item as text) ->> '$.route',

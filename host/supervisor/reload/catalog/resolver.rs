@@ -55,9 +55,7 @@ impl<'a> Resolver<'a> {
     ) -> Readiness<Plugin> {
         let (id, used) =
             (StageKind::Sink.named(sink), Use { name, role: Role::Processor, place, automatic: false });
-        let mut settings = self.config.plugins.get(name).map(|own| own.settings.clone()).unwrap_or_default();
-        settings.merge(more);
-        match self.plugin(&id.in_full(), &settings, &used) {
+        match self.plugin(&id.in_full(), &self.config.own_settings(name, [more]), &used) {
             Some(Ok((plugin, _))) => Readiness::Ready(plugin),
             Some(Err(why)) => {
                 Readiness::Blocked(Problems(vec![place.problem(format!("{id}: processor \"{name}\" {why}"))]))
@@ -92,7 +90,12 @@ impl<'a> Resolver<'a> {
             }
         }
         // A misspelt name in the settings would leave the plugin that was meant with no rules.
-        let feeds = route.feeds.rules.values().flat_map(|rule| [&rule.builder, &rule.writer]).flatten();
+        let feeds = route
+            .feeds
+            .rules
+            .values()
+            .flat_map(|rule| [route.builder_of(rule), route.writer_of(rule)])
+            .flatten();
         let named: Vec<&str> =
             feeds.chain(route.filters()).map(|plugin| plugin.name.as_str()).chain(self.names()).collect();
         for (plugin, Settings { place, .. }) in route.all_settings() {
@@ -123,6 +126,31 @@ impl<'a> Resolver<'a> {
         self.catalog.last_good.get(module_name).into_iter().flatten().filter(is_own).cloned().collect()
     }
 
+    /// Returns the versions of the very file that ran before the restart, or `None` while they are compiled.
+    fn kept_versions(&mut self, module_name: &str) -> Option<Vec<Version>> {
+        let (mut versions, Some(origin @ Origin::File(path, _))) = (Vec::new(), self.origin(module_name))
+        else {
+            return Some(Vec::new());
+        };
+        let kept = self.catalog.kept.get(module_name).cloned().unwrap_or_default();
+        for (kept, copy) in kept.into_iter().filter(|(kept, _)| kept.file == *path) {
+            let Some(loaded) = self.load(&Origin::File(copy, None)) else {
+                self.result.pending = true;
+                return None;
+            };
+            let whole = loaded.ok().filter(|module| module.digest == kept.digest);
+            versions.extend(whole.map(|module| Version { module, origin: origin.clone() }));
+        }
+        Some(versions)
+    }
+
+    fn load(&mut self, origin: &Origin) -> Answer<Arc<Module>> {
+        self.catalog.loads.get(origin, || {
+            let load = self.catalog.runtime.clone().load(origin.clone());
+            async move { load.await.map_err(|error| causes(&error)) }
+        })
+    }
+
     fn is_new_file(&self, name: &str) -> bool {
         let module_name = self.config.module_of(name);
         matches!(self.origin(module_name), Some(Origin::File(..)))
@@ -148,6 +176,7 @@ impl<'a> Resolver<'a> {
         }
         let mut fallback = None;
         let mut earlier = self.own_versions(module_name);
+        earlier.extend(self.kept_versions(module_name)?);
         // A builder decides nothing about what goes out, so the bundled one may stand in for a broken file.
         let known = self.catalog.last_good.get(module_name).into_iter().flatten();
         let bundled = known.filter(|version| matches!(version.origin, Origin::Bundled(_)));
@@ -205,10 +234,7 @@ impl<'a> Resolver<'a> {
         let answer = match origin {
             None => Some(Err(self.not_found(name, module_name))),
             Some(origin) => {
-                let loaded = self.catalog.loads.get(origin, || {
-                    let load = self.catalog.runtime.clone().load(origin.clone());
-                    async move { load.await.map_err(|error| causes(&error)) }
-                });
+                let loaded = self.load(origin);
                 let version = |module| Version { module, origin: origin.clone() };
                 let explain = |why| format!("cannot be loaded from {origin}: {why}");
                 loaded.map(|loaded| loaded.map(version).map_err(explain))

@@ -1,10 +1,12 @@
 #include "sdk/feedweir.h"
 
-// Put before every link.
+const char *plugin_version = "0.1.0";
+const char *plugin_summary = "Puts a base before each link.";
+
 static fw_text base;
 
 fw_result plugin_configure(fw_text settings) {
-    return fw_read_settings(settings, {"base", .text = &base});
+    return fw_read_settings(settings, {"base", .text = &base, .doc = "Put before every link."});
 }
 
 fw_result plugin_links(const fw_event *event, const fw_feed *feed) {

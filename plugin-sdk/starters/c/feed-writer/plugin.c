@@ -1,10 +1,12 @@
 #include "sdk/feedweir.h"
 
-// Added to every entry.
+const char *plugin_version = "0.1.0";
+const char *plugin_summary = "Adds a tag to each entry.";
+
 static fw_text tag;
 
 fw_result plugin_configure(fw_text settings) {
-    return fw_read_settings(settings, {"tag", .text = &tag});
+    return fw_read_settings(settings, {"tag", .text = &tag, .doc = "Added to every entry."});
 }
 
 fw_result plugin_write(const fw_event *event, const fw_feed *feed, fw_entry draft) {

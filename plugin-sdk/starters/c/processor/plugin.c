@@ -1,10 +1,12 @@
 #include "sdk/feedweir.h"
 
-// Named in every order.
+const char *plugin_version = "0.1.0";
+const char *plugin_summary = "Turns an order into a lab's own JSON.";
+
 static fw_text clinic;
 
 fw_result plugin_configure(fw_text settings) {
-    return fw_read_settings(settings, {"clinic", .text = &clinic});
+    return fw_read_settings(settings, {"clinic", .text = &clinic, .doc = "Named in every order."});
 }
 
 fw_result plugin_process(const fw_published *entry, const fw_reply *record) {

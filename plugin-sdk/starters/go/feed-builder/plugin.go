@@ -4,8 +4,7 @@ import "@IDENTIFIER@/sdk/feedweir"
 
 // plugin holds the plugin's settings.
 type plugin struct {
-	// Put before every link.
-	Base string `json:"base"`
+	Base string `json:"base" doc:"Put before every link."`
 }
 
 func (p *plugin) Links(event feedweir.Event, feed feedweir.Feed) ([]feedweir.Link, error) {
@@ -16,4 +15,7 @@ func (p *plugin) Links(event feedweir.Event, feed feedweir.Feed) ([]feedweir.Lin
 	return links, nil
 }
 
-func init() { feedweir.ExportFeedBuilder(&plugin{}) }
+func init() {
+	feedweir.Describe("0.1.0", "Puts a base before each link.")
+	feedweir.ExportFeedBuilder(&plugin{})
+}

@@ -4,8 +4,7 @@ import "@IDENTIFIER@/sdk/feedweir"
 
 // plugin holds the plugin's settings.
 type plugin struct {
-	// Added to every entry.
-	Tag *string `json:"tag"`
+	Tag *string `json:"tag" doc:"Added to every entry."`
 }
 
 func (p *plugin) Write(event feedweir.Event, feed feedweir.Feed, draft feedweir.Entry) ([]feedweir.Entry, error) {
@@ -15,4 +14,7 @@ func (p *plugin) Write(event feedweir.Event, feed feedweir.Feed, draft feedweir.
 	return []feedweir.Entry{draft}, nil
 }
 
-func init() { feedweir.ExportFeedWriter(&plugin{}) }
+func init() {
+	feedweir.Describe("0.1.0", "Adds a tag to each entry.")
+	feedweir.ExportFeedWriter(&plugin{})
+}

@@ -4,8 +4,7 @@ import "@IDENTIFIER@/sdk/feedweir"
 
 // plugin holds the plugin's settings.
 type plugin struct {
-	// Without one, every event is kept.
-	Ward *string `json:"ward"`
+	Ward *string `json:"ward" doc:"Without one, every event is kept."`
 }
 
 func (p *plugin) Evaluate(event feedweir.Event) (feedweir.Verdict, error) {
@@ -15,4 +14,7 @@ func (p *plugin) Evaluate(event feedweir.Event) (feedweir.Verdict, error) {
 	return feedweir.Keep(), nil
 }
 
-func init() { feedweir.ExportFilter(&plugin{}) }
+func init() {
+	feedweir.Describe("0.1.0", "Keeps the events of one ward.")
+	feedweir.ExportFilter(&plugin{})
+}

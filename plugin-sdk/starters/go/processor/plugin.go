@@ -9,8 +9,7 @@ import (
 
 // plugin holds the plugin's settings.
 type plugin struct {
-	// Named in every order.
-	Clinic *string `json:"clinic"`
+	Clinic *string `json:"clinic" doc:"Named in every order."`
 }
 
 func (p *plugin) Process(entry feedweir.Published, record *feedweir.Reply, get feedweir.Get) ([]feedweir.Message, error) {
@@ -35,4 +34,7 @@ func (p *plugin) Process(entry feedweir.Published, record *feedweir.Reply, get f
 	return []feedweir.Message{{Path: "orders", Body: body}}, err
 }
 
-func init() { feedweir.ExportProcessor(&plugin{}) }
+func init() {
+	feedweir.Describe("0.1.0", "Turns an order into a lab's own JSON.")
+	feedweir.ExportProcessor(&plugin{})
+}

@@ -1,9 +1,10 @@
-import { feedBuilder, optional, string } from "./sdk/index.js";
+import { described, feedBuilder, optional, string } from "./sdk/index.js";
 
 export default feedBuilder({
+  version: "0.1.0",
+  summary: "Puts a base before each link.",
   settings: {
-    // Put before every link.
-    base: optional(string),
+    base: described("Put before every link.", optional(string)),
   },
 
   links(event, feed, { base = "" }) {

@@ -1,9 +1,10 @@
-import { feedWriter, optional, string } from "./sdk/index.js";
+import { described, feedWriter, optional, string } from "./sdk/index.js";
 
 export default feedWriter({
+  version: "0.1.0",
+  summary: "Adds a tag to each entry.",
   settings: {
-    // Added to every entry.
-    tag: optional(string),
+    tag: described("Added to every entry.", optional(string)),
   },
 
   write(event, feed, draft, { tag }) {

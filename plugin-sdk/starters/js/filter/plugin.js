@@ -1,9 +1,10 @@
-import { drop, filter, keep, optional, string } from "./sdk/index.js";
+import { described, drop, filter, keep, optional, string } from "./sdk/index.js";
 
 export default filter({
+  version: "0.1.0",
+  summary: "Keeps the events of one ward.",
   settings: {
-    // Without one, every event is kept.
-    ward: optional(string),
+    ward: described("Without one, every event is kept.", optional(string)),
   },
 
   evaluate(event, { ward }) {

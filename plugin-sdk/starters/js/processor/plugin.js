@@ -1,9 +1,10 @@
-import { encode, optional, processor, string } from "./sdk/index.js";
+import { described, encode, optional, processor, string } from "./sdk/index.js";
 
 export default processor({
+  version: "0.1.0",
+  summary: "Turns an order into a lab's own JSON.",
   settings: {
-    // Named in every order.
-    clinic: optional(string),
+    clinic: described("Named in every order.", optional(string)),
   },
 
   process(entry, record, get, { clinic }) {

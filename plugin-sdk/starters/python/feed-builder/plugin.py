@@ -2,10 +2,13 @@ from dataclasses import dataclass
 
 from sdk import Event, Feed, FeedBuilder, Link
 
+__version__ = "0.1.0"
 
+
+# Its fields are the plugin's settings.
 @dataclass
 class Plugin(FeedBuilder):
-    """Its fields are the plugin's settings."""
+    """Puts a base before each link."""
 
     # Put before every link.
     base: str = ""

@@ -2,10 +2,13 @@ from dataclasses import dataclass
 
 from sdk import Entry, Event, Feed, FeedWriter
 
+__version__ = "0.1.0"
 
+
+# Its fields are the plugin's settings.
 @dataclass
 class Plugin(FeedWriter):
-    """Its fields are the plugin's settings."""
+    """Adds a tag to each entry."""
 
     # Added to every entry.
     tag: str | None = None

@@ -2,10 +2,13 @@ from dataclasses import dataclass
 
 from sdk import Event, Filter, Verdict, drop, keep
 
+__version__ = "0.1.0"
 
+
+# Its fields are the plugin's settings.
 @dataclass
 class Plugin(Filter):
-    """Its fields are the plugin's settings."""
+    """Keeps the events of one ward."""
 
     # Without one, every event is kept.
     ward: str | None = None

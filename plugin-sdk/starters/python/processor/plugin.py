@@ -2,10 +2,13 @@ from dataclasses import dataclass
 
 from sdk import Get, Message, Processor, Published, Reply, encode
 
+__version__ = "0.1.0"
 
+
+# Its fields are the plugin's settings.
 @dataclass
 class Plugin(Processor):
-    """Its fields are the plugin's settings."""
+    """Turns an order into a lab's own JSON."""
 
     # Named in every order.
     clinic: str | None = None

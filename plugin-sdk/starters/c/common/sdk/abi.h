@@ -68,6 +68,9 @@ abi_result *abi_configure(fw_text settings);
 abi_result *abi_answer(abi_result result);
 // The answer to fw_fail, or to a result of the wrong kind, which `complaint` describes.
 abi_result *abi_refuse(fw_result result, const char *complaint);
+// While this is set, fw_read_settings only hands its members to abi_describe_settings, and fails.
+extern bool abi_is_describing;
+void abi_describe_settings(const fw_member *members, size_t count);
 // Ends a call: frees what it allocated, or keeps that for good.
 void abi_free_memory(void);
 void abi_keep_memory(void);

@@ -133,6 +133,8 @@ typedef struct {
 
 // --- Yours to define: the first, and the one of your plugin's kind. Any may return fw_fail.
 
+// A plugin may define these, to describe itself.
+extern const char *plugin_version, *plugin_summary;
 // Called first on every instance, with a JSON object. Returns fw_ok.
 fw_result plugin_configure(fw_text settings);
 // A filter. Returns fw_keep, fw_keep_tagged or fw_drop.
@@ -226,6 +228,8 @@ typedef struct {
     double *number;
     // Any value, as its JSON text; a nested object can be read from that in turn.
     fw_text *json;
+    // What a setting is for, in a sentence for the admin.
+    const char *doc;
 } fw_member;
 
 // fw_read_settings(settings, {"ward", .text = &ward}, {"limit", .integer = &limit})

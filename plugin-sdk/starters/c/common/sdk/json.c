@@ -1,5 +1,5 @@
 // Reads the members of a JSON object. Each value is first checked and measured, and then converted.
-#include "feedweir.h"
+#include "abi.h"
 
 #include <errno.h>
 #include <math.h>
@@ -208,6 +208,10 @@ static const fw_member *find(const fw_member *members, size_t count, fw_text nam
 }
 
 fw_result fw_read_object(fw_text json, bool refuse_unknown, const fw_member *members, size_t count) {
+    if (abi_is_describing && refuse_unknown) {
+        abi_describe_settings(members, count);
+        return fw_fail("it is only described");
+    }
     reader r = reader_of(json);
     fw_text object = take_value(&r, 0);
     skip_space(&r);

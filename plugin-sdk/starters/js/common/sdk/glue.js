@@ -3,13 +3,15 @@
 // The bindings trap on a value of the wrong type, and take only a string as an error.
 
 import { connect, show } from "./console.js";
-import { SettingsError, read } from "./settings.js";
+import { SettingsError, read, schema } from "./settings.js";
 
 /** @import { Link, Plugin } from "./index.js" */
 /** @import { Readers, Values } from "./settings.js" */
 
-/** The innermost frame of a stack that is in a file of the author's. */
-const PLACE = /[( ]\/(?!sdk\/)(.+?:\d+):\d+\)?$/m;
+/* global FEEDWEIR_PLACES */
+
+/** A frame of a stack has its function, if that has a name, and its line in the bundle. */
+const FRAME = /^ +at (?:(?:Object\.)?(.+?)(?:\$\d+)? \()?.*build\/\w+\.js:(\d+):\d+\)?$/gm;
 
 /**
  * @template {Readers} S
@@ -35,18 +37,25 @@ export function guard(body) {
   try {
     return body();
   } catch (error) {
-    throw describe(error).toWellFormed();
+    throw explain(error).toWellFormed();
   }
 }
 
 /** @type {(error: unknown) => string} */
-function describe(error) {
+function explain(error) {
   if (error instanceof SettingsError) {
     return error.message;
   }
-  const place = error instanceof Error ? PLACE.exec(error.stack ?? "") : null;
-  return place ? `${error} (${place[1]})` : show(error);
+  const frames = [...((error instanceof Error && error.stack) || "").matchAll(FRAME)];
+  const calls = frames.map(([, name = "<anonymous>", line]) => ({ name, place: FEEDWEIR_PLACES[Number(line) - 1] }));
+  const own = calls.find(({ place }) => place && !place.includes("node_modules/"));
+  const stack = calls.filter(({ place }) => place).map(({ name, place }) => `\n    at ${name} (${place})`);
+  return (own ? `${error} (${own.place})` : show(error)) + stack.join("");
 }
+
+/** @type {(plugin: { version?: string, summary?: string, settings?: Readers }) => string} */
+export const describe = ({ version, summary, settings = {} }) =>
+  JSON.stringify({ version, summary, settings: schema(settings) });
 
 /** @type {(links: Link[], what: string) => Link[]} */
 export const linksOut = (links, what) =>

@@ -9,3 +9,6 @@ declare module "feedweir:plugin/lookup@1.1.0" {
 }
 
 declare var console: Record<"debug" | "log" | "info" | "warn" | "error", (...values: unknown[]) => void>;
+
+/** The bundler gives each line of the bundle its file and line here, unless those are the SDK's. */
+declare var FEEDWEIR_PLACES: (string | 0)[];

@@ -1,8 +1,7 @@
-// Write a feedweir plugin in JavaScript.
+// Write a feedweir plugin in JavaScript or TypeScript.
 //
-// plugin.js exports by default what `filter`, `feedBuilder`, `feedWriter` or `processor` gives. It
-// runs on QuickJS: the language is there, and the APIs of Node.js and browsers are not. Nothing here
-// needs WebAssembly, so plugin.js can be tested with Node.js.
+// plugin.js or plugin.ts exports by default what `filter`, `feedBuilder`, `feedWriter` or `processor`
+// gives. It runs on QuickJS: the language is there, and the APIs of Node.js and browsers are not.
 
 /** @import { Entry, Event, Feed, Link, Verdict } from "./model.js" */
 /** @import { Get, Message, Published, Reply } from "./processing.js" */
@@ -12,12 +11,14 @@
 export * from "./model.js";
 export * from "./processing.js";
 export { attribute, field } from "./selector.js";
-export { boolean, list, number, optional, string, table } from "./settings.js";
+export { boolean, described, list, number, optional, string, table } from "./settings.js";
 export { encode } from "./template.js";
 
 /**
  * @template {Readers} S
  * @typedef {object} Plugin
+ * @property {string} [version]
+ * @property {string} [summary] What the plugin does, for the admin.
  * @property {S} [settings] Each setting by name, with its type: `string`, `list(number)`.
  * @property {(settings: Values<S>) => void} [configure] Checks or prepares the settings once they
  *   are read. An exception refuses them.

@@ -4,7 +4,7 @@
  * Gives a setting's value, or throws. A setting that is left out comes as `undefined`.
  * Were it a bare function, TypeScript would not infer a plugin's settings through `optional(...)`.
  * @template T
- * @typedef {{ read(value: unknown, name: string): T }} Reader
+ * @typedef {{ read(value: unknown, name: string): T, schema?: object, isOptional?: boolean }} Reader
  */
 
 /** @typedef {Record<string, Reader<unknown>>} Readers */
@@ -19,16 +19,19 @@ export class SettingsError extends Error {}
 
 /** @type {Reader<string>} */
 export const string = {
+  schema: { type: "string" },
   read: (value, name) => (typeof value === "string" ? value : refuse(value, name, "a string")),
 };
 
 /** @type {Reader<number>} */
 export const number = {
+  schema: { type: "number" },
   read: (value, name) => (typeof value === "number" ? value : refuse(value, name, "a number")),
 };
 
 /** @type {Reader<boolean>} */
 export const boolean = {
+  schema: { type: "boolean" },
   read: (value, name) => (typeof value === "boolean" ? value : refuse(value, name, "true or false")),
 };
 
@@ -39,6 +42,8 @@ export const boolean = {
  * @returns {Reader<T | undefined>}
  */
 export const optional = (reader) => ({
+  schema: reader.schema,
+  isOptional: true,
   read: (value, name) => (value === undefined || value === null ? undefined : reader.read(value, name)),
 });
 
@@ -49,6 +54,7 @@ export const optional = (reader) => ({
  * @returns {Reader<T[]>}
  */
 export const list = (reader) => ({
+  schema: { type: "array", items: reader.schema ?? {} },
   read: (value, name) =>
     Array.isArray(value)
       ? value.map((item, at) => reader.read(item, `${name}[${at}]`))
@@ -62,10 +68,28 @@ export const list = (reader) => ({
  * @returns {Reader<Map<string, T>>}
  */
 export const table = (reader) => ({
+  schema: { type: "object", additionalProperties: reader.schema ?? {} },
   read: (value, name) =>
     typeof value === "object" && value !== null && !Array.isArray(value)
       ? new Map(Object.entries(value).map(([key, item]) => [key, reader.read(item, `${name}.${key}`)]))
       : refuse(value, name, "a table"),
+});
+
+/**
+ * A setting with a sentence for the admin.
+ * @template T
+ * @param {string} description
+ * @param {Reader<T>} reader
+ * @returns {Reader<T>}
+ */
+export const described = (description, reader) => ({ ...reader, schema: { ...reader.schema, description } });
+
+/** @type {(readers: Readers) => object} */
+export const schema = (readers) => ({
+  type: "object",
+  properties: Object.fromEntries(Object.entries(readers).map(([name, reader]) => [name, reader.schema ?? {}])),
+  required: Object.keys(readers).filter((name) => !readers[name].isOptional),
+  additionalProperties: false,
 });
 
 /**

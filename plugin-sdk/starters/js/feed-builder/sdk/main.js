@@ -26,3 +26,5 @@ export const feedBuilder = {
     );
   },
 };
+
+export const description = { describe: () => glue.describe(plugin) };

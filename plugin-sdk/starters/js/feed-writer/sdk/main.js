@@ -61,3 +61,5 @@ function entryOut(entry) {
     content: glue.optionalText(entry.content, "an entry's content"),
   };
 }
+
+export const description = { describe: () => glue.describe(plugin) };

@@ -59,3 +59,5 @@ function test(condition) {
     orAbsent: Boolean(condition.orAbsent),
   };
 }
+
+export const description = { describe: () => glue.describe(plugin) };

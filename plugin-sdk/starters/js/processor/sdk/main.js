@@ -80,3 +80,5 @@ function messageOut(message) {
     ]),
   };
 }
+
+export const description = { describe: () => glue.describe(plugin) };

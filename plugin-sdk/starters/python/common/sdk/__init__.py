@@ -4,7 +4,8 @@ A plugin is a dataclass named `Plugin` in plugin.py that extends `Filter`,
 `FeedBuilder`, `FeedWriter` or `Processor`. Its fields are its settings, and are checked
 against their annotations; an exception in `__post_init__` refuses them too.
 
-Import at the top of the file: only what is imported during the build is packed.
+Import at the top of the file: only what is imported during the build is packed. Name
+packages in requirements.txt.
 Nothing here needs WebAssembly, so plugin.py can be tested with any Python 3.10 or later.
 """
 

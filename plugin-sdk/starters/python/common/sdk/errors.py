@@ -1,24 +1,28 @@
-"""Puts an exception into one line for the admin."""
+"""Puts an exception into one line for the admin, and adds the stack for the author."""
 
 from traceback import walk_tb
 
 from .settings import SettingsError
 
-# Where componentize-py puts the plugin's folder during the build.
-_FOLDER = "/0/"
+_FOLDER = __file__.removesuffix("sdk/errors.py")
+# The packages lie here in componentize-py's build, and here in a native run.
+_PACKAGES = ("/1/", f"{_FOLDER}build/packages/")
 
 
 def describe(error: BaseException) -> str:
     """Its type, its message, the plugin's line, and any limit that lies behind it."""
     if isinstance(error, SettingsError):
         return str(error)
-    place = module = ""
+    place = module = stack = ""
     for frame, line in walk_tb(error.__traceback__):
         file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
-        if file.startswith(_FOLDER) and not file.startswith(_FOLDER + "sdk/"):
-            place = f" ({file.removeprefix(_FOLDER)}:{line})"
+        root = next(filter(file.startswith, (*_PACKAGES, _FOLDER)), None)
+        if root and not file.startswith(f"{_FOLDER}sdk/"):
+            here = f" ({file.removeprefix(root)}:{line})"
+            stack = f"\n    at {frame.f_code.co_name}{here}{stack}"
+            place = here if root == _FOLDER else place
     message = ": ".join(filter(None, (type(error).__name__, str(error))))
-    return "; ".join(filter(None, (message + place, _limit(error, module))))
+    return "; ".join(filter(None, (message + place, _limit(error, module)))) + stack
 
 
 def _limit(error: BaseException, module: str) -> str | None:

@@ -14,7 +14,8 @@ from componentize_py_types import Err
 from wit_world.imports import log as wit_log
 from wit_world.imports import types as wit
 
-from . import log, settings
+from . import log, settings, zones
+from .description import describe as describe_plugin
 from .errors import describe
 from .model import Event, Feed, Link
 
@@ -30,8 +31,11 @@ class Instance(Generic[P]):
 
     plugin: P
 
-    def __init__(self, cls: type[P]) -> None:
-        self.cls = cls
+    def __init__(self) -> None:
+        # The plugin may ask for a time zone as it is imported.
+        zones.install()
+        self.cls: type[P] = import_module("plugin").Plugin
+        self.description = describe_plugin(self.cls)
 
     def configure(self, given: str) -> None:
         log.sink = _log

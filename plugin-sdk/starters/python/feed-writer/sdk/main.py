@@ -1,16 +1,23 @@
 """What the component exports. The build starts here."""
 
+from typing import TYPE_CHECKING
+
 from wit_world import exports
 from wit_world.imports import types as wit
-
-# isort: split
-from plugin import Plugin
 
 from . import glue
 from .glue import expect, text
 from .model import Entry
 
-_instance = glue.Instance(Plugin)
+if TYPE_CHECKING:
+    from plugin import Plugin
+
+_instance: "glue.Instance[Plugin]" = glue.Instance()
+
+
+class Description(exports.Description):
+    def describe(self) -> str:
+        return _instance.description
 
 
 class FeedWriter(exports.FeedWriter):

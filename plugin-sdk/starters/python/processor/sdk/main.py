@@ -1,21 +1,27 @@
 """What the component exports. The build starts here."""
 
 import json
+from typing import TYPE_CHECKING
 
 from componentize_py_types import Err
 from wit_world import exports
 from wit_world.exports import processor as wit
 from wit_world.imports import lookup
 
-# isort: split
-from plugin import Plugin
-
 from . import glue
 from .glue import expect, text
 from .processing import Message, Published, Reply
 
-_instance = glue.Instance(Plugin)
+if TYPE_CHECKING:
+    from plugin import Plugin
+
+_instance: "glue.Instance[Plugin]" = glue.Instance()
 _SERVERS = {"fetch": lookup.Server.FETCH, "destination": lookup.Server.DESTINATION}
+
+
+class Description(exports.Description):
+    def describe(self) -> str:
+        return _instance.description
 
 
 class Processor(exports.Processor):

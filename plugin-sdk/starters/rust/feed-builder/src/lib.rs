@@ -1,8 +1,9 @@
 use feedweir_plugin::{Event, Feed, FeedBuilder, Link, Result, export_feed_builder};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// The plugin's settings.
-#[derive(Deserialize)]
+/// Puts a base before each link.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Plugin {
     /// Put before every link.
@@ -21,6 +22,7 @@ impl FeedBuilder for Plugin {
 }
 
 export_feed_builder!(Plugin);
+feedweir_plugin::export_description!(Plugin);
 
 #[test]
 fn puts_the_base_before_each_link() -> Result<()> {

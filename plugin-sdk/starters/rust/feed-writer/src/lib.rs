@@ -1,8 +1,9 @@
 use feedweir_plugin::{Entry, Event, Feed, FeedWriter, Result, export_feed_writer};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// The plugin's settings.
-#[derive(Deserialize)]
+/// Adds a tag to each entry.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Plugin {
     /// Added to every entry.
@@ -17,6 +18,7 @@ impl FeedWriter for Plugin {
 }
 
 export_feed_writer!(Plugin);
+feedweir_plugin::export_description!(Plugin);
 
 #[test]
 fn adds_its_tag() -> Result<()> {

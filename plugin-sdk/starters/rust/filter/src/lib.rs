@@ -1,8 +1,9 @@
 use feedweir_plugin::{Event, Filter, Result, Verdict, export_filter};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// The plugin's settings.
-#[derive(Deserialize)]
+/// Keeps the events of one ward.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Plugin {
     /// Without one, every event is kept.
@@ -19,6 +20,7 @@ impl Filter for Plugin {
 }
 
 export_filter!(Plugin);
+feedweir_plugin::export_description!(Plugin);
 
 #[test]
 fn keeps_an_event_of_its_ward() -> Result<()> {

@@ -1,11 +1,12 @@
 use feedweir_plugin::{
     Message, Processor, Published, Reply, Result, Server, Servers, encode, export_processor,
 };
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-/// The plugin's settings.
-#[derive(Deserialize)]
+/// Turns an order into a lab's own JSON.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Plugin {
     /// Named in every order.
@@ -40,6 +41,7 @@ impl Processor for Plugin {
 }
 
 export_processor!(Plugin);
+feedweir_plugin::export_description!(Plugin);
 
 #[test]
 fn looks_up_the_code() -> Result<()> {

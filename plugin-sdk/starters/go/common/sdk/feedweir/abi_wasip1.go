@@ -5,8 +5,6 @@ package feedweir
 // in order, and an option, a result or a variant is a case number and then its payload.
 
 import (
-	"fmt"
-	"runtime"
 	"strings"
 	"unicode/utf8"
 	"unsafe"
@@ -75,6 +73,9 @@ func write(arguments uint32) unsafe.Pointer {
 	return answer(call, (*cursor).putEntries)
 }
 
+//go:wasmexport feedweir:plugin/description@1.1.0#describe
+func describe() unsafe.Pointer { return answer(description, (*cursor).putText) }
+
 //go:wasmimport feedweir:plugin/log@1.1.0 log
 func hostLog(level uint32, message string)
 
@@ -99,7 +100,7 @@ func answer[T any](call func() (T, error), put func(*cursor, T)) (result unsafe.
 	}
 	defer func() {
 		if cause := recover(); cause != nil {
-			fail(fmt.Sprintf("panic%s: %v", panicPlace(), cause))
+			fail(describePanic(cause))
 		}
 	}()
 	value, err := call()
@@ -112,20 +113,6 @@ func answer[T any](call func() (T, error), put func(*cursor, T)) (result unsafe.
 	out.putWord(0)
 	put(&out, value)
 	return result
-}
-
-// panicPlace names the innermost line of package main on the panicking stack.
-func panicPlace() string {
-	callers := make([]uintptr, 64)
-	frames := runtime.CallersFrames(callers[:runtime.Callers(0, callers)])
-	for {
-		frame, more := frames.Next()
-		if strings.HasPrefix(frame.Function, "main.") {
-			return fmt.Sprintf(" at %s:%d", frame.File[strings.LastIndexByte(frame.File, '/')+1:], frame.Line)
-		} else if !more {
-			return ""
-		}
-	}
 }
 
 // A cursor is the address of the next word to read or write.

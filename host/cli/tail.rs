@@ -1,0 +1,62 @@
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::api::Api;
+use super::explain::show_step;
+use super::print::{self, Format, indented};
+use crate::model::text::count;
+use crate::routing::TailLine;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Only this route, with counts of what its selectors leave out
+    route: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+/// Runs until the router stops, or until no one reads the output.
+pub(super) async fn run(file: &Path, Arguments { route, format }: Arguments) -> Result<()> {
+    let query = Vec::from_iter(route.map(|route| ("route", route)));
+    loop {
+        let (mut reply, mut unread) = (Api::new(file)?.stream("/admin/tail", &query).await?, Vec::new());
+        eprintln!("Listening; Ctrl-C stops.");
+        while let Ok(Some(chunk)) = reply.chunk().await {
+            unread.extend_from_slice(&chunk);
+            while let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
+                let json = Vec::from_iter(unread.drain(..=end));
+                if end == 0 {
+                    continue;
+                }
+                let line: TailLine = serde_json::from_slice(&json)?;
+                let head =
+                    if format.json { print::safe_json(&serde_json::to_string(&line)?) } else { head(&line) };
+                if writeln!(std::io::stdout(), "{head}").is_err() {
+                    return Ok(());
+                } else if !format.json {
+                    line.steps.iter().for_each(|step| show_step(1, step));
+                    // A step has said why an event was dropped, or failed.
+                    let is_said = line.steps.last().is_some_and(|step| {
+                        ["drop", "failed"].iter().any(|verdict| step.verdict.starts_with(verdict))
+                    });
+                    line.details.iter().filter(|_| !is_said).for_each(|detail| indented(1, detail));
+                }
+            }
+        }
+    }
+}
+
+fn head(line: &TailLine) -> String {
+    let events = count(line.count, "event", "events");
+    let what = match (line.outcome.as_str(), line.id) {
+        (outcome, Some(id)) => format!("{}: {} (event {id})", outcome.replace('_', " "), line.about),
+        ("left_out", _) => format!("a selector left out {events}"),
+        ("no_feed", _) => format!("{events} of a kind with no enabled feed"),
+        ("missed", _) => format!("{events} came too fast to be shown"),
+        _ => format!("{events} of a marked or erased subject"),
+    };
+    let route = line.route.as_ref().map(|route| format!("route \"{route}\": ")).unwrap_or_default();
+    crate::model::text::printable(&format!("{:.19}Z {route}{what}", line.at.as_str()))
+}
