@@ -33,10 +33,12 @@ class Comparison:
         # the parent. A row that should go stays while one of them names it.
         orphans = {key for key, row in here.items() if not row.patient and key not in there}
         stranded = (leading_to(foreign, there) - foreign) | (leading_to(orphans, here) - orphans)
-        # Nor may a site take a row from a patient whom it has lost, or to whom a restore has given it back.
-        restored = {step.key for step in history.steps if (step.site, step.by) == (PARENT, "restore")}
-        taken = {key for key in self.differing & foreign if there[key].patient in self.lost or key in restored}
+        # Nor may a site take a row from a patient whom it has lost.
+        taken = {key for key in self.differing & foreign if there[key].patient in self.lost}
         stranded |= leading_to((key for key in taken if not history.replaces(key, there[key], here[key])), here)
+        # A restore may make the parent forget that the site has a row which is now a foreign patient's.
+        self.restored = {step.key for step in history.steps if (step.site, step.by) == (PARENT, "restore")}
+        stranded |= leading_to(self.differing & foreign & self.restored, here)
         kept = {key for key in stranded if key in here}
         while (
             more := {to for key in kept for to in here[key].refers_to & (foreign | here.keys() - there.keys())} - kept
@@ -48,9 +50,9 @@ class Comparison:
     def is_disowned(self, key: Key) -> bool:
         """Whether a restore may have made the parent forget that this row's patient was ever the site's."""
         patient = self.here[key].patient if key in self.here else ""
-        restored = {step.key for step in self.history.steps if (step.site, step.by) == (PARENT, "restore")}
-        versions = (edit.row for one in restored for edit in self.history.edits.get(one, []))
-        return patient in self.lost and any(row and row.patient == patient for row in versions)
+        versions = (edit.row for one in self.restored for edit in self.history.edits.get(one, []))
+        is_foreign = patient in self.lost or Key("person", patient) in self.foreign
+        return is_foreign and any(row and row.patient == patient for row in versions)
 
     def is_tangled(self, key: Key) -> bool:
         """Whether it, or a row that it needs, was deleted or moved, which may be a reason to refuse it."""

@@ -4,7 +4,7 @@
 install_kafka() {
   local folder=${tools:?}/kafka version=4.1.1
   export FEEDWEIR_TEST_KAFKA="$folder:$folder/$version/*"
-  has javac && has mvn || apt_install default-jdk-headless maven
+  { has javac && has mvn; } || apt_install default-jdk-headless maven
   if [ ! -e "$folder/$version/complete" ]; then
     echo "tests/run: installing from Maven Central into $folder: Kafka $version"
     mkdir -p "$folder"
