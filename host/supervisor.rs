@@ -132,9 +132,9 @@ impl Supervisor {
         let journal = Journal::open(&config.journal.database).await?;
         let runtime = Runtime::new(Some(&config.journal.cache_dir), &config.plugin_dirs)?;
         let versions = Versions(config.journal.versions_dir());
-        let (mut catalog, mut keeper) =
+        let (mut catalog, keeper) =
             (Catalog::new(runtime.clone(), routing.clone()), Keeper::new(versions.clone()));
-        catalog.kept = keeper.last_good();
+        catalog.kept = versions.last_good();
         let (snapshot, seen) = watch::channel(Arc::new(Snapshot::new(config.clone())));
         let (send, commands) = mpsc::channel(16);
         let handle = Handle {

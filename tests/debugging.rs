@@ -6,6 +6,7 @@ use crate::support::site::uuids_and_actions;
 use crate::support::tail::Tail;
 use crate::support::*;
 
+const WARD: &str = "8d6c993e-c2cc-41de-8d13-0010c6dffd0f";
 const PATIENT: &str = "5f1c9b2e-7d3a-4c55-9e10-aa11bb22cc33";
 
 #[tokio::test]
@@ -103,9 +104,24 @@ async fn replay_routes_a_subject_or_one_event_again_and_keeps_the_newest_last() 
     let entries = site.entries(7).await;
     assert_eq!(uuids_and_actions(&entries[4..]), uuids_and_actions(&[0, 2, 3].map(|at| entries[at].clone())));
     assert!(entries[4]["tags"] == json!(["again"]) && entries[4]["id"] != entries[0]["id"]);
-    assert_eq!(site.json(&["replay", &first])["events"], 1);
+    assert_eq!(
+        site.json(&["replay", &first]),
+        json!({"events": 1, "retried": 0, "routes": ["main", "other"]})
+    );
     assert_eq!(each(&site.entries(9).await[7..9], "action"), ["CREATED", "DELETED"]);
-    assert_eq!(site.json(&["replay", "b"])["events"], 1);
+    assert_eq!(site.json(&["replay", "b", "--route", "other"])["events"], 1);
+    site.routed("other", 9).await;
+    site.reconfigure("filters = ['puppet']\n[routes.late]\nsources = ['app']").await;
+    assert_eq!(
+        site.wait_for("/routes/late", |route| route["lag"] == 0 && route["published"] != 0).await["published"],
+        4
+    );
+    site.db.insert([Row::new("bad").trick("error:no")]).await;
+    site.parked(1).await;
+    assert_eq!(
+        site.json(&["replay", "bad", "--route", "main"]),
+        json!({"events": 0, "retried": 1, "routes": ["main"]})
+    );
 
     assert_has(site.fails(&["replay", "nobody"]), &["no kept event"]);
     assert_has(site.fails(&["replay", "p", "--route", "mian"]), &["did you mean"]);
@@ -127,7 +143,7 @@ async fn a_parked_event_becomes_a_failing_case_with_other_ids_and_no_secret() {
     let mut site = Site::new("").await;
     site.environment.push(("TAG".into(), "a-secret".into()));
     site.environment.push(("XDG_CACHE_HOME".into(), site.path("cache").display().to_string()));
-    site.write("more.json", r#"{"worn_after": 100000}"#);
+    site.write("more.json", json!({"selects": ["*", WARD]}).to_string());
     site.configure(
         "filters = ['mine']\nsettings.mine = { tag = '${TAG}', mended = false }
          [plugins.mine]\nmodule = 'puppet'\nsettings_file = 'more.json'",
@@ -139,14 +155,13 @@ async fn a_parked_event_becomes_a_failing_case_with_other_ids_and_no_secret() {
     let own = "[\n  { \"event\": {\"kind\": \"K\", \"action\": \"A\", \"uuid\": \"u\"}, \"expect\": {\"keep\": []} }";
     site.write("p/cases.json", format!("{own}\n]\n"));
     site.start().await;
-    let attributes =
-        json!({"trick": "panic", "link": format!("/p/{}/obs/77", PATIENT.to_uppercase()), "age": "177"});
+    let attributes = json!({"trick": "panic", "link": format!("/p/{}/obs/77", PATIENT.to_uppercase()), "age": "177", "ward": WARD});
     site.db.insert([Row::new("77").subject(PATIENT).with(attributes)]).await;
     let id = site.parked(1).await[0]["id"].to_string();
 
     assert_has(
         site.ok(&["plugin", "case", &id, "p"]),
-        &["Added \"case 2", "Add the setting \"tag\"", "Copied"],
+        &["Added \"case 2", "Add the setting \"tag\"", "not copied"],
     );
     let text = site.read("p/cases.json");
     assert!(
@@ -157,7 +172,11 @@ async fn a_parked_event_becomes_a_failing_case_with_other_ids_and_no_secret() {
     let [subject, uuid] = ["subject", "uuid"].map(|member| case["event"][member].as_str().unwrap());
     assert_eq!(case["event"]["attributes"]["link"], format!("/p/{subject}/obs/{uuid}"));
     assert!(uuid != "77" && case["event"]["attributes"]["age"] == "177");
-    assert_eq!([&case["settings"], &case["settings_file"]], [&json!({"mended": false}), &json!("more.json")]);
+    assert_eq!(case["event"]["attributes"]["ward"], WARD);
+    assert_eq!(
+        [&case["settings"], &case["settings_file"]],
+        [&json!({"mended": false}), &json!(site.path("more.json"))]
+    );
     assert_has(
         site.fails(&["plugin", "test", "p"]),
         &["the puppet panicked", "at puppet_plugin::perform", "1 passed, 1 failed"],

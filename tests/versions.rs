@@ -39,6 +39,7 @@ async fn a_rollback_goes_to_what_ran_before_and_not_to_what_was_rolled_back() {
 
     site.write("plugins/mine.wasm", "cut short");
     site.wait_for_state("/plugins/mine", "stale").await;
+    assert_has(site.ok(&["plugin", "list", "mine"]), &["stale", &digest(&three)]);
     assert_has(site.ok(&["plugin", "history", "mine"]), &["last good", "has not run"]);
     roll_back(&[], &three).await;
     site.db.insert([Row::new("a")]).await;
@@ -47,8 +48,14 @@ async fn a_rollback_goes_to_what_ran_before_and_not_to_what_was_rolled_back() {
     assert_has(site.fails(&["plugin", "rollback", "mine", "xyz"]), &["no version \"xyz\" is kept"]);
     assert_has(site.fails(&["plugin", "rollback", "mien"]), &["did you mean \"mine\""]);
     assert_has(site.fails(&["plugin", "history", "match"]), &["is bundled"]);
+
+    site.stop().await;
+    assert_eq!(site.json(&["plugin", "rollback", "mine"])["digest"], digest(&one));
+    assert_has(site.fails(&["plugin", "rollback", "mine"]), &["no version ran before"]);
+    site.write("feedweir-versions/mine/history.json", "[{");
+    assert_eq!(site.json(&["plugin", "rollback", "mine", &digest(&bad)])["digest"], digest(&bad));
     site.write(&format!("feedweir-versions/mine/{}.wasm", digest(&two)), &bad);
-    assert_has(site.fails(&["plugin", "rollback", "mine"]), &["is damaged"]);
+    assert_has(site.fails(&["plugin", "rollback", "mine", &digest(&two)]), &["is damaged"]);
 }
 
 #[tokio::test]
@@ -116,4 +123,14 @@ async fn explain_runs_the_version_that_handled_the_event() {
 
     std::fs::remove_dir_all(site.path("feedweir-versions")).unwrap();
     assert_eq!(step(&site, "early"), ["published", "", ""]);
+}
+
+#[tokio::test]
+async fn explain_shows_the_drop_of_a_retried_event_and_not_its_earlier_failure() {
+    let mut site = running(&wasm::filter("x", "", "unreachable")).await;
+    site.db.insert([Row::new("a").with(json!({"drop": "not ours"}))]).await;
+    site.parked(1).await;
+    release(&site, PUPPET).await;
+    site.ok(&["parked", "retry", "--all"]);
+    assert_has(site.ok(&["explain", "a"]), &["dropped: filter \"mine\" drops it: not ours"]);
 }

@@ -34,7 +34,7 @@ pub(super) async fn run(file: &Path, Arguments { sync, connect, format }: Argume
     let Reading { config, problems, .. } = Reading::of(file);
     let (mut problems, mut warnings, mut connections) = (problems.lines(), Vec::new(), Vec::new());
     if let Some(config) = &config {
-        let resolution = resolve(config, &[]).await?;
+        let resolution = resolve(config).await?;
         problems.extend(resolution.blocking_problems().iter().map(ToString::to_string));
         for (name, plugin) in resolution.plugins.iter().filter(|(_, plugin)| plugin.used_by.is_empty()) {
             let message = plugin.error.as_ref().map(|error| format!("plugin \"{name}\": {error}"));
@@ -121,9 +121,9 @@ async fn try_connections(config: &Config) -> Vec<(StageId, Result<Tried>)> {
     futures_util::stream::iter(all).buffered(CONNECTIONS_AT_ONCE).collect().await
 }
 
-/// Loads and tries the plugins as `run` would, and those named in `also`.
-pub(super) async fn resolve(config: &Config, also: &[&str]) -> Result<Resolution> {
-    Ok(catalog(config)?.resolve_fully(config, &find_plugins(&config.plugin_dirs), also).await)
+/// Loads and tries the plugins as `run` would.
+async fn resolve(config: &Config) -> Result<Resolution> {
+    Ok(catalog(config)?.resolve_fully(config, &find_plugins(&config.plugin_dirs), &[]).await)
 }
 
 pub(super) fn catalog(config: &Config) -> Result<Catalog> {

@@ -6,7 +6,8 @@ use anyhow::Result;
 use super::api::Api;
 use super::explain::show_step;
 use super::print::{self, Format, indented};
-use crate::model::text::count;
+use crate::model::State;
+use crate::model::text::{count, first_few, printable};
 use crate::routing::TailLine;
 
 #[derive(clap::Args)]
@@ -19,9 +20,16 @@ pub(super) struct Arguments {
 
 /// Runs until the router stops, or until no one reads the output.
 pub(super) async fn run(file: &Path, Arguments { route, format }: Arguments) -> Result<()> {
-    let query = Vec::from_iter(route.map(|route| ("route", route)));
+    let query = Vec::from_iter(route.clone().map(|route| ("route", route)));
     loop {
         let (mut reply, mut unread) = (Api::new(file)?.stream("/admin/tail", &query).await?, Vec::new());
+        let routes = Api::new(file)?.status().await?.routes.into_iter();
+        let asked = routes.filter(|(name, _)| route.as_ref().is_none_or(|only| only == name));
+        let paused =
+            first_few(asked.filter(|(_, own)| own.activity.state == State::Paused).map(|(name, _)| name), 5);
+        if !paused.is_empty() {
+            eprintln!("Nothing comes from what is paused: {paused}. `feedweir status` says why.");
+        }
         eprintln!("Listening; Ctrl-C stops.");
         while let Ok(Some(chunk)) = reply.chunk().await {
             unread.extend_from_slice(&chunk);
@@ -58,5 +66,5 @@ fn head(line: &TailLine) -> String {
         _ => format!("{events} of a marked or erased subject"),
     };
     let route = line.route.as_ref().map(|route| format!("route \"{route}\": ")).unwrap_or_default();
-    crate::model::text::printable(&format!("{:.19}Z {route}{what}", line.at.as_str()))
+    printable(&format!("{:.19}Z {route}{what}", line.at.as_str()))
 }

@@ -25,14 +25,14 @@ impl<'a> Reruns<'a> {
         Self { handle, snapshot, deadline, modules: HashMap::new(), last: None }
     }
 
-    /// `parked` is the route's item for the event, if it has one. An event that `is_published` has not failed,
-    /// so where it does, it was retried or replayed with a later version.
+    /// `parked` is the route's item for the event, if it has one. Unless the event `has_failed` for good, a
+    /// failure means that it was retried with a later version, so those are tried too.
     pub async fn run(
         &mut self,
         (route, state): (&str, &RouteState),
         event: &Event,
         parked: Option<&Parked>,
-        is_published: bool,
+        has_failed: bool,
     ) -> Option<(Outcome, Vec<Step>)> {
         let now = self.snapshot.plans.get(route)?;
         let mut candidates = Vec::from_iter(state.versions_from(event.seq).cloned());
@@ -40,6 +40,7 @@ impl<'a> Reruns<'a> {
             let has_it = |all: &PluginVersions| all.values().any(|own| own == version);
             candidates.sort_by_key(|all| !has_it(all));
         }
+        let mut last = None;
         for versions in candidates.into_iter().chain([PluginVersions::new()]) {
             let plan = self.in_versions(now, &versions).await;
             if Instant::now() >= self.deadline {
@@ -52,11 +53,12 @@ impl<'a> Reruns<'a> {
                 });
             let (outcome, steps) = (router.route(event).await, router.take_steps());
             self.last = Some((plan, router));
-            if !(is_published && parked.is_none() && outcome.is_failure()) {
+            if has_failed || !outcome.is_failure() {
                 return Some((outcome, steps));
             }
+            last = Some((outcome, steps));
         }
-        None
+        last
     }
 
     /// A plugin whose version is no longer kept stays as it is now.

@@ -54,13 +54,16 @@ impl<'a> RouteHistory<'a> {
         let found: Vec<&FoundEntry> =
             self.entries.iter().filter(|found| found.entry.event == event.place()).collect();
         let parked_here = parked.iter().find(|item| item.stage == "route" && item.name == self.route);
-        let (rerun, steps) = match event.is_tombstone() || hit.is_withheld {
-            true => None,
-            false => reruns.run((self.route, &self.state), event, parked_here, !found.is_empty()).await,
-        }
-        .map_or((None, Vec::new()), |(outcome, steps)| (Some(outcome), steps));
         let stage = StageKind::Route.named(self.route);
         let passed_over = journal.passed_over(CursorId::on_events(&stage), hit.group).await?;
+        let has_failed =
+            parked_here.is_some() || found.is_empty() && passed_over == Some(PassedOver::Discarded);
+        let (rerun, steps) = match event.is_tombstone() || hit.is_withheld {
+            true => None,
+            false => reruns.run((self.route, &self.state), event, parked_here, has_failed).await,
+        }
+        .filter(|(outcome, _)| has_failed || found.is_empty() || !outcome.is_failure())
+        .map_or((None, Vec::new()), |(outcome, steps)| (Some(outcome), steps));
         let (outcome, why) = match (parked_here, &rerun) {
             (Some(item), _) => ("parked", item.error.clone()),
             _ if found.iter().any(|found| found.is_withheld) => {

@@ -39,7 +39,9 @@ pub(super) async fn run(config: &Path, Arguments { id, dir, route, keep_ids }: A
     query.extend(route.map(|route| ("route", route)));
     let RealCase { cases, settings_file, mut notes } =
         Api::new(config)?.call(Method::GET, "/admin/case", &query).await?;
-    let settings_file = settings_file.map(|file| copy_into(&dir, &file, &mut notes)).transpose()?;
+    let of_file = settings_file.as_deref().map(read_file).transpose()?.unwrap_or_default();
+    let uses = |file: &PathBuf| format!("It uses the router's {}, which is not copied.", file.display());
+    notes.extend(settings_file.as_ref().map(uses));
 
     // The author's own cases stay as they are written.
     let mut text = text.trim_end().trim_end_matches(']').trim_end().to_owned();
@@ -48,13 +50,13 @@ pub(super) async fn run(config: &Path, Arguments { id, dir, route, keep_ids }: A
             given.remove("event").map(|event| given.insert("entry".into(), event));
         }
         if !keep_ids {
-            replace_ids(&mut given);
+            replace_ids(&mut given, &of_file);
         }
         let event = given.get("event").or(given.get("entry")).context("the router gave no event")?;
         let [what, action] = ["kind", "action"].map(|member| event[member].as_str().unwrap_or_default());
         let name = format!("case {number}: {what} {action}");
         let mut case = Map::from_iter([("name".into(), name.clone().into())]);
-        case.extend(settings_file.clone().map(|file| ("settings_file".into(), file.into())));
+        case.extend(settings_file.clone().map(|file| ("settings_file".into(), json!(file))));
         case.extend(given.into_iter().chain([("expect".into(), first_guess(kind))]));
         text += &format!(
             "{}\n  {}",
@@ -87,27 +89,11 @@ fn first_guess(kind: Role) -> Value {
     }
 }
 
-/// Returns the name of the plugin's own copy of a settings file.
-fn copy_into(dir: &Path, file: &Path, notes: &mut Vec<String>) -> Result<String> {
-    let name = file.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let (copy, content) = (dir.join(&name), read_file(file)?);
-    if !copy.exists() {
-        replace_file(&copy, content.as_bytes())?;
-        notes.push(format!("Copied {} into the plugin's folder.", file.display()));
-    } else if read_file(&copy)? != content {
-        notes.push(format!(
-            "It uses {}, which differs from the router's {}.",
-            copy.display(),
-            file.display()
-        ));
-    }
-    Ok(name)
-}
-
 /// Gives the subject, the uuid and every other UUID a stand-in, the same one wherever it occurs. A UUID that
 /// the settings name is one of metadata, such as a location's, and stays.
-fn replace_ids(case: &mut Map<String, Value>) {
-    let settings = case.get("settings").map(Value::to_string).unwrap_or_default().to_lowercase();
+fn replace_ids(case: &mut Map<String, Value>, settings_file: &str) {
+    let settings = case.get("settings").map(Value::to_string).unwrap_or_default() + settings_file;
+    let settings = settings.to_lowercase();
     let key = if case.contains_key("event") { "event" } else { "entry" };
     let Some(Value::Object(event)) = case.get_mut(key) else { return };
     let mut stand_ins = IndexMap::new();

@@ -104,11 +104,11 @@ pub(super) fn roll_back(file: &Path, Rollback { name, digest, format }: Rollback
     let own = found.kept.iter().find(|version| Some(&version.digest) == on_disk.as_ref());
     let wanted = match (&digest, own) {
         (Some(digest), _) => found.starting_with(digest)?,
-        (None, Some(own)) if own.digest == found.kept[0].digest => {
+        (None, Some(own)) => {
             found.starting_with(own.replaced.as_ref().context("no version ran before the one on disk")?)?
         }
-        // What is on disk does not run.
-        (None, _) => &found.kept[0],
+        // What is on disk has never run.
+        (None, None) => &found.kept[0],
     };
     let target = match &found.origin {
         Some(Origin::File(path, _)) => path,

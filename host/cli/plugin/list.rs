@@ -8,7 +8,7 @@ use crate::cli::print::{self, Format};
 use crate::config::Settings;
 use crate::model::status::PluginStatus;
 use crate::model::text::{did_you_mean, listed, printable};
-use crate::plugins::{self, Description, Origin, Plugin, Runner};
+use crate::plugins::{self, Description, Origin, Plugin, Runner, Versions};
 use crate::root_config::{Config, Reading};
 
 #[derive(clap::Args)]
@@ -26,7 +26,9 @@ pub(super) async fn run(file: &Path, Arguments { name, format }: Arguments) -> R
     problems.lines().iter().for_each(|problem| eprintln!("warning: {problem}"));
     let found = plugins::find(&config.plugin_dirs)?;
     let names: Vec<&str> = found.keys().map(String::as_str).collect();
-    let mut all = check::resolve(&config, &names).await?.plugins;
+    let mut catalog = check::catalog(&config)?;
+    catalog.kept = Versions(config.journal.versions_dir()).last_good();
+    let mut all = catalog.resolve_fully(&config, &Ok(found.clone()), &names).await.plugins;
     if let Some(name) = &name {
         let known = all.keys().map(String::as_str);
         ensure!(all.contains_key(name), "there is no plugin \"{name}\"{}", did_you_mean(name, known));

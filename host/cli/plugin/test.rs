@@ -57,6 +57,9 @@ struct Report {
 }
 
 pub(super) async fn run(config: &Path, arguments: Arguments) -> Result<()> {
+    if arguments.wasm.is_none() {
+        Manifest::read(&arguments.dir)?;
+    }
     let (cases, format) = (cases::read(&arguments.dir.join(cases::FILE))?, arguments.format);
     let mut reports = Vec::new();
     let mut add = |report: Report| {

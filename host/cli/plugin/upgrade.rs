@@ -50,17 +50,17 @@ pub(super) fn run(Arguments { dir }: &Arguments) -> Result<()> {
         print::line("It is up to date.");
         return Ok(());
     }
+    let numbered = (2..).map(|number| format!("{BACKUP}-{number}"));
+    let mut backups = std::iter::once(BACKUP.into()).chain(numbered).map(|name| dir.join(name));
+    let backup = backups.find(|folder| !folder.exists()).unwrap_or_default();
     for (path, text) in &files {
         if let Ok(earlier) = std::fs::read(dir.join(path)) {
-            replace_file(&dir.join(BACKUP).join(path), &earlier)?;
+            replace_file(&backup.join(path), &earlier)?;
         }
         replace_file(&dir.join(path), text.as_bytes())?;
     }
     print::line(format!("Renewed {}.", first_few(files.keys().map(|path| path.display()), 5)));
-    print::line(format!(
-        "What they held is in {}. Next, run `feedweir plugin test`.",
-        dir.join(BACKUP).display()
-    ));
+    print::line(format!("What they held is in {}. Next, run `feedweir plugin test`.", backup.display()));
     Ok(())
 }
 

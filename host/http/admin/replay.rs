@@ -1,5 +1,4 @@
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
@@ -11,7 +10,8 @@ use utoipa_axum::routes;
 
 use crate::formats::problem::Problem;
 use crate::http::{App, JsonReply};
-use crate::model::Event;
+use crate::journal::Selection;
+use crate::model::{Audience, StageKind};
 
 const MOST_EVENTS: usize = 10_000;
 
@@ -32,6 +32,9 @@ pub(crate) struct Replay {
 pub(crate) struct Replayed {
     /// This many events wait for the routes.
     pub events: usize,
+    /// This many parked items are retried in place of a replay on their route.
+    pub retried: usize,
+    pub routes: BTreeSet<String>,
 }
 
 /// Routes one kept event, or those of a subject or a resource, again.
@@ -43,8 +46,7 @@ async fn replay(State(app): State<App>, Json(Replay { id, route }): Json<Replay>
     if id.is_empty() {
         return Err(Problem::bad_request("the id is empty"));
     }
-    let only = route.as_ref().map(|name| Ok((name, config.route(name)?))).transpose();
-    let only = only.map_err(|why: String| Problem::not_found(why))?;
+    route.as_ref().map(|name| config.route(name)).transpose().map_err(Problem::not_found)?;
     let too_many =
         || Problem::bad_request("it has too many events to replay at once: use `seek` or `backfill`");
     let mut groups = journal.groups_about(id, MOST_EVENTS).await?.ok_or_else(too_many)?;
@@ -52,19 +54,42 @@ async fn replay(State(app): State<App>, Json(Replay { id, route }): Json<Replay>
         groups.extend(journal.group_with(id).await?.filter(|group| !group[0].is_tombstone()));
     }
     if groups.is_empty() {
-        return Err(Problem::not_found("no kept event has this subject, uuid or id"));
+        return Err(Problem::not_found(
+            "no kept event has this subject, uuid or id. For a parked item's number, use `parked retry`",
+        ));
     } else if groups.iter().any(|group| journal.is_marked(group)) {
         return Err(Problem::new(StatusCode::CONFLICT, "a mark withholds its events: lift that first"));
     }
-    if let Some((name, route)) = only {
-        groups.retain(|group| route.takes(&group[0]) && group[0].is_for(name));
-        let audience = Arc::new(BTreeSet::from([name.clone()]));
-        groups.iter_mut().flatten().for_each(|event: &mut Event| event.only_for = Some(audience.clone()));
-        if groups.is_empty() {
-            return Err(Problem::not_found(format!("route \"{name}\" takes none of its events")));
+    // Each copy names its routes, so that one which is added later gets the event only once.
+    let (mut audience, mut routes, mut copies, mut retries) =
+        (Audience::default(), BTreeSet::new(), Vec::new(), Vec::new());
+    for mut group in groups {
+        let asked = config.routes.iter().filter(|(name, _)| route.as_ref().is_none_or(|only| only == *name));
+        let takers = asked.filter(|(name, route)| route.takes(&group[0]) && group[0].is_for(name));
+        let mut names = BTreeSet::from_iter(takers.map(|(name, _)| name.clone()));
+        routes.extend(names.iter().cloned());
+        let parked = Selection {
+            stage: Some(StageKind::Route),
+            event: Some(group[0].place()),
+            ..Selection::default()
+        };
+        let parked = journal.parked(&parked, 0, u32::MAX).await?;
+        retries.extend(parked.iter().filter(|item| names.remove(&item.name)).map(|item| item.id));
+        if !names.is_empty() {
+            if *audience != names {
+                audience = names.into();
+            }
+            group.iter_mut().for_each(|event| event.only_for = Some(audience.clone()));
+            copies.push(group);
         }
     }
-    let events = groups.iter().map(Vec::len).sum();
-    journal.record_again(groups).await?;
-    Ok(Json(Replayed { events }))
+    if routes.is_empty() {
+        return Err(Problem::not_found("no route that was asked about takes its events"));
+    }
+    let events = copies.iter().map(Vec::len).sum();
+    journal.record_again(copies).await?;
+    for id in &retries {
+        journal.request_retry(&Selection::one(*id)).await?;
+    }
+    Ok(Json(Replayed { events, retried: retries.len(), routes }))
 }

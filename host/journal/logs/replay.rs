@@ -14,7 +14,7 @@ use crate::model::{Event, Seq, groups};
 const LONGEST_SEARCH: Duration = Duration::from_secs(30);
 
 impl Journal {
-    /// Returns the group of the event that has this id.
+    /// Returns the group of the event that has this id, as it was first recorded.
     pub async fn group_with(&self, id: Uuid) -> Result<Option<Vec<Event>>> {
         let (begun, mut before) = (Instant::now(), i64::MAX);
         self.refresh_suppressions().await?;
@@ -28,7 +28,9 @@ impl Journal {
             for last in batches {
                 let events = self.read_batch(last).await?;
                 if let Some(group) = groups(&events).find(|group| group.iter().any(|event| event.id == id)) {
-                    return Ok((!self.is_erased(group)).then(|| group.to_vec()));
+                    let first =
+                        self.group_at(group[0].place(), &group[0]).await?.unwrap_or_else(|| group.to_vec());
+                    return Ok((!self.is_erased(&first)).then_some(first));
                 }
                 ensure!(
                     begun.elapsed() < LONGEST_SEARCH,
@@ -38,7 +40,7 @@ impl Journal {
         }
     }
 
-    /// Returns the groups that have this subject or uuid, each once and oldest first, or `None` if they
+    /// Returns the groups that have this subject or uuid, each as it was first recorded and oldest first, or `None` if they
     /// have more than `most` events.
     pub async fn groups_about(&self, id: &str, most: usize) -> Result<Option<Vec<Vec<Event>>>> {
         let (mut found, mut next, mut bytes) = (BTreeMap::new(), Some(Seq(i64::MAX)), 0);
@@ -46,18 +48,13 @@ impl Journal {
             let (hits, rest) = self.events_of(id, before, 100).await?;
             next = rest;
             for hit in hits.into_iter().filter(|hit| !hit.event.is_tombstone()) {
-                if found.contains_key(&hit.group) {
-                    continue;
-                }
                 let group = if hit.event.continued || hit.group != hit.event.place() {
-                    let events =
-                        self.events_after(Seq(hit.event.seq.0 - 1), &[hit.event.source.to_string()]).await?;
-                    let is_own = |group: &&[Event]| group.iter().any(|event| event.seq == hit.event.seq);
-                    events.groups().into_iter().find(is_own).map(<[Event]>::to_vec)
+                    self.group_at(hit.event.seq, &hit.event).await?
                 } else {
                     Some(vec![hit.event])
                 };
                 bytes += group.iter().flatten().map(Event::size).sum::<usize>();
+                // The hits come newest first, so an event takes the place of its copies.
                 found.extend(group.map(|group| (hit.group, group)));
             }
             if found.len() > most || bytes > 8 * BATCH_BYTES {
@@ -65,6 +62,13 @@ impl Journal {
             }
         }
         Ok(Some(found.into_values().collect()))
+    }
+
+    /// Returns the group that has this event, or a copy of it, at this `seq`.
+    async fn group_at(&self, seq: Seq, event: &Event) -> Result<Option<Vec<Event>>> {
+        let events = self.events_after(Seq(seq.0 - 1), &[event.source.to_string()]).await?;
+        let has_it = |group: &&[Event]| group.iter().any(|own| own.seq == seq && own.id == event.id);
+        Ok(events.groups().into_iter().find(has_it).map(<[Event]>::to_vec))
     }
 
     /// Each copy keeps its event's id and place, so it counts as late, and an erasure reaches it as it does the event.

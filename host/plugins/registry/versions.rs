@@ -26,7 +26,7 @@ pub(crate) struct KeptVersion {
     pub file: PathBuf,
     pub first_run: Timestamp,
     pub last_started: Timestamp,
-    /// This version ran until this one first did.
+    /// That version ran until this one was released.
     pub replaced: Option<String>,
     /// It was the last to run, and its file has not been removed since.
     pub is_last_good: bool,
@@ -36,12 +36,43 @@ impl Versions {
     /// Lists a plugin's versions, beginning with the one that was started last.
     pub fn of(&self, plugin: &str) -> Result<Vec<KeptVersion>> {
         let file = self.0.join(plugin).join(HISTORY);
-        let read = match std::fs::read(&file) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-            read => read.map_err(anyhow::Error::from),
+        match std::fs::read(&file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            Err(error) => Err(error).with_context(|| format!("cannot read {}", file.display())),
+            Ok(json) => Ok(serde_json::from_slice(&json).unwrap_or_else(|_| self.by_their_files(plugin))),
+        }
+    }
+
+    /// Stands in for a list that is damaged.
+    fn by_their_files(&self, plugin: &str) -> Vec<KeptVersion> {
+        let version = |copy: std::fs::DirEntry| {
+            let digest = copy.file_name().to_str()?.strip_suffix(".wasm")?.to_owned();
+            let time = copy.metadata().ok()?.modified().ok()?.try_into().ok()?;
+            let (file, replaced) = Default::default();
+            Some(KeptVersion {
+                digest,
+                file,
+                first_run: time,
+                last_started: time,
+                replaced,
+                is_last_good: false,
+            })
         };
-        read.and_then(|json| Ok(serde_json::from_slice(&json)?))
-            .with_context(|| format!("cannot read {}", file.display()))
+        let mut all = Vec::from_iter(
+            self.0.join(plugin).read_dir().into_iter().flatten().flatten().filter_map(version),
+        );
+        all.sort_by_key(|version| std::cmp::Reverse(version.first_run));
+        all
+    }
+
+    /// Returns the versions that ran when the router last did, each with its copy.
+    pub fn last_good(&self) -> BTreeMap<String, Vec<(KeptVersion, PathBuf)>> {
+        let of_plugin = |(name, all): (String, Vec<KeptVersion>)| {
+            let good = all.into_iter().filter(|version| version.is_last_good);
+            let good = good.map(|version| (version.clone(), self.file(&name, &version.digest))).collect();
+            (name, good)
+        };
+        self.all().into_iter().map(of_plugin).collect()
     }
 
     /// Lists every plugin that has versions. One whose list cannot be read has none.
@@ -64,7 +95,7 @@ impl Versions {
 
     /// Notes that these versions of a file run, and no other. With none, the file has been removed.
     pub fn note(&self, plugin: &str, file: &Path, running: &BTreeSet<String>) -> Result<()> {
-        let before = self.of(plugin).unwrap_or_default();
+        let before = self.of(plugin)?;
         let (mut all, now) = (before.clone(), Timestamp::now());
         for version in running {
             let place = all.iter().position(|known| known.digest == *version);
@@ -81,8 +112,13 @@ impl Versions {
             }
             let known = place.map(|place| all.remove(place));
             let (first_run, replaced) = match known {
-                Some(known) => (known.first_run, known.replaced),
-                None => (now, all.first().map(|last| last.digest.clone())),
+                // A rollback leaves the line of releases as it is.
+                Some(known) if all.first().is_none_or(|last| last.first_run > known.first_run) => {
+                    (known.first_run, known.replaced)
+                }
+                known => {
+                    (known.map_or(now, |known| known.first_run), all.first().map(|last| last.digest.clone()))
+                }
             };
             let (digest, file) = (version.clone(), file.to_owned());
             all.insert(

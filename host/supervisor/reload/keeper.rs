@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::{PluginFiles, Resolution};
 use crate::model::text::causes;
-use crate::plugins::{KeptVersion, Origin, Versions};
+use crate::plugins::{Origin, Versions};
 
 /// These versions of this file run.
 type Running = (PathBuf, BTreeSet<String>);
@@ -20,20 +20,10 @@ pub(crate) struct Keeper {
 
 impl Keeper {
     pub fn new(versions: Versions) -> Self {
-        Self { versions, noted: BTreeMap::new() }
-    }
-
-    /// Returns the versions that ran when the router last did, each with its copy.
-    pub fn last_good(&mut self) -> BTreeMap<String, Vec<(KeptVersion, PathBuf)>> {
-        let mut found = BTreeMap::<String, Vec<_>>::new();
-        for (name, all) in self.versions.all() {
-            for version in all.into_iter().filter(|version| version.is_last_good) {
-                self.noted.insert(name.clone(), (version.file.clone(), BTreeSet::new()));
-                let copy = self.versions.file(&name, &version.digest);
-                found.entry(name.clone()).or_default().push((version, copy));
-            }
-        }
-        found
+        let last_good = versions.last_good().into_iter();
+        let noted =
+            last_good.filter_map(|(name, mut good)| Some((name, (good.pop()?.0.file, BTreeSet::new()))));
+        Self { noted: noted.collect(), versions }
     }
 
     /// A failure is logged, and stops nothing.

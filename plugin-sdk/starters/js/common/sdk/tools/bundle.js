@@ -85,6 +85,7 @@ try {
   const table = JSON.stringify(places(code, JSON.parse(map.toString())));
   writeFileSync(output, `${code}\nvar FEEDWEIR_PLACES = ${table};\n`);
 } catch (error) {
-  stderr.write(`error: ${error instanceof Error ? error.message : error}\n`);
+  const message = String(error instanceof Error ? error.message : error);
+  stderr.write(`error: ${message.replace(/\n +at .*/g, "")}\n`);
   exit(1);
 }
