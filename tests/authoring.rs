@@ -159,3 +159,21 @@ async fn a_project_with_wit_1_0_0_still_builds() {
     site.write("old/cases.json", json!([{"event": event, "expect": {"keep": ["T"]}}]).to_string());
     assert_has(site.ok(&["plugin", "test", "old"]), &["1 passed, 0 failed"]);
 }
+
+#[tokio::test]
+async fn a_router_takes_over_what_the_test_has_compiled() {
+    let mut site = Site::new("filters = ['mine']").await;
+    site.environment.push(("XDG_CACHE_HOME".into(), site.path("cache").display().to_string()));
+    site.shares_cache = false;
+    site.write("plugins/mine.wasm", tagging("T"));
+    site.write("cases.json", json!([case(json!({}), json!({"keep": ["T"]}))]).to_string());
+    let test = || site.cli(&["plugin", "test", "--wasm", "plugins/mine.wasm"]).err;
+    assert_eq!([test(), test()], ["Compiling mine…\n", ""]);
+
+    // The compiler would give the same bytes again, so a file that it would never write tells a copy.
+    let modules = format!("cache/feedweir/compiled/{}/modules", wasm::digest(&tagging("T")));
+    assert!(site.path(&modules).read_dir().unwrap().count() > 0);
+    site.write(&format!("{modules}/copied"), "yes");
+    site.start().await;
+    assert_eq!(site.read("feedweir-cache/modules/copied"), "yes");
+}

@@ -43,7 +43,7 @@ async fn each_event_has_its_fate_on_each_route() {
     );
     assert_eq!(
         published["steps"],
-        json!([{"plugin": "puppet", "role": "filter", "verdict": "keep", "log": ["warn: hello from the plugin"]}])
+        json!([{"plugin": "puppet", "role": "filter", "verdict": "keep", "log": ["warn: hello from the plugin"], "version": wasm::digest(PUPPET)[..12]}])
     );
     assert_eq!(each(explanation["parked"].as_array().unwrap(), "stage"), ["source", "route"]);
     assert_eq!(site.log().matches("hello from the plugin").count(), 1);

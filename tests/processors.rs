@@ -139,6 +139,11 @@ async fn a_failure_is_parked_and_what_it_says_stays_out_of_the_log_unless_that_i
     let parked = emr.parked(5).await;
     assert_has(&parked["error:Akinyi"], &["processor \"puppet\" failed: the puppet says Akinyi"]);
     assert_has(&parked["panic"], &["the puppet panicked"]);
+    let item = emr.site.parked(5).await.into_iter().find(|item| item["uuid"] == "panic").unwrap();
+    assert_eq!(
+        [&item["version"], &item["stack"][0]],
+        [&wasm::digest(PUPPET)[..12], "puppet_plugin::perform"]
+    );
     assert_has(&parked["loop"], &["timed out"]);
     assert_has(&parked["blurts"], &["it cannot make sense of [the record]"]);
     emr.site.assert_journal_lacks(&["Akinyi Secret".into()]);
