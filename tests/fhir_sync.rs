@@ -156,7 +156,9 @@ async fn an_erasure_at_the_parent_reaches_the_childs_journal() {
     child.site.wait_for("/sinks/push", |sink| sink["lag"] == 0 && sink["unchanged"] == 3).await;
     parent.site.db.insert([Row::new(&id).action("ERASED")]).await;
     child.site.wait_for_log("scrubbed 1 erased id").await;
-    child.site.assert_journal_lacks(&[secret]);
+    // In a cluster, a node's report has a stage's error until the next report.
+    let secret = [secret];
+    eventually("the id to go", async || child.site.find_in_journal(&secret).map_or(Ok(()), Err)).await;
 }
 
 #[tokio::test]

@@ -144,7 +144,10 @@ async fn an_entry_is_parked_after_its_attempts_and_a_server_that_is_away_uses_up
         emr.configure(&format!("{away}\n{}", more.replace('3', "1")));
         emr.site.db.insert(["breaks", "busy", "good"].map(Row::new)).await;
         emr.site.start().await;
-        let sink = emr.site.wait_for("/sinks/hook", |sink| sink["state"] == "retrying").await;
+        let sink = emr
+            .site
+            .wait_for("/sinks/hook", |sink| sink["state"] == "retrying" && sink["stuck_at"] == 1)
+            .await;
         assert_eq!(
             [&sink["stuck_at"], &sink["attempts"], &sink["parks"]],
             [&json!(1), &Value::Null, &Value::Null]

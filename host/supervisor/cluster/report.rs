@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::journal::Node;
 use crate::model::status::{Activity, NodeStatus};
-use crate::model::{State, hash};
+use crate::model::{State, hash, ids};
 use crate::root_config::Config;
 use crate::supervisor::Snapshot;
 
@@ -26,7 +26,8 @@ pub(crate) struct Report {
 
 impl Report {
     pub fn of(snapshot: &Snapshot) -> Self {
-        let stages = snapshot.monitors.iter().map(|(id, monitor)| (id.in_full(), monitor.activity()));
+        let stages =
+            snapshot.monitors.iter().map(|(id, monitor)| (id.in_full(), without_old_ids(monitor.activity())));
         let stages = stages.filter(|(_, status)| status.state != State::Standby).collect();
         let mut digests = snapshot.digests.get_or_init(|| digests(&snapshot.config)).clone();
         for (name, plugin) in snapshot.plugins.iter().filter(|(_, plugin)| !plugin.used_by.is_empty()) {
@@ -38,6 +39,15 @@ impl Report {
     pub fn read(node: &Node) -> Self {
         serde_json::from_str(&node.report).unwrap_or_default()
     }
+}
+
+/// A past error stays in the report for long, and so would keep an id in the journal after its erasure.
+fn without_old_ids(mut activity: Activity) -> Activity {
+    if let Some(last) = &mut activity.last_error {
+        last.error = ids::uuids_in(last.error.as_bytes())
+            .fold(last.error.clone(), |text, id| text.replace(id, "[an id]"));
+    }
+    activity
 }
 
 /// Secrets do not print, and so do not count. Nor does the configuration's folder.
