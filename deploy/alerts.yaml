@@ -74,3 +74,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Erased data is hidden, but still in the journal
+      - alert: FeedweirBackupFailing
+        expr: feedweir_backup_failing == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Backups on {{ $labels.instance }} fail or are overdue"
+      - alert: FeedweirJournalNeedsAdmin
+        expr: max(feedweir_journal_needs_admin) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: The journal is damaged, or was put back by hand

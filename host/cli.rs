@@ -2,9 +2,13 @@
 
 mod api;
 mod attention;
+mod audit;
 mod backfill;
+mod backup;
 mod check;
 mod demo;
+mod disclosures;
+mod erase;
 mod explain;
 mod init;
 mod journal;
@@ -94,11 +98,21 @@ enum Command {
     /// Withhold a subject or a resource, or serve it again
     #[command(subcommand)]
     Mark(mark::Command),
+    /// Erase a subject for good, and show who has fetched its tombstone
+    Erase(erase::Arguments),
+    /// Show who was served or sent a subject's entries, and when
+    Disclosures(disclosures::Arguments),
+    /// List the admins' actions, the sign-ins, the refusals and the changes of configuration
+    Audit(audit::Arguments),
     /// Move a reader or a sink, or have a route publish again
     Seek(seek::Arguments),
     /// Raise CREATED for the records that a source has already
     Backfill(backfill::Arguments),
-    /// Back the journal up, or move it between SQLite and PostgreSQL
+    /// Make a backup now, in the folder that [backup] names
+    Backup(print::Format),
+    /// Bring back the newest good backup, with the erasures and marks since
+    Restore(backup::Restore),
+    /// Verify, copy or salvage the journal
     #[command(subcommand)]
     Journal(journal::Command),
     /// Print the completions for a shell
@@ -137,6 +151,11 @@ fn execute(Arguments { config, log_format, command }: Arguments) -> Result<()> {
             Command::Outbox(command) => outbox::run(&config, command).await,
             Command::Plugin(command) => plugin::run(&config, command).await,
             Command::Mark(command) => mark::run(&config, command).await,
+            Command::Erase(arguments) => erase::run(&config, arguments).await,
+            Command::Disclosures(arguments) => disclosures::run(&config, arguments).await,
+            Command::Audit(arguments) => audit::run(&config, arguments).await,
+            Command::Backup(format) => backup::back_up(&config, format).await,
+            Command::Restore(arguments) => backup::restore(&config, arguments).await,
             Command::Seek(arguments) => seek::run(&config, arguments).await,
             Command::Journal(command) => journal::run(&config, command).await,
             Command::Explain(arguments) => explain::run(&config, arguments).await,

@@ -29,7 +29,7 @@ pub(crate) use include::Include;
 pub(crate) use node::Node;
 pub(crate) use plugins::{PluginDefinition, Sandbox, Settings};
 pub(crate) use remote::{Auth, Basic, OAuth2, Remote};
-pub(crate) use routes::{Dialect, OnMissing, Route};
+pub(crate) use routes::{Dialect, Erasures, OnMissing, Route};
 pub(crate) use server::Server;
 pub(crate) use settings_file::{FileSettings, SettingsFile};
 pub(crate) use sync_classes::{SyncClass, SyncClasses};

@@ -1,5 +1,6 @@
 //! Serves the feeds, the admin's API, the console and the metrics over HTTP.
 
+mod audit;
 mod auth;
 mod callers;
 mod connections;
@@ -13,7 +14,9 @@ mod sync;
 
 /// These modules serve the paths under `/admin`, which the CLI calls too.
 pub(crate) mod admin {
+    pub mod accounting;
     pub mod backfills;
+    pub mod backup;
     pub mod inspect;
     pub mod marks;
     pub mod parked;
@@ -25,6 +28,7 @@ pub(crate) mod admin {
 }
 /// These modules serve the outputs that a client polls.
 mod feeds {
+    mod ahead;
     pub mod atom;
     pub mod cursor;
     pub mod readers;
@@ -72,6 +76,8 @@ fn router(app: App) -> Router {
         .merge(marks::router())
         .merge(backfills::router())
         .merge(sites::router())
+        .merge(admin::accounting::router())
+        .merge(admin::backup::router())
         .merge(admin::sync::router())
         .merge(admin::replay::router())
         .merge(admin::tail::router())

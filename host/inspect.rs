@@ -1,6 +1,8 @@
-//! Answers an admin who asks what the plugins did, or would do. Nothing here writes to the journal.
+//! Answers an admin who asks what the plugins did or would do, and who got what. Nothing here changes anything.
 
 mod candidate;
+mod disclosures;
+mod erasure;
 mod explain;
 mod preview;
 mod real_case;
@@ -12,7 +14,9 @@ use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use candidate::Candidate;
-pub(crate) use explain::{Explained, Explanation, Fate, Question, explain};
+pub(crate) use disclosures::{Disclosed, Disclosures, Whose, disclosures};
+pub(crate) use erasure::{Erasure, TombstoneRecipient, erasure};
+pub(crate) use explain::{Alike, Explained, Explanation, Fate, Question, explain};
 pub(crate) use preview::{Preview, PreviewScope, preview};
 pub(crate) use real_case::{RealCase, WantedCase, real_case};
 

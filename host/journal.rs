@@ -3,6 +3,17 @@
 mod config;
 mod signals;
 
+/// The journal records who got whose data, and what admins did.
+mod accounting {
+    pub mod audit;
+    pub mod key;
+    pub mod recorder;
+    pub mod recovery;
+    pub mod repeats;
+    pub mod reservations;
+    pub mod spare;
+    pub mod store;
+}
 /// The ends of the logs are kept in memory, so that a stage which keeps up reads nothing back.
 mod cache {
     pub mod heads;
@@ -26,10 +37,12 @@ mod db {
 }
 /// Sources append to the event log, and each route appends to an entry log of its own.
 mod logs {
+    pub mod checked;
     pub mod encoding;
     pub mod entries;
     pub mod events;
     pub mod groups;
+    pub mod id_index;
     pub mod layout;
     pub mod pages;
     pub mod publish;
@@ -41,18 +54,28 @@ mod logs {
 /// Marks withhold a subject's data, and erasures remove it.
 mod privacy {
     pub mod erased;
+    pub mod erased_hashes;
     pub mod erasure;
     pub mod marked;
     pub mod marks;
+    pub mod owed_deletions;
+    pub mod published;
     pub mod reach;
     pub mod scrub;
     pub mod suppressions;
+}
+/// A journal that goes back to an earlier state uses no number twice, and takes back what must not be undone.
+mod restoring {
+    pub mod decisions;
+    pub mod epochs;
+    pub mod signs;
 }
 /// The stages remember their cursors and other state beside the logs.
 mod state {
     pub mod backfills;
     pub mod cursors;
     pub mod ended_sessions;
+    pub mod facts;
     pub mod fhir_hashes;
     pub mod holes;
     pub mod lookup_answers;
@@ -67,9 +90,10 @@ mod state {
     pub mod wrong_selectors;
 }
 mod upkeep {
-    pub mod backup;
+    pub mod copy;
     pub mod forget_route;
     pub mod prune;
+    pub mod snapshot;
 }
 
 use std::collections::HashMap;
@@ -78,17 +102,30 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use tokio::sync::{Mutex, watch};
 
+pub(crate) use accounting::audit::{Action, AuditSelection, Audited};
+pub(crate) use accounting::{key::IdHasher, key::Key, store::Hit};
 pub(crate) use cluster::membership::{LEASE_DURATION, Lease, LeaseLost, Membership, Node};
 pub(crate) use config::JournalConfig;
 pub(crate) use db::{group_commit::Change, write::Write};
 pub(crate) use logs::groups::{Group, NewGroup};
 pub(crate) use logs::pages::{FeedPage, fold_category};
 pub(crate) use logs::search::{FoundEntry, FoundEvent};
-pub(crate) use logs::{encoding::Packed, events::Events, layout::NewEntries};
-pub(crate) use privacy::{marks::Marked, reach::Reach};
+pub(crate) use logs::{
+    encoding::Packed,
+    events::{Events, Numbers},
+    layout::NewEntries,
+};
+pub(crate) use privacy::{
+    marks::Marked,
+    reach::{Reach, ReachCount},
+};
+pub(crate) use restoring::decisions::Decision;
+pub(crate) use restoring::epochs::{Epoch, NewEpoch};
+pub(crate) use restoring::signs::Position;
 pub(crate) use signals::Signal;
 pub(crate) use state::backfills::FirstStart;
 pub(crate) use state::cursors::{Cursor, CursorId, Cursors};
+pub(crate) use state::facts::Fact;
 pub(crate) use state::holes::Hole;
 pub(crate) use state::lookup_answers::Remembered;
 pub(crate) use state::parked::{Parked, Retry, Selection};
@@ -96,8 +133,9 @@ pub(crate) use state::shared_cursors::SharedCursor;
 pub(crate) use state::sync::{ParkedRow, RETIRED_PEER};
 pub(crate) use state::visits::{ClientRow, PositionRow};
 pub(crate) use upkeep::{
-    backup::copy_all,
+    copy::{copy_all, salvage, write_backup},
     prune::{Needed, Pruned},
+    snapshot::{Verified, verify},
 };
 
 use crate::model::{Entry, Event, Seq};
@@ -138,7 +176,12 @@ struct Shared {
     suppressions: parking_lot::RwLock<Suppressions>,
     terms: Arc<cluster::failover::Terms>,
     /// On SQLite, this file lock keeps other processes out for as long as the journal is open.
-    _lock: Option<std::fs::File>,
+    lock: Option<std::fs::File>,
+    key: Key,
+    recorder: accounting::recorder::Recorder,
+    signs: restoring::signs::Signs,
+    /// On SQLite, this is the number of the current epoch.
+    epoch: std::sync::atomic::AtomicI64,
 }
 
 /// Holds a stretch of a log. Numbers up to `end` that are not among the items do not concern the caller.
@@ -180,6 +223,13 @@ impl Journal {
 
     /// Folds the write-ahead log into the main file, so that a stopped journal is one file.
     pub async fn close(&self) -> Result<()> {
+        // A journal that is only a copy's target has no key, and may be of a format that has no position.
+        if self.shared.lock.is_some()
+            && self.fact::<String>(Fact::Key).await.is_ok_and(|key| key.is_some())
+            && let Ok(position) = self.position().await
+        {
+            let _ = self.leave_position(&position);
+        }
         self.shared.for_stages.close().await;
         self.shared.for_requests.close().await;
         match self.shared.writer.lock().await.take() {
@@ -200,6 +250,14 @@ impl Journal {
     /// Returns true on PostgreSQL, where other nodes may be at work on the same journal.
     pub fn is_shared(&self) -> bool {
         matches!(self.shared.options, Options::Postgres(..))
+    }
+
+    pub fn key(&self) -> &Key {
+        &self.shared.key
+    }
+
+    pub fn ids(&self) -> IdHasher {
+        self.shared.key.ids
     }
 
     fn suppressions(&self) -> parking_lot::RwLockReadGuard<'_, Suppressions> {

@@ -1,5 +1,6 @@
 //! feedweir is a program: see `feedweir --help`, the manual in `docs/`, and `ARCHITECTURE.md`.
 
+mod backup;
 mod cli;
 mod client;
 mod config;

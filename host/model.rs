@@ -2,7 +2,9 @@
 
 mod backfill;
 mod confidential;
+mod disclosure;
 mod entry;
+mod epoch;
 mod event;
 mod fault;
 mod feed;
@@ -27,7 +29,9 @@ pub(crate) mod template;
 
 pub(crate) use backfill::{Backfill, BackfillState, FormerAnswers, Position};
 pub(crate) use confidential::Confidential;
+pub(crate) use disclosure::{Disclosure, IdHash, Recipient};
 pub(crate) use entry::{Draft, ERASURE, Entry, InGroup, Tag};
+pub(crate) use epoch::FeedEpoch;
 pub(crate) use event::{
     Audience, ERASED, Envelope, Event, FromFeed, Link, Original, Seq, Time, Variant, Word, groups,
     retain_groups,
@@ -45,5 +49,5 @@ pub(crate) use parked::{About, Parking};
 pub(crate) use passed_over::PassedOver;
 pub(crate) use secret::{Secret, TokenHash};
 pub(crate) use selector::Selector;
-pub(crate) use stage::{Role, StageId, StageKind};
+pub(crate) use stage::{Role, StageId, StageKind, Subscriber};
 pub(crate) use status::{State, Usage};

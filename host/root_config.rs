@@ -20,13 +20,14 @@ use serde::Deserialize;
 pub(crate) use edit::Edit;
 pub(crate) use schema::schema;
 
+use crate::backup::BackupConfig;
 use crate::config::{
-    Client, Database, Document, DraftFile, Include, Node, OnMissing, PluginDefinition, Problem, Problems,
-    Route, Sandbox, Server, Settings, Validation, by_name,
+    Client, Document, DraftFile, Include, Node, OnMissing, PluginDefinition, Problem, Problems, Route,
+    Sandbox, Server, Settings, Validation, by_name,
 };
 use crate::journal::JournalConfig;
 use crate::model::text::{brief, did_you_mean};
-use crate::model::{Secret, StageId, StageKind};
+use crate::model::{Secret, StageId, StageKind, Subscriber};
 use crate::publishing::{Format, Reader};
 use crate::sinks::Sink;
 use crate::sources::Source;
@@ -65,6 +66,7 @@ pub(crate) struct Config {
     pub server: Server,
     #[serde(default)]
     pub journal: JournalConfig,
+    pub backup: Option<BackupConfig>,
     #[serde(default)]
     pub sandbox: Sandbox,
     #[serde(default, deserialize_with = "by_name")]
@@ -163,6 +165,13 @@ impl Config {
     pub fn route(&self, name: &str) -> Result<&Arc<Route>, String> {
         let hint = || did_you_mean(name, self.routes.keys().map(String::as_str));
         self.routes.get(name).ok_or_else(|| format!("there is no route \"{}\"{}", brief(name), hint()))
+    }
+
+    /// Gives the routes that take a source's events.
+    pub fn subscribers(&self, source: &str) -> impl Iterator<Item = Subscriber> {
+        let routes =
+            self.routes.iter().filter(move |(_, route)| route.sources.iter().any(|own| own == source));
+        routes.map(|(name, route)| Subscriber { route: name.clone(), page_size: route.page_size() })
     }
 
     /// Gives the readers and the sinks.
@@ -290,12 +299,22 @@ impl Config {
 }
 
 /// Reads `[journal]` alone, for the same reasons as in [`admin_access`].
-pub(crate) fn journal_of(path: &Path) -> Result<Database, Problems> {
+pub(crate) fn journal_of(path: &Path) -> Result<JournalConfig, Problems> {
     let read = |root: &Node| {
         let table = root.child("journal");
         let mut journal: JournalConfig = table.read()?;
         journal.validate(&table);
-        Some(journal.database)
+        Some(journal)
+    };
+    Reading::with(&Document::open(path), read).valid()
+}
+
+/// Reads `[backup]` alone, for the same reasons.
+pub(crate) fn backup_of(path: &Path) -> Result<Option<BackupConfig>, Problems> {
+    let read = |root: &Node| {
+        let backup = if root.has("backup") { Some(root.child("backup").read()?) } else { None };
+        root.child("backup").report_unknown_keys();
+        Some(backup)
     };
     Reading::with(&Document::open(path), read).valid()
 }

@@ -7,9 +7,10 @@ mod feed_entry;
 mod ferroehr;
 mod intake;
 pub(crate) mod sql;
+pub(crate) mod tombstones;
 
 pub(crate) use connector::{Tried, run};
-pub(crate) use intake::{Intake, Subscriber};
+pub(crate) use intake::Intake;
 
 use crate::config::connectors;
 use connector::SourceType;

@@ -1,8 +1,11 @@
 //! Keeps the stages that run in step with the configuration and the plugins on disk.
 
 mod adopt;
+mod backups;
 mod cluster;
+mod erase;
 mod holds;
+mod lags;
 mod pause;
 mod probes;
 mod reload;
@@ -36,9 +39,9 @@ use crate::model::{Monitor, Seq, StageId, StageKind};
 use crate::plugins::{Plugin, Runtime, Versions};
 use crate::root_config::Config;
 use crate::routing::Dispatcher;
-use crate::sources::Subscriber;
 use crate::sync::{Sites, Stores, syncable};
 use adopt::{Choice, STILL_FOR};
+use backups::Backups;
 use cluster::{Share, lease_name};
 use holds::Holds;
 use pause::Switch;
@@ -63,6 +66,7 @@ pub(crate) struct Handle {
     /// The configuration is read from this file.
     pub file: Arc<Path>,
     pub visits: Arc<Visits>,
+    pub backups: Arc<Backups>,
     pub stores: Arc<Stores>,
     pub synced_sites: Arc<Sites>,
     snapshot: watch::Receiver<Arc<Snapshot>>,
@@ -130,6 +134,7 @@ impl Supervisor {
             .cloned()
             .context("the plugin folders do not answer")?;
         let journal = Journal::open(&config.journal.database).await?;
+        Backups::catch_up_at_start(&journal, config.backup.as_ref()).await;
         let runtime = Runtime::new(Some(&config.journal.cache_dir), &config.plugin_dirs)?;
         let versions = Versions(config.journal.versions_dir());
         let (mut catalog, keeper) =
@@ -141,6 +146,7 @@ impl Supervisor {
             journal: journal.clone(),
             file: file.into(),
             visits: Arc::default(),
+            backups: Backups::new(&config.journal).into(),
             stores: Arc::default(),
             synced_sites: Arc::default(),
             snapshot: seen,
@@ -156,6 +162,7 @@ impl Supervisor {
         };
         let mut holds = Holds::default();
         holds.load(&journal).await?;
+        journal.set_own_routes(holds.with_own_erasures(&config));
         handle.visits.load(&journal).await?;
         handle.visits.expect(&config);
         Ok(Self {
@@ -186,9 +193,16 @@ impl Supervisor {
         let mut wrong_selectors = self.journal.watch(Signal::WrongSelectors);
         let mut clients = self.journal.watch(Signal::Clients);
         let (mut has_old_holds, mut has_old_selectors, mut has_old_clients) = (false, false, false);
-        let (visits, journal) = (self.handle.visits.clone(), self.journal.clone());
-        let _saving = AbortOnDropHandle::new(tokio::spawn(async move { visits.keep_saving(&journal).await }));
         self.reconcile().await;
+        let handle = self.handle.clone();
+        let _saving = AbortOnDropHandle::new(tokio::spawn(async move {
+            let Handle { visits, journal, .. } = &handle;
+            tokio::join!(
+                visits.keep_saving(journal),
+                journal.keep_recording_disclosures(),
+                handle.keep_backing_up()
+            );
+        }));
         let ((share, mut shares), leave) = (watch::channel(Share::default()), CancellationToken::new());
         let node = self.first_config.server.node.clone();
         let membership = cluster::run(self.handle.clone(), node, share, leave.clone());
@@ -271,6 +285,7 @@ impl Supervisor {
         self.catalog.adopt(&resolution);
         self.keeper.keep(&resolution, &self.plugin_files).await;
         let held = self.holds.review(&self.config, &self.plugin_files);
+        self.journal.set_own_routes(self.holds.with_own_erasures(&self.config));
         // If this fails it is tried again, and meanwhile no route can commit either.
         let _ = self.holds.save(&self.journal).await;
 
@@ -328,10 +343,7 @@ impl Supervisor {
         ));
         let mut wanted = BTreeMap::from([(StageKind::Upkeep.named(""), Some(upkeep))]);
         for (name, source) in &self.config.sources {
-            let routes = self.config.routes.iter().filter(|(_, route)| route.sources.contains(name));
-            let subscribers =
-                routes.map(|(name, route)| Subscriber { route: name.clone(), page_size: route.page_size() });
-            let work = Work::Source(source.clone(), subscribers.collect());
+            let work = Work::Source(source.clone(), self.config.subscribers(name).collect());
             wanted.insert(StageKind::Source.named(name), Some(work));
             if let Some(source) =
                 syncable(source).ok().filter(|own| own.refresh.is_some() && self.config.is_synced(name))

@@ -111,4 +111,16 @@ mod full_disk_under_a_sqlite_journal {
         assert_eq!(uuids(&site.entries(5000).await), numbered("r", 0..5000));
         site.wait_for_state("/sources/app", "running").await;
     }
+
+    #[tokio::test]
+    async fn loses_no_disclosure_in_a_crash() {
+        let mut site = Site::running("").await;
+        site.db.insert([Row::new("r0")]).await;
+        site.delivered("archive", 1).await;
+        prlimit(Some(site.pid()), Resource::Fsize, Rlimit { current: Some(100_000), maximum: None }).unwrap();
+        site.feed("patient").entries(1).await;
+        site.kill();
+        site.start().await;
+        assert_has(site.disclosed("r0").await.join(";"), &["admin main 1 perhaps"]);
+    }
 }

@@ -5,10 +5,12 @@
 mod support;
 
 mod access;
+mod accounting;
 mod api;
 mod atom;
 mod atom_source;
 mod authoring;
+mod backups;
 mod brokers;
 mod bundled;
 mod capture;
@@ -21,6 +23,7 @@ mod configuration;
 mod console;
 mod contents;
 mod crashes;
+mod damage;
 mod debugging;
 mod demo;
 mod erasure;
@@ -44,6 +47,7 @@ mod metrics;
 mod nats_keys;
 mod openmrs;
 mod outbox;
+mod own_erasures;
 mod parking;
 mod plugin_settings;
 mod preview;

@@ -82,6 +82,8 @@ async fn metrics_count_and_no_event_adds_a_series() {
 #[ignore = "needs promtool, which tests/run installs"]
 async fn promtool_takes_the_metrics_and_the_alerts() {
     let site = busy().await;
+    site.write("feedweir.toml", site.read("feedweir.toml") + "[backup]\ndir = 'backups'");
+    site.wait_for("/backup/state", |state| state == "running").await;
     let (metrics, root) = (scrape(&site).await, env!("CARGO_MANIFEST_DIR"));
     site.write("metrics", &metrics);
     succeeds(

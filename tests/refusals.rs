@@ -195,7 +195,7 @@ async fn a_discarded_entry_never_follows_a_retry_however_old_it_is() {
     site.ok(&["pause", "main"]);
     site.db.insert([Row::new("later")]).await;
     eventually("the old events to be pruned", async || {
-        let explained = site.cli(&["explain", "x", "--json"]).out;
+        let explained = site.json(&["explain", "x"])["events"].to_string();
         if explained.contains("DELETED") { Err(explained) } else { Ok(()) }
     })
     .await;

@@ -10,13 +10,21 @@ use serde::de::DeserializeOwned;
 
 use crate::client::local;
 use crate::formats::problem::ProblemBody;
+use crate::http::admin::accounting::{Done, FileCommand};
 use crate::model::Secret;
 use crate::model::status::Status;
+use crate::model::text::{causes, printable};
 use crate::root_config::admin_access;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
+const DAY: Duration = Duration::from_hours(24);
 
 type Query<'a> = &'a [(&'a str, String)];
+
+/// Makes a query of the parameters that have a value.
+pub(super) fn given<const N: usize>(all: [(&str, Option<String>); N]) -> Vec<(&str, String)> {
+    all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
 
 /// No connection could be made.
 #[derive(Debug, thiserror::Error)]
@@ -54,10 +62,24 @@ impl Api {
         self.send(|url| self.client.post(format!("{url}{path}")).json(body)).await
     }
 
+    /// Asks for something that may take long.
+    pub async fn post_and_wait<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.send(|url| self.client.post(format!("{url}{path}")).timeout(DAY)).await
+    }
+
+    /// Has the router audit what a command has done to the files. The deed stands if that fails.
+    pub async fn audit(&self, action: FileCommand, target: &str) {
+        match self.post::<()>("/admin/audit", &Done { action, target: target.into() }).await {
+            Err(error) if !error.is::<NotRunning>() => {
+                eprintln!("warning: it is not in the audit: {}", printable(&causes(&error)))
+            }
+            _ => {}
+        }
+    }
+
     /// Returns a reply whose body may go on for long.
     pub async fn stream(&self, path: &str, query: Query<'_>) -> Result<Response> {
-        let day = Duration::from_secs(24 * 3600);
-        self.accepted(|url| self.client.get(format!("{url}{path}")).query(query).timeout(day)).await
+        self.accepted(|url| self.client.get(format!("{url}{path}")).query(query).timeout(DAY)).await
     }
 
     async fn send<T: DeserializeOwned>(&self, request: impl Fn(&str) -> RequestBuilder) -> Result<T> {

@@ -75,7 +75,17 @@ impl Limits {
         let config =
             status.config.error.iter().map(|error| format!("the last good one stays in force: {error}"));
         let mut all = vec![("config", "", Vec::from_iter(config.chain(status.config.of_missing_sites())))];
-        all.push(("journal", "", Vec::from_iter(not_running(&status.journal.activity))));
+        let of_journal = status.journal.activity.warning.clone().filter(|_| status.journal.needs_admin);
+        all.push((
+            "journal",
+            "",
+            not_running(&status.journal.activity).into_iter().chain(of_journal).collect(),
+        ));
+        all.push((
+            "backup",
+            "",
+            Vec::from_iter(status.backup.as_ref().and_then(|backup| backup.error.clone())),
+        ));
         let nodes = status.nodes.iter().flatten();
         all.extend(nodes.map(|(name, node)| ("node", name.as_str(), Vec::from_iter(node.error.clone()))));
         all.extend(

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use reqwest::Method;
 use serde_json::json;
 
-use super::api::Api;
+use super::api::{Api, given};
 use super::print::{self, Format};
 use crate::http::admin::marks::MarksPage;
 use crate::journal::{Marked, Reach};
@@ -52,8 +52,7 @@ pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
     ensure!(!matches!(id.as_str(), "" | "." | ".."), "\"{id}\" cannot be an id");
     let subject = subject.map(|subject| subject.unwrap_or_else(|| id.clone()));
     let path = format!("/admin/marks/{}/{}", encode(&id), mark.as_str());
-    let query = [("source", source.clone()), ("subject", subject.clone())];
-    let query: Vec<_> = query.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+    let query = given([("source", source.clone()), ("subject", subject.clone())]);
     let marking = Marking { id, mark, source, subject };
     let named = printable(&format!("the mark {} on {}{}", mark.as_str(), marking.id, marking.narrowing()));
     if !is_set {

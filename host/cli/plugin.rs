@@ -46,7 +46,7 @@ pub(super) async fn run(config: &Path, command: Command) -> Result<()> {
         Command::Case(arguments) => add_case::run(config, arguments).await,
         Command::Upgrade(arguments) => upgrade::run(&arguments),
         Command::History(arguments) => history::list(config, arguments),
-        Command::Rollback(arguments) => history::roll_back(config, arguments),
+        Command::Rollback(arguments) => history::roll_back(config, arguments).await,
         Command::List(arguments) => list::run(config, arguments).await,
     }
 }

@@ -49,7 +49,10 @@ pub(super) async fn run_beside(
     let asked_to_stop = then_stop(asked_to_stop, &stop);
     let ((), supervised, served) =
         tokio::join!(asked_to_stop, then_stop(supervising, &stop), then_stop(serving, &stop));
-    let _ = tokio::time::timeout(SAVE_VISITS_WITHIN, handle.visits.save(&handle.journal, 0)).await;
+    let save =
+        async { tokio::join!(handle.journal.end_disclosures(), handle.visits.save(&handle.journal, 0)) };
+    let _ = tokio::time::timeout(SAVE_WITHIN, save).await;
+    handle.end_backup_log().await;
     handle.journal.close().await?;
     supervised?;
     served??;
@@ -57,7 +60,7 @@ pub(super) async fn run_beside(
 }
 
 /// A journal that is down must not keep the router from stopping.
-const SAVE_VISITS_WITHIN: Duration = Duration::from_secs(1);
+const SAVE_WITHIN: Duration = Duration::from_secs(1);
 /// The signal has this number on Linux, macOS and the BSDs.
 const SIGXFSZ: i32 = 25;
 

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::print::{self, Format};
 use super::setting::setting;
 use crate::config::{NAME_RULE, Route, is_name};
+use crate::http::admin::accounting::FileCommand;
 use crate::model::text::{brief, printable};
 use crate::model::{Secret, TokenHash};
 use crate::root_config::{Config, Reading};
@@ -99,7 +100,7 @@ impl<'a> Change<'a> {
         let change =
             Self { file, name, config: config.ok_or(problems)?, router: Router::find(file).await?, format };
         let result = work(&change).await;
-        result.and(change.router.close().await)
+        result.and(change.router.close(file).await)
     }
 
     async fn add(&self, site: &NewSite) -> Result<()> {
@@ -116,7 +117,7 @@ impl<'a> Change<'a> {
             &format!("Added site \"{name}\" in {}.", path.display()),
         )
         .await;
-        Ok(())
+        router.audit(FileCommand::SiteAdd, name).await
     }
 
     fn tokens(&self) -> &[TokenHash] {
@@ -146,7 +147,7 @@ impl<'a> Change<'a> {
             &format!("Site \"{name}\" has a new token. The old one {old}."),
         )
         .await;
-        revoked
+        revoked.and(router.audit(FileCommand::SiteRotate, name).await)
     }
 
     /// Shows the token, which is stored nowhere, with the lines for the child.

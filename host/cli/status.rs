@@ -58,22 +58,31 @@ fn lines(status: &Status, file: &Path, limits: Limits) -> Vec<Line> {
         .extend(nodes.map(|(name, node)| {
             Line::new("node", name, node.state, first_few(&node.holds, 10), &node.error)
         }));
-    lines.extend(status.all_stages().map(|(kind, name, stage)| of_stage(kind, name, stage, limits)));
+    let is_restored = status.journal.epoch.is_some();
+    lines.extend(
+        status.all_stages().map(|(kind, name, stage)| of_stage(kind, name, stage, limits, is_restored)),
+    );
     let readers = status.clients.iter().filter(|(_, client)| client.silent_seconds.is_some());
     lines.extend(readers.map(|(name, client)| of_client(name, client, limits)));
     lines.extend(status.plugins.iter().map(|(name, plugin)| {
         let details = listed(plugin.kinds.iter().map(ToString::to_string).chain(plugin.origin.clone()));
         Line::new("plugin", name, plugin.state, details, &plugin.error)
     }));
+    lines.extend(status.backup.iter().map(|backup| {
+        let last = backup.age_seconds.map_or("none yet".into(), |age| format!("last {} ago", roughly(age)));
+        let mut line = Line::new("backup", "", backup.state, last, &backup.error);
+        line.figures.push(("kept", backup.kept as u64));
+        line
+    }));
     lines.push(of_journal(status));
     lines
 }
 
-fn of_stage(kind: StageKind, name: &str, stage: &StageStatus, limits: Limits) -> Line {
+fn of_stage(kind: StageKind, name: &str, stage: &StageStatus, limits: Limits, is_restored: bool) -> Line {
     let activity = &stage.activity;
     let above_zero = |count: Option<u64>| count.filter(|count| *count > 0);
     let counts = [
-        ("entries", stage.entries),
+        (if is_restored { "last entry" } else { "entries" }, stage.entries),
         ("dropped", activity.dropped),
         ("unrecorded", Some(activity.unrecorded)),
         ("unroutable", Some(activity.unroutable)),
@@ -135,7 +144,14 @@ fn of_client(name: &str, client: &ClientStatus, limits: Limits) -> Line {
 fn of_journal(Status { journal, .. }: &Status) -> Line {
     let Activity { state, error, warning, events_held_by, entries_held_by, .. } = &journal.activity;
     let mut line = Line::new("journal", "", state, String::new(), error);
-    line.figures.push(("events", journal.events));
+    // After a restore, the last event's number is no count.
+    line.figures.push((if journal.epoch.is_some() { "last event" } else { "events" }, journal.events));
+    line.asides.extend(
+        journal
+            .epoch
+            .iter()
+            .map(|epoch| format!("a new epoch began at {}: {}", epoch.began_at.to_seconds(), epoch.cause)),
+    );
     line.figures
         .extend((journal.pending_erasures > 0).then_some(("erasures to scrub", journal.pending_erasures)));
     line.warn(warning.iter().flat_map(|warning| warning.lines()).map(String::from));

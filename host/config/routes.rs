@@ -42,6 +42,9 @@ pub(crate) struct Route {
     /// If true, a new route gets a backfill of its own in place of the kept events, where its sources have capture rules.
     #[serde(default)]
     pub history: bool,
+    /// A tombstone goes to the route always, or only if the route has published its subject.
+    #[serde(default)]
+    pub erasures: Erasures,
     #[serde(default)]
     pub atom: Atom,
     #[serde(skip)]
@@ -84,6 +87,17 @@ pub(crate) struct Written {
     pub inherits_writer: bool,
     /// The route has the line `writer`, which may be empty.
     pub has_writer: bool,
+    /// The route has the line `erasures` itself, or else has it from its template.
+    pub owns_erasures: bool,
+    pub has_erasures: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Erasures {
+    #[default]
+    All,
+    Own,
 }
 
 /// This is what happens to a route when something that narrows it goes missing.
@@ -205,6 +219,8 @@ impl Route {
             inherits_feeds: inherits("feeds"),
             inherits_writer: inherits("writer"),
             has_writer: table.has("writer"),
+            owns_erasures: table.has("erasures") && !inherits("erasures"),
+            has_erasures: table.has("erasures"),
         };
     }
 }

@@ -10,9 +10,11 @@ use jiff::{SignedDuration, Timestamp};
 use super::json::Links;
 use super::xml::{Escaped, fits_cdata, illegal_char, json_for_cdata};
 use crate::config::Dialect;
-use crate::model::{Draft, Entry, Tag, template};
+use crate::model::{Draft, Entry, FeedEpoch, Tag, template};
 
-const ID_PREFIX: &str = "tag:atomfeed.ict4h.org:";
+pub(crate) const ID_PREFIX: &str = "tag:atomfeed.ict4h.org:";
+/// A child that cannot find its marker says in this header which epoch it knows and which entry, with a space between.
+pub(crate) const MARKER_HEADER: &str = "feedweir-marker";
 pub(crate) const NAMESPACE: &str = "urn:feedweir:atom:1";
 pub(crate) const FEED_FILTER: &str = r#"<?xml version="1.0" encoding="UTF-8" standalone="yes"?><feedFilter>"#;
 
@@ -32,6 +34,7 @@ pub(crate) struct AtomPage<'a> {
     pub has_next: bool,
     pub with_subjects: bool,
     pub entries: &'a [(Entry, Timestamp)],
+    pub epochs: &'a [FeedEpoch],
 }
 
 macro_rules! line {
@@ -64,6 +67,11 @@ impl fmt::Display for AtomPage<'_> {
         };
         line!(f, "  <id>{prefix}+{number}</id>");
         line!(f, "  <generator>feedweir</generator>");
+        for FeedEpoch { number, page, entries } in self.epochs {
+            let page = page.map(|page| format!(r#" page="{page}""#)).unwrap_or_default();
+            let entries = entries.map(|count| format!(r#" entries="{count}""#)).unwrap_or_default();
+            line!(f, r#"  <epoch xmlns="{NAMESPACE}" number="{number}"{page}{entries} />"#);
+        }
         let updated = entries.iter().map(|(entry, published)| self.time(entry, *published)).max();
         line!(f, "  <updated>{:.0}</updated>", updated.unwrap_or_else(Timestamp::now));
         let (mut last_time, mut time_text) = (None, String::new());

@@ -8,6 +8,7 @@ use quick_xml::name::{Namespace, ResolveResult};
 use quick_xml::{NsReader, XmlVersion};
 
 use super::atom::NAMESPACE;
+use crate::model::FeedEpoch;
 use crate::model::limits::PAGE_DEPTH;
 
 const ATOM: &str = "http://www.w3.org/2005/Atom";
@@ -19,6 +20,7 @@ pub(crate) struct ParsedPage {
     pub previous: Option<String>,
     pub next: Option<String>,
     pub entries: Vec<PageEntry>,
+    pub epochs: Vec<FeedEpoch>,
 }
 
 #[derive(Clone, Default)]
@@ -106,6 +108,18 @@ impl ParsedPage {
                     Some("next-archive") => self.next = attribute("href")?,
                     _ => {}
                 }
+                Element::Other
+            }
+            (Some(Element::Feed), NAMESPACE, "epoch") => {
+                let unreadable = "it has an epoch that cannot be read";
+                self.epochs.push(FeedEpoch {
+                    number: attribute("number")?.context(unreadable)?.parse().context(unreadable)?,
+                    page: attribute("page")?.map(|page| page.parse()).transpose().context(unreadable)?,
+                    entries: attribute("entries")?
+                        .map(|count| count.parse())
+                        .transpose()
+                        .context(unreadable)?,
+                });
                 Element::Other
             }
             (Some(Element::Entry), ATOM, "category") => {

@@ -12,12 +12,13 @@ use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::{App, proxy};
+use super::{App, audit, proxy};
 use crate::config::{AddressRange, Client, Scope};
 use crate::formats::problem::Problem;
 use crate::model::TokenHash;
 use crate::supervisor::Snapshot;
 
+#[derive(Clone)]
 pub(crate) struct Caller {
     /// The request has these tokens, whether or not they are any client's.
     tokens: Vec<TokenHash>,
@@ -88,6 +89,13 @@ impl Caller {
     pub fn replaces<'a>(&'a self, client: &'a Client) -> impl Iterator<Item = &'a TokenHash> {
         let own = self.tokens.iter().filter(|token| client.tokens.contains(token));
         own.flat_map(|token| client.replaced_by(*token))
+    }
+
+    /// Names the client whose token the request has, even if that is refused.
+    pub fn claimed_name(&self) -> Option<&String> {
+        let mut clients = self.snapshot.config.clients.iter();
+        let owner = clients.find(|(_, client)| self.tokens.iter().any(|token| client.tokens.contains(token)));
+        owner.or_else(|| self.clients().next()).map(|(name, _)| name)
     }
 
     /// Says why a request's token has got it nowhere, if it has one.
@@ -166,10 +174,25 @@ pub(super) async fn admins_only(
 ) -> Result<Response, Problem> {
     caller.require(&Scope::Admin)?;
     let (head, body) = request.into_parts();
-    if !head.method.is_safe() {
-        refuse_other_sites(&app, &head)?;
+    if head.method.is_safe() {
+        return Ok(next.run(Request::from_parts(head, body)).await);
     }
-    Ok(next.run(Request::from_parts(head, body)).await)
+    refuse_other_sites(&app, &head)?;
+    if audit::changes_nothing(head.uri.path()) {
+        return Ok(next.run(Request::from_parts(head, body)).await);
+    }
+    // A change has a task of its own, so that it is audited even if its client goes away.
+    let change = tokio::spawn(async move {
+        let by_path = audit::action_of(&head.method, head.uri.path());
+        let mut response = next.run(Request::from_parts(head, body)).await;
+        if let Some(action) =
+            response.extensions_mut().remove().or(by_path).filter(|_| response.status().is_success())
+        {
+            app.audit(&caller, action).await;
+        }
+        response
+    });
+    Ok(change.await.map_err(anyhow::Error::from)?)
 }
 
 /// A browser that was once given the token as a password adds it to other sites' forms too. Over plain

@@ -1,6 +1,7 @@
-//! Takes note of who calls: each client's visit, the first use of a new token, and the tokens that are refused.
+//! Takes note of who calls: each client's visit, the first use of a new token, and the requests that are refused.
 
-use std::time::{Duration, Instant};
+use std::collections::HashSet;
+use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
@@ -11,30 +12,80 @@ use tracing::{info, warn};
 
 use super::App;
 use super::auth::Caller;
+use crate::journal::Action;
 use crate::model::text::{brief, causes};
 
-/// Anyone can send a wrong token, so only so many are logged in a period.
+/// Anyone can send a wrong token, so only so many are logged in a period, and only so many refusals audited.
 const LINES_PER_PERIOD: u64 = 5;
+const AUDITED_PER_PERIOD: usize = 10;
 const PERIOD: Duration = Duration::from_secs(60);
 
-/// The period that began at this time has had this many refusals.
 #[derive(Default)]
-pub(super) struct Refusals(Mutex<Option<(Instant, u64)>>);
+pub(super) struct Refusals(Mutex<Option<Period>>);
+
+#[derive(Default)]
+struct Period {
+    refused_tokens: u64,
+    /// Each of these refusals is audited once, by its client, its address and its target.
+    audited: HashSet<(String, Option<String>, String)>,
+    unaudited: u64,
+}
+
+/// A path may hold a subject's id further on.
+fn start_of(path: &str) -> String {
+    let parts = path.split('/').skip(1).take(if path.starts_with("/admin/") { 2 } else { 1 });
+    let reader = path.strip_prefix("/extensions/v1/admin/outbox/").map(|rest| rest.trim_end_matches("/ack"));
+    reader.map_or_else(
+        || parts.map(|part| format!("/{}", brief(part))).collect(),
+        |name| format!("reader:{}", brief(name)),
+    )
+}
+
+fn is_console(path: &str) -> bool {
+    path.strip_prefix("/admin/")
+        .is_some_and(|page| page.is_empty() || page.ends_with(".html") && !page.contains('/'))
+}
 
 impl Refusals {
-    pub fn log(&self, app: &App, caller: &Caller, path: &str) {
-        let Some(why) = caller.why_refused(app) else { return };
-        let mut period = self.0.lock();
-        let ended = period.take_if(|(begun, _)| begun.elapsed() > PERIOD);
-        if let Some((_, count)) = ended.filter(|(_, count)| *count > LINES_PER_PERIOD) {
-            warn!("{} more tokens were refused within that minute", count - LINES_PER_PERIOD);
+    pub fn note(&self, app: &App, caller: &Caller, path: &str) {
+        let (why, mut period) = (caller.why_refused(app), self.0.lock());
+        let period = period.get_or_insert_with(|| {
+            tokio::spawn(Self::end_period(app.clone()));
+            Period::default()
+        });
+        let address = caller.address.map(|address| address.to_string());
+        period.refused_tokens += u64::from(why.is_some());
+        if let Some(why) = why.as_ref().filter(|_| period.refused_tokens <= LINES_PER_PERIOD) {
+            let from = address.as_deref().unwrap_or("an unknown address");
+            let last = if period.refused_tokens == LINES_PER_PERIOD {
+                ". No more are logged this minute"
+            } else {
+                ""
+            };
+            warn!("a token from {from} is refused for {}: {why}{last}", start_of(path));
         }
-        let (_, count) = period.get_or_insert_with(|| (Instant::now(), 0));
-        *count += 1;
-        if *count <= LINES_PER_PERIOD {
-            let from = caller.address.map_or("an unknown address".into(), |address| address.to_string());
-            let last = if *count == LINES_PER_PERIOD { ". No more are logged this minute" } else { "" };
-            warn!("a token from {from} is refused for {}: {why}{last}", brief(path));
+        let (client, target) = (caller.claimed_name().cloned().unwrap_or_default(), start_of(path));
+        if period.audited.len() < AUDITED_PER_PERIOD
+            && period.audited.insert((client.clone(), address.clone(), target.clone()))
+        {
+            let detail = why.map_or("it had no token".into(), |why| format!("its token is refused: {why}"));
+            let action = Action { address, ..Action::new(Action::REFUSED, target) }.by(&client).with(detail);
+            drop(app.supervisor.journal.commit_for(Vec::new(), action));
+        } else {
+            period.unaudited += 1;
+        }
+    }
+
+    async fn end_period(app: App) {
+        tokio::time::sleep(PERIOD).await;
+        let Period { refused_tokens, unaudited, .. } = app.refusals.0.lock().take().unwrap_or_default();
+        if refused_tokens > LINES_PER_PERIOD {
+            warn!("{} more tokens were refused within that minute", refused_tokens - LINES_PER_PERIOD);
+        }
+        if unaudited > 0 {
+            let detail =
+                format!("{unaudited} more within a minute, which repeat others or are too many to list");
+            let _ = app.supervisor.journal.commit(Action::new(Action::REFUSED, "").with(detail)).await;
         }
     }
 }
@@ -48,14 +99,20 @@ pub(super) async fn take_note(State(app): State<App>, request: Request, next: Ne
             Vec::from_iter(caller.replaces(client).filter(|token| !visits.is_revoked(token)).copied());
         if !replaced.is_empty() {
             match visits.revoke(journal, name, &replaced).await {
-                Ok(()) => info!("client \"{name}\" has used its new token, so the old one no longer works"),
+                Ok(()) => {
+                    info!("client \"{name}\" has used its new token, so the old one no longer works");
+                    app.supervisor.wait_for_backup_log().await;
+                }
                 Err(error) => warn!("the old token of client \"{name}\" still works: {}", causes(&error)),
             }
         }
     }
     let response = next.run(Request::from_parts(head, body)).await;
     match response.status() {
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => app.refusals.log(&app, &caller, uri.path()),
+        // The console answers a browser that has not signed in with its form, and notes what it refuses itself.
+        StatusCode::UNAUTHORIZED if is_console(uri.path()) && caller.why_refused(&app).is_none() => {}
+        StatusCode::FORBIDDEN if uri.path() == "/admin/sign-in.html" => {}
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => app.refusals.note(&app, &caller, uri.path()),
         status if status.as_u16() < 400 => caller.by_token().for_each(|(name, _)| visits.note_visit(name)),
         _ => {}
     }

@@ -129,6 +129,19 @@ impl Scrape {
             &[],
             missing,
         );
+        let help = "1 if it is damaged, or was put back by hand.";
+        self.gauge("journal_needs_admin", help, &[], status.journal.needs_admin);
+        if let Some(backup) = &status.backup {
+            self.gauge(
+                "backup_failing",
+                "1 if a backup has failed or is overdue, or its log cannot be written.",
+                &[],
+                backup.error.is_some(),
+            );
+            backup
+                .age_seconds
+                .inspect(|age| self.gauge("backup_age_seconds", "The age of the newest backup.", &[], *age));
+        }
         self.gauge("nodes", "Living nodes on this journal.", &[], nodes as f64);
     }
 

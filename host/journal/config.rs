@@ -19,6 +19,8 @@ pub(crate) struct JournalConfig {
     pub event_retention: Period,
     /// Entries are kept for this long, and without it for good.
     pub entry_retention: Option<Period>,
+    /// Disclosures and the audit are kept for this long.
+    pub disclosure_retention: Period,
     /// Compiled plugins are kept here: beside the journal's file, where feedweir can write, or else
     /// beside the configuration.
     #[serde(skip)]
@@ -28,7 +30,14 @@ pub(crate) struct JournalConfig {
 impl Default for JournalConfig {
     fn default() -> Self {
         let (database, week) = (Database::Sqlite(DEFAULT_FILE.into()), Period::seconds(7 * 24 * 3600));
-        Self { database, event_retention: week, entry_retention: None, cache_dir: PathBuf::new() }
+        let disclosure_retention = Period::seconds(6 * 365 * 24 * 3600);
+        Self {
+            database,
+            event_retention: week,
+            entry_retention: None,
+            disclosure_retention,
+            cache_dir: PathBuf::new(),
+        }
     }
 }
 

@@ -24,6 +24,8 @@ pub(crate) enum Signal {
     WrongSelectors,
     /// A token was revoked, or a site retired.
     Clients,
+    /// There is something for the backup's folder, or something to take back from it.
+    Decisions,
 }
 
 #[derive(Default)]

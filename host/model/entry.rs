@@ -1,7 +1,8 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Event, Link, Names, Original, Seq, Time, Word, ids};
+use super::event::DELETED;
+use super::{Event, IdHash, Link, Names, Original, Seq, Time, Word, ids};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tag {
@@ -78,6 +79,9 @@ pub(crate) struct Entry {
     pub group: Option<InGroup>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<Box<Original>>,
+    /// The entry is what an erasure has left of a deletion, and its subject had this hash. Marks go by that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erased_subject: Option<IdHash>,
 }
 
 /// Leads from an entry to the group that it is a part of.
@@ -94,7 +98,18 @@ impl Entry {
     pub fn new(event: &Event, body: Draft) -> Self {
         let (subject, time) = (event.subject.clone(), event.time.clone());
         let (id, source, event) = (Uuid::now_v7(), Some(event.source.clone()), event.place());
-        Self { seq: Seq(0), id, event, source, subject, time, body, group: None, original: None }
+        Self {
+            seq: Seq(0),
+            id,
+            event,
+            source,
+            subject,
+            time,
+            body,
+            group: None,
+            original: None,
+            erased_subject: None,
+        }
     }
 
     /// Takes the place that its event had in another feed.
@@ -137,6 +152,21 @@ impl Entry {
     pub fn blank(&mut self) {
         let Draft { kind, action, category, .. } = std::mem::take(&mut self.body);
         (self.subject, self.body) = (None, Draft { kind, action, category, ..Draft::default() });
+        self.erased_subject = None;
+    }
+
+    pub fn is_deletion(&self) -> bool {
+        self.body.action == DELETED
+    }
+
+    /// Leaves only what a site needs to delete its copy.
+    pub fn reduce(&mut self, subject: IdHash) {
+        let (uuid, links) = (std::mem::take(&mut self.body.uuid), std::mem::take(&mut self.body.links));
+        let subject = self.erased_subject.unwrap_or(subject);
+        self.blank();
+        (self.body.uuid, self.body.links, self.body.title) = (uuid, links, self.body.category.clone());
+        self.erased_subject = Some(subject);
+        self.group.iter_mut().for_each(|group| group.shared = false);
     }
 
     /// An empty uuid shows that an entry was blanked, since no entry is published with one.

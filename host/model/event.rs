@@ -40,6 +40,11 @@ impl Time {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// Leaves out the decimals.
+    pub fn to_seconds(&self) -> String {
+        format!("{}Z", self.0.split('.').next().unwrap_or_default())
+    }
 }
 
 impl From<Timestamp> for Time {
@@ -90,7 +95,7 @@ pub(crate) struct Event {
     /// Only the first event of a group has the envelope.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub envelope: Option<Envelope>,
-    /// A tombstone was published on these routes at the moment when it was recorded.
+    /// At the moment when a tombstone was recorded, it was published on these routes, or found not to be for them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub published_on: Vec<String>,
     /// If there is an audience, no other route sees the event.
@@ -99,6 +104,9 @@ pub(crate) struct Event {
     /// The event is no news to a route whose filters keep one of these, and does not go out there.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unless: Vec<Variant>,
+    /// The event deletes a resource of an erased subject, which these routes have had. Their filters are not asked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub owed_to: Vec<String>,
 }
 
 /// An audience is the names of some routes. The events of a batch share it.
@@ -145,6 +153,7 @@ pub(crate) struct Envelope {
 
 /// A tombstone has this action.
 pub(crate) const ERASED: &str = "ERASED";
+pub(super) const DELETED: &str = "DELETED";
 
 pub(crate) fn groups(events: &[Event]) -> impl Iterator<Item = &[Event]> {
     events.split_inclusive(|event| !event.continued)
@@ -186,6 +195,14 @@ impl Event {
         self.only_for.as_ref().is_none_or(|routes| routes.contains(route))
     }
 
+    pub fn is_owed_to(&self, route: &str) -> bool {
+        self.owed_to.iter().any(|own| own == route)
+    }
+
+    pub fn is_deletion(&self) -> bool {
+        self.action == DELETED
+    }
+
     pub fn as_in(&self, variant: &Variant) -> Self {
         let Variant { subject, attributes } = variant.clone();
         Self { subject, attributes, unless: Vec::new(), ..self.clone() }
@@ -198,6 +215,11 @@ impl Event {
 
     pub fn names(&self) -> Names<'_> {
         Names { source: Some(&self.source), subject: self.subject.as_deref(), uuid: &self.uuid }
+    }
+
+    /// Gives the id that a tombstone erases, as a resource of its own.
+    pub fn erased_names(&self) -> Names<'_> {
+        Names { subject: None, ..self.names() }
     }
 
     /// Returns the number that orders events as their source did, wherever they ended up in the event log.

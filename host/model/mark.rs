@@ -32,7 +32,7 @@ impl Mark {
 }
 
 /// A marking is a mark on an id. It covers what has that id as its subject or as its uuid.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Marking {
     pub id: String,
     pub mark: Mark,

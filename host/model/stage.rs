@@ -59,6 +59,13 @@ impl fmt::Display for StageId {
     }
 }
 
+/// A subscriber is a route that takes a source's events, and therefore its tombstones.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Subscriber {
+    pub route: String,
+    pub page_size: i64,
+}
+
 /// A role says what a plugin is used as.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum, utoipa::ToSchema,

@@ -24,6 +24,9 @@ pub(crate) struct Status {
     pub sync: IndexMap<String, StageStatus>,
     #[serde(default)]
     pub clients: IndexMap<String, ClientStatus>,
+    /// It is there if the configuration has `[backup]`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<BackupStatus>,
     /// Only a journal on PostgreSQL has nodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<IndexMap<String, NodeStatus>>,
@@ -310,6 +313,38 @@ pub(crate) struct JournalStatus {
     /// This many erased ids are hidden, and not yet scrubbed.
     pub pending_erasures: u64,
     pub bytes: u64,
+    /// A journal has an epoch once it has been restored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub epoch: Option<EpochStatus>,
+    /// The `warning` will not pass by itself: the journal is damaged, or was put back by hand.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_admin: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub(crate) struct EpochStatus {
+    /// Every `seq` since lies above this number.
+    pub number: Seq,
+    pub began_at: Time,
+    pub cause: String,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub(crate) struct BackupStatus {
+    /// It is `starting` until there is a backup, and `retrying` while one fails or is overdue, or the log cannot be written.
+    pub state: State,
+    #[schema(required)]
+    pub error: Option<String>,
+    pub dir: String,
+    /// The newest backup has the journal as it was at this time.
+    #[schema(required)]
+    pub last: Option<Time>,
+    #[schema(required)]
+    pub age_seconds: Option<f64>,
+    /// The folder has this many backups.
+    pub kept: usize,
+    /// This node is making one now.
+    pub under_way: bool,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]

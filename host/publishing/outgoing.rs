@@ -1,5 +1,6 @@
 //! Encodes the items that readers and sinks take from a route, in their format.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -10,8 +11,8 @@ use super::{Format, Reader};
 use crate::formats::cloudevents::CloudEvent;
 use crate::formats::ferroehr;
 use crate::formats::json::JsonEntry;
-use crate::journal::Group;
-use crate::model::{About, ERASED, Entry, Message, Parking, Seq};
+use crate::journal::{Group, IdHasher};
+use crate::model::{About, ERASED, Entry, IdHash, Message, Parking, Seq, ids};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -65,6 +66,21 @@ impl Outgoing {
             |group| group.ids.iter().map(String::as_str).collect(),
             |own| own.names().ids().collect(),
         )
+    }
+
+    /// Adds the hashes under which its disclosure is recorded.
+    pub fn add_ids(&self, hasher: IdHasher, all: &mut Vec<IdHash>) {
+        match self.entry_or_group() {
+            Ok(entry) => all.extend(hasher.of_entry(entry)),
+            // A tombstone's group has no ids, since nothing may hide it.
+            Err(group) if self.is_tombstone() => {
+                let erased = BTreeSet::from_iter(ids::uuids_in(group.envelope.as_bytes()));
+                all.extend(erased.into_iter().map(|id| hasher.of_id(None, id).of_tombstone()));
+            }
+            Err(group) => {
+                all.extend(group.ids.iter().map(|id| hasher.of_id(group.label.source.as_deref(), id)))
+            }
+        }
     }
 
     pub fn size(&self) -> usize {

@@ -78,7 +78,9 @@ impl RouteRun {
         let mut error_to_probe = None;
         if group[0].is_tombstone() {
             // The configuration did not name this route when the erasure was recorded.
-            if !group[0].published_on.contains(&self.monitor.stage.name) {
+            if !group[0].published_on.contains(&self.monitor.stage.name)
+                && self.journal.is_to_publish(self.name(), group).await?
+            {
                 self.pending.bytes += self.pending.publication.add_tombstones(group)?;
             }
         } else if group[0].is_for(self.name()) && !self.journal.is_erased(group) {
@@ -87,6 +89,11 @@ impl RouteRun {
             error_to_probe = last.and_then(|(event, outcome)| self.track_failures(event, outcome));
             let start = self.pending.publication.entries.len();
             self.pending.add(group, outcomes, None)?;
+            if group.iter().all(|event| event.is_owed_to(self.name())) {
+                self.pending.publication.entries[start..]
+                    .iter_mut()
+                    .for_each(|entry| self.journal.reduce(entry));
+            }
             // What is published again must be new to every client.
             if group[0].seq > self.state.furthest && group[0].late_from.is_none() {
                 self.pending.publication.take_over(&group[0], start);
@@ -123,7 +130,9 @@ impl RouteRun {
         self.has_new_usage = true;
         let mut outcomes = Vec::with_capacity(group.len());
         for event in group {
+            let is_owed = event.is_owed_to(self.name());
             let mut is_left_out = uses_selectors
+                && !is_owed
                 && self.selection.left_out_by(event).is_some()
                 && self.router.has_feed_for(event);
             if is_left_out && self.selection.is_sample_due() {
@@ -132,6 +141,8 @@ impl RouteRun {
             outcomes.push(if is_left_out {
                 self.tell_count("left_out", 1);
                 Outcome::LeftOut
+            } else if is_owed {
+                Box::pin(self.router.route_unfiltered(event)).await
             } else if let Some(places) = Places::for_event(self.name()) {
                 let (outcome, steps) = Box::pin(self.router.route_watched(event)).await;
                 places.tell_event(self.name(), group, event, &outcome, steps);

@@ -157,7 +157,12 @@ impl Router {
     }
 
     pub async fn route(&mut self, event: &Event) -> Outcome {
-        self.try_route(event).await.unwrap_or_else(Outcome::Failed)
+        self.try_route(event, true).await.unwrap_or_else(Outcome::Failed)
+    }
+
+    /// Routes a deletion that the route is owed, and so asks no filter.
+    pub(super) async fn route_unfiltered(&mut self, event: &Event) -> Outcome {
+        self.try_route(event, false).await.unwrap_or_else(Outcome::Failed)
     }
 
     /// Also returns what each plugin said.
@@ -173,8 +178,8 @@ impl Router {
         draft(&self.route, event, feed, built_in_links(event, feed), own_tags(event))
     }
 
-    async fn try_route(&mut self, event: &Event) -> Result<Outcome, Fault> {
-        let has_variants = !event.unless.is_empty() && self.has_feed_for(event);
+    async fn try_route(&mut self, event: &Event, asks_filters: bool) -> Result<Outcome, Fault> {
+        let has_variants = asks_filters && !event.unless.is_empty() && self.has_feed_for(event);
         for variant in event.unless.iter().filter(|_| has_variants) {
             if Box::pin(self.keeps(&event.as_in(variant))).await? {
                 return Ok(Outcome::NoNews);
@@ -185,7 +190,7 @@ impl Router {
         let feed = &rule.feed;
 
         let mut tags = own_tags(event);
-        for filter in &mut self.filters {
+        for filter in self.filters.iter_mut().filter(|_| asks_filters) {
             let verdict = filter.evaluate(event).await?;
             let Plugin { name, settings, .. } = filter.plugin();
             match verdict {

@@ -76,7 +76,7 @@ impl Sink {
         self.processor.is_some() || matches!(self.reads.format, Format::Record | Format::Content)
     }
 
-    pub(super) fn takes_tombstones(&self) -> bool {
+    pub fn takes_tombstones(&self) -> bool {
         self.erasures.unwrap_or(!self.makes_messages())
     }
 

@@ -103,6 +103,11 @@ pub(crate) struct Refusal {
     pub is_timed: bool,
 }
 
+/// The item has never left.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Unsendable(String);
+
 /// A connection says whom a refusal points to, and the delivery loop applies one rule to all sinks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Blame {
@@ -133,7 +138,7 @@ impl Blame {
 
     /// Says why an item cannot be sent at all.
     pub fn unsendable(why: String) -> Receipt {
-        Self::Item.receipt(anyhow::anyhow!(why))
+        Self::Item.receipt(Unsendable(why).into())
     }
 
     pub fn receipt(self, error: anyhow::Error) -> Receipt {

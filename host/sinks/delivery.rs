@@ -1,5 +1,6 @@
 //! Runs the loop that every sink shares: batches, the cursor, parking and status.
 
+mod accounted;
 mod ahead;
 mod concurrent;
 mod look_ahead;
@@ -28,6 +29,7 @@ use crate::journal::{Cursor, CursorId, Journal, Signal};
 use crate::model::text::{causes, count};
 use crate::model::{Confidential, Monitor, Parking, PassedOver, Seq, Trace};
 use crate::publishing::{Outgoing, Reader};
+use accounted::Accounted;
 use look_ahead::{SentAhead, Stall};
 use progress::{Progress, Unsaved};
 
@@ -89,7 +91,7 @@ struct Connections<'a> {
 
 impl<'a> Connections<'a> {
     fn another(&self, state: &[u8]) -> Result<BoxedConnection<'a>> {
-        let connection = self.destination.connection(self.context, state)?;
+        let connection = Accounted::around(self.destination.connection(self.context, state)?, self.context);
         Ok(self.maker.into_iter().fold(connection, |connection, maker| maker.before(connection)))
     }
 }

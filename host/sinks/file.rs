@@ -68,6 +68,7 @@ impl SinkType for JsonLines {
         let confirmed = state.try_into().ok().map(u64::from_le_bytes);
         let has_own_lines = !context.sink.makes_messages();
         Ok(Box::new(FileSink {
+            context,
             path: &self.path,
             reads: context.reads,
             has_own_lines,
@@ -78,6 +79,7 @@ impl SinkType for JsonLines {
 }
 
 struct FileSink<'a> {
+    context: SinkContext<'a>,
     path: &'a Path,
     reads: &'a Reader,
     /// If false, the lines are records or the like, which may be equal, and so are written again after a crash.
@@ -102,6 +104,7 @@ impl SinkConnection for FileSink<'_> {
         if self.open.as_ref().is_some_and(|open| open.looked_at.elapsed() < LOOK_AFTER) {
             return Ok(());
         }
+        let is_new = self.open.is_none();
         let (open, confirmed, has_own_lines) = (self.open.take(), self.confirmed, self.has_own_lines);
         let reopen = move |path: &Path| match open.and_then(|open| open.if_untouched(path)) {
             Some(open) => Ok((open, confirmed)),
@@ -110,6 +113,9 @@ impl SinkConnection for FileSink<'_> {
             }
         };
         let (open, confirmed) = self.blocking("open", reopen).await?;
+        if is_new {
+            self.compare_with_journal(&open).await?;
+        }
         (self.open, self.confirmed) = (Some(open), confirmed);
         Ok(())
     }
@@ -160,6 +166,26 @@ impl SinkConnection for FileSink<'_> {
 }
 
 impl FileSink<'_> {
+    /// A line whose entry the journal lacks shows that the journal has gone back, unless it is from before a known restore.
+    async fn compare_with_journal(&self, open: &OpenFile) -> Result<()> {
+        let (SinkContext { journal, monitor, .. }, route) = (self.context, &self.reads.route);
+        let lines = open.unconfirmed.iter().filter_map(|line| Some((seq_of(line)?, line)));
+        let Some((seq, line)) = lines.max().filter(|_| self.confirmed.is_some()) else { return Ok(()) };
+        let kept = self.reads.read(journal, None, Seq(seq.0 - 1), 1).await?;
+        let is_other = |item: &Outgoing| {
+            let id = item.entry().filter(|entry| entry.seq == seq).map(|entry| entry.id.to_string());
+            id.is_some_and(|id| !String::from_utf8_lossy(line).contains(&id))
+        };
+        if seq > journal.epoch().await?
+            && (seq > journal.entry_head(route).await? || kept.items.iter().any(is_other))
+        {
+            journal
+                .note_ahead(&format!("the file of {} has an entry {} that it lacks", monitor.stage, seq.0))
+                .await?;
+        }
+        Ok(())
+    }
+
     async fn blocking<T: Send + 'static>(
         &self,
         verb: &str,

@@ -1,19 +1,14 @@
 //! Records in the journal what a source has read.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use tokio::sync::watch;
 
-use crate::journal::{Journal, NewEntries, Packed, Retry, Write};
+use super::tombstones::Tombstones;
+use crate::journal::{Journal, Packed, Retry, Write};
 use crate::model::limits::BATCH_ITEMS;
-use crate::model::{ERASED, Event, Monitor, Parking, Seq, groups};
-use crate::publishing::Publication;
-
-/// A subscriber is a route that takes a source's events, and therefore its tombstones.
-#[derive(Clone, PartialEq)]
-pub(crate) struct Subscriber {
-    pub route: String,
-    pub page_size: i64,
-}
+use crate::model::{ERASED, Event, Monitor, Parking, Seq, Subscriber, ids};
 
 /// Reads a parked item of the named source. The inner error is why it stays parked.
 type ReadParked = fn(&[u8], &str) -> Result<Result<Vec<Event>, String>>;
@@ -106,27 +101,29 @@ impl Intake<'_> {
             }
         }
 
-        // Tombstones are published here and not by the routes, which may be paused, broken or far behind.
-        let mut tombstones = Publication::default();
-        for group in groups(&events).filter(|group| group[0].is_tombstone()) {
-            tombstones.add_tombstones(group)?;
-        }
-        for event in events.iter_mut().filter(|event| event.is_tombstone()) {
-            event.published_on = self.subscribers.iter().map(|subscriber| subscriber.route.clone()).collect();
-        }
+        let tombstones = Tombstones::address(self.journal, write, &mut events, self.subscribers).await?;
+        let packed = if self.address_deletions(write, &mut events).await? { None } else { packed };
         let arrived = kept_out + events.len();
         let unrecorded = kept_out + write.append_events(&stage.name, numbers, events, packed).await?;
-        let copy = |Subscriber { route, page_size }: &Subscriber| {
-            let Publication { mut entries, groups } = tombstones.clone();
-            entries.iter_mut().for_each(|entry| entry.id = uuid::Uuid::now_v7());
-            NewEntries::new(route, *page_size, entries, groups)
-        };
-        if !tombstones.entries.is_empty() {
-            for some in self.subscribers.chunks(BATCH_ITEMS.div_ceil(tombstones.entries.len())) {
-                write.publish(some.iter().map(copy).collect()).await?;
+        tombstones.publish(write).await?;
+        Ok(Recorded { errors, arrived, unrecorded })
+    }
+
+    /// Finds the routes that are owed the deletions of erased subjects' resources. Returns true if there are such deletions.
+    async fn address_deletions(&self, write: &mut Write<'_>, events: &mut [Event]) -> Result<bool> {
+        let (mut erased_here, mut deletions) = (HashSet::new(), Vec::new());
+        for event in events.iter_mut() {
+            if event.is_tombstone() {
+                erased_here.insert(ids::fold(&event.uuid).into_owned());
+            } else if event.is_deletion()
+                && (erased_here.contains(&*ids::fold(event.names().owner()))
+                    || self.journal.erased_at(event.names()).is_some())
+            {
+                deletions.push(event);
             }
         }
-        Ok(Recorded { errors, arrived, unrecorded })
+        let has_any = !deletions.is_empty();
+        write.address_deletions(deletions).await.map(|()| has_any)
     }
 
     pub(super) async fn commit(&self, write: Write<'_>, recorded: Recorded) -> Result<()> {

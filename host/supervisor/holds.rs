@@ -3,14 +3,14 @@
 
 mod narrowing;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::reload::PluginFiles;
-use crate::config::OnMissing;
+use crate::config::{Erasures, OnMissing};
 use crate::journal::Journal;
 use crate::model::text::listed;
 use crate::root_config::Config;
@@ -140,6 +140,19 @@ impl Holds {
     pub fn missing_sites(&self, config: &Config) -> Vec<String> {
         let sites = self.remembered.iter().filter(|(_, memory)| memory.narrowing.is_site);
         sites.map(|(name, _)| name).filter(|name| !config.routes.contains_key(*name)).cloned().collect()
+    }
+
+    /// Names the routes that get only their own subjects' tombstones. One that is held or absent counts as it last ran,
+    /// since tombstones are published on it all the same.
+    pub fn with_own_erasures(&self, config: &Config) -> HashSet<String> {
+        let before = self
+            .remembered
+            .iter()
+            .filter(|(_, memory)| memory.narrowing.has_own_erasures)
+            .map(|(name, _)| name);
+        let now =
+            config.routes.iter().filter(|(_, route)| route.erasures == Erasures::Own).map(|(name, _)| name);
+        before.chain(now).cloned().collect()
     }
 
     /// Returns the warning of each route whose last change widened it.

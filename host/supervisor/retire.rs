@@ -37,7 +37,7 @@ impl Handle {
             }
             sleep(ASK_EVERY).await;
         }
-        self.journal.forget_route(site).await?;
+        self.journal.forget_route(site, None).await?;
         self.visits.forget(site);
         tracing::info!("site \"{site}\" is retired, and its entries are deleted");
         Ok(())

@@ -12,12 +12,12 @@ use tokio_util::sync::CancellationToken;
 use super::upkeep::Upkeep;
 use crate::journal::{Journal, Lease, LeaseLost};
 use crate::model::text::causes;
-use crate::model::{Monitor, RetryAfter, State};
+use crate::model::{Monitor, RetryAfter, State, Subscriber};
 use crate::plugins::Plugin;
 use crate::routing::{self, Dispatcher, Plan};
 use crate::sinks::{self, Sink};
 use crate::sources::sql::SqlSource;
-use crate::sources::{self, Intake, Source, Subscriber};
+use crate::sources::{self, Intake, Source};
 use crate::sync::{self, Child, Stores, SyncConfig};
 
 /// The jitter can double a delay, so an outage is over within five seconds of its end.

@@ -1,23 +1,24 @@
 //! Holds what the supervisor knows at one moment, and makes an admin's status from it.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
-use jiff::Timestamp;
 use tracing::{error, info, warn};
 
 use super::Handle;
 use super::cluster::{Report, describe_nodes, lease_name};
+use super::lags::Lags;
 use super::probes::Probes;
 use super::reload::{PluginFiles, Reloads};
 use crate::config::Problems;
+use crate::formats::problem::Problem;
 use crate::journal::{CursorId, Lease, Node};
 use crate::model::status::{
-    Activity, ConfigStatus, JournalStatus, LoadState, PluginStatus, StageStatus, Status,
+    Activity, ConfigStatus, EpochStatus, JournalStatus, LoadState, PluginStatus, StageStatus, Status,
 };
-use crate::model::{Monitor, Seq, StageId, StageKind, State};
+use crate::model::text::{brief, causes, did_you_mean};
+use crate::model::{Monitor, StageId, StageKind, State};
 use crate::plugins::Bundled;
 use crate::root_config::Config;
 use crate::routing::{Plan, RouteState};
@@ -69,6 +70,16 @@ impl Snapshot {
             probes: Probes::default(),
             digests: OnceLock::new(),
         }
+    }
+
+    pub fn stage_named(&self, kind: StageKind, name: &str) -> Result<StageId, Problem> {
+        let readers = self.config.readers.keys().map(|name| StageKind::Reader.named(name));
+        let known: Vec<StageId> =
+            self.monitors.keys().cloned().chain(readers).filter(|known| known.kind == kind).collect();
+        known.iter().find(|known| known.name == name).cloned().ok_or_else(|| {
+            let hint = did_you_mean(name, known.iter().map(|known| known.name.as_str()));
+            Problem::not_found(format!("there is no {} \"{}\"{hint}", kind.as_str(), brief(name)))
+        })
     }
 
     /// Includes the bundled plugins that nothing uses, and that are therefore not loaded.
@@ -126,6 +137,48 @@ impl Snapshot {
 }
 
 impl Handle {
+    /// Gives as much as can be told, whatever is wrong with the journal.
+    pub async fn status_anyhow(&self) -> Status {
+        let error = match self.status().await {
+            Ok(status) => return status,
+            Err(error) => causes(&error),
+        };
+        let snapshot = self.snapshot();
+        let mut status = self.status_of_files(&snapshot);
+        for (id, monitor) in &snapshot.monitors {
+            let section = match id.kind {
+                StageKind::Source => &mut status.sources,
+                StageKind::Route => &mut status.routes,
+                StageKind::Sink => &mut status.sinks,
+                StageKind::Sync => &mut status.sync,
+                _ => continue,
+            };
+            section.insert(
+                id.name.clone(),
+                StageStatus { activity: monitor.activity(), ..StageStatus::default() },
+            );
+        }
+        let error = Some(format!("{error}. So this status has no lags, counts or clients"));
+        status.journal.activity = Activity { state: State::Retrying, error, ..Activity::default() };
+        status
+    }
+
+    fn status_of_files(&self, snapshot: &Snapshot) -> Status {
+        let error = snapshot.config_error.as_ref().map(Problems::to_string);
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            config: ConfigStatus {
+                state: if error.is_some() { LoadState::Stale } else { LoadState::Loaded },
+                error,
+                warnings: snapshot.config.warnings.iter().map(ToString::to_string).collect(),
+                missing_sites: snapshot.missing_sites.clone(),
+            },
+            plugins: snapshot.plugins.clone(),
+            backup: snapshot.config.backup.as_ref().map(|config| self.backups.status(config)),
+            ..Status::default()
+        }
+    }
+
     /// Joins what the stages say of themselves, on whichever node, with what the journal knows.
     pub async fn status(&self) -> Result<Status> {
         let (snapshot, journal) = (self.snapshot(), &self.journal);
@@ -133,21 +186,10 @@ impl Handle {
         let (parked, nodes) = (journal.parked_counts().await?, journal.nodes().await?);
         let reports: Vec<Report> = nodes.iter().map(Report::read).collect();
         let activity = |id: &StageId| self.activity(&snapshot, id, &nodes, &reports);
-        let error = snapshot.config_error.as_ref().map(Problems::to_string);
-        let state = if error.is_some() { LoadState::Stale } else { LoadState::Loaded };
         let describe = || describe_nodes(&nodes, &reports, &Report::of(&snapshot), journal.instance());
-        let mut status = Status {
-            version: env!("CARGO_PKG_VERSION").into(),
-            config: ConfigStatus {
-                state,
-                error,
-                warnings: config.warnings.iter().map(ToString::to_string).collect(),
-                missing_sites: snapshot.missing_sites.clone(),
-            },
-            plugins: snapshot.plugins.clone(),
-            nodes: journal.is_shared().then(describe),
-            ..Status::default()
-        };
+        let mut status =
+            Status { nodes: journal.is_shared().then(describe), ..self.status_of_files(&snapshot) };
+        let mut lags = Lags::new(journal).await?;
         let (depths, mut location_faults) = tokio::join!(snapshot.depths(), snapshot.location_faults());
         let in_backfill: HashSet<String> = journal.routes_in_backfill().await?.into_iter().collect();
         // Each cursor is read before its head, so that a lag is never negative.
@@ -158,7 +200,6 @@ impl Handle {
         let (event_head, entry_heads) = (journal.event_head().await?, journal.entry_heads().await?);
         let entry_head = |route: &String| entry_heads.get(route).copied().unwrap_or_default();
         let wrong = journal.wrong_selectors().await?;
-        let mut next_events = HashMap::from([(event_head, None)]);
         for id in snapshot.monitors.keys() {
             let (all, retrying) = parked.get(id).copied().unwrap_or_default();
             let (parked, retrying) = (Some(all.unsigned_abs()), Some(retrying.unsigned_abs()));
@@ -170,10 +211,7 @@ impl Handle {
                 status.sources.insert(name, stage);
             } else if id.kind == StageKind::Route {
                 let cursor = cursors.get(CursorId::on_events(id));
-                if let Entry::Vacant(unknown) = next_events.entry(cursor.seq) {
-                    unknown.insert(journal.next_kept_event(cursor.seq).await?);
-                }
-                stage.set_lag(cursor.seq, next_events[&cursor.seq], event_head);
+                lags.fill_in(&mut stage, None, cursor.seq, event_head).await?;
                 stage.backfills = in_backfill.contains(&name).then_some(1);
                 stage.entries = Some(entry_head(&name).0.unsigned_abs());
                 let (mut state, plan) = (cursor.read::<RouteState>()?, snapshot.plans.get(&name));
@@ -209,20 +247,25 @@ impl Handle {
             let blank = StageStatus { activity, ..StageStatus::default() };
             let stage = section.entry(id.name.clone()).or_insert(blank);
             stage.route = Some(route.clone());
-            let is_behind = cursor < entry_head(route);
-            let next = if is_behind { journal.next_kept_entry(route, cursor).await? } else { None };
-            stage.set_lag(cursor, next, entry_head(route));
+            lags.fill_in(stage, Some(route), cursor, entry_head(route)).await?;
         }
         self.visits.add_to(&mut status, journal, config, &entry_heads).await?;
-        self.add_sync(&mut status, &snapshot, &cursors, &parked).await?;
+        self.add_sync(&mut status, &snapshot, &cursors, &parked, &mut lags).await?;
+        let troubles = journal.troubles().await?;
         status.journal = JournalStatus {
             activity: activity(&StageKind::Upkeep.named("")),
             events: event_head.0.unsigned_abs(),
             parked: parked.values().map(|(all, _)| all.unsigned_abs()).sum(),
             pending_erasures: journal.pending_erasures().await?.unsigned_abs(),
             bytes: journal.size().await?.unsigned_abs(),
+            epoch: lags.epochs.last().map(|epoch| EpochStatus {
+                number: epoch.number,
+                began_at: epoch.began_at.into(),
+                cause: epoch.cause.clone(),
+            }),
+            needs_admin: !troubles.for_admin.is_empty(),
         };
-        status.journal.activity.add_warnings(journal.loss());
+        status.journal.activity.add_warnings(troubles.for_admin.into_iter().chain(troubles.doubt));
         Ok(status)
     }
 
@@ -241,17 +284,5 @@ impl Handle {
             local.error = absent.map(|name| format!("it waits for the node \"{name}\""));
         }
         local
-    }
-}
-
-impl StageStatus {
-    /// `next` says where the first kept items beyond the cursor begin, and when they came. What is pruned is no lag.
-    pub(super) fn set_lag(&mut self, cursor: Seq, next: Option<(Seq, Timestamp)>, head: Seq) {
-        // Items that came after the head was read belong to the next status.
-        let next = next.filter(|(first, _)| *first <= head);
-        let lag = next.map_or(0, |(first, _)| head.0 - cursor.0.max(first.0 - 1));
-        let millis = next.map_or(0, |(_, time)| Timestamp::now().duration_since(time).as_millis().max(0));
-        (self.cursor, self.lag) = (Some(cursor), Some(lag));
-        self.lag_seconds = Some(millis as f64 / 1000.0);
     }
 }

@@ -44,9 +44,9 @@ impl Handle {
         snapshot: &Snapshot,
         cursors: &Cursors,
         parked: &BTreeMap<StageId, (i64, i64)>,
+        lags: &mut super::lags::Lags<'_>,
     ) -> Result<()> {
         let head = self.journal.event_head().await?;
-        let mut next_events = std::collections::HashMap::from([(head, None)]);
         for site in snapshot.config.synced_sites() {
             let activity = self.synced_sites.activity(site);
             if activity.is_none()
@@ -65,10 +65,7 @@ impl Handle {
         for (name, stage) in &mut status.sync {
             let cursor = cursors.get(CursorId::on_events(&StageKind::Sync.named(name)));
             let at: Seq = if cursor.state.is_empty() { head } else { cursor.seq.min(head) };
-            if let std::collections::hash_map::Entry::Vacant(unknown) = next_events.entry(at) {
-                unknown.insert(self.journal.next_kept_event(at).await?);
-            }
-            stage.set_lag(at, next_events[&at], head);
+            lags.fill_in(stage, None, at, head).await?;
             let Activity { files, left_out, parked_at_peer, .. } = &stage.activity;
             let of_files = (*files > 0).then(|| {
                 format!("{}, and files are not synced", count(*files, "row names a file", "rows name files"))

@@ -1,4 +1,4 @@
-//! Scrubs what is erased, and prunes what is old.
+//! Scrubs what is erased, prunes what is old, and indexes what is new.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -18,6 +18,7 @@ use crate::root_config::Config;
 const GATHER_ERASURES: Duration = Duration::from_secs(1);
 const LOGGED_ERASURES: usize = 10;
 const WAIT_FOR_READERS: Duration = Duration::from_secs(2);
+const INDEX_EVERY: Duration = Duration::from_secs(5);
 const QUICKEST_ROUND: Duration = Duration::from_millis(250);
 const SLOWEST_ROUND: Duration = Duration::from_secs(60);
 
@@ -27,6 +28,7 @@ const SLOWEST_ROUND: Duration = Duration::from_secs(60);
 pub(super) struct Upkeep {
     event_retention: Duration,
     entry_retention: Option<Duration>,
+    disclosure_retention: Duration,
     /// Each route, and each sync, comes with the names of its sources.
     routes: Vec<(StageId, Vec<String>)>,
     consumers: Vec<(StageId, Reader)>,
@@ -50,6 +52,7 @@ impl Upkeep {
         Self {
             event_retention,
             entry_retention,
+            disclosure_retention: *journal.disclosure_retention,
             routes: routes.collect(),
             consumers: consumers.collect(),
             sites,
@@ -58,23 +61,38 @@ impl Upkeep {
 
     /// Each step is a transaction of its own that nothing else depends on, so a stop need not wait.
     pub async fn run(&self, journal: &Journal, monitor: &Monitor, stop: &CancellationToken) -> Result<()> {
-        stop.run_until_cancelled(self.rounds(journal, monitor)).await.unwrap_or(Ok(()))
+        let both =
+            async { tokio::try_join!(self.rounds(journal, monitor), keep_indexing(journal)).map(drop) };
+        stop.run_until_cancelled(both).await.unwrap_or(Ok(()))
     }
 
     async fn rounds(&self, journal: &Journal, monitor: &Monitor) -> Result<()> {
-        let shortest = self.entry_retention.unwrap_or(Duration::MAX).min(self.event_retention);
+        let shortest = self
+            .entry_retention
+            .unwrap_or(Duration::MAX)
+            .min(self.event_retention)
+            .min(self.disclosure_retention);
         let mut erasures = journal.watch(Signal::Erasures);
+        let mut more = false;
         loop {
             erasures.mark_unchanged();
+            if !more {
+                journal.settle_disclosures().await?;
+            }
             scrub(journal, monitor).await?;
             let (mut events_held_by, mut entries_held_by) = (BTreeSet::new(), BTreeSet::new());
-            let more = self.prune_events(journal, &mut events_held_by).await?
-                | self.prune_entries(journal, &mut entries_held_by).await?;
+            let accounts_before = ago(self.disclosure_retention).as_microsecond();
+            more = self.prune_events(journal, &mut events_held_by).await?
+                | self.prune_entries(journal, &mut entries_held_by).await?
+                | journal.prune_disclosures(accounts_before).await?;
             monitor.running();
             if more {
                 continue;
             }
             journal.prune_passed_over().await?;
+            journal.prune_audit(accounts_before).await?;
+            journal.prune_erased_answers().await?;
+            journal.prune_id_index().await?;
             monitor.update(|activity| {
                 activity.events_held_by = Some(events_held_by);
                 activity.entries_held_by = Some(entries_held_by);
@@ -118,6 +136,14 @@ impl Upkeep {
             more |= pruned == Pruned::Partly;
         }
         Ok(more)
+    }
+}
+
+/// It has a pace of its own, since a search reads all that is not indexed yet.
+async fn keep_indexing(journal: &Journal) -> Result<()> {
+    loop {
+        while journal.index_ids().await? {}
+        tokio::time::sleep(INDEX_EVERY).await;
     }
 }
 

@@ -45,8 +45,12 @@ impl Peer {
             catalogue.tables[row.table].class == Class::Clinical && row.table != catalogue.people
         });
         let targets = self.see(Vec::from_iter(indexmap::IndexSet::<_>::from_iter(references)), false).await?;
-        Ok(Some(record)
-            .filter(|_| targets.iter().all(|target| target.reach == Reach::Open || target.is_known())))
+        if !targets.iter().all(|target| target.reach == Reach::Open || target.is_known()) {
+            return Ok(None);
+        } else if self.is_parent() {
+            self.disclose(self.ids_of(key, seen.patient.as_deref())).await?;
+        }
+        Ok(Some(record))
     }
 }
 

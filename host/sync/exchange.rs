@@ -152,10 +152,12 @@ impl Peer {
         }
         self.load(true).await?;
         let (stamp, own): (i64, _) = (cursor.read()?, self.state.stamp);
+        let epoch = self.journal.epoch().await?;
+        let is_restored = std::mem::replace(&mut self.state.epoch, epoch) != epoch;
         if own == 0 && stamp <= 1 {
             (self.state.events, self.state.lifts) =
                 (self.journal.event_head().await?, self.journal.last_lift().await?);
-        } else if stamp != own && (stamp != own + 1 || self.has_lost_events().await?) {
+        } else if is_restored || stamp != own && (stamp != own + 1 || self.has_lost_events().await?) {
             (self.state.stamp, self.state.events, self.state.lifts) = (stamp.max(own), cursor.seq, 0);
             self.start_comparison(
                 "the journal and the database are not of the same moment, as after a restore",

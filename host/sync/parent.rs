@@ -206,7 +206,9 @@ impl Visit<'_> {
             let mut interest = site.interest.lock().await;
             let (mut peer, _permit) = self.peer(site, ours, theirs).await?;
             let loaded = async { peer.load(false).await.and(peer.renew(&mut interest).await) }.await;
-            let has_work = peer.state.has_work() || peer.state.walked_under != peer.conditions();
+            let has_work = peer.state.has_work()
+                || peer.state.walked_under != peer.conditions()
+                || peer.state.epoch != journal.epoch().await?;
             self.store.give_back(peer.db, loaded).await?;
             (peer.state, has_work)
         };

@@ -352,6 +352,18 @@ impl Site {
         assert_eq!(self.find_in_journal(texts), None);
     }
 
+    /// Gives a sorted line for each recipient of an id, with its route and its count.
+    pub async fn disclosed(&self, id: &str) -> Vec<String> {
+        let mut counts = std::collections::BTreeMap::<_, u64>::new();
+        for own in self.get(&format!("/admin/disclosures?id={id}")).await["disclosures"].as_array().unwrap() {
+            let who = format!("{} {}", own["to"], own["route"]).replace('"', "");
+            *counts.entry((who, own["perhaps"] == true)).or_default() += own["entries"].as_u64().unwrap();
+        }
+        let line =
+            |((who, perhaps), count)| format!("{who} {count}{}", if perhaps { " perhaps" } else { "" });
+        counts.into_iter().map(line).collect()
+    }
+
     pub fn feed(&self, category: &str) -> AtomClient {
         AtomClient::new(self.url(&format!("/main/ws/atomfeed/{category}/recent")), ADMIN_TOKEN)
     }

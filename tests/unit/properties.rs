@@ -83,7 +83,8 @@ proptest! {
         let entries = [(Entry::new(&Event { subject: Some(subject), ..Event::default() }, body), Timestamp::UNIX_EPOCH)];
         let dialect = if bahmni { Dialect::Bahmni } else { Dialect::Sync };
         let (has_previous, has_next, with_subjects) = (false, false, true);
-        let xml = AtomPage { dialect, title: "t", base: "b", asked: "1", number: 1, has_previous, has_next, with_subjects, entries: &entries }.to_string();
+        let xml = AtomPage {
+ epochs: &[], dialect, title: "t", base: "b", asked: "1", number: 1, has_previous, has_next, with_subjects, entries: &entries }.to_string();
 
         prop_assert!(xml.is_ascii());
         let document = roxmltree::Document::parse(&xml).unwrap();

@@ -5,7 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
+use crate::cli::api::Api;
 use crate::cli::print::{self, Format};
+use crate::http::admin::accounting::FileCommand;
 use crate::model::text::{brief, did_you_mean};
 use crate::plugins::{self, KeptVersion, Origin, Versions};
 use crate::root_config::Reading;
@@ -98,7 +100,7 @@ pub(super) fn list(file: &Path, History { name, format }: History) -> Result<()>
     Ok(())
 }
 
-pub(super) fn roll_back(file: &Path, Rollback { name, digest, format }: Rollback) -> Result<()> {
+pub(super) async fn roll_back(file: &Path, Rollback { name, digest, format }: Rollback) -> Result<()> {
     let found = Found::new(file, &name)?;
     let on_disk = found.digest_on_disk();
     let own = found.kept.iter().find(|version| Some(&version.digest) == on_disk.as_ref());
@@ -115,6 +117,9 @@ pub(super) fn roll_back(file: &Path, Rollback { name, digest, format }: Rollback
         _ => &wanted.file,
     };
     plugins::replace_file(target, &found.versions.read(&found.module, &wanted.digest)?)?;
+    if let Ok(api) = Api::new(file) {
+        api.audit(FileCommand::PluginRollback, &name).await;
+    }
     format.print(&json!({"file": target, "digest": wanted.digest, "replaced": on_disk}), |_| {
         let KeptVersion { digest, first_run, .. } = wanted;
         print::line(format!(

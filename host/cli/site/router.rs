@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::cli::api::{Api, NotRunning};
+use crate::cli::backup::write_log;
 use crate::cli::check::catalog;
+use crate::http::admin::accounting::FileCommand;
 use crate::http::admin::sites::{OldTokens, Retired, Vetted};
-use crate::journal::Journal;
+use crate::journal::{Action, Journal};
 use crate::model::TokenHash;
 use crate::model::status::Status;
-use crate::model::text::printable;
+use crate::model::text::{causes, printable};
 use crate::root_config::{Config, journal_of};
 use crate::sites::{self, NewSite};
 
@@ -37,7 +39,7 @@ impl Router {
             Err(error) if error.is::<NotRunning>() => {}
             status => return Ok(Self::Running(api, status?.into())),
         }
-        let database = journal_of(file)?;
+        let database = journal_of(file)?.database;
         match database.file() {
             Some(file) if !file.exists() => Ok(Self::NeverRun),
             _ => Journal::open(&database).await.map(Self::Stopped),
@@ -80,7 +82,11 @@ impl Router {
             Self::Stopped(journal) => {
                 let was_known = journal.knows_route(name).await?;
                 self.revoke(file, name, tokens).await?;
-                journal.forget_route(name).await.map(|()| was_known)
+                journal.forget_route(name, None).await?;
+                journal
+                    .commit(Action::new("site retire", name).by(Action::COMMAND_LINE))
+                    .await
+                    .map(|()| was_known)
             }
             Self::NeverRun => Ok(false),
         }
@@ -105,7 +111,25 @@ impl Router {
         }
     }
 
-    pub async fn close(self) -> Result<()> {
-        if let Self::Stopped(journal) = self { journal.close().await } else { Ok(()) }
+    pub async fn audit(&self, command: FileCommand, name: &str) -> Result<()> {
+        match self {
+            Self::Running(api, _) => api.audit(command, name).await,
+            Self::Stopped(journal) => {
+                journal.commit(Action::new(command.into(), name).by(Action::COMMAND_LINE)).await?
+            }
+            Self::NeverRun => {}
+        }
+        Ok(())
+    }
+
+    pub async fn close(self, file: &Path) -> Result<()> {
+        let Self::Stopped(journal) = self else { return Ok(()) };
+        if let Err(error) = write_log(file, &journal).await {
+            eprintln!(
+                "warning: the backup's folder lacks this until the router runs: {}",
+                printable(&causes(&error))
+            );
+        }
+        journal.close().await
     }
 }

@@ -1,6 +1,6 @@
-use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
@@ -9,7 +9,7 @@ use utoipa_axum::routes;
 use super::parked::page_limit;
 use crate::formats::problem::Problem;
 use crate::http::{App, JsonReply};
-use crate::journal::{Journal, Marked, Reach};
+use crate::journal::{Action, Journal, Marked, Reach};
 use crate::model::limits::KEY_BYTES;
 use crate::model::text::{brief, listed};
 use crate::model::{Mark, Marking, StageKind};
@@ -51,8 +51,8 @@ async fn set(
     State(app): State<App>,
     Path(path): Path<MarkPath>,
     Query(narrowing): Query<Narrowing>,
-) -> Result<StatusCode, Problem> {
-    change(&app, path.narrowed(narrowing), true).await
+) -> Result<(Extension<Action>, StatusCode), Problem> {
+    Ok((Extension(change(&app, path.narrowed(narrowing), true).await?), StatusCode::NO_CONTENT))
 }
 
 /// Lifts a mark. One that is narrowed need not be named in full, if it is the only one of its kind on the id.
@@ -62,8 +62,8 @@ async fn lift(
     State(app): State<App>,
     Path(path): Path<MarkPath>,
     Query(narrowing): Query<Narrowing>,
-) -> Result<StatusCode, Problem> {
-    change(&app, path.narrowed(narrowing), false).await
+) -> Result<(Extension<Action>, StatusCode), Problem> {
+    Ok((Extension(change(&app, path.narrowed(narrowing), false).await?), StatusCode::NO_CONTENT))
 }
 
 /// Counts the kept entries that a mark covers, or would cover if it were set. It takes ten seconds at most.
@@ -77,7 +77,7 @@ async fn reach(
     Ok(Json(app.supervisor.journal.reach(&path.narrowed(narrowing)).await?))
 }
 
-pub(crate) async fn change(app: &App, mut marking: Marking, is_set: bool) -> Result<StatusCode, Problem> {
+pub(crate) async fn change(app: &App, mut marking: Marking, is_set: bool) -> Result<Action, Problem> {
     for id in marking.subject.iter().chain([&marking.id]) {
         if id.trim() != id || id.is_empty() {
             return Err(Problem::bad_request("the id is empty, or starts or ends with a space"));
@@ -94,10 +94,10 @@ pub(crate) async fn change(app: &App, mut marking: Marking, is_set: bool) -> Res
     {
         super::stages::find(app, StageKind::Source, source)?;
     }
-    let word = marking.mark.as_str();
+    let (word, action) = (marking.mark.as_str(), Action::of_mark(&marking, is_set));
     journal.mark(marking, is_set).await?;
     tracing::info!("an admin {} a mark: {word}", if is_set { "set" } else { "lifted" });
-    Ok(StatusCode::NO_CONTENT)
+    Ok(action)
 }
 
 /// Finds the mark that is meant. It never guesses between two, which may be on different people.

@@ -1,8 +1,9 @@
 use std::collections::BTreeSet;
 
-use axum::Json;
+use crate::journal::Action;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
@@ -40,7 +41,16 @@ pub(crate) struct Replayed {
 /// Routes one kept event, or those of a subject or a resource, again.
 #[utoipa::path(post, path = "/admin/replay", request_body = Replay,
     responses((status = OK, description = "The events are in the log again", body = Replayed)))]
-async fn replay(State(app): State<App>, Json(Replay { id, route }): Json<Replay>) -> JsonReply<Replayed> {
+async fn replay(
+    State(app): State<App>,
+    Json(asked): Json<Replay>,
+) -> Result<(Extension<Action>, Json<Replayed>), Problem> {
+    let target = asked.route.as_ref().map(|route| format!("route:{route}")).unwrap_or_default();
+    let action = Action::new("replay", target).about(asked.id.trim());
+    Ok((Extension(action), record_again(&app, asked).await?))
+}
+
+async fn record_again(app: &App, Replay { id, route }: Replay) -> JsonReply<Replayed> {
     let (journal, config, id) =
         (&app.supervisor.journal, app.supervisor.snapshot().config.clone(), id.trim());
     if id.is_empty() {

@@ -1,15 +1,15 @@
 //! Serves the status, and pauses, resumes or moves a source, a route, a reader or a sink.
 
-use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::formats::problem::Problem;
-use crate::http::{App, JsonReply};
+use crate::http::App;
+use crate::journal::Action;
 use crate::model::status::Status;
-use crate::model::text::{brief, did_you_mean};
 use crate::model::{Seq, StageId, StageKind};
 use crate::supervisor::{Moved, Target};
 
@@ -30,8 +30,11 @@ macro_rules! seeking {
         /// Moves the cursor.
         #[utoipa::path(post, path = $path, params(("name" = String, Path)), request_body = Target,
             responses((status = OK, description = "Moved", body = Moved)))]
-        async fn $handler(State(app): State<App>, Path(name): Path<String>, Json(target): Json<Target>) -> JsonReply<Moved> {
-            app.supervisor.seek(find(&app, StageKind::$kind, &name)?, target).await.map(Json)
+        async fn $handler(State(app): State<App>, Path(name): Path<String>, Json(target): Json<Target>) -> Result<(Extension<Action>, Json<Moved>), Problem> {
+            let stage = find(&app, StageKind::$kind, &name)?;
+            let moved = app.supervisor.seek(stage.clone(), target).await?;
+            let detail = format!("from {} to {}", moved.from.0, moved.cursor.0);
+            Ok((Extension(Action::new("seek", stage.in_full()).with(detail)), Json(moved)))
         }
     )*};
 }
@@ -95,17 +98,10 @@ async fn park(
 /// Shows how each part is doing.
 #[utoipa::path(get, path = "/admin/status",
     responses((status = OK, description = "The status", body = Status)))]
-async fn status(State(app): State<App>) -> JsonReply<Status> {
-    Ok(Json(app.supervisor.status().await?))
+async fn status(State(app): State<App>) -> Json<Status> {
+    Json(app.supervisor.status_anyhow().await)
 }
 
 pub(crate) fn find(app: &App, kind: StageKind, name: &str) -> Result<StageId, Problem> {
-    let snapshot = app.supervisor.snapshot();
-    let readers = snapshot.config.readers.keys().map(|name| StageKind::Reader.named(name));
-    let known: Vec<StageId> =
-        snapshot.monitors.keys().cloned().chain(readers).filter(|known| known.kind == kind).collect();
-    known.iter().find(|known| known.name == name).cloned().ok_or_else(|| {
-        let hint = did_you_mean(name, known.iter().map(|known| known.name.as_str()));
-        Problem::not_found(format!("there is no {} \"{}\"{hint}", kind.as_str(), brief(name)))
-    })
+    app.supervisor.snapshot().stage_named(kind, name)
 }

@@ -29,7 +29,7 @@ pub(super) async fn show(State(app): State<App>, admin: Admin, Query(query): Que
             (page::routes(&app.supervisor.snapshot().config, &route, Some("All routes")))
             button.primary { "Explain" }
         }
-        @if let Some(Explanation { notes, parked, events, next }) = explanation {
+        @if let Some(Explanation { notes, parked, events, next, .. }) = explanation {
             @for note in notes { p.note.warn { (note) } }
             @if !parked.is_empty() { h2 { "Parked" } (parked::table(&admin, &parked, "")) }
             @if !events.is_empty() { h2 { "Events, newest first" } }

@@ -78,7 +78,8 @@ pub(super) async fn change(State(app): State<App>, posted: Posted) -> Result<Red
         ["source", "subject"].map(|name| Some(posted.get(name).to_owned()).filter(|text| !text.is_empty()));
     let (marking, is_set) =
         (Marking { id: posted.get("id").to_owned(), mark, source, subject }, posted.get("do") != "lift");
-    marks::change(&app, marking.clone(), is_set).await?;
+    let action = marks::change(&app, marking.clone(), is_set).await?;
+    posted.admin.audit(&app, action).await;
     if !is_set {
         return Ok(Redirect::to("marks.html"));
     }

@@ -32,7 +32,7 @@ struct Trouble {
 }
 
 pub(super) async fn show(State(app): State<App>, admin: Admin) -> Page {
-    let (snapshot, status) = (app.supervisor.snapshot(), app.supervisor.status().await?);
+    let (snapshot, status) = (app.supervisor.snapshot(), app.supervisor.status_anyhow().await);
     let overview = Overview { admin: &admin, config: &snapshot.config, status: &status };
     let body = html! {
         p #offline .note.bad role="alert" hidden {}
@@ -44,7 +44,12 @@ pub(super) async fn show(State(app): State<App>, admin: Admin) -> Page {
 pub(super) async fn pause(State(app): State<App>, posted: Posted) -> Result<Redirect, Failure> {
     let kind =
         StageKind::parse(posted.get("stage")).ok_or_else(|| Problem::bad_request("that cannot be paused"))?;
-    app.supervisor.set_paused(find(&app, kind, posted.get("name"))?, posted.get("do") == "Pause").await?;
+    let (stage, pauses) = (find(&app, kind, posted.get("name"))?, posted.get("do") == "Pause");
+    app.supervisor.set_paused(stage.clone(), pauses).await?;
+    posted
+        .admin
+        .audit(&app, crate::journal::Action::new(if pauses { "pause" } else { "resume" }, stage.in_full()))
+        .await;
     Ok(Redirect::to("./"))
 }
 

@@ -9,7 +9,7 @@ use super::page::{self, Failure, Page, ROWS, link, text};
 use super::session::{Admin, Posted};
 use crate::formats::problem::Problem;
 use crate::http::App;
-use crate::journal::{Parked, Selection};
+use crate::journal::{Action, Parked, Selection};
 use crate::model::text::cut;
 
 /// After a retry, the page waits this long for the outcome.
@@ -98,6 +98,7 @@ pub(super) async fn change(State(app): State<App>, posted: Posted) -> Result<Red
         ("retry", Ok(number)) => (Selection::one(number), id),
         ("discard", Ok(number)) => {
             crate::http::admin::parked::discard_one(&app, number).await?;
+            posted.admin.audit(&app, Action::new("parked discard", id)).await;
             return Ok(Redirect::to(&link("parked.html", &[("name", name), ("discarded", id)])));
         }
         _ => return Err(Problem::bad_request("the form names no item").into()),
@@ -105,6 +106,7 @@ pub(super) async fn change(State(app): State<App>, posted: Posted) -> Result<Red
     if journal.request_retry(&selection).await? == 0 {
         return Err(Problem::not_found("that is no longer parked").into());
     }
+    posted.admin.audit(&app, Action::new("parked retry", if id == "all" { "several" } else { id })).await;
     let any_retrying = |items: Vec<Parked>| items.iter().any(|item| item.retrying);
     let settled = async {
         while journal.parked(&selection, 0, ROWS).await.is_ok_and(any_retrying) {

@@ -17,6 +17,7 @@ use crate::config::{Client, Scope};
 use crate::formats::problem::Problem;
 use crate::http::auth::{Caller, authorization, cookies, refuse_other_sites};
 use crate::http::{App, proxy};
+use crate::journal::Action;
 use crate::model::Secret;
 use crate::root_config::Config;
 
@@ -68,9 +69,14 @@ pub(super) struct Admin {
     proof: Secret,
     /// It is empty if the admin has sent the token itself.
     session: String,
+    caller: Caller,
 }
 
 impl Admin {
+    pub async fn audit(&self, app: &App, action: Action) {
+        app.audit(&self.caller, action).await;
+    }
+
     pub fn proof(&self) -> Markup {
         html! { input type="hidden" name="csrf" value=(self.proof.expose()); }
     }
@@ -91,7 +97,11 @@ impl FromRequestParts<App> for Admin {
         let (token, session) =
             by_cookie.or_else(by_header).ok_or_else(|| sign_in_page(StatusCode::UNAUTHORIZED, here, None))?;
         admit(app, request, &token, here).map_err(|refusal| *refusal)?;
-        Ok(Self { proof: Secret::new(sign(&token, "csrf", session)), session: session.to_owned() })
+        Ok(Self {
+            proof: Secret::new(sign(&token, "csrf", session)),
+            session: session.to_owned(),
+            caller: Caller::with_token(app, request, token.expose()),
+        })
     }
 }
 
@@ -171,13 +181,16 @@ pub(super) async fn with_token(
     let token = Secret::new(given.token.trim());
     let caller = Caller::with_token(&app, &request, token.expose());
     if caller.require(&Scope::Admin).is_err() {
-        app.refusals.log(&app, &caller, request.uri.path());
+        app.refusals.note(&app, &caller, request.uri.path());
     } else if !admin_tokens(&app.supervisor.snapshot().config).any(|own| *own == token) {
         let why = "A session is signed with the token, so the console needs a client with `token`, not `token_sha256`.";
         return Ok(sign_in_page(StatusCode::FORBIDDEN, &given.next, Some(why)));
     }
-    let signed_in = |()| set_session_cookie(&app, &request, &new_session(&token), &given.next);
-    Ok(admit(&app, &request, &token, &given.next).map_or_else(|refusal| *refusal, signed_in))
+    if let Err(refusal) = admit(&app, &request, &token, &given.next) {
+        return Ok(*refusal);
+    }
+    app.audit(&caller, Action::new("sign-in", "")).await;
+    Ok(set_session_cookie(&app, &request, &new_session(&token), &given.next))
 }
 
 pub(super) async fn with_ticket(
@@ -185,7 +198,12 @@ pub(super) async fn with_ticket(
     request: Parts,
     Query(Credentials { ticket, .. }): Query<Credentials>,
 ) -> Result<Response, Failure> {
-    if token_of(&app, &ticket).await?.is_some() {
+    if let Some(token) = token_of(&app, &ticket).await? {
+        app.audit(
+            &Caller::with_token(&app, &request, token.expose()),
+            Action::new("sign-in", "").with("by a link"),
+        )
+        .await;
         return Ok(set_session_cookie(&app, &request, &ticket, ""));
     }
     let why = (!ticket.is_empty()).then_some("That link is no longer valid.");
@@ -205,6 +223,7 @@ fn set_session_cookie(app: &App, request: &Parts, session: &str, next: &str) -> 
 pub(super) async fn sign_out(State(app): State<App>, posted: Posted) -> Result<impl IntoResponse, Failure> {
     if let Some((id, end, _)) = parts_of(&posted.admin.session) {
         app.supervisor.journal.end_session(id, end).await?;
+        posted.admin.audit(&app, Action::new("sign-out", "")).await;
     }
     Ok(([(header::SET_COOKIE, format!("{COOKIE}=; HttpOnly; Max-Age=0"))], Redirect::to("./")))
 }

@@ -4,18 +4,20 @@ use axum::extract::{Path, State};
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use jiff::Timestamp;
 
+use super::ahead::{Visit, entity_tag};
 use crate::config::{Dialect, Route, Scope};
 use crate::formats::atom::AtomPage;
 use crate::formats::problem::Problem;
 use crate::formats::xml::illegal_char;
 use crate::http::auth::Caller;
 use crate::http::{App, proxy};
-use crate::journal::{FeedPage, fold_category};
+use crate::journal::{FeedPage, Journal, fold_category};
 use crate::model::limits::CATEGORY_BYTES;
 use crate::model::template::{encode, fill};
 use crate::model::text::brief;
-use crate::model::{Draft, Link, ServedPage};
+use crate::model::{Draft, Entry, Link, Recipient, ServedPage};
 
 /// Serves a page of an Atom feed. The caller needs the scope `feed:ROUTE`, unless the feed is public.
 #[utoipa::path(get, path = "/{route}/ws/atomfeed/{category}/{page}", operation_id = "atom_page",
@@ -46,7 +48,12 @@ pub(crate) async fn page(
         return Err(Problem::not_found("no category holds control characters"));
     }
     let found = app.supervisor.journal.page(&name, &category, number).await?;
-    let Some(FeedPage { number, has_previous, has_next, mut entries, count, oldest }) = found else {
+    let Some(FeedPage { number, has_previous, has_next, mut entries, count, oldest, epochs }) = found else {
+        if let Some((client, number)) = caller.having(&scope).first().zip(number) {
+            Visit { journal: &app.supervisor.journal, client, route: &name, category: &category }
+                .note_if_beyond_the_end(number)
+                .await?;
+        }
         return Err(match route.atom.dialect {
             Dialect::Sync => no_page(),
             Dialect::Bahmni => out_of_range_for_commcare(number.unwrap_or_default()),
@@ -60,7 +67,7 @@ pub(crate) async fn page(
     let counts = count - entries.len() as i64..count;
     let oldest_count = counts.start - (number - oldest) * route.page_size();
     let served = ServedPage { number, is_asked_as_recent: asked == "recent", counts, oldest_count };
-    for client in clients {
+    for client in &clients {
         visits.note_visit(client);
         if request.method == Method::GET
             && (is_published || !entries.is_empty())
@@ -83,6 +90,7 @@ pub(crate) async fn page(
         has_next,
         with_subjects: !route.atom.public,
         entries: &entries,
+        epochs: &epochs,
     };
 
     // A browser would download a page of Atom's own type, and not show it.
@@ -93,20 +101,44 @@ pub(crate) async fn page(
         if is_browser { "application/xml; charset=utf-8" } else { "application/atom+xml; charset=utf-8" };
     let text = document.to_string();
     // An empty page has the time of the request in it, and is the same page all the same.
-    let tag = entity_tag(if entries.is_empty() { document.base } else { &text });
-    let wanted = request.headers.get_all(header::IF_NONE_MATCH).iter().filter_map(|list| list.to_str().ok());
-    let is_same =
-        |known: &str| known == "*" || known.trim_start_matches("W/") == tag.trim_start_matches("W/");
-    if wanted.flat_map(|list| list.split(',')).map(str::trim).any(is_same) {
+    let (epoch, last) =
+        (epochs.last().map_or(0, |epoch| epoch.number), entries.last().map_or(0, |(entry, _)| entry.seq.0));
+    let tag = entity_tag(if entries.is_empty() { document.base } else { &text }, epoch, last);
+    let known = request.headers.get_all(header::IF_NONE_MATCH).iter().filter_map(|list| list.to_str().ok());
+    let known =
+        Vec::from_iter(known.flat_map(|list| list.split(',')).map(|tag| tag.trim().trim_start_matches("W/")));
+    if known.iter().any(|known| *known == "*" || *known == tag.trim_start_matches("W/")) {
         return Ok((StatusCode::NOT_MODIFIED, [(header::ETAG, tag)]).into_response());
+    }
+    let journal = &app.supervisor.journal;
+    if let Some(client) = clients.first() {
+        let visit = Visit { journal, client, route: &name, category: &category };
+        visit.note_if_ahead(&known, &request.headers, (epoch, last)).await?;
+    }
+    if request.method == Method::GET {
+        let admins = caller.names();
+        let unnamed = if route.atom.public { Recipient::ANYONE } else { &admins };
+        let mut recipients = Vec::from_iter(clients.iter().map(|client| client.as_str()));
+        recipients.extend((clients.is_empty() || route.atom.public).then_some(unnamed));
+        disclose(journal, &recipients, (&name, &folded, number), &entries).await?;
     }
     Ok(([(header::CONTENT_TYPE, media), (header::ETAG, &tag)], text).into_response())
 }
 
-/// The tag follows the page as it is served, so a mark or an erasure changes it. It is weak, since the page
-/// has the same one packed or plain.
-fn entity_tag(text: &str) -> String {
-    format!("W/\"{:x}-{:08x}\"", text.len(), crc32fast::hash(text.as_bytes()))
+async fn disclose(
+    journal: &Journal,
+    recipients: &[&str],
+    page @ (route, ..): (&str, &str, i64),
+    entries: &[(Entry, Timestamp)],
+) -> anyhow::Result<()> {
+    let all = || entries.iter().map(|(entry, _)| entry);
+    let served = Vec::from_iter(all().filter(|entry| !entry.is_blank()).map(|entry| (entry.seq, entry)));
+    let withheld = Vec::from_iter(all().filter(|entry| entry.is_blank()).map(|entry| entry.seq));
+    for recipient in recipients {
+        let (to, hasher) = (Recipient::of_feed(recipient, route), journal.ids());
+        journal.disclose_reply((&to, page), &served, &withheld, |entry| hasher.of_entry(entry)).await?;
+    }
+    Ok(())
 }
 
 /// A client is stuck for good if the entry that it last read disappears, so an erased or withheld

@@ -95,13 +95,15 @@ pub(crate) async fn read(
     let wait = Duration::from_secs(number(&parameters, "wait", 0, LONGEST_WAIT_SECONDS, 0)?);
     let (id, domain) = (StageKind::Reader.named(&name), domain(&parameters)?);
     let feed = Feed { journal: &app.supervisor.journal, id: &id, reader: &reader, domain };
-    let events = app.stop.run_until_cancelled(feed.read(limit, wait)).await.transpose()?.unwrap_or_default();
+    let reply = app.stop.run_until_cancelled(feed.read(limit, wait)).await.transpose()?.unwrap_or_default();
     // A long poll may outlast its client's token, or the reader.
     if find(&app, &caller.again(&app), &name)? != reader {
         let detail = "the reader has just been changed: read again";
         return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail));
     }
 
+    feed.disclose(caller.names(), &reply).await?;
+    let events = reply.events;
     let range = match (events.first(), events.last()) {
         (Some((Seq(first), _)), Some((Seq(last), _))) => format!(" first_seq={first} last_seq={last}"),
         _ => String::new(),

@@ -10,12 +10,19 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::journal::{Connection, Journal, JournalContext, sql};
+use crate::journal::{Connection, Fact, Journal, JournalContext, NewEpoch, Write, sql};
 use crate::model::Seq;
 
 /// A restart changes this text too, which does no harm.
 pub(crate) const SERVER_IDENTITY: &str = "select concat_ws(' ', extract(epoch from pg_postmaster_start_time()),
     (select oid from pg_database where datname = current_database()), to_regnamespace('feedweir_journal')::oid)";
+
+/// This changes with a failover and with any restore that PostgreSQL's own tools make, but not with a restart.
+const LINEAGE: &str = "select concat_ws(' ', (select system_identifier from pg_control_system()),
+    substr(pg_walfile_name(pg_current_wal_lsn()), 1, 8),
+    (select oid from pg_database where datname = current_database()), to_regnamespace('feedweir_journal')::oid)";
+/// Another node that has begun an epoch this lately has met with the same loss.
+const SAME_LOSS_MICROS: i64 = 60_000_000;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the journal's server has been restarted or replaced")]
@@ -34,7 +41,10 @@ struct Known {
     term: u64,
     /// This process has brought each log up to this number.
     committed: HashMap<String, Seq>,
-    loss: Option<String>,
+    /// The server has yet to be compared with the one that the journal was last seen on.
+    doubts_server: bool,
+    /// The journal lacks commits of this process, which went up to this number.
+    lost_through: Option<Seq>,
 }
 
 impl Terms {
@@ -44,6 +54,19 @@ impl Terms {
         if known.identity.replace(identity.clone()).is_some_and(|before| before != identity) {
             self.current.send_modify(|term| *term += 1);
         }
+    }
+
+    pub fn doubt_server(&self) {
+        self.known.lock().doubts_server = true;
+    }
+
+    pub fn doubts_server(&self) -> bool {
+        self.known.lock().doubts_server
+    }
+
+    pub fn trust_server(&self) {
+        let mut known = self.known.lock();
+        (known.doubts_server, known.lost_through) = (false, None);
     }
 
     pub fn forget_commits(&self) {
@@ -83,11 +106,6 @@ impl Journal {
         ServerChanged
     }
 
-    /// Says when the journal was last found to lack what this process had committed.
-    pub fn loss(&self) -> Option<String> {
-        self.shared.terms.known.lock().loss.clone()
-    }
-
     /// Forgets what is remembered of an earlier term. Only the writer calls it.
     pub(in crate::journal) async fn enter_term(&self, db: &mut Connection) -> Result<()> {
         let term = self.term();
@@ -99,19 +117,49 @@ impl Journal {
             self.shared.entry_cache.clear();
             *self.shared.head_cache.lock() = Default::default();
             let mut known = self.shared.terms.known.lock();
-            known.term = term;
-            if known
-                .committed
-                .drain()
-                .any(|(log, committed)| heads.get(&log).is_none_or(|head| *head < committed.0))
-            {
-                let loss = "the journal has gone back to an earlier state, as after a failover to a replica that was behind. \
-                    Its last events, marks and erasures are lost: go on as after a restore";
-                tracing::error!("{loss}");
-                known.loss = Some(format!("{:.0}: {loss}", jiff::Timestamp::now()));
-            }
+            (known.term, known.doubts_server) = (term, true);
+            let is_lost =
+                |(log, committed): &(String, Seq)| heads.get(log).is_none_or(|head| *head < committed.0);
+            let lost = known.committed.drain().filter(is_lost).map(|(_, committed)| committed).max();
+            known.lost_through = known.lost_through.max(lost);
         }
-        anyhow::ensure!(self.term.is_none_or(|own| own == term), ServerChanged);
+        Ok(())
+    }
+
+    pub(in crate::journal) fn ensure_own_term(&self) -> Result<()> {
+        anyhow::ensure!(self.term.is_none_or(|own| own == self.entered_term()), ServerChanged);
+        Ok(())
+    }
+}
+
+impl Write<'_> {
+    /// Begins an epoch if the journal has lost commits, or may have.
+    pub(in crate::journal) async fn check_server(&mut self) -> Result<()> {
+        // Some hosted servers lack these functions.
+        let now = match self.db.script(&format!("savepoint lineage; {LINEAGE}")).await {
+            Ok(row) => row.map(|row| row.get::<String>(0)).transpose().reading()?,
+            Err(_) => self.db.script("rollback to lineage").await.map(|_| None).reading()?,
+        };
+        let before: Option<String> = Fact::Server.read(&mut self.db).await?;
+        let lost = self.journal.shared.terms.known.lock().lost_through;
+        let query =
+            sql("select count(*) from epochs where began_at > $1").bind(self.now_micros - SAME_LOSS_MICROS);
+        let is_in_hand = before == now && query.fetch_one::<i64>(&mut self.db).await.reading()? > 0;
+        match lost {
+            Some(reached) if !is_in_hand || reached > self.epoch => {
+                self.note_put_back("it lacks what a running node had committed", reached, true).await?
+            }
+            None if before.is_some() && before != now => {
+                let cause = "PostgreSQL has failed over, or was restored or upgraded";
+                tracing::warn!("{cause}, so a new epoch begins");
+                self.begin_epoch(NewEpoch { cause, reached: Seq(0), is_at_once: true }).await?;
+            }
+            _ => {}
+        }
+        if before != now {
+            self.save_fact(Fact::Server, now.as_ref()).await?;
+            self.save_fact(Fact::WasShared, Some(&true)).await?;
+        }
         Ok(())
     }
 }

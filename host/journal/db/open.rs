@@ -4,8 +4,9 @@ use std::fs::{File, OpenOptions, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
@@ -16,7 +17,7 @@ use super::pool::Pool;
 use super::write::WRITE_LOCK;
 use crate::config::Database;
 use crate::journal::cluster::failover::Terms;
-use crate::journal::{Journal, JournalContext, Shared, sql};
+use crate::journal::{Journal, JournalContext, Key, Shared, sql};
 
 /// Each format has a name, and a migration for SQLite and one for PostgreSQL. Its number is its place here.
 const FORMATS: [(&str, &str, &str); 2] = [
@@ -37,24 +38,54 @@ const ROWS_AHEAD: usize = 8;
 /// A reader's page cache has only 256 KiB, since every commit empties it anyway.
 const READERS_CACHE: &str = "-256";
 /// Each page of a batch takes four system calls, and each small commit writes several pages whole.
-const PAGE_BYTES: u32 = 8192;
+pub(crate) const PAGE_BYTES: u32 = 8192;
 
 impl Journal {
     pub async fn open(database: &Database) -> Result<Self> {
-        let journal = Self::open_in_format(database, FORMATS.len()).await?;
-        let mut borrowed = journal.readers().borrow().await.reading()?;
-        journal.load_suppressions(borrowed.db()).await?;
-        drop(borrowed);
-        Ok(journal)
+        let opened = async {
+            let journal = open(database, None).await?;
+            let mut borrowed = journal.readers().borrow().await.reading()?;
+            journal.load_suppressions(borrowed.db()).await?;
+            drop(borrowed);
+            journal.shared.epoch.store(journal.epoch().await?.0, Ordering::Relaxed);
+            journal.resume_disclosures().await?;
+            journal.compare_with_lock_file().await?;
+            if journal.is_shared() {
+                journal.shared.terms.doubt_server();
+                journal.write().await?.commit().await?;
+            }
+            anyhow::Ok(journal)
+        };
+        opened.await.map_err(|error| cannot_open(database, error))
     }
 
     /// Migrates no further than to this format, so the journal is only good for copying into.
     pub(in crate::journal) async fn open_in_format(database: &Database, format: usize) -> Result<Self> {
-        open(database, format).await.with_context(|| format!("cannot open the journal {database}"))
+        open(database, Some(format)).await.map_err(|error| cannot_open(database, error))
+    }
+
+    /// Keeps every router off a SQLite journal for as long as the result lasts, whatever state the journal is in.
+    pub fn keep_out(file: &Path) -> Result<File> {
+        let lock = private_file(&beside(&file.canonicalize().unwrap_or_else(|_| file.into()), ".lock"))?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!("another feedweir is running on it"),
+            other => Ok(other.map(|()| lock)?),
+        }
     }
 }
 
-async fn open(database: &Database, format: usize) -> Result<Journal> {
+fn cannot_open(database: &Database, error: anyhow::Error) -> anyhow::Error {
+    // These are SQLite's codes for a malformed file, and for one that is no database.
+    let is_damage = |cause: &sqlx::Error| {
+        cause.as_database_error().and_then(|own| own.code()).is_some_and(|code| code == "11" || code == "26")
+    };
+    let is_damaged = error.chain().filter_map(|cause| cause.downcast_ref()).any(is_damage);
+    let advice = " (`feedweir journal copy --salvage` keeps what is whole, and `feedweir restore` brings back a backup)";
+    error.context(format!("cannot open the journal {database}{}", if is_damaged { advice } else { "" }))
+}
+
+/// With a `format_of_copy`, nothing is written but the tables.
+async fn open(database: &Database, format_of_copy: Option<usize>) -> Result<Journal> {
     let instance = uuid::Uuid::new_v4().simple().to_string();
     let terms = Arc::<Terms>::default();
     let for_reading = |terms| for_reading(database, &instance, terms);
@@ -82,7 +113,8 @@ async fn open(database: &Database, format: usize) -> Result<Journal> {
         Options::Postgres(..) => for_reading(Arc::default())?.connect().await?,
         Options::Sqlite(_) => options.connect().await?,
     };
-    migrate(&mut writer, format).await?;
+    migrate(&mut writer, format_of_copy.unwrap_or(FORMATS.len())).await?;
+    let key = if format_of_copy.is_some() { Key::default() } else { Key::load(&mut writer).await? };
     let shared = Shared {
         options,
         for_stages: Pool::new(for_reading(terms.clone())?),
@@ -97,7 +129,11 @@ async fn open(database: &Database, format: usize) -> Result<Journal> {
         head_cache: Default::default(),
         suppressions: Default::default(),
         terms,
-        _lock: lock,
+        lock,
+        key,
+        recorder: Default::default(),
+        signs: Default::default(),
+        epoch: Default::default(),
     };
     Ok(Journal { shared: Arc::new(shared), lease: None, term: None })
 }
@@ -176,16 +212,11 @@ async fn lock(file: &Path) -> Result<File> {
     let mut db = Options::Sqlite(read_only).connect().await?;
     check_version(&mut db).await?;
     db.close().await?;
-
-    let lock = private_file(&beside(file, ".lock"))?;
-    match lock.try_lock() {
-        Err(TryLockError::WouldBlock) => bail!("another feedweir is running on it"),
-        other => Ok(other.map(|()| lock)?),
-    }
+    Journal::keep_out(file)
 }
 
-fn private_file(path: &Path) -> std::io::Result<File> {
-    OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
+pub(crate) fn private_file(path: &Path) -> std::io::Result<File> {
+    OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
 fn beside(file: &Path, suffix: &str) -> PathBuf {

@@ -1,3 +1,5 @@
+use std::sync::atomic::Ordering;
+
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use tokio::sync::MutexGuard;
@@ -5,7 +7,8 @@ use tokio::sync::MutexGuard;
 use crate::journal::cache::heads::{HeadCache, LogEnd};
 use crate::journal::cache::tail::Run;
 use crate::journal::privacy::suppressions::SUPPRESSIONS_VERSION;
-use crate::journal::{Connection, Journal, JournalContext, Lease, LeaseLost, Signal, sql};
+use crate::journal::restoring::epochs::EPOCH_LOG;
+use crate::journal::{Connection, EVENT_LOG, Journal, JournalContext, Lease, LeaseLost, Signal, sql};
 use crate::model::{Entry, Event, Seq};
 
 /// Gives PostgreSQL one writer at a time, as SQLite has. So numbers become visible in their order,
@@ -26,6 +29,10 @@ pub(crate) struct Write<'a> {
     /// Only the heads and last pages that this write has moved are here.
     pub(in crate::journal) head_cache: HeadCache,
     pub(in crate::journal) now_micros: i64,
+    /// Every new `seq` lies above this number.
+    pub(in crate::journal) epoch: Seq,
+    /// The write makes the decision with this id again, after a restore.
+    pub(in crate::journal) replays: Option<i64>,
     is_synced: bool,
     slot: MutexGuard<'a, Option<Connection>>,
     pub(in crate::journal) journal: &'a Journal,
@@ -33,12 +40,24 @@ pub(crate) struct Write<'a> {
 
 impl Journal {
     pub async fn write(&self) -> Result<Write<'_>> {
-        self.begin_write(true).await
+        self.begin_on_known_server(true).await
     }
 
     /// Begins a write that a power cut may undo, and that costs no sync. The next synced one makes it last.
     pub(in crate::journal) async fn write_unsynced(&self) -> Result<Write<'_>> {
-        self.begin_write(false).await
+        self.begin_on_known_server(false).await
+    }
+
+    /// An epoch that a new server calls for has a commit of its own, since the caller's write may come to nothing.
+    async fn begin_on_known_server(&self, is_synced: bool) -> Result<Write<'_>> {
+        loop {
+            let mut write = self.begin_write(is_synced).await?;
+            if !self.shared.terms.doubts_server() {
+                return self.ensure_own_term().map(|()| write);
+            }
+            write.check_server().await?;
+            write.commit_then(|| self.shared.terms.trust_server()).await?;
+        }
     }
 
     async fn begin_write(&self, is_synced: bool) -> Result<Write<'_>> {
@@ -71,6 +90,8 @@ impl Journal {
             entries_to_cache: Vec::new(),
             head_cache: HeadCache::default(),
             now_micros: begun.now_micros,
+            epoch: Seq(begun.epoch.unwrap_or_else(|| self.shared.epoch.load(Ordering::Relaxed))),
+            replays: None,
             is_synced,
             slot,
             journal: self,
@@ -82,6 +103,8 @@ struct TransactionStart {
     now_micros: i64,
     suppressions_version: i64,
     has_lease: bool,
+    /// Only on PostgreSQL can another process have begun one.
+    epoch: Option<i64>,
 }
 
 async fn begin(db: &mut Connection, lease: Option<Lease>, is_synced: bool) -> sqlx::Result<TransactionStart> {
@@ -91,18 +114,23 @@ async fn begin(db: &mut Connection, lease: Option<Lease>, is_synced: bool) -> sq
         }
         sql("begin immediate").defer(db).await?;
         let now_micros = Timestamp::now().as_microsecond();
-        return Ok(TransactionStart { now_micros, suppressions_version: 0, has_lease: true });
+        return Ok(TransactionStart { now_micros, suppressions_version: 0, has_lease: true, epoch: None });
     }
     let Lease(token) = lease.unwrap_or_default();
     let unsynced = if is_synced { "" } else { "set local synchronous_commit = off;" };
     let script = format!(
         "begin; {unsynced} select {WRITE_LOCK};
          select (extract(epoch from clock_timestamp()) * 1000000)::bigint, ({SUPPRESSIONS_VERSION}), \
-         count(*) from leases where token = {token}"
+         count(*), (select coalesce(max(last_seq), 0) from heads where log = '{EPOCH_LOG}') from leases where token = {token}"
     );
     let row = db.script(&script).await?.ok_or(sqlx::Error::RowNotFound)?;
     let has_lease = lease.is_none() || row.get::<i64>(2)? == 1;
-    Ok(TransactionStart { now_micros: row.get(0)?, suppressions_version: row.get(1)?, has_lease })
+    Ok(TransactionStart {
+        now_micros: row.get(0)?,
+        suppressions_version: row.get(1)?,
+        has_lease,
+        epoch: row.get(3)?,
+    })
 }
 
 /// A commit that is cancelled, or whose reply is lost, may land all the same. Its signals are then
@@ -144,6 +172,7 @@ impl Write<'_> {
             self.db.script(&(notices + "commit")).await.writing()?;
         }
         then();
+        self.journal.shared.epoch.store(self.epoch.0, Ordering::Relaxed);
         self.events_to_cache.into_iter().for_each(|run| self.journal.shared.event_cache.add(run));
         self.entries_to_cache.into_iter().for_each(|run| self.journal.shared.entry_cache.add(run));
         self.journal.cache_heads(self.head_cache);
@@ -155,15 +184,16 @@ impl Write<'_> {
     /// Gives out the next `count` numbers of a log. Returns the first of them, and a time that never goes
     /// back, even when the clock does.
     pub(in crate::journal) async fn advance(&mut self, log: &str, count: usize) -> Result<(Seq, i64)> {
-        let count = i64::try_from(count)?;
-        let upsert = sql("insert into heads (log, last_seq, written_at) values ($1, $2, $3)
-             on conflict (log) do update set last_seq = heads.last_seq + $2,
+        let (count, floor) = (i64::try_from(count)?, if log == EVENT_LOG { self.epoch.0 } else { 0 });
+        let upsert = sql("insert into heads (log, last_seq, written_at) values ($1, cast($4 as bigint) + $2, $3)
+             on conflict (log) do update set last_seq = case when heads.last_seq > $4 then heads.last_seq else $4 end + $2,
                  written_at = case when heads.written_at > $3 then heads.written_at else $3 end");
-        let upsert = upsert.bind(log).bind(count).bind(self.now_micros);
+        let upsert = upsert.bind(log).bind(count).bind(self.now_micros).bind(floor);
         let (last, time) = match self.known_head(log) {
-            Some((last, time)) => {
-                upsert.defer(&mut self.db).await.map(|()| (last.0 + count, time.max(self.now_micros)))
-            }
+            Some((last, time)) => upsert
+                .defer(&mut self.db)
+                .await
+                .map(|()| (last.0.max(floor) + count, time.max(self.now_micros))),
             None => upsert.then(" returning last_seq, written_at").fetch_one(&mut self.db).await,
         }
         .writing()?;

@@ -18,7 +18,10 @@ const VERSION: u8 = 2;
 const CHECKSUM: std::ops::Range<usize> = 1..5;
 /// Higher levels take longer and save next to nothing, since most of what is left is random ids.
 const LEVEL: i32 = 1;
-const DAMAGED: &str = "a batch in the journal is damaged";
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("a batch in the journal is damaged")]
+pub(crate) struct DamagedBatch;
 
 /// A fingerprint shows that a row may hold an id, without unpacking the row.
 pub(crate) type Fingerprint = [u8; 4];
@@ -132,7 +135,7 @@ fn open(row: &[u8]) -> Result<Option<Envelope<'_>>> {
 
 /// Returns `None` if only the row's contents can tell what it holds.
 pub(crate) fn fingerprints(row: &[u8]) -> Result<Option<&[Fingerprint]>> {
-    Ok(open(row).context(DAMAGED)?.map(|envelope| envelope.fingerprints.as_chunks().0))
+    Ok(open(row).context(DamagedBatch)?.map(|envelope| envelope.fingerprints.as_chunks().0))
 }
 
 pub(crate) fn decode<T: Item>(row: &[u8]) -> Result<Vec<T>> {
@@ -160,7 +163,7 @@ pub(crate) fn decode<T: Item>(row: &[u8]) -> Result<Vec<T>> {
         }
         anyhow::Ok(items)
     };
-    unpack().context(DAMAGED)
+    unpack().context(DamagedBatch)
 }
 
 #[cfg(test)]

@@ -56,21 +56,36 @@ impl Journal {
             }
             bytes += size as usize;
         }
-        let chunks: Vec<(i64, Vec<u8>)> = reaching_into_range!("first_seq, entries").await.reading()?;
+        let chunks: Vec<(i64, i64, Vec<u8>)> =
+            reaching_into_range!("first_seq, last_seq, entries").await.reading()?;
         // A chunk may unpack to far more than its stored size.
         let (mut items, mut bytes) = (Vec::new(), 0);
-        for (first_seq, row) in chunks {
-            if bytes >= BATCH_BYTES && first_seq > after.next().0 {
-                end = Seq(first_seq - 1);
-                break;
-            }
-            let entries: Vec<Entry> = decode(&row)?;
+        for (first_seq, last_seq, row) in chunks {
+            let entries = (bytes < BATCH_BYTES || first_seq <= after.next().0).then(|| decode::<Entry>(&row));
+            let entries = match entries {
+                Some(Ok(entries)) => entries,
+                Some(Err(error)) if first_seq <= after.next().0 => {
+                    return Err(self.damaged_entries(error, Seq(last_seq)));
+                }
+                // What comes before a damaged chunk still goes out.
+                _ => {
+                    end = Seq(first_seq - 1);
+                    break;
+                }
+            };
             bytes += entries.iter().map(Entry::size).sum::<usize>();
             items.extend(entries);
         }
         items.retain(|entry| entry.seq > after && entry.seq <= end);
         items.sort_by_key(|entry| entry.seq);
         self.without_hidden(route, items, end).await
+    }
+
+    pub(super) fn damaged_entries(&self, error: anyhow::Error, Seq(last): Seq) -> anyhow::Error {
+        self.note_damage();
+        error.context(format!(
+            "the entries up to seq {last} cannot be read (`feedweir seek NAME {last}` moves past them)"
+        ))
     }
 
     /// Returns a sink's next entries as [`Self::entries_after`] does, but from the cache if they are there.
@@ -104,9 +119,8 @@ impl Journal {
         let query =
             sql("select entries from entry_chunks where route = $1 and first_seq > $2 order by first_seq");
         let (wanted, mut result) = (fingerprint(&entry.body.uuid), Ok(false));
-        let deletes = |later: &Entry| {
-            later.seq > entry.seq && later.body.action == "DELETED" && later.is_of_same_resource(entry)
-        };
+        let deletes =
+            |later: &Entry| later.seq > entry.seq && later.is_deletion() && later.is_of_same_resource(entry);
         let each = |row: Vec<u8>| {
             result = fingerprints(&row).and_then(|all| {
                 Ok(all.is_none_or(|all| all.contains(&wanted)) && decode(&row)?.iter().any(deletes))

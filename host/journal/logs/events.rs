@@ -64,7 +64,10 @@ impl Write<'_> {
         packed: Option<Packed>,
     ) -> Result<usize> {
         let arrived = events.len();
-        retain_groups(&mut events, |group| self.journal.suppressions().may_record(group));
+        retain_groups(&mut events, |group| {
+            !self.journal.predates_restored_erasure(&group[0])
+                && self.journal.suppressions().may_record(group)
+        });
         self.erase(events.iter().filter(|event| event.is_tombstone()).collect()).await?;
         let Numbers { first, last, time } = numbers;
         let (packed, base) = match packed.filter(|_| events.len() == arrived) {
@@ -132,7 +135,11 @@ impl Journal {
             let (last, bytes, is_cached) = (run.last, run.bytes, run.items.initialized());
             if sources.contains(&run.writer) {
                 let batch = self.shared.event_cache.share(run);
-                let items = batch.get_or_try_init(|| self.read_batch(last.0)).await?;
+                let items = match batch.get_or_try_init(|| self.read_batch(last.0)).await {
+                    // What comes before a damaged batch is still routed.
+                    Err(_) if events.end > after => break,
+                    items => items?,
+                };
                 // A run that comes from the journal does not know its size.
                 events.bytes += if is_cached { bytes } else { items.iter().map(size_in_memory).sum() };
                 events.batches.push(batch);
@@ -152,8 +159,10 @@ impl Journal {
     pub(in crate::journal) async fn read_batch(&self, last: i64) -> Result<Vec<Event>> {
         let query = sql("select events from event_batches where last_seq = $1").bind(last);
         let row: Option<Vec<u8>> = query.fetch_optional(self.readers()).await.reading()?;
-        let events = row.map_or(Ok(Vec::new()), |row| decode(&row));
-        events.with_context(|| format!("cannot read the batch that ends with event {last}"))
+        let events = row.map_or(Ok(Vec::new()), |row| decode(&row)).inspect_err(|_| self.note_damage());
+        events.with_context(|| {
+            format!("cannot read the batch that ends with event {last} (`feedweir seek NAME {last}` moves past it)")
+        })
     }
 
     /// Returns one event, unless it has been pruned or erased.

@@ -8,6 +8,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::checked::{self, Damaged};
 use crate::journal::db::row::{Value, values};
 use crate::journal::privacy::erased::ErasedIds;
 use crate::journal::{Journal, JournalContext, LogSlice, sql};
@@ -54,6 +55,10 @@ pub(crate) fn read_ids(json: &[u8]) -> Option<Vec<String>> {
     serde_json::from_slice(json).ok()
 }
 
+pub(crate) fn checksum_of(ids: &[u8], envelope: &[u8]) -> i64 {
+    checked::checksum(&[ids, envelope].concat())
+}
+
 /// Makes the groups' rows, and links their entries to them. The entries must already be numbered.
 pub(super) fn group_rows(
     route: &str,
@@ -81,7 +86,8 @@ pub(super) fn group_rows(
         let label = serde_json::to_string(&Label { id, kind, action, category, source })?;
         let (ids, envelope) = (serde_json::to_vec(&ids)?, envelope.clone().into_bytes());
         let (route, partition, count) = (route.to_owned(), partition.clone(), last - first + 1);
-        rows.push(values![route, first, last, partition, event.0, count, ids, envelope, label]);
+        let checksum = checksum_of(&ids, &envelope);
+        rows.push(values![route, first, last, partition, event.0, count, ids, envelope, label, checksum]);
     }
     Ok(rows)
 }
@@ -99,7 +105,7 @@ impl Journal {
         macro_rules! select {
             ($test:literal) => {
                 concat!(
-                    "select last_seq, event, ids, envelope, label from commits \
+                    "select last_seq, event, ids, envelope, label, checksum from commits \
                     where route = $1 and last_seq > $2 and last_seq <= $3 ",
                     $test,
                     " order by last_seq limit $4"
@@ -111,15 +117,29 @@ impl Journal {
             None => select!("and cast($5 as text) is null"),
         };
         let query = sql(text).bind(route).bind(after.0).bind(head.0).bind(i64::try_from(limit)?);
-        let (mut rows, mut bytes) = (Vec::new(), 0);
-        let keep = |(seq, event, ids, envelope, label): (i64, i64, Vec<u8>, Vec<u8>, String)| {
+        let (mut rows, mut bytes, mut damaged) = (Vec::new(), 0, None);
+        let keep = |(seq, event, ids, envelope, label, checksum): (
+            i64,
+            i64,
+            Vec<u8>,
+            Vec<u8>,
+            String,
+            Option<i64>,
+        )| {
+            if checksum.is_some_and(|checksum| checksum != checksum_of(&ids, &envelope)) {
+                damaged = Some(Seq(seq));
+                return ControlFlow::Break(());
+            }
             bytes += envelope.len();
             rows.push((seq, event, ids, envelope, label));
             if bytes < BATCH_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
         query.bind(partition).each(self.readers(), keep).await.reading()?;
         self.refresh_suppressions().await?;
-        let last = rows.last().filter(|_| rows.len() == limit || bytes >= BATCH_BYTES);
+        if let Some(seq) = damaged.filter(|_| rows.is_empty()) {
+            return Err(self.damaged_entries(Damaged.into(), seq));
+        }
+        let last = rows.last().filter(|_| rows.len() == limit || bytes >= BATCH_BYTES || damaged.is_some());
         let mut slice = LogSlice::empty(last.map_or(head.max(after), |(seq, ..)| Seq(*seq)));
         for (seq, event, ids, envelope, label) in rows {
             if let Some(ids) = read_ids(&ids) {

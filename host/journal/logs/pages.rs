@@ -4,9 +4,10 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::encoding::decode;
+use crate::journal::restoring::epochs;
 use crate::journal::{Journal, JournalContext, sql};
 use crate::model::limits::BATCH_BYTES;
-use crate::model::{Entry, FeedPosition};
+use crate::model::{Entry, FeedEpoch, FeedPosition};
 
 /// Categories that differ only in case are one Atom feed: Bahmni stores `Encounter`, and its
 /// clients ask for `encounter`.
@@ -25,6 +26,8 @@ pub(crate) struct FeedPage {
     pub count: i64,
     /// The feed's oldest page that is kept has this number.
     pub oldest: i64,
+    /// The oldest comes first.
+    pub epochs: Vec<FeedEpoch>,
 }
 
 /// A page's room is fixed when it is begun, so a new page size changes no page that exists.
@@ -63,10 +66,17 @@ impl Journal {
         // one while it lacks its own last entries, and a client would never come back for them.
         let range = "select (select min(page) from entry_chunks where route = $1 and category = $2),
                     (select page from last_pages where route = $1 and category = $2),
-                    (select old_pages from last_pages where route = $1 and category = $2)";
+                    (select old_pages from last_pages where route = $1 and category = $2),
+                    (select coalesce(string_agg(cast(number as text), ' '), '') from epochs),
+                    (select epochs from last_pages where route = $1 and category = $2)";
         let range = sql(range).bind(route).bind(&category);
-        let (first, last, old_pages): (Option<i64>, Option<i64>, Option<i64>) =
-            range.fetch_one(self.readers()).await.reading()?;
+        let (first, last, old_pages, epochs, noted): (
+            Option<i64>,
+            Option<i64>,
+            Option<i64>,
+            String,
+            Option<String>,
+        ) = range.fetch_one(self.readers()).await.reading()?;
         let (first, last) = (first.unwrap_or(1), last.unwrap_or(1));
         let number = number.unwrap_or(last);
         if !(first..=last).contains(&number) {
@@ -81,18 +91,36 @@ impl Journal {
         for (published_at, count_after, row) in chunks {
             count = count_after;
             let published = Timestamp::from_microsecond(published_at)?;
-            entries.extend(decode(&row)?.into_iter().map(|entry| (entry, published)));
+            let chunk = decode::<Entry>(&row).inspect_err(|_| self.note_damage())?;
+            entries.extend(chunk.into_iter().map(|entry| (entry, published)));
         }
-        // A page is never empty, so this one was pruned between the two reads.
+        // An empty page was pruned between the two reads, or else left out of a salvage.
         if entries.is_empty() && last > 1 {
-            return Ok(None);
+            let query = sql("select min(page) from entry_chunks where route = $1 and category = $2");
+            let first: Option<i64> =
+                query.bind(route).bind(&category).fetch_one(self.readers()).await.reading()?;
+            if first.is_some_and(|first| first > number) {
+                return Ok(None);
+            }
+        }
+        let mut epochs = epochs::of_feed(&epochs, &noted.unwrap_or_default());
+        for epoch in epochs.iter_mut().filter(|epoch| epoch.page == u64::try_from(number).ok()) {
+            epoch.entries = Some(entries.iter().filter(|(entry, _)| entry.seq.0 <= epoch.number).count());
         }
         self.blank_hidden(route, entries.iter_mut().map(|(entry, _)| entry).collect()).await?;
         // The later pages of format 1 are taken to be as long as this one.
         let count =
             count.unwrap_or((number - old_pages.unwrap_or(number)).min(0) * i64::try_from(entries.len())?);
         let (has_previous, has_next) = (number > first, number < last);
-        Ok(Some(FeedPage { number, has_previous, has_next, entries, count, oldest: first }))
+        Ok(Some(FeedPage { number, has_previous, has_next, entries, count, oldest: first, epochs }))
+    }
+
+    /// Lists the route and the category of every feed.
+    pub async fn feeds(&self) -> Result<Vec<(String, String)>> {
+        sql("select route, category from last_pages order by route, category")
+            .fetch_all(self.readers())
+            .await
+            .reading()
     }
 
     /// Gives the route, the category and the count of entries of each feed of these routes.

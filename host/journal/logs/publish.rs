@@ -52,7 +52,7 @@ impl Write<'_> {
         rows.insert(self).await
     }
 
-    /// Gives each route's last `seq`, with the time at which that was written.
+    /// Gives the `seq` that each route goes on from, with the time at which that was written.
     async fn heads(&mut self, all: &[NewEntries]) -> Result<Vec<(Seq, i64)>> {
         let known: Vec<_> = all.iter().map(|new| self.known_head(&new.route)).collect();
         let unknown = all.iter().zip(&known).filter(|(_, known)| known.is_none()).map(|(new, _)| &new.route);
@@ -66,7 +66,8 @@ impl Write<'_> {
         let mut cache = self.journal.shared.head_cache.lock();
         read.iter().for_each(|(route, (last, _))| cache.forget_unless_at(route, *last));
         let head = |(new, known): (&NewEntries, Option<_>)| known.or_else(|| read.get(&new.route).copied());
-        Ok(all.iter().zip(known).map(head).map(Option::unwrap_or_default).collect())
+        let in_epoch = |(last, time): (Seq, i64)| (last.max(self.epoch), time);
+        Ok(all.iter().zip(known).map(head).map(Option::unwrap_or_default).map(in_epoch).collect())
     }
 
     /// Reads the last pages by route and category. A feed that has no entry yet is left out.
@@ -132,7 +133,8 @@ impl Rows {
     async fn insert(self, write: &mut Write<'_>) -> Result<()> {
         let chunks = "entry_chunks \
             (route, first_seq, last_seq, category, page, oldest_event, newest_event, feed_count, entries, published_at)";
-        let groups = "commits (route, first_seq, last_seq, domain, event, unpruned, ids, envelope, label)";
+        let groups =
+            "commits (route, first_seq, last_seq, domain, event, unpruned, ids, envelope, label, checksum)";
         let heads = "heads (log, last_seq, written_at)";
         let new_head =
             " on conflict (log) do update set last_seq = excluded.last_seq, written_at = excluded.written_at";

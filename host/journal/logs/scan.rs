@@ -54,7 +54,7 @@ impl Searcher {
     }
 
     /// A damaged row cannot be ruled out.
-    fn may_be_in(&self, table: Table, row: &[u8]) -> bool {
+    pub fn may_be_in(&self, table: Table, row: &[u8]) -> bool {
         match if table.name == GROUPS.name { Ok(None) } else { fingerprints(row) } {
             Ok(Some(all)) => all.iter().any(|one| self.fingerprints.contains(one)),
             Ok(None) => self.in_json.is_match(row),

@@ -1,4 +1,4 @@
-//! Finds what the journal holds of one id. An index by id would slow the writes, so the log is scanned.
+//! Finds what the journal holds of one id.
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::encoding::{decode, fingerprint};
+use super::encoding::{DamagedBatch, decode};
 use super::entries::CHUNK_SPAN;
-use crate::journal::db::sql::Sql;
+use super::id_index::{OF_ENTRIES, OF_EVENTS};
 use crate::journal::{Journal, JournalContext, sql};
-use crate::model::{Entry, Event, Seq, groups, ids};
+use crate::model::{Entry, Event, Seq, groups};
 
-/// One statement searches this many batches, so that no reader stays open for long.
-const BATCHES_PER_READ: usize = 128;
+/// One statement reads this many chunks, which bounds the memory that a search takes.
+const CHUNKS_PER_READ: usize = 32;
 /// A search stops after this long, and tells the caller where to go on.
 const LONGEST_SEARCH: Duration = Duration::from_secs(10);
 
@@ -35,50 +35,77 @@ impl Journal {
     pub async fn events_of(
         &self,
         id: &str,
-        mut before: Seq,
+        before: Seq,
         limit: usize,
     ) -> Result<(Vec<FoundEvent>, Option<Seq>)> {
-        // A batch of format 1 has the id in quotes, and any other has its fingerprint.
-        let mut signs = ids::spellings(id).iter().map(serde_json::to_vec).collect::<Result<Vec<_>, _>>()?;
-        signs.push(fingerprint(id).into());
-        let position = |number| match self.is_shared() {
-            true => format!("cast(position(${number} in events) as bigint)"),
-            false => format!("instr(events, ${number})"),
-        };
-        let position = Vec::from_iter((2..signs.len() + 2).map(position)).join(" + ");
-        let text = format!(
-            "select first_seq, last_seq, {position} from event_batches
-             where last_seq <= coalesce((select min(last_seq) from event_batches where last_seq >= $1), $1)
-             order by last_seq desc limit {BATCHES_PER_READ}"
-        );
         let (begun, mut hits) = (Instant::now(), Vec::new());
+        let batches = self.candidates(OF_EVENTS, &[id]).await?;
         self.refresh_suppressions().await?;
-        while begun.elapsed() < LONGEST_SEARCH {
-            let query = signs.iter().fold(sql(text.clone()).bind(before.0 - 1), Sql::bind);
-            let batches: Vec<(i64, i64, i64)> = query.fetch_all(self.readers()).await.reading()?;
-            for (first, last, at) in &batches {
-                let events = if *at > 0 { self.read_batch(*last).await? } else { Vec::new() };
-                let kept: Vec<&[Event]> = groups(&events).filter(|group| !self.is_erased(group)).collect();
-                for group in kept.into_iter().rev() {
-                    let is_wanted = |event: &&Event| event.seq < before && event.names().has(id);
-                    for event in group.iter().rev().filter(is_wanted) {
-                        if hits.len() == limit {
-                            return Ok((hits, Some(event.seq.next())));
-                        }
-                        let is_withheld = self.is_marked(group);
-                        hits.push(FoundEvent { event: event.clone(), group: group[0].place(), is_withheld });
-                    }
-                }
-                before = before.min(Seq(*first));
+        // The first batch that ends at `before` or later may have earlier events too.
+        let newest = batches.range(before.0..).next().copied().unwrap_or(before.0);
+        for last in batches.range(..=newest).rev() {
+            if begun.elapsed() > LONGEST_SEARCH {
+                return Ok((hits, Some(before.min(Seq(*last).next()))));
             }
-            if batches.len() < BATCHES_PER_READ {
-                return Ok((hits, None));
+            let events = match self.read_batch(*last).await {
+                // The status tells of it.
+                Err(error) if error.is::<DamagedBatch>() => continue,
+                events => events?,
+            };
+            let kept: Vec<&[Event]> = groups(&events).filter(|group| !self.is_erased(group)).collect();
+            for group in kept.into_iter().rev() {
+                let is_wanted = |event: &&Event| event.seq < before && event.names().has(id);
+                for event in group.iter().rev().filter(is_wanted) {
+                    if hits.len() == limit {
+                        return Ok((hits, Some(event.seq.next())));
+                    }
+                    let is_withheld = self.is_marked(group);
+                    hits.push(FoundEvent { event: event.clone(), group: group[0].place(), is_withheld });
+                }
             }
         }
-        Ok((hits, Some(before)))
+        Ok((hits, None))
     }
 
-    /// Returns what a route has published for the events at these places, oldest first.
+    /// Visits the kept entries, of any route, that have one of these ids as their subject or uuid. The newest come first.
+    /// Returns false if time ran out, or if some are damaged.
+    pub async fn visit_entries_about(
+        &self,
+        ids: &[&str],
+        mut visit: impl FnMut(&str, FoundEntry) -> ControlFlow<()>,
+    ) -> Result<bool> {
+        let (begun, mut is_whole) = (Instant::now(), true);
+        let chunks = Vec::from_iter(self.candidates(OF_ENTRIES, ids).await?.into_iter().rev());
+        for some in chunks.chunks(CHUNKS_PER_READ) {
+            if begun.elapsed() > LONGEST_SEARCH {
+                return Ok(false);
+            }
+            let query = sql("select route, page, entries from entry_chunks where rowid in ")
+                .list(some.iter().copied());
+            let rows: Vec<(String, i64, Vec<u8>)> =
+                query.then(" order by rowid desc").fetch_all(self.readers()).await.reading()?;
+            self.refresh_suppressions().await?;
+            for (route, page, row) in rows {
+                let entries = decode::<Entry>(&row).inspect_err(|_| self.note_damage());
+                is_whole &= entries.is_ok();
+                let about =
+                    entries.into_iter().flatten().filter(|entry| ids.iter().any(|id| entry.names().has(id)));
+                let kept = Vec::from_iter(
+                    about.filter_map(|entry| self.suppressions().after_erasures(&route, entry)),
+                );
+                let hidden = self.hidden_as_last_loaded(&route, &Vec::from_iter(&kept)).await?;
+                for (entry, is_withheld) in kept.into_iter().zip(hidden).rev() {
+                    if visit(&route, FoundEntry { entry, page, is_withheld }).is_break() {
+                        return Ok(is_whole);
+                    }
+                }
+            }
+        }
+        Ok(is_whole)
+    }
+
+    /// Returns what a route has published for the events at these places, oldest first, under whatever ids. It takes
+    /// longer the older they are.
     pub async fn entries_of(&self, route: &str, events: &[Seq]) -> Result<Vec<FoundEntry>> {
         let Some(oldest) = events.iter().min() else { return Ok(Vec::new()) };
         let query =

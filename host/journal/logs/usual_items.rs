@@ -83,6 +83,7 @@ impl Item for Event {
             tags,
             published_on,
             unless,
+            owed_to,
             only_for: _,
             late_from: None,
             title: None,
@@ -97,7 +98,8 @@ impl Item for Event {
         let (uuid, [source, kind, action]) = (uuid.into(), [source, kind, action].map(Cow::Borrowed));
         let (subject, time, attributes) = (Cow::Borrowed(subject), Cow::Borrowed(time), attributes.into());
         let usual = UsualEvent { seq: *seq, id: *id, uuid, subject, source, kind, action, time, attributes };
-        (links.is_empty() && tags.is_empty() && published_on.is_empty() && unless.is_empty()).then_some(usual)
+        let lists = [links.len(), tags.len(), published_on.len(), unless.len(), owed_to.len()];
+        (lists == [0; 5]).then_some(usual)
     }
 
     fn from_usual(usual: UsualEvent<'static>) -> Self {
@@ -132,7 +134,19 @@ impl Item for Entry {
     type Usual<'a> = UsualEntry<'a>;
 
     fn usual(&self) -> Option<UsualEntry<'_>> {
-        let Self { seq, id, event, source, subject, time, body, group: None, original: None } = self else {
+        let Self {
+            seq,
+            id,
+            event,
+            source,
+            subject,
+            time,
+            body,
+            group: None,
+            original: None,
+            erased_subject: None,
+        } = self
+        else {
             return None;
         };
         let Draft { kind, action, uuid, title, category, links, tags, attributes, content } = body;
@@ -179,6 +193,7 @@ impl Item for Entry {
             body,
             group: None,
             original: None,
+            erased_subject: None,
         }
     }
 

@@ -26,7 +26,9 @@ impl Write<'_> {
                 .execute(&mut self.db)
                 .await
                 .writing()?;
-            for table in ["remembered", "backfills", "copies"] {
+            self.note_erased(tombstone).await?;
+            self.erase_answers(source.as_deref(), &tombstone.uuid).await?;
+            for table in ["backfills", "copies"] {
                 let forget =
                     sql(format!("delete from {table} where coalesce(source = ?, true) and subject in "));
                 forget

@@ -4,20 +4,23 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use crate::journal::{Connection, JournalContext, sql};
+use crate::journal::{Connection, IdHasher, JournalContext, sql};
 use crate::model::ids::{fold, is_same};
-use crate::model::{Mark, Marking, Names};
+use crate::model::{Entry, IdHash, Mark, Marking, Names};
 
 #[derive(Default)]
 pub(crate) struct MarkedIds {
     /// The keys are folded ids. Each marking keeps the spelling that it was set with.
     by_id: HashMap<String, Vec<Marking>>,
+    /// Each of those keys is found here by its hash.
+    by_hash: HashMap<IdHash, String>,
+    hasher: IdHasher,
 }
 
 impl MarkedIds {
-    pub async fn load(db: &mut Connection) -> Result<Self> {
+    pub async fn load(db: &mut Connection, hasher: IdHasher) -> Result<Self> {
         let query = sql("select id, mark, nullif(source, ''), nullif(subject, '') from marks");
-        let mut marked = Self::default();
+        let mut marked = Self { hasher, ..Self::default() };
         for (id, word, source, subject) in query.fetch_all::<(String, String, _, _)>(db).await.reading()? {
             if let Some(mark) = Mark::ALL.into_iter().find(|mark| mark.as_str() == word) {
                 marked.add(Marking { id, mark, source, subject });
@@ -27,6 +30,7 @@ impl MarkedIds {
     }
 
     pub fn add(&mut self, marking: Marking) {
+        self.by_hash.insert(self.hasher.of_id(None, &marking.id), fold(&marking.id).into_owned());
         self.by_id.entry(fold(&marking.id).into_owned()).or_default().push(marking);
     }
 
@@ -34,6 +38,9 @@ impl MarkedIds {
         let id = fold(&gone.id).into_owned();
         let mut others = self.by_id.remove(&id).unwrap_or_default();
         others.retain(|other| other.mark != gone.mark || !other.is_narrowed_like(gone));
+        if others.is_empty() {
+            self.by_hash.remove(&self.hasher.of_id(None, &id));
+        }
         self.by_id.extend((!others.is_empty()).then_some((id, others)));
     }
 
@@ -51,6 +58,16 @@ impl MarkedIds {
 
     pub fn covers(&self, names: Names<'_>) -> bool {
         self.covering(names).next().is_some()
+    }
+
+    /// What an erasure has left of an entry knows its subject by a hash alone.
+    pub fn covers_entry(&self, entry: &Entry) -> bool {
+        let Some(subject) = entry.erased_subject else { return self.covers(entry.names()) };
+        let on_subject = self.by_hash.get(&subject).into_iter().flat_map(|id| self.on(id));
+        on_subject.chain(self.on(&entry.body.uuid)).any(|marking| {
+            marking.covers_source(entry.source.as_deref())
+                && marking.subject.as_ref().is_none_or(|own| self.hasher.of_id(None, own) == subject)
+        })
     }
 
     pub fn stops_recording(&self, names: Names<'_>) -> bool {

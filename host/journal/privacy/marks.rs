@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::journal::db::sql::Sql;
-use crate::journal::{Journal, JournalContext, Signal, Write, sql};
+use crate::journal::{Decision, Journal, JournalContext, Signal, Write, sql};
 use crate::model::ids::is_uuid;
 use crate::model::{Marking, Time};
 
@@ -25,12 +25,28 @@ pub(crate) struct Marked {
 impl Journal {
     /// Sets or lifts a mark. It holds on every way out once this returns.
     pub async fn mark(&self, marking: Marking, is_set: bool) -> Result<()> {
+        self.change_mark(marking, is_set, None).await
+    }
+
+    /// Makes the decision with this id again. It lifts no mark that was set after it.
+    pub async fn mark_again(&self, marking: Marking, is_set: bool, id: i64) -> Result<()> {
+        self.change_mark(marking, is_set, Some(id)).await
+    }
+
+    async fn change_mark(&self, marking: Marking, mut is_set: bool, replays: Option<i64>) -> Result<()> {
         let journal = self.clone();
         // The change has a task of its own: cancelled during the commit, it would not reach the suppressions.
         let change = tokio::spawn(async move {
             let mut write = journal.write().await?;
+            write.replays = replays;
+            write.note_decision(&Decision::Mark { marking: marking.clone(), is_set }).await?;
             let mut same = journal.marks_on(&marking.id);
             same.retain(|other| other.mark == marking.mark && other.is_narrowed_like(&marking));
+            if let (Some(id), Some(set)) = (replays, same.first()) {
+                let query = sql("select count(*) from marks where id = $1 and mark = $2 and set_at > $3");
+                let query = query.bind(&set.id).bind(set.mark.as_str()).bind(id);
+                is_set |= query.fetch_one::<i64>(&mut write.db).await.reading()? > 0;
+            }
             let is_new = is_set && same.is_empty();
             if is_new {
                 let insert = "insert into marks (id, mark, source, subject, set_at) \
@@ -38,7 +54,7 @@ impl Journal {
                 let insert = sql(insert).bind(&marking.id).bind(marking.mark.as_str()).bind(&marking.source);
                 insert
                     .bind(&marking.subject)
-                    .bind(write.now_micros)
+                    .bind(replays.unwrap_or(write.now_micros))
                     .execute(&mut write.db)
                     .await
                     .writing()?;

@@ -1,19 +1,15 @@
 //! Counts the kept entries that a mark or an erasure touches, so that a mistyped or a shared id is noticed.
 
 use std::collections::HashSet;
-use std::time::{Duration, Instant};
+use std::ops::ControlFlow;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::journal::Journal;
-use crate::journal::logs::encoding::decode;
-use crate::journal::logs::scan::{ENTRY_CHUNKS, Scan, Searcher};
+use crate::journal::{FoundEntry, Journal};
 use crate::model::ids::{fold, is_uuid};
 use crate::model::text::count;
-use crate::model::{Entry, Marking, Names};
-
-const LONGEST_COUNT: Duration = Duration::from_secs(10);
+use crate::model::{Marking, Names};
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct Reach {
@@ -26,7 +22,7 @@ pub(crate) struct Reach {
 }
 
 #[derive(Default)]
-pub(super) struct ReachCount {
+pub(crate) struct ReachCount {
     entries: u64,
     /// Each subject comes with its source, unless it is a UUID.
     subjects: HashSet<(Option<String>, String)>,
@@ -74,22 +70,14 @@ impl Reach {
 
 impl Journal {
     pub async fn reach(&self, marking: &Marking) -> Result<Reach> {
-        let (searcher, begun) = (Searcher::new([marking.id.as_str()].into_iter())?, Instant::now());
-        let (mut scan, mut reach) = (Scan::new(self, ENTRY_CHUNKS, &searcher), ReachCount::default());
-        while let Some(rows) = scan.next().await? {
-            for row in rows {
-                let (entries, suppressions) = (decode::<Entry>(&row.bytes)?, self.suppressions());
-                let kept = entries.iter().filter(|entry| {
-                    !entry.is_blank()
-                        && !entry.is_tombstone()
-                        && !suppressions.erased.has_entry(&row.log, entry)
-                });
-                kept.filter(|entry| marking.covers(entry.names())).for_each(|entry| reach.add(entry.names()));
+        let mut reach = ReachCount::default();
+        let count = |_: &str, FoundEntry { entry, .. }| {
+            if !entry.is_tombstone() && marking.covers(entry.names()) {
+                reach.add(entry.names());
             }
-            if begun.elapsed() > LONGEST_COUNT {
-                return Ok(reach.finish(false));
-            }
-        }
-        Ok(reach.finish(true))
+            ControlFlow::Continue(())
+        };
+        let is_complete = self.visit_entries_about(&[&marking.id], count).await?;
+        Ok(reach.finish(is_complete))
     }
 }

@@ -8,14 +8,15 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::erased::{ErasedIds, Erasure};
+use super::owed_deletions::OwedDeletions;
 use super::reach::{Reach, ReachCount};
-use crate::journal::logs::encoding::{decode, encode_in_place_of};
+use crate::journal::logs::encoding::{DamagedBatch, decode, encode_in_place_of};
 use crate::journal::logs::entries::CHUNK_SPAN;
 use crate::journal::logs::groups::read_ids;
 use crate::journal::logs::scan::{ENTRY_CHUNKS, EVENT_BATCHES, FoundRow, GROUPS, Scan, Searcher, Table};
-use crate::journal::{Journal, JournalContext, sql};
+use crate::journal::{Journal, JournalContext, Write, sql};
 use crate::model::ids::{fold, is_same};
-use crate::model::{Entry, Event, Marking, Names, Seq, Variant, retain_groups};
+use crate::model::{Entry, Event, IdHash, Marking, Names, Seq, Variant, retain_groups};
 
 /// An erasure is listed for this long after its scrub: far longer than a node holds an event it has read.
 const KEPT_MICROSECONDS: i64 = 24 * 3600 * 1_000_000;
@@ -41,6 +42,9 @@ struct Scrub<'a> {
     marks: Vec<Marking>,
     /// Sync remembers that the marks on these ids were lifted. Each is true if it has turned out to be an erased resource's.
     lifted: HashMap<String, bool>,
+    /// Each route had published these ids in the entries that the next write overwrites.
+    published: HashMap<String, Vec<IdHash>>,
+    deletions: OwedDeletions,
 }
 
 impl Journal {
@@ -57,6 +61,7 @@ impl Journal {
         if erasures.is_empty() {
             return Ok(None);
         }
+        self.settle_disclosures().await?;
         let mut borrowed = self.readers().borrow().await.reading()?;
         let erased = &ErasedIds::load(borrowed.db(), "scrubbed_at is null").await?;
         borrowed.is_clean = true;
@@ -66,8 +71,9 @@ impl Journal {
         let lifted: Vec<String> =
             sql("select id from lifted_marks").fetch_all(self.readers()).await.reading()?;
         let lifted = lifted.into_iter().map(|id| (id, false)).collect();
+        let (reaches, marks, published, deletions) = Default::default();
         let mut scrub =
-            Scrub { journal: self, erased, searcher, reaches: HashMap::new(), marks: Vec::new(), lifted };
+            Scrub { journal: self, erased, searcher, reaches, marks, lifted, published, deletions };
         scrub.groups().await?;
         scrub.table(ENTRY_CHUNKS, |scrub, row| scrub.entries(&row.log, &row.bytes, None)).await?;
         scrub.table(EVENT_BATCHES, |scrub, row| scrub.events(&row.bytes)).await?;
@@ -141,20 +147,42 @@ impl Scrub<'_> {
                 let query = sql(query).bind(&route).bind(first - CHUNK_SPAN).bind(last);
                 let chunks: Vec<(i64, Vec<u8>)> = query.fetch_all(&mut write.db).await.reading()?;
                 for (rowid, row) in chunks {
-                    if let Some(row) = self.entries(&route, &row, Some(Seq(last)))? {
+                    let cleaned = self.entries(&route, &row, Some(Seq(last)));
+                    if let Some(row) = self.or_zeros(cleaned, &row)? {
                         let update = sql("update entry_chunks set entries = $1 where rowid = $2");
                         update.bind(row).bind(rowid).execute(&mut write.db).await.writing()?;
                     }
                 }
                 let query = sql("select cast(length(envelope) as bigint) from commits where rowid = $1");
                 let length: i64 = query.bind(rowid).fetch_one(&mut write.db).await.reading()?;
-                let blank = sql("update commits set ids = $2, envelope = $3 where rowid = $1").bind(rowid);
+                let blank =
+                    sql("update commits set ids = $2, envelope = $3, checksum = null where rowid = $1")
+                        .bind(rowid);
                 let blank = blank.bind(vec![0; json.len()]).bind(vec![0; usize::try_from(length)?]);
                 blank.execute(&mut write.db).await.writing()?;
             }
-            write.commit().await?;
+            self.commit(write).await?;
         }
         Ok(())
+    }
+
+    /// No one can tell whose data a damaged batch holds, and none of it can be served. So all of it goes, and it
+    /// stays damaged.
+    fn or_zeros(&self, cleaned: Result<Option<Vec<u8>>>, row: &[u8]) -> Result<Option<Vec<u8>>> {
+        match cleaned {
+            Err(error) if error.is::<DamagedBatch>() => {
+                self.journal.note_damage();
+                Ok(row.iter().any(|byte| *byte != 0).then(|| vec![0; row.len()]))
+            }
+            cleaned => cleaned,
+        }
+    }
+
+    /// What must outlast the overwritten rows is written with them.
+    async fn commit(&mut self, mut write: Write<'_>) -> Result<()> {
+        write.note_published(std::mem::take(&mut self.published)).await?;
+        self.deletions.record(&mut write).await?;
+        write.commit().await
     }
 
     async fn table(
@@ -166,7 +194,8 @@ impl Scrub<'_> {
         while let Some(rows) = scan.next().await? {
             let mut cleaned = Vec::new();
             for row in rows {
-                cleaned.extend(clean(self, &row)?.map(|bytes| (row, bytes)));
+                let bytes = clean(self, &row);
+                cleaned.extend(self.or_zeros(bytes, &row.bytes)?.map(|bytes| (row, bytes)));
             }
             if cleaned.is_empty() {
                 continue;
@@ -179,7 +208,7 @@ impl Scrub<'_> {
                     sql(format!("update {name} set {column} = $1 where rowid = $2 and {column} = $3"));
                 update.bind(bytes).bind(old.rowid).bind(old.bytes).execute(&mut write.db).await.writing()?;
             }
-            write.commit().await?;
+            self.commit(write).await?;
         }
         Ok(())
     }
@@ -192,8 +221,17 @@ impl Scrub<'_> {
                 self.reaches.entry(fold(id).into_owned()).or_default().add(entry.names());
                 self.note_lifts_on(&entry.body.uuid);
             }
-            if erased_id.is_some() || entry.group.is_some_and(|in_group| Some(in_group.last) == group) {
-                entry.blank();
+            let is_erased = erased_id.is_some();
+            let is_in_group =
+                entry.erased_subject.is_none() && entry.group.is_some_and(|own| Some(own.last) == group);
+            if is_erased || is_in_group {
+                self.published.entry(route.into()).or_default().extend(self.journal.ids().of_entry(entry));
+                if is_erased {
+                    self.journal.suppressions().erase(route, entry)
+                } else {
+                    entry.blank()
+                }
+                self.deletions.note_kept(route, entry);
                 changed = true;
             }
         }
@@ -206,6 +244,7 @@ impl Scrub<'_> {
         for event in events.iter().filter(|event| erased.has_events(std::slice::from_ref(event))) {
             self.note_marks_on(event.names());
             self.note_lifts_on(&event.uuid);
+            self.deletions.note_erased(event);
             let id = erased.reaching(event.names(), event.place(), None);
             id.into_iter().for_each(|id| {
                 self.reaches.entry(fold(id).into_owned()).or_default().add_subject(event.names())

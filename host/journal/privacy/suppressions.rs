@@ -2,13 +2,14 @@
 //!
 //! They are kept in memory, so asking costs next to nothing, and no index by subject slows the writes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 
 use super::erased::ErasedIds;
+use super::erased_hashes::ErasedHashes;
 use super::marked::MarkedIds;
-use crate::journal::{Connection, Journal, JournalContext, Write, sql};
+use crate::journal::{Connection, IdHasher, Journal, JournalContext, Write, sql};
 use crate::model::{Entry, Event, Marking, Names, Seq};
 
 /// On PostgreSQL, this log's head counts the changes to marks and erasures. No route can have its name.
@@ -23,6 +24,10 @@ pub(crate) struct Suppressions {
     pub marked: MarkedIds,
     /// An id stays here after it is scrubbed, since a route may still hold events that it read before.
     pub erased: ErasedIds,
+    pub hashes: ErasedHashes,
+    /// These routes have `erasures = "own"`.
+    pub own_routes: HashSet<String>,
+    hasher: IdHasher,
 }
 
 impl Suppressions {
@@ -31,7 +36,26 @@ impl Suppressions {
     }
 
     fn hides_entry(&self, route: &str, entry: &Entry) -> bool {
-        !entry.is_tombstone() && (self.marked.covers(entry.names()) || self.erased.has_entry(route, entry))
+        let is_reduced = entry.erased_subject.is_some() && self.own_routes.contains(route);
+        !entry.is_tombstone()
+            && (self.marked.covers_entry(entry) || !is_reduced && self.erased.has_entry(route, entry))
+    }
+
+    /// Takes out of an erased entry all that must go.
+    pub fn erase(&self, route: &str, entry: &mut Entry) {
+        if entry.is_deletion() && !entry.is_blank() && self.own_routes.contains(route) {
+            entry.reduce(self.hasher.of_id(None, entry.names().owner()));
+        } else {
+            entry.blank();
+        }
+    }
+
+    /// Gives the entry as it will be once the erasures so far are scrubbed, unless that is blank.
+    pub fn after_erasures(&self, route: &str, mut entry: Entry) -> Option<Entry> {
+        if self.erased.has_entry(route, &entry) {
+            self.erase(route, &mut entry);
+        }
+        (!entry.is_blank()).then_some(entry)
     }
 
     /// `ids` are all that a published group names.
@@ -57,8 +81,15 @@ impl Journal {
         // The version is read first, so what is loaded is at least that new.
         let version = (self.term(), sql(SUPPRESSIONS_VERSION).fetch_one(&mut *db).await.reading()?);
         let erased = ErasedIds::load(&mut *db, "true").await?;
-        let marked = MarkedIds::load(db).await?;
+        // A failover may have put the journal's clock back.
+        let since = Some(self.suppressions())
+            .filter(|own| own.version.0 == version.0)
+            .map(|own| own.hashes.read_until());
+        let hashes = ErasedHashes::load_since(&mut *db, since.unwrap_or_default()).await?;
+        let marked = MarkedIds::load(db, self.ids()).await?;
         let mut suppressions = self.shared.suppressions.write();
+        suppressions.hasher = self.ids();
+        suppressions.hashes.extend(hashes);
         suppressions.erased.extend(erased);
         if version >= suppressions.version {
             (suppressions.version, suppressions.marked) = (version, marked);
@@ -82,6 +113,20 @@ impl Journal {
             borrowed.is_clean = true;
         }
         Ok(())
+    }
+
+    /// Says which routes have `erasures = "own"`, from now on.
+    pub fn set_own_routes(&self, routes: HashSet<String>) {
+        self.shared.suppressions.write().own_routes = routes;
+    }
+
+    pub fn has_own_erasures(&self, route: &str) -> bool {
+        self.suppressions().own_routes.contains(route)
+    }
+
+    /// Leaves of a new entry what an erasure of its subject would.
+    pub fn reduce(&self, entry: &mut Entry) {
+        entry.reduce(self.ids().of_id(None, entry.names().owner()));
     }
 
     pub fn is_erased(&self, group: &[Event]) -> bool {
@@ -111,24 +156,37 @@ impl Journal {
         self.suppressions().marked.on(id).to_vec()
     }
 
-    /// Blanks the entries that are erased or withheld, and returns their numbers.
+    /// Blanks the entries that are erased or withheld, and returns their numbers. An erased deletion may be
+    /// reduced instead.
     pub(in crate::journal) async fn blank_hidden(
         &self,
         route: &str,
         entries: Vec<&mut Entry>,
     ) -> Result<Vec<Seq>> {
         let hidden = self.hidden(route, &entries.iter().map(|entry| &**entry).collect::<Vec<_>>()).await?;
+        let suppressions = self.suppressions();
         let blank = |(entry, _): (&mut Entry, bool)| {
-            entry.blank();
-            entry.seq
+            match suppressions.erased.has_entry(route, entry) && !suppressions.marked.covers_entry(entry) {
+                true => suppressions.erase(route, entry),
+                false => entry.blank(),
+            }
+            entry.is_blank().then_some(entry.seq)
         };
-        Ok(entries.into_iter().zip(hidden).filter(|(_, hidden)| *hidden).map(blank).collect())
+        Ok(entries.into_iter().zip(hidden).filter(|(_, hidden)| *hidden).filter_map(blank).collect())
     }
 
     /// Says for each entry whether it is erased or withheld, alone or with its group.
     pub async fn hidden(&self, route: &str, entries: &[&Entry]) -> Result<Vec<bool>> {
-        let mut all = vec![false; entries.len()];
         self.refresh_suppressions().await?;
+        self.hidden_as_last_loaded(route, entries).await
+    }
+
+    pub(in crate::journal) async fn hidden_as_last_loaded(
+        &self,
+        route: &str,
+        entries: &[&Entry],
+    ) -> Result<Vec<bool>> {
+        let mut all = vec![false; entries.len()];
         if self.suppressions().is_empty() {
             return Ok(all);
         }

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::journal::db::row::{FromRow, Row, Value};
 use crate::journal::db::sql::Sql;
+use crate::journal::logs::checked;
 use crate::journal::{Journal, JournalContext, Signal, Write, sql};
 use crate::model::limits::BATCH_BYTES;
 use crate::model::text::cut;
@@ -133,13 +134,14 @@ impl Write<'_> {
         let error = cut(&error, ERROR_BYTES).into_owned();
         let retry_at = is_timed.then_some(self.now_micros + FIRST_WAIT_MICROS);
         let insert = "insert into parked (stage_kind, stage_name, parked_at, error, kind, action, uuid, \
-            subject, item, event, retry_at, source, route, entry, trace)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)";
+            subject, item, event, retry_at, source, route, entry, trace, checksum)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)";
         let insert =
             sql(insert).bind(stage.kind.as_str()).bind(&stage.name).bind(self.now_micros).bind(error);
         let insert = insert.bind(about.kind).bind(about.action).bind(about.uuid).bind(about.subject);
+        let checksum = checked::checksum(&item);
         let insert = insert.bind(item).bind(event.0).bind(retry_at).bind(source).bind(route).bind(entry);
-        insert.bind(stored(&trace)?).execute(&mut self.db).await.writing().map(drop)
+        insert.bind(stored(&trace)?).bind(checksum).execute(&mut self.db).await.writing().map(drop)
     }
 
     /// Ends a retry: the item is gone if it worked, and stays with its new error if not.
@@ -224,8 +226,16 @@ impl Journal {
     }
 
     async fn parked_item(&self, id: i64) -> Result<Option<Vec<u8>>> {
-        let query = sql("select item from parked where id = $1").bind(id);
-        query.fetch_optional(self.readers()).await.reading()
+        let query = sql("select item, checksum from parked where id = $1").bind(id);
+        let Some((item, checksum)) = query.fetch_optional::<(Vec<u8>, _)>(self.readers()).await.reading()?
+        else {
+            return Ok(None);
+        };
+        let whole = checked::verify(&item, checksum).inspect_err(|_| self.note_damage());
+        whole.with_context(|| {
+            format!("parked item {id} is damaged (`feedweir parked discard {id}` deletes it)")
+        })?;
+        Ok(Some(item))
     }
 
     /// Counts each stage's parked items, and those of them that wait for a retry.
@@ -279,6 +289,12 @@ impl Journal {
             }
         }
         Ok(retries)
+    }
+}
+
+impl Parked {
+    pub fn names(&self) -> Names<'_> {
+        self.about.names(self.source.as_deref())
     }
 }
 

@@ -98,6 +98,12 @@ impl Journal {
         Ok(reason.and_then(|reason| reason.parse().ok()))
     }
 
+    /// Names the routes that have passed over any kept event.
+    pub async fn routes_that_passed_over(&self) -> Result<BTreeSet<String>> {
+        let query = sql("select distinct name from passed_over where kind = 'route'");
+        Ok(query.fetch_all(self.readers()).await.reading()?.into_iter().collect())
+    }
+
     /// Returns the entries after `after` that a sink must send again, since it has delivered them early.
     pub async fn delivered_early(&self, cursor: CursorId<'_>, after: Seq) -> Result<BTreeSet<Seq>> {
         let query = on_notes(

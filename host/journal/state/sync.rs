@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::journal::logs::checked;
 use crate::journal::{Journal, JournalContext, Signal, Write, sql};
 use crate::model::limits::BATCH_ITEMS;
 use crate::model::{Parking, StageId};
@@ -80,9 +81,17 @@ impl Write<'_> {
     /// Gives a parked row its new reason, and keeps its id.
     pub async fn park_again(&mut self, id: i64, parking: Parking, is_timed: bool) -> Result<()> {
         let update =
-            "update parked set retry = 0, retry_at = null, attempts = attempts + 1, error = $2, item = $3
+            "update parked set retry = 0, retry_at = null, attempts = attempts + 1, error = $2, item = $3, checksum = $4
             where id = $1";
-        sql(update).bind(id).bind(parking.error).bind(parking.item).execute(&mut self.db).await.writing()?;
+        let checksum = checked::checksum(&parking.item);
+        sql(update)
+            .bind(id)
+            .bind(parking.error)
+            .bind(parking.item)
+            .bind(checksum)
+            .execute(&mut self.db)
+            .await
+            .writing()?;
         if is_timed { self.retry_later(id).await } else { Ok(()) }
     }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::journal::{Journal, JournalContext, Signal, sql};
+use crate::journal::{Decision, Journal, JournalContext, Signal, sql};
 
 /// Every other writer waits for a step.
 const ROWS_PER_STEP: i64 = 2000;
@@ -15,7 +15,9 @@ impl Journal {
     }
 
     /// The route must not be running. If this is cut off, the route stays [known](Self::knows_route).
-    pub async fn forget_route(&self, route: &str) -> Result<()> {
+    /// With `replays`, that is the decision of this id, made again.
+    pub async fn forget_route(&self, route: &str, replays: Option<i64>) -> Result<()> {
+        self.settle_disclosures().await?;
         for table in ["entry_chunks", "commits"] {
             let delete = format!(
                 "delete from {table} where rowid in (select rowid from {table} where route = $1 limit {ROWS_PER_STEP})"
@@ -23,6 +25,7 @@ impl Journal {
             loop {
                 let mut write = self.write().await?;
                 let deleted = sql(delete.clone()).bind(route).execute(&mut write.db).await.writing()?;
+                write.unindex_deleted_chunks().await?;
                 write.commit().await?;
                 if deleted == 0 {
                     break;
@@ -40,12 +43,16 @@ impl Journal {
             "parked where stage_kind = 'route' and stage_name = $1 or route = $1",
             "backfills where route = $1",
             "narrowings where route = $1",
+            "partly_forgotten where route = $1",
             "tombstone_routes where route = $1",
             "client_visits where client = $1",
             "feed_positions where client = $1 or route = $1",
         ] {
             sql(format!("delete from {rows}")).bind(route).execute(&mut write.db).await.writing()?;
         }
+        write.unindex_deleted_chunks().await?;
+        write.replays = replays;
+        write.note_decision(&Decision::Retire { site: route.into() }).await?;
         write.retire_peer(route).await?;
         write.signals.extend([Signal::Clients, Signal::Narrowings, Signal::Cluster]);
         write.commit_then(|| self.forget_cached_entries()).await
@@ -56,5 +63,6 @@ impl Journal {
         self.shared.entry_cache.clear();
         *self.shared.head_cache.lock() = Default::default();
         self.shared.terms.forget_commits();
+        self.forget_served_pages();
     }
 }

@@ -82,12 +82,20 @@ impl Journal {
         let delete =
             "delete from entry_chunks where route = $1 and category = $2 and page <= $3 returning entries";
         let delete = sql(delete).bind(route).bind(category).bind(through);
-        let mut groups: BTreeMap<Seq, i64> = BTreeMap::new();
+        let (mut groups, mut ids) = (BTreeMap::<Seq, i64>::new(), Vec::new());
         for row in delete.fetch_all::<Vec<u8>>(&mut write.db).await.writing()? {
-            for group in decode::<Entry>(&row)?.into_iter().filter_map(|entry| entry.group) {
+            let Ok(entries) = decode::<Entry>(&row) else {
+                write.note_partly_forgotten([route].into()).await?;
+                continue;
+            };
+            ids.extend(
+                entries.iter().filter(|entry| !entry.is_blank()).flat_map(|entry| self.ids().of_entry(entry)),
+            );
+            for group in entries.into_iter().filter_map(|entry| entry.group) {
                 *groups.entry(group.last).or_default() += 1;
             }
         }
+        write.note_published([(route.to_owned(), ids)]).await?;
         self.shared.entry_cache.clear();
         for (last, count) in groups {
             for statement in [

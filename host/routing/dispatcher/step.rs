@@ -130,6 +130,11 @@ impl Members {
                     .for_each(|place| hand_to(*place));
             } else {
                 group.iter().for_each(|event| index.for_each_route(event, &mut hand_to));
+                for event in group.iter().filter(|event| !event.owed_to.is_empty()) {
+                    wave.iter()
+                        .filter(|place| event.is_owed_to(all[**place].run.name()))
+                        .for_each(|place| hand_to(*place));
+                }
             }
         }
         (shares, groups.len())

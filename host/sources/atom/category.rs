@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::marker::{self, Marker};
+use super::marker::{self, Marker, Resumption};
 use super::pages::{FetchedPage, Pages};
 use super::{AtomSource, Start};
 use crate::formats::atom::FEED_FILTER;
@@ -76,7 +76,11 @@ impl<'a> Category<'a> {
     async fn read_page(&self, pages: &mut Pages<'_>, turn: &mut Turn) -> Result<bool> {
         let marker = &mut turn.marker;
         let Some(number) = marker.page else { return self.begin(pages, marker).await };
-        let mut page = pages.get(self.name, Some(number)).await?.ok_or_else(|| self.marker_lost(marker))?;
+        let page = pages.get(self.name, Some(number)).await?;
+        if self.goes_back_for_restore(pages, marker, page.as_ref()).await? {
+            return Ok(true);
+        }
+        let mut page = page.ok_or_else(|| self.marker_lost(marker))?;
         if marker.goes_back && page.previous.is_some() {
             marker.page = page.previous;
             return Ok(true);
@@ -84,6 +88,9 @@ impl<'a> Category<'a> {
         if let Some(id) = &marker.entry {
             // If an id occurs twice, resuming at the first would repeat what lies between at every poll.
             let last = page.entries.iter().rposition(|entry| entry.id == *id);
+            if last.is_none() {
+                pages.report_lost(self.name, number, marker.epoch, id).await;
+            }
             page.entries.drain(..=last.ok_or_else(|| self.marker_lost(marker))?);
         }
         let FetchedPage { entries, next, bytes, .. } = page;
@@ -102,12 +109,49 @@ impl<'a> Category<'a> {
         Ok(next.is_some())
     }
 
+    /// Moves a marker that a restore of the feed has left without its entry. Returns true if it is on another page now.
+    async fn goes_back_for_restore(
+        &self,
+        pages: &mut Pages<'_>,
+        marker: &mut Marker,
+        page: Option<&FetchedPage>,
+    ) -> Result<bool> {
+        let epochs = match &page {
+            Some(page) => page.epochs.clone(),
+            None => pages.get(self.name, None).await?.map(|newest| newest.epochs).unwrap_or_default(),
+        };
+        let entries = page.as_ref().map_or(&[][..], |page| &page.entries);
+        let resumption =
+            marker.resumption(&epochs, entries.iter().any(|entry| Some(&entry.id) == marker.entry.as_ref()));
+        let newest = epochs.last().map_or(0, |epoch| epoch.number);
+        if matches!(resumption, Resumption::AfterEntries(_) | Resumption::FromOldest) {
+            tracing::info!(
+                "source \"{}\": the parent was restored, so {self} goes on from before its marker",
+                self.source_name
+            );
+        }
+        match resumption {
+            Resumption::None => marker.epoch = if page.is_some() { newest } else { marker.epoch },
+            // An entry that is not on that page makes the next step look for where the page ended.
+            Resumption::AtPage(number) => (marker.page, marker.entry) = (Some(number), Some(String::new())),
+            Resumption::AfterEntries(count) => {
+                let last = entries[..count.min(entries.len())].last();
+                (marker.entry, marker.epoch) = (last.map(|entry| entry.id.clone()), newest);
+            }
+            Resumption::FromOldest => {
+                *marker = Marker { has_begun: true, epoch: newest, ..Marker::default() }
+            }
+        }
+        Ok(matches!(resumption, Resumption::AtPage(_) | Resumption::FromOldest))
+    }
+
     async fn begin(&self, pages: &mut Pages<'_>, marker: &mut Marker) -> Result<bool> {
         let newest = match pages.get(self.name, None).await? {
             // Only another feedweir has this category.
             None if self.name == Some(ERASURE) => return Ok(false),
             newest => newest.context("the server has no such feed: check `url` and `categories`")?,
         };
+        marker.epoch = newest.epochs.last().map_or(0, |epoch| epoch.number);
         let from_newest = !marker.has_begun && self.source.start == Start::Newest;
         if newest.entries.is_empty() && newest.previous.is_none() {
             marker.has_begun = true;

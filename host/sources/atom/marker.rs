@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::AtomSource;
 use crate::journal::{Cursor, CursorId, Write};
-use crate::model::{Seq, StageId};
+use crate::model::{FeedEpoch, Seq, StageId};
 
 /// A marker says how far a category has been read. Its serialised form is part of the journal's format.
 ///
@@ -21,6 +21,37 @@ pub(super) struct Marker {
     pub goes_back: bool,
     /// After a seek, entries are skipped until the first one that is not older than this time.
     pub since: Option<Timestamp>,
+    /// The feed was in this epoch when the marker was last found in it.
+    #[serde(default)]
+    pub epoch: i64,
+}
+
+/// This is what a marker must do to go on in a feed that may have been restored.
+#[derive(Debug, PartialEq)]
+pub(super) enum Resumption {
+    /// The feed has not been restored, or not to before the marker.
+    None,
+    /// The marker goes back to this page, on which the feed ended when it was restored.
+    AtPage(u64),
+    /// The marker is on that page, where this many entries are from before.
+    AfterEntries(usize),
+    FromOldest,
+}
+
+impl Marker {
+    /// `is_found` says whether the marker's page still has its entry.
+    pub fn resumption(&self, epochs: &[FeedEpoch], is_found: bool) -> Resumption {
+        let later = || epochs.iter().filter(|epoch| epoch.number > self.epoch);
+        let Some(first) = later().next().filter(|_| !is_found) else { return Resumption::None };
+        match (first.page.filter(|_| later().all(|epoch| epoch.page.is_some())), self.page) {
+            (None, _) => Resumption::FromOldest,
+            (Some(page), Some(own)) if own > page => Resumption::AtPage(page),
+            (Some(page), Some(own)) if own == page && self.entry.is_some() => {
+                first.entries.map_or(Resumption::None, Resumption::AfterEntries)
+            }
+            _ => Resumption::None,
+        }
+    }
 }
 
 /// Lists the categories to read. None stands for a single feed that has every category.

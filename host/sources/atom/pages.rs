@@ -8,7 +8,9 @@ use url::Url;
 
 use super::AtomSource;
 use crate::client::session::{SMALL_REPLY_BYTES, Session};
+use crate::formats::atom::{ID_PREFIX, MARKER_HEADER};
 use crate::formats::atom_parser::{PageEntry, ParsedPage};
+use crate::model::FeedEpoch;
 use crate::model::limits::PAGE_BYTES;
 
 pub(super) struct Pages<'a> {
@@ -29,6 +31,7 @@ pub(super) struct FetchedPage {
     pub next: Option<u64>,
     pub entries: Vec<PageEntry>,
     pub bytes: usize,
+    pub epochs: Vec<FeedEpoch>,
 }
 
 impl<'a> Pages<'a> {
@@ -40,14 +43,27 @@ impl<'a> Pages<'a> {
     /// Fetches a page by its number, or else the newest. Returns None if the server has no such page.
     pub async fn get(&mut self, category: Option<&str>, number: Option<u64>) -> Result<Option<FetchedPage>> {
         let name = number.map_or("recent".into(), |number| number.to_string());
+        let url = self.url_of(category, &name);
+        self.fetch(category.map(String::from), &url, number).await.with_context(|| format!("page \"{name}\""))
+    }
+
+    fn url_of(&self, category: Option<&str>, name: &str) -> Url {
         let mut url = self.source.remote.url.0.clone();
         if let Ok(mut path) = url.path_segments_mut() {
             match category {
-                Some(category) => path.pop_if_empty().extend([category, &name]),
-                None => path.pop().push(&name),
+                Some(category) => path.pop_if_empty().extend([category, name]),
+                None => path.pop().push(name),
             };
         }
-        self.fetch(category.map(String::from), &url, number).await.with_context(|| format!("page \"{name}\""))
+        url
+    }
+
+    /// Tells a parent that is a feedweir that its page lacks this entry, so that its own admin hears of it.
+    pub async fn report_lost(&self, category: Option<&str>, number: u64, epoch: i64, entry: &str) {
+        let (url, marker) = (self.url_of(category, &number.to_string()), format!("{epoch} {entry}"));
+        if entry.starts_with(ID_PREFIX) {
+            let _ = self.session.send(|client| client.head(url.clone()).header(MARKER_HEADER, &marker)).await;
+        }
     }
 
     async fn fetch(
@@ -81,7 +97,7 @@ impl<'a> Pages<'a> {
         }
         let tag = response.headers().get(header::ETAG).cloned();
         let body = self.session.body(response, PAGE_BYTES).await?;
-        let ParsedPage { via, previous, next, entries } = ParsedPage::parse(&body)?;
+        let ParsedPage { via, previous, next, entries, epochs } = ParsedPage::parse(&body)?;
         let number_in = |link: Option<String>| link.map(|link| page_number(url, &link)).transpose();
         let (previous, next) = (number_in(previous)?, number_in(next)?);
         let number =
@@ -93,7 +109,7 @@ impl<'a> Pages<'a> {
         if let Some(to) = next.filter(|to| *to <= number) {
             bail!("its archive links run in a loop: next-archive leads to page {to}");
         }
-        let page = FetchedPage { number, previous, next, entries, bytes: body.len() };
+        let page = FetchedPage { number, previous, next, entries, bytes: body.len(), epochs };
         if let Some(tag) = tag.filter(|_| next.is_none() && body.len() <= KEPT_PAGE_BYTES) {
             self.newest.insert(category, (url.clone(), tag, page.clone()));
         }

@@ -118,8 +118,13 @@ impl<'a> Recorder<'a> {
             changes.resends = self.resends(db, layout, moved).await?;
         }
         let is_part = |event: &Event| event.attributes.iter().any(|(name, _)| name.starts_with(PART_OF));
+        // The uuid that a lookup would have remembered has gone with the erasure.
+        let is_purged =
+            |event: &Event| event.is_deletion() && self.intake.journal.erased_at(event.names()).is_some();
         let events = rows.iter().zip(events).map(|(row, event)| match event {
-            Ok(event) if event.uuid.is_empty() && is_part(&event) => Err(PART_OF_NOTHING.into()),
+            Ok(event) if event.uuid.is_empty() && (is_part(&event) || is_purged(&event)) => {
+                Err(PART_OF_NOTHING.into())
+            }
             event => row.complete(layout, event),
         });
         Ok(Prepared { events: events.collect(), changes })

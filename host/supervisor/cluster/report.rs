@@ -58,11 +58,12 @@ fn digests(config: &Config) -> BTreeMap<String, String> {
     let Config { dir, sources, routes, plugins, readers, sinks, sync, clients, sandbox, journal, .. } =
         config;
     let version = env!("CARGO_PKG_VERSION");
-    let retention = (&journal.event_retention, &journal.entry_retention);
+    let retention = (&journal.event_retention, &journal.entry_retention, &journal.disclosure_retention);
     let all = [
         vec![
             ("the version".into(), &version as _),
             ("[sandbox]".into(), sandbox as _),
+            ("[backup]".into(), &config.backup as _),
             ("[journal]".into(), &retention as _),
         ],
         tables("sources", sources),

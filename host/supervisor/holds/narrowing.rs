@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{PluginName, Route, Settings, toml_key};
+use crate::config::{Erasures, PluginName, Route, Settings, toml_key};
 use crate::model::text::{brief, listed};
 use crate::plugins::Origin;
 use crate::root_config::Config;
@@ -26,6 +26,9 @@ pub(super) struct Narrowing {
     inherits_filters: bool,
     inherits_feeds: bool,
     inherits_writer: bool,
+    /// The route has `erasures = "own"`, and that line is its template's.
+    pub has_own_erasures: bool,
+    inherits_erasures: bool,
     /// This is the route's own writer.
     writer: Option<String>,
     feed_filters: Vec<String>,
@@ -136,6 +139,8 @@ impl Narrowing {
             inherits_filters: route.written.inherits_filters,
             inherits_feeds: route.written.inherits_feeds,
             inherits_writer: route.written.inherits_writer,
+            has_own_erasures: route.erasures == Erasures::Own,
+            inherits_erasures: route.written.has_erasures && !route.written.owns_erasures,
             writer: route.writer.0.as_ref().map(|writer| writer.name.clone()),
             feed_filters,
             disabled,
@@ -174,6 +179,10 @@ impl Narrowing {
                 Some("writer = \"\""),
                 false,
             );
+        }
+        let falls_back = next.inherits_erasures && !self.inherits_erasures;
+        if self.has_own_erasures && !next.has_own_erasures && (!route.written.has_erasures || falls_back) {
+            add("its line `erasures = \"own\"` has gone".into(), Some("erasures = \"all\""), false);
         }
         match (&self.feeds, &next.feeds) {
             (Some(file), other)

@@ -9,6 +9,7 @@ use super::state::Offered;
 use super::{Interest, Look, Peer, Reach, Seen, Why, now_millis};
 use crate::journal::Signal;
 use crate::model::limits::BATCH_BYTES;
+use crate::model::{IdHash, Names, Recipient};
 use crate::sync::agreement::{Version, YIELDING};
 use crate::sync::ledger::{Entry, Role};
 use crate::sync::rows::{Class, RowKey};
@@ -47,6 +48,9 @@ impl Peer {
             }
         }
         self.add_references(&mut picked).await?;
+        let disclosed = Vec::from_iter(
+            picked.values().flat_map(|(offer, offered)| self.ids_in(offer, offered.patient.as_deref())),
+        );
         let (offers, offered) = picked.into_values().unzip();
         self.state.offered = offered;
         let more = !is_done || self.state.has_work();
@@ -59,7 +63,30 @@ impl Peer {
         if suppressions.iter().any(|signal| signal.has_changed().unwrap_or(true)) {
             return Ok(self.state.message());
         }
+        self.disclose(disclosed).await?;
         Ok(Message { offers, more, ..self.state.message() })
+    }
+
+    /// Gives the hashes under which an offer is recorded as disclosed. Metadata is no one's, and a hash says nothing.
+    fn ids_in(&self, Offer { key, body, .. }: &Offer, patient: Option<&str>) -> Vec<IdHash> {
+        match body {
+            Body::Row(_) | Body::Stub(_) | Body::Deleted => self.ids_of(key, patient),
+            Body::Erased => {
+                vec![self.journal.ids().of_id(Some(&self.db.catalogue.describer.name), key).of_tombstone()]
+            }
+            Body::Hash(_) | Body::Absent | Body::Moved => Vec::new(),
+        }
+    }
+
+    pub(in crate::sync) fn ids_of(&self, key: &str, patient: Option<&str>) -> Vec<IdHash> {
+        let names = Names { source: Some(&self.db.catalogue.describer.name), subject: patient, uuid: key };
+        patient.into_iter().flat_map(|_| self.journal.ids().of_names(names)).collect()
+    }
+
+    pub(in crate::sync) async fn disclose(&self, ids: Vec<IdHash>) -> Result<()> {
+        let stage = &self.monitor.stage;
+        let to = Recipient::of_stage(stage, if self.is_parent() { &stage.name } else { "" });
+        self.journal.disclose_at_once(&to, ids).await
     }
 
     /// Takes the first looks, each row's as one.

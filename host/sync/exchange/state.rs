@@ -17,6 +17,8 @@ pub(in crate::sync) struct PeerState {
     /// The journal has the same number, or the next.
     pub stamp: i64,
     pub stamped_head: Seq,
+    /// The journal was in this epoch at the last turn.
+    pub epoch: Seq,
     /// The last message had these numbers, answers, patients to recheck and offers.
     pub sent: Numbers,
     pub answers: Vec<Answer>,

@@ -112,3 +112,86 @@ create table lifted_marks (
 create index lifted_marks_by_number on lifted_marks (number);
 
 create index parked_by_row on parked (stage_name, uuid) where stage_kind = 'sync';
+
+create table facts (
+    name text collate "C" primary key,
+    value text not null
+);
+
+alter table commits add column checksum bigint;
+alter table parked add column checksum bigint;
+
+create table id_index (
+    log text collate "C" not null,
+    bucket bigint not null,
+    first_key bigint not null,
+    last_key bigint not null,
+    postings bytea not null,
+    primary key (log, bucket, last_key)
+);
+
+create table disclosure_log (
+    id bigint primary key,
+    newest_at bigint not null,
+    disclosures bytea not null
+);
+create table disclosure_index (
+    bucket bigint not null,
+    span bigint not null,
+    newest_at bigint not null,
+    postings bytea not null,
+    primary key (bucket, span)
+);
+-- Hashes do not pack, and trying takes time.
+alter table id_index alter column postings set storage external;
+alter table disclosure_log alter column disclosures set storage external;
+alter table disclosure_index alter column postings set storage external;
+
+create table reservations (
+    instance text collate "C" primary key,
+    renewed_at bigint not null,
+    spans text not null
+);
+
+create table partly_forgotten (
+    route text collate "C" primary key
+);
+insert into partly_forgotten select distinct route from last_pages own
+where (select min(page) from entry_chunks where route = own.route and category = own.category) > 1;
+
+create table erased_hashes (
+    hash bigint primary key,
+    erased_at bigint not null,
+    is_restored bigint not null,
+    saved_at bigint not null
+);
+create index erased_hashes_by_time on erased_hashes (saved_at);
+
+alter table remembered add column erased_at bigint;
+create index remembered_by_erasure on remembered (erased_at) where erased_at is not null;
+
+create table audit (
+    id bigint primary key,
+    at bigint not null,
+    client text collate "C" not null,
+    address text,
+    action text collate "C" not null,
+    target text not null,
+    detail text not null,
+    about bigint
+);
+create index audit_by_action on audit (action, id);
+create index audit_by_time on audit (at);
+
+create table decisions (
+    id bigint primary key,
+    sealed bytea not null
+);
+
+create table epochs (
+    number bigint primary key,
+    began_at bigint not null,
+    cause text not null,
+    disclosed_through bigint
+);
+alter table last_pages add column epochs text not null default '';

@@ -135,3 +135,94 @@ create table lifted_marks (
 create index lifted_marks_by_number on lifted_marks (number);
 
 create index parked_by_row on parked (stage_name, uuid) where stage_kind = 'sync';
+
+-- Single values that the journal keeps of itself, as JSON. `state/facts.rs` lists them.
+create table facts (
+    name text primary key,
+    value text not null
+) strict, without rowid;
+
+-- A CRC-32 of the envelope, and of the item. The rows of format 1 have none.
+alter table commits add column checksum integer;
+alter table parked add column checksum integer;
+
+-- Says which rows of a log may hold an id, as `logs/id_index.rs` describes. It is made anew for a copy.
+create table id_index (
+    log text not null,
+    bucket integer not null,
+    first_key integer not null,
+    last_key integer not null,
+    postings blob not null
+) strict;
+create unique index id_index_by_bucket on id_index (log, bucket, last_key);
+
+-- Disclosures are appended to the first table, and later sorted into the second: see `accounting/store.rs`.
+create table disclosure_log (
+    id integer primary key,
+    newest_at integer not null,
+    disclosures blob not null
+) strict;
+create table disclosure_index (
+    bucket integer not null,
+    span integer not null,
+    newest_at integer not null,
+    postings blob not null
+) strict;
+create unique index disclosure_index_by_bucket on disclosure_index (bucket, span);
+
+-- The entries that a process may send before it next writes its disclosures, as JSON.
+create table reservations (
+    instance text primary key,
+    renewed_at integer not null,
+    spans text not null
+) strict, without rowid;
+
+-- It is no longer known in full which subjects these routes have published.
+create table partly_forgotten (
+    route text primary key
+) strict, without rowid;
+insert into partly_forgotten select distinct route from last_pages own
+where (select min(page) from entry_chunks where route = own.route and category = own.category) > 1;
+
+-- The keyed hash of each id that was ever erased, with the time of its last erasure.
+create table erased_hashes (
+    hash integer primary key,
+    erased_at integer not null,
+    is_restored integer not null,
+    saved_at integer not null
+) strict;
+create index erased_hashes_by_time on erased_hashes (saved_at);
+
+-- An erasure at this time has left no more of the answer than the deletion of the subject's rows needs.
+alter table remembered add column erased_at integer;
+create index remembered_by_erasure on remembered (erased_at) where erased_at is not null;
+
+-- `about` is the keyed hash of the subject or resource that an action names.
+create table audit (
+    id integer primary key,
+    at integer not null,
+    client text not null,
+    address text,
+    action text not null,
+    target text not null,
+    detail text not null,
+    about integer
+) strict;
+create index audit_by_action on audit (action, id);
+create index audit_by_time on audit (at);
+
+-- Erasures, marks, retirements and rotations, encrypted, until they are in the backup's folder too.
+create table decisions (
+    id integer primary key,
+    sealed blob not null
+) strict;
+
+-- Every seq that is given out after a restore is above its epoch's number. See `restoring/epochs.rs`.
+create table epochs (
+    number integer primary key,
+    began_at integer not null,
+    cause text not null,
+    disclosed_through integer -- until the later disclosures are taken back from the backup's folder
+) strict;
+-- For each epoch, its number and the feed's last page when it began, as in '31000000:7 '.
+alter table last_pages add column epochs text not null default '';

@@ -72,7 +72,11 @@ impl<'a> Lookups<'a> {
                 let moved = Moved { checked, before, now: answer.clone() };
                 learned.moved.entry(subject.clone()).or_default().push(moved);
             }
-            learned.answers.push((checked.name, key, Remembered { subject: subject.clone(), answer }));
+            learned.answers.push((
+                checked.name,
+                key,
+                Remembered { subject: subject.clone(), answer, is_erased: false },
+            ));
         }
         Ok(learned)
     }
@@ -116,7 +120,11 @@ impl<'a> Lookups<'a> {
                 let is_same_subject = |known: &Remembered| {
                     sets_subject || event.subject.is_none() || known.subject == event.subject
                 };
-                let before = memory.remove(key).filter(is_same_subject).map(|known| known.answer);
+                // What an erasure has left stands in for a row that has gone, and is no earlier answer of one that is there.
+                let is_of_use = |known: &Remembered| {
+                    is_same_subject(known) && !(known.is_erased && found.contains_key(key))
+                };
+                let before = memory.remove(key).filter(is_of_use).map(|known| known.answer);
                 let answer = found.remove(key).transpose()?.or_else(|| before.clone()).unwrap_or_default();
                 let is_changed = |before: &Answer| *before != answer && !self.is_filling;
                 if lookup.remember && before.as_ref().is_none_or(is_changed) {

@@ -1,0 +1,451 @@
+//! Backups, restores, and journals that were put back by hand.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::support::synced::{Pair, patient};
+use crate::support::*;
+
+const ANN: &str = "0a000000-0000-4000-8000-00000000000a";
+const BEN: &str = "0b000000-0000-4000-8000-00000000000b";
+const CY: &str = "0c000000-0000-4000-8000-00000000000c";
+
+fn table(dir: &Path, more: &str) -> String {
+    format!("[backup]\ndir = '{}'\n{more}\n", dir.display())
+}
+
+fn files_in(dir: &Path) -> Vec<PathBuf> {
+    let all = dir.read_dir().unwrap().map(|file| file.unwrap().path());
+    let mut all =
+        Vec::from_iter(all.flat_map(|path| {
+            if path.is_dir() { [files_in(&path), vec![path]].concat() } else { vec![path] }
+        }));
+    all.sort();
+    all
+}
+
+fn journals_in(dir: &Path) -> Vec<PathBuf> {
+    files_in(dir).into_iter().filter(|path| path.ends_with("journal.db")).collect()
+}
+
+impl Site {
+    /// Kills it, and deletes all but the application's database. On PostgreSQL the journal's database starts empty.
+    async fn lose_everything(&mut self) {
+        self.kill();
+        for file in self.dir.path().read_dir().unwrap().map(|file| file.unwrap().path()) {
+            if !self.db.url.contains(file.to_str().unwrap().trim_end_matches("-wal").trim_end_matches("-shm"))
+            {
+                std::fs::remove_file(&file).or_else(|_| std::fs::remove_dir_all(&file)).unwrap();
+            }
+        }
+        if let Some(url) = &self.journal {
+            Database::connect(Engine::Postgres, url).await.run("drop schema feedweir_journal cascade").await;
+        }
+    }
+
+    fn restore(&self, dir: &TempDir) -> Value {
+        self.json(&["restore", dir.path().to_str().unwrap()])
+    }
+
+    async fn backed_up(&self) {
+        self.wait_for("/backup", |backup| backup["state"] == "running" && backup["under_way"] == false).await;
+    }
+
+    /// Starts a feedweir that reads this site's feed.
+    async fn child(&self, name: &str, token: &str) -> Site {
+        let mut child = Site::bare(Engine::Sqlite).await;
+        let url = self.url(&format!("/{name}/ws/atomfeed"));
+        child.source_type = "atom";
+        child.source =
+            format!("url = '{url}'\ncategories = ['all']\nauth.bearer = '{token}'\npoll_interval = '100ms'");
+        child.configure("");
+        child.start().await;
+        child
+    }
+
+    /// Waits until its file has this uuid, and gives the uuids and the erased ids that it has.
+    async fn received(&self, last: &str) -> Vec<String> {
+        let text = eventually(last, async || {
+            Some(self.read("entries.jsonl"))
+                .filter(|text| text.contains(last) && text.ends_with('\n'))
+                .ok_or_else(|| self.log())
+        })
+        .await;
+        let entries = Vec::from_iter(text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+        uuids(&entries)
+    }
+}
+
+fn rows(uuids: &[&str], subject: &str) -> Vec<Row> {
+    uuids
+        .iter()
+        .map(|uuid| Row::new(uuid).subject(subject).with(json!({"shared-metadata": "true"})))
+        .collect()
+}
+
+#[tokio::test]
+async fn the_parents_whole_folder_is_lost_under_three_children_and_one_command_restores_it() {
+    let (dir, mut parent) = (TempDir::new().unwrap(), Site::new("").await);
+    parent.with_sites(&format!("feeds = 'feeds.json'\n{}", table(dir.path(), "")));
+    let text = parent
+        .read("feedweir.toml")
+        .replace("[templates.clinic]\n", "[templates.clinic]\natom.page_size = 2\n");
+    parent.write("feedweir.toml", text);
+    parent.write(
+        "feeds.json",
+        parent.read("feeds.json").replace(r#""uuid":"{uuid}""#, r#""rest":"/r/{uuid}""#),
+    );
+    parent.start().await;
+    let add = |parent: &Site, name| parent.add_site(name, "catchment.pattern='*%*%*%*%*'");
+    let [ahero, bondo, old, closed] = ["ahero", "bondo", "rotated", "closed"].map(|name| add(&parent, name));
+    let (online, mut offline) = (parent.child("ahero", &ahero).await, parent.child("bondo", &bondo).await);
+    parent.db.insert(rows(&["a1", "a2"], ANN).into_iter().chain(rows(&["b1"], BEN))).await;
+    online.received("b1").await;
+    offline.received("b1").await;
+    parent.ok(&["backup"]);
+
+    parent.db.insert(rows(&["lost1", "lost2", "lost3", "lost4"], CY)).await;
+    offline.received("lost4").await;
+    offline.stop().await;
+    let newcomer = parent.child("chulaimbo", &add(&parent, "chulaimbo")).await;
+    newcomer.received("lost4").await;
+    online.received("lost4").await;
+    let rotated = parent.json(&["site", "rotate", "rotated"])["token"].as_str().unwrap().to_owned();
+    assert_eq!(parent.answer_to("rotated", "1", &rotated).await, 200);
+    parent.ok(&["site", "retire", "closed"]);
+    parent.ok(&["mark", "set", BEN, "access"]);
+    parent.ok(&["mark", "set", "lifted", "access"]);
+    parent.ok(&["mark", "lift", "lifted", "access"]);
+    parent.ok(&["erase", ANN, "--yes"]);
+    parent.ok(&["erase", CY, "--yes"]);
+    let highest = parent.get("/admin/status").await["routes"]["main"]["entries"].as_i64().unwrap();
+    parent.lose_everything().await;
+    for file in
+        files_in(dir.path()).iter().filter(|file| file.is_file() && file.to_str().unwrap().contains("/log-"))
+    {
+        let text = String::from_utf8_lossy(&std::fs::read(file).unwrap()).into_owned();
+        assert!([ANN, BEN, CY].iter().all(|id| !text.contains(id)), "{file:?}");
+    }
+
+    let restored = parent.restore(&dir);
+    assert_eq!(
+        restored["applied"],
+        json!({"erase": 2, "mark lift": 1, "mark set": 2, "site retire": 1, "site rotate": 1})
+    );
+    assert!(restored["lost_until"].is_string(), "{restored}");
+    parent.start().await;
+    offline.start().await;
+    let page = parent.page_of("ahero", "1", &ahero).send().await.unwrap().text().await.unwrap();
+    assert!(page.contains("<epoch ") && !page.contains("/r/a1"), "{page}");
+    assert!(
+        !parent.page_of("ahero", "2", &ahero).send().await.unwrap().text().await.unwrap().contains("/r/b1")
+    );
+    assert_eq!(each(parent.json(&["mark", "list"])["marks"].as_array().unwrap(), "id"), [BEN]);
+    for (site, token, status) in
+        [("rotated", &old, 401), ("rotated", &rotated, 200), ("closed", &closed, 401)]
+    {
+        assert_eq!(parent.answer_to(site, "1", token).await, status, "{site}");
+    }
+    assert!(!parent.path("sites/closed.toml").exists());
+    let to = each(parent.json(&["disclosures", CY])["disclosures"].as_array().unwrap(), "to");
+    assert!(
+        ["ahero", "bondo", "chulaimbo", "sink:archive"].iter().all(|name| to.contains(&name.to_string())),
+        "{to:?}"
+    );
+    assert_has(
+        parent.ok(&["audit", "--client", "(restore)"]),
+        &["erase", "mark set", "mark lift", "site retire", "site rotate"],
+    );
+
+    // An erasure covers only what came before it.
+    parent.db.insert(rows(&["new1", "new2", "new3", "new4", "new5", "new6"], ANN)).await;
+    for child in [&online, &offline, &newcomer] {
+        let had = child.received("new6").await;
+        assert!(
+            had.ends_with(&numbered("new", 1..7)) && had.contains(&CY.into()) && had.contains(&ANN.into()),
+            "{had:?}"
+        );
+        assert_eq!(had.iter().filter(|uuid| *uuid == "b1").count(), 1, "{had:?}");
+        child.wait_for_state("/sources/app", "running").await;
+    }
+    parent.received("new6").await;
+    let lines = Vec::from_iter(
+        parent.read("entries.jsonl").lines().map(|line| serde_json::from_str::<Value>(line).unwrap()),
+    );
+    assert!(
+        lines
+            .iter()
+            .filter(|line| line["uuid"].as_str().unwrap().starts_with("new"))
+            .all(|line| line["seq"].as_i64() > Some(highest))
+    );
+    parent.wait_for("/sinks/archive/lag", |lag| lag == 0).await;
+    assert_eq!(parent.ok(&["status", "--check"]), "");
+}
+
+#[tokio::test]
+async fn a_backup_that_is_restored_twice_gives_no_seq_twice_and_lags_stay_true() {
+    let dir = TempDir::new().unwrap();
+    let mut site = Site::running(&format!("[readers.lab]\nroute = 'main'\n{}", table(dir.path(), ""))).await;
+    site.backed_up().await;
+    site.db.insert(rows(&["a", "b"], ANN)).await;
+    site.entries(2).await;
+    site.ok(&["backup"]);
+    assert_has(
+        site.fails(&["restore", dir.path().to_str().unwrap()]),
+        &[if site.journal.is_some() { "empty database" } else { "another feedweir is running" }],
+    );
+    let (mut seen, mut tags) = (Vec::new(), std::collections::BTreeSet::new());
+    for round in 0..3 {
+        let page = site.admin(reqwest::Method::GET, "/main/ws/atomfeed/Nothing/recent").send().await.unwrap();
+        assert!(tags.insert(page.headers()["etag"].clone()));
+        site.db.insert(rows(&[&format!("n{round}")], BEN)).await;
+        site.wait_for("/readers/lab/lag", |lag| lag == 3).await;
+        let served = site.events("lab", "").await;
+        assert_eq!(uuids(&served), ["a", "b", &format!("n{round}")]);
+        assert!(seen.iter().all(|seq| served[2]["seq"].as_i64() > *seq));
+        seen.push(served[2]["seq"].as_i64());
+        site.lose_everything().await;
+        site.restore(&dir);
+        site.start().await;
+    }
+}
+
+#[tokio::test]
+async fn backups_are_private_rotated_and_the_newest_good_one_is_restored() {
+    let dir = TempDir::new().unwrap();
+    let folder = dir.path().join("disk/feedweir");
+    let mut site = Site::running(&table(&folder, "keep = 2")).await;
+    site.backed_up().await;
+    for uuid in ["a", "b"] {
+        site.db.insert(rows(&[uuid], ANN)).await;
+        site.received(&format!("\"{uuid}\"")).await;
+        site.ok(&["backup"]);
+    }
+    site.stop().await;
+    assert_has(site.ok(&["backup"]), &["backup-000004", "verified"]);
+    let journals = journals_in(&folder);
+    assert_eq!(journals.len(), 2);
+    for path in files_in(dir.path()) {
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
+    }
+    let mut bytes = std::fs::read(&journals[1]).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    std::fs::write(&journals[1], bytes).unwrap();
+    let edited = site.read("feedweir.toml") + "# an edit that must stay\n";
+    site.lose_everything().await;
+    site.write("feedweir.toml", &edited);
+
+    assert_has(site.fails(&["restore", "."]), &["has no backup"]);
+    let site::Ran { out, err, .. } = site.cli(&["restore", folder.to_str().unwrap()]);
+    assert_has(err, &["backup-000004", "has changed since it was written"]);
+    assert_has(
+        out,
+        &["backup-000003", "plugins/puppet.wasm", "must write them to the outbox again", "update markers"],
+    );
+    assert_eq!(site.read("feedweir.toml"), edited);
+    site.start().await;
+    assert_eq!(site.feed("Patient").entries(2).await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_folder_that_has_gone_shows_in_the_check_and_harms_nothing() {
+    let dir = TempDir::new().unwrap();
+    let [folder, away] = ["feedweir", "away"].map(|name| dir.path().join(name));
+    let mut site = Site::running(&table(&folder, "")).await;
+    site.backed_up().await;
+    std::fs::rename(&folder, &away).unwrap();
+    site.db.insert(rows(&["a"], ANN)).await;
+    site.entries(1).await;
+    site.ok(&["erase", ANN, "--yes"]);
+    assert_has(site.fails(&["backup"]), &["has gone: mount its disk"]);
+    assert_has(site.fails(&["status", "--check"]), &["backup: ", "has gone"]);
+    assert!(!folder.exists());
+
+    // What was decided meanwhile is written once it is back.
+    std::fs::rename(&away, &folder).unwrap();
+    site.ok(&["audit"]);
+    site.lose_everything().await;
+    let first = journals_in(&folder)[0].with_file_name("");
+    assert_eq!(site.json(&["restore", first.to_str().unwrap()])["applied"], json!({"erase": 1}));
+}
+
+#[tokio::test]
+async fn a_router_that_starts_afresh_by_mistake_leaves_the_lost_journals_backups_alone() {
+    let dir = TempDir::new().unwrap();
+    let mut site = Site::running(&table(dir.path(), "keep = 1\nevery = '1s'")).await;
+    site.db.insert(rows(&["a"], ANN)).await;
+    site.entries(1).await;
+    site.ok(&["backup"]);
+    site.lose_everything().await;
+    site.configure(&table(dir.path(), "keep = 1\nevery = '1s'"));
+    site.start().await;
+    assert_has(site.wait_for_state("/backup", "retrying").await, &["another journal", "feedweir restore"]);
+    site.fails(&["backup"]);
+    site.stop().await;
+    if site.journal.is_none() {
+        assert!(site.restore(&dir)["replaced"].is_string());
+        site.start().await;
+        site.feed("Patient").entries(1).await;
+    }
+}
+
+/// Gives a site that has published `a`, then `b` and `c`, and has erased `ANN`, with the journal of the time of `a`.
+async fn put_back(more: &str, keeps_lock: bool) -> (Site, Site) {
+    let mut site = Site::new("").await;
+    site.journal = None;
+    site.write("feeds.json", r#"{"feedConfigurations": [{"kind": "*", "enabled": true, "category": "all", "linkTemplates": {"rest": "/r/{uuid}"}}]}"#);
+    site.configure(&format!(
+        "feeds = 'feeds.json'\n[clients.ahero]\ntoken = 'the-token-of-ahero'\nscopes = ['feed:main']\n{more}"
+    ));
+    site.start().await;
+    let child = site.child("main", "the-token-of-ahero").await;
+    site.db.insert(rows(&["a"], ANN)).await;
+    site.delivered("archive", 1).await;
+    site.ok(&["journal", "copy", "copy.db"]);
+    site.db.insert(rows(&["b", "c"], BEN)).await;
+    site.entries(3).await;
+    child.received("\"c\"").await;
+    site.ok(&["erase", ANN, "--yes"]);
+    site.stop().await;
+    std::fs::rename(site.path("copy.db"), site.path("feedweir.db")).unwrap();
+    if !keeps_lock {
+        std::fs::remove_file(site.path("feedweir.db.lock")).unwrap();
+    }
+    (site, child)
+}
+
+#[tokio::test]
+async fn a_journal_that_was_put_back_by_hand_is_noticed_by_its_lock_file_or_the_backups_log() {
+    let dir = TempDir::new().unwrap();
+    for (more, sign) in [(String::new(), "its lock file"), (table(dir.path(), ""), "the backup's folder")] {
+        let (mut site, child) = put_back(&more, more.is_empty()).await;
+        site.start().await;
+        assert_has(site.fails(&["status", "--check"]), &["journal: ", "gone back", sign, "journal restored"]);
+        assert_eq!(site.feed("all").entries(1).await[0].content.contains("/r/a"), more.is_empty());
+        site.db.insert(rows(&["new"], BEN)).await;
+        assert_eq!(child.received("new").await.iter().filter(|uuid| *uuid == "a").count(), 1);
+        assert_eq!(site.json(&["journal", "restored"])["is_new"], false);
+        assert_eq!(site.ok(&["status", "--check"]), "");
+    }
+}
+
+#[tokio::test]
+async fn a_file_sink_or_a_client_that_is_ahead_shows_it_too_and_one_command_frees_the_children() {
+    for sign in ["the file of sink \"archive\"", "client \"ahero\""] {
+        let (mut site, child) = put_back("", false).await;
+        if sign.starts_with("client") {
+            std::fs::remove_file(site.path("entries.jsonl")).unwrap();
+        } else {
+            child.ok(&["pause", "app"]);
+        }
+        site.start().await;
+        let warning =
+            site.wait_for("/journal", |journal| journal["needs_admin"] == true).await["warning"].clone();
+        assert_has(warning, &["put back by hand", sign]);
+        site.db.insert(rows(&["new"], BEN)).await;
+        site.routed("main", 2).await;
+        child.ok(&["resume", "app"]);
+        assert_eq!(site.json(&["journal", "restored"])["is_new"], true);
+        child.received("new").await;
+        assert_eq!(site.ok(&["status", "--check"]), "");
+    }
+}
+
+on!(the_printed_sql_moves_only_the_markers_that_are_ahead: postgres, mysql);
+async fn the_printed_sql_moves_only_the_markers_that_are_ahead(engine: Engine) {
+    const PREFIX: &str = "tag:atomfeed.ict4h.org:";
+    let dir = TempDir::new().unwrap();
+    let mut site = Site::on(engine, &format!("atom.page_size = 2\n{}", table(dir.path(), ""))).await;
+    site.start().await;
+    site.backed_up().await;
+    site.db.run("create table markers (id int, feed_uri varchar(250), last_read_entry_id varchar(250), feed_uri_for_last_read_entry varchar(250))").await;
+    let mut clients = [site.feed("patient"), site.feed("Patient")];
+    for (number, uuid) in ["a", "b", "c", "lost1", "lost2"].into_iter().enumerate() {
+        site.db.insert(rows(&[uuid], ANN)).await;
+        site.entries(number + 1).await;
+        clients[usize::from(number > 0)].poll().await.unwrap();
+        if uuid == "c" {
+            site.ok(&["backup"]);
+        }
+    }
+    for (number, client) in clients.iter().enumerate() {
+        let (entry, page) = client.marker.clone().unwrap();
+        site.db
+            .run(&format!(
+                "insert into markers values ({number}, '{}', '{PREFIX}{entry}', '{page}')",
+                client.url
+            ))
+            .await;
+    }
+    site.lose_everything().await;
+    for statement in site.restore(&dir)["marker_sql"].as_array().unwrap() {
+        site.db.run(statement.as_str().unwrap()).await;
+    }
+    site.start().await;
+    site.db.insert(rows(&["new"], ANN)).await;
+    for (number, (client, expected)) in clients.iter_mut().zip([3, 1]).enumerate() {
+        let mut column = async |name| {
+            site.db.texts(&format!("select {name} from markers where id = {number}")).await.concat()
+        };
+        (client.marker, client.read) = (
+            Some((
+                column("last_read_entry_id").await.replace(PREFIX, ""),
+                column("feed_uri_for_last_read_entry").await,
+            )),
+            Vec::new(),
+        );
+        assert_eq!(client.entries(expected).await.len(), expected);
+    }
+}
+
+on!(a_sync_child_gets_the_changes_whose_events_were_lost: mysql);
+async fn a_sync_child_gets_the_changes_whose_events_were_lost(engine: Engine) {
+    let (dir, mut pair) = (TempDir::new().unwrap(), Pair::new(engine).await);
+    pair.parent
+        .reload(|parent| parent.write("feedweir.toml", parent.read("feedweir.toml") + &table(dir.path(), "")))
+        .await;
+    pair.at_parent(&patient("ann", "ahero")).await;
+    assert_has(pair.parent.disclosed("ann").await.join(";"), &["sync:ahero ahero "]);
+    pair.at_child("update obs set value_text = 'second'").await;
+    assert_has(pair.child.disclosed("ann").await.join(";"), &["sync:parent  1"]);
+    pair.child.stop().await;
+    pair.parent.ok(&["backup"]);
+    pair.parent.db.change(&patient("ben", "ahero")).await;
+    pair.parent.db.wait_for_rows_left(0).await;
+    pair.parent.lose_everything().await;
+    pair.parent.restore(&dir);
+    pair.parent.start().await;
+    pair.child.start().await;
+    eventually("the lost patient", async || {
+        (pair.child.db.value_of("ben-o").await == "first").then_some(()).ok_or_else(String::new)
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn postgresqls_own_restore_begins_an_epoch_and_gets_its_erasures_back() {
+    let (dir, mut site) = (TempDir::new().unwrap(), Site::new("").await);
+    let url = Database::create(Engine::Postgres, site.dir.path()).await.url;
+    site.journal = Some(url.clone());
+    site.configure(&table(dir.path(), ""));
+    site.start().await;
+    site.db.insert(rows(&["a"], ANN)).await;
+    site.delivered("archive", 1).await;
+    site.stop().await;
+    let dump = site.path("dump.sql");
+    succeeds(tokio::process::Command::new("pg_dump").arg(&url).arg("-f").arg(&dump)).await;
+    site.start().await;
+    assert!(site.get("/admin/status").await["journal"]["epoch"].is_null());
+    site.ok(&["erase", ANN, "--yes"]);
+    site.stop().await;
+
+    Database::connect(Engine::Postgres, &url).await.run("drop schema feedweir_journal cascade").await;
+    succeeds(tokio::process::Command::new("psql").arg(&url).arg("-f").arg(&dump)).await;
+    site.start().await;
+    assert_has(&site.get("/admin/status").await["journal"]["epoch"]["cause"], &["PostgreSQL"]);
+    assert_eq!(site.feed("Patient").entries(1).await[0].subject, None);
+    assert_eq!(site.feed("erasure").entries(1).await[0].content, ANN);
+}
