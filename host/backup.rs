@@ -10,14 +10,16 @@ mod folder;
 mod log;
 mod make;
 mod markers;
+mod owner;
 mod restore;
 
 pub(crate) use catch_up::{catch_up, write_decisions};
 pub(crate) use config::BackupConfig;
 pub(crate) use files::Files;
 pub(crate) use folder::{Folder, Kept};
-pub(crate) use log::Log;
+pub(crate) use log::{Log, read_position};
 pub(crate) use make::{Made, make, open_folder};
+pub(crate) use owner::release;
 pub(crate) use restore::{Restored, restore};
 
 pub(crate) async fn blocking<T: Send + 'static>(

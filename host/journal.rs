@@ -119,7 +119,7 @@ pub(crate) use privacy::{
     marks::Marked,
     reach::{Reach, ReachCount},
 };
-pub(crate) use restoring::decisions::Decision;
+pub(crate) use restoring::decisions::{Decision, unlogged_in};
 pub(crate) use restoring::epochs::{Epoch, NewEpoch};
 pub(crate) use restoring::signs::Position;
 pub(crate) use signals::Signal;

@@ -48,6 +48,9 @@ pub(crate) struct Config {
     /// The file is valid, but an admin should mend these things.
     #[serde(skip)]
     pub warnings: Vec<Problem>,
+    /// It was read from these files and folders.
+    #[serde(skip)]
+    pub files: Vec<PathBuf>,
     /// Each site's route and client are in this file of their own.
     #[serde(skip)]
     pub sites: BTreeMap<String, PathBuf>,
@@ -99,7 +102,9 @@ pub(crate) struct Reading<T = Config> {
 
 impl Reading {
     pub fn of(path: &Path) -> Self {
-        Self::with(&Document::open(path), Config::read)
+        let mut reading = Self::with(&Document::open(path), Config::read);
+        reading.config.iter_mut().for_each(|config| config.files.clone_from(&reading.files));
+        reading
     }
 
     /// Reads the configuration as it would be after a change to one file.

@@ -4,6 +4,7 @@ mod adopt;
 mod backups;
 mod cluster;
 mod erase;
+mod file_changes;
 mod holds;
 mod lags;
 mod pause;

@@ -120,6 +120,7 @@ async fn the_parents_whole_folder_is_lost_under_three_children_and_one_command_r
     parent.ok(&["mark", "lift", "lifted", "access"]);
     parent.ok(&["erase", ANN, "--yes"]);
     parent.ok(&["erase", CY, "--yes"]);
+    online.received(CY).await;
     let highest = parent.get("/admin/status").await["routes"]["main"]["entries"].as_i64().unwrap();
     parent.lose_everything().await;
     for file in
@@ -167,7 +168,9 @@ async fn the_parents_whole_folder_is_lost_under_three_children_and_one_command_r
             had.ends_with(&numbered("new", 1..7)) && had.contains(&CY.into()) && had.contains(&ANN.into()),
             "{had:?}"
         );
-        assert_eq!(had.iter().filter(|uuid| *uuid == "b1").count(), 1, "{had:?}");
+        for once in ["b1", ANN] {
+            assert_eq!(had.iter().filter(|uuid| *uuid == once).count(), 1, "{had:?}");
+        }
         child.wait_for_state("/sources/app", "running").await;
     }
     parent.received("new6").await;
@@ -448,4 +451,102 @@ async fn postgresqls_own_restore_begins_an_epoch_and_gets_its_erasures_back() {
     assert_has(&site.get("/admin/status").await["journal"]["epoch"]["cause"], &["PostgreSQL"]);
     assert_eq!(site.feed("Patient").entries(1).await[0].subject, None);
     assert_eq!(site.feed("erasure").entries(1).await[0].content, ANN);
+}
+
+#[tokio::test]
+async fn an_empty_mount_point_is_no_folder_and_a_disk_that_comes_back_gets_what_it_missed() {
+    let dir = TempDir::new().unwrap();
+    let [folder, first, second] = ["mounted", "first", "second"].map(|name| dir.path().join(name));
+    let mut site = Site::running(&table(&folder, "")).await;
+    site.backed_up().await;
+    std::fs::rename(&folder, &first).unwrap();
+    std::fs::create_dir(&folder).unwrap();
+    assert_has(site.cli(&["mark", "set", BEN, "access"]).err, &["would undo it", "has lost its backups"]);
+    site.ok(&["backup"]);
+    site.ok(&["mark", "set", ANN, "access"]);
+    site.stop().await;
+    std::fs::rename(&folder, &second).unwrap();
+    std::fs::rename(&first, &folder).unwrap();
+    site.start().await;
+    site.wait_for("/backup/kept", |kept| kept == 2).await;
+    site.lose_everything().await;
+    site.ok(&["restore", folder.to_str().unwrap()]);
+    site.start().await;
+    assert_eq!(each(site.json(&["mark", "list"])["marks"].as_array().unwrap(), "id"), [ANN, BEN]);
+}
+
+async fn on_sqlite(route: &str) -> Site {
+    let mut site = Site::new("").await;
+    site.journal = None;
+    site.configure(route);
+    site.start().await;
+    site.backed_up().await;
+    site
+}
+
+#[tokio::test]
+async fn a_restore_takes_what_the_replaced_journal_could_not_log_and_tells_of_a_damaged_log() {
+    let dir = TempDir::new().unwrap();
+    let [folder, away] = ["feedweir", "away"].map(|name| dir.path().join(name));
+    let mut site = on_sqlite(&table(&folder, "")).await;
+    site.ok(&["mark", "set", BEN, "access"]);
+    std::fs::rename(&folder, &away).unwrap();
+    site.ok(&["mark", "set", ANN, "access"]);
+    site.stop().await;
+    std::fs::rename(&away, &folder).unwrap();
+    let log =
+        files_in(&folder).into_iter().find(|file| file.to_str().unwrap().contains("/decisions-")).unwrap();
+    std::fs::write(&log, format!("!{}", std::fs::read_to_string(&log).unwrap())).unwrap();
+    let restored = site.json(&["restore", folder.to_str().unwrap()]);
+    assert_eq!((&restored["applied"], &restored["damaged"]), (&json!({"mark set": 1}), &json!(1)));
+    site.start().await;
+    assert_has(site.fails(&["status", "--check"]), &["the backup's log is damaged"]);
+}
+
+#[tokio::test]
+async fn a_trial_beside_the_router_gets_none_of_its_folder() {
+    let dir = TempDir::new().unwrap();
+    let (mut site, mut trial) = (on_sqlite(&table(dir.path(), "")).await, Site::new("").await);
+    trial.journal = None;
+    trial.configure(&table(dir.path(), ""));
+    assert_eq!(trial.restore(&dir)["is_trial"], true);
+    trial.start().await;
+    trial.ok(&["mark", "set", ANN, "access"]);
+    assert_has(trial.fails(&["backup"]), &["another copy of this journal"]);
+    site.stop().await;
+    trial.fails(&["backup"]);
+    site.start().await;
+    assert_eq!(site.json(&["mark", "list"])["marks"], json!([]));
+    assert_eq!(site.ok(&["status", "--check"]), "");
+}
+
+#[tokio::test]
+async fn a_child_loses_nothing_when_the_wrong_backup_is_restored_and_then_the_right_one() {
+    let dir = TempDir::new().unwrap();
+    let mut site = Site::new("").await;
+    site.write("feeds.json", r#"{"feedConfigurations": [{"kind": "*", "enabled": true, "category": "all", "linkTemplates": {"rest": "/r/{uuid}"}}]}"#);
+    site.configure(&format!("feeds = 'feeds.json'\natom.page_size = 3\n{}", table(dir.path(), "")));
+    site.start().await;
+    site.backed_up().await;
+    let mut child = site.child("main", site::ADMIN_TOKEN).await;
+    let mut backups = Vec::new();
+    for (count, uuids) in [(2, &["r1", "r2"][..]), (5, &["r3", "r4", "r5"])] {
+        site.db.insert(rows(uuids, ANN)).await;
+        site.entries(count).await;
+        backups.push(site.json(&["backup"])["path"].as_str().unwrap().to_owned());
+        if count == 2 {
+            child.received("r2").await;
+            child.stop().await;
+        }
+    }
+    for (backup, uuid) in backups.iter().zip(["wrong", "right"]) {
+        site.lose_everything().await;
+        site.ok(&["restore", backup]);
+        site.start().await;
+        site.db.insert(rows(&[uuid], ANN)).await;
+        child.start().await;
+        child.received(uuid).await;
+        child.stop().await;
+    }
+    assert!(child.received("right").await.ends_with(&["r3", "r4", "r5", "right"].map(String::from)));
 }

@@ -99,6 +99,8 @@ async fn a_deletion_keeps_its_uuid_and_links_and_nothing_else_and_obeys_marks() 
         assert_eq!(uuids(&site.events("one", "").await), ["ann"]);
         site.ok(&["mark", "lift", "ann", "access"]);
     }
+    assert_has(site.disclosed("ann").await.join(";"), &["reader:one one"]);
+    assert_eq!(site.json(&["erase", "ann", "--status"])["is_due"], false);
     site.assert_journal_lacks(&["a secret note".into(), "/ann/kept".into()]);
     assert!(!site.feed("Patient").entries(2).await.iter().any(|entry| entry.content.contains("gone")));
 }
@@ -152,4 +154,21 @@ async fn a_patient_who_is_erased_and_purged_in_any_order_parks_nothing_and_is_de
         assert_eq!(tombstones(&network.parent, "bondo").await, [""; 0]);
         assert_eq!(network.parent.json(&["parked", "list"])["parked"], json!([]), "{order}");
     }
+}
+
+#[tokio::test]
+async fn a_site_that_gets_a_retired_ones_name_hears_nothing_of_its_patients() {
+    let mut site = Site::new("").await;
+    site.with_sites("");
+    site.write("feedweir.toml", site.read("feedweir.toml") + "erasures = 'own'");
+    site.start().await;
+    let token = site.add_site("ahero", "catchment.pattern='KE%Kisumu%*%*%*'");
+    site.db.insert([Row::new("o1").subject("ann").with(json!({"catchment": "KE%Kisumu%a%b%c"}))]).await;
+    site.routed("ahero", 1).await;
+    assert_eq!(site.answer_to("ahero", "1", &token).await, 200);
+    site.ok(&["site", "retire", "ahero"]);
+    site.add_site("ahero", "catchment.pattern='KE%Siaya%*%*%*'");
+    assert_has(site.disclosed("ann").await.join(";"), &["ahero ahero 1"]);
+    assert_has(site.ok(&["erase", "ann", "--yes"]), &["ahero", "it will not be"]);
+    assert_eq!(tombstones(&site, "ahero").await, [""; 0]);
 }

@@ -36,16 +36,18 @@ pub(super) struct Logged {
 }
 
 impl Logged {
-    /// Keeps only what the journal has never had.
-    pub async fn read(journal: &Journal, folder: &Folder) -> Result<Self> {
+    /// Keeps only what the journal has never had. The sealed decisions in `more` count as a part of the log.
+    pub async fn read(journal: &Journal, folder: &Folder, more: Vec<Vec<u8>>) -> Result<Self> {
         let (own, log) = (journal.clone(), folder.log_of(&journal.key().journal_id()));
         let after =
             Timestamp::from_microsecond(journal.fact(Fact::LoggedThrough).await?.unwrap_or_default())?;
         let mut logged = blocking(move || {
             let mut logged =
                 Self { decisions: BTreeMap::new(), position: log::read_position(&log), damaged: 0 };
+            let open = |record| own.key().open(record).and_then(|json| serde_json::from_slice(&json).ok());
+            logged.decisions.extend(more.into_iter().filter_map(open));
             log::read(&log, Kind::Decisions, after, |record| {
-                let decision = own.key().open(record).and_then(|json| serde_json::from_slice(&json).ok());
+                let decision = open(record);
                 logged.damaged += usize::from(decision.is_none());
                 logged.decisions.extend::<Option<(i64, Decision)>>(decision);
                 Ok(())
@@ -60,13 +62,15 @@ impl Logged {
 
 /// Takes back what the log has and the journal lacks, and begins an epoch if none has begun for that.
 ///
-/// `in_use` says whether a route is running. It is `None` while nothing is published, as at a start.
+/// `in_use` says whether a route is running. It is `None` while nothing is published, as at a start. For `more`, see
+/// [`Logged::read`].
 pub(crate) async fn catch_up(
     journal: &Journal,
     folder: &Folder,
     in_use: Option<&(dyn Fn(&str) -> bool + Sync)>,
+    more: Vec<Vec<u8>>,
 ) -> Result<CaughtUp> {
-    let Logged { decisions, position, damaged } = Logged::read(journal, folder).await?;
+    let Logged { decisions, position, damaged } = Logged::read(journal, folder, more).await?;
     let now = journal.position().await?;
     let is_in_hand = journal.epochs().await?.iter().any(|epoch| epoch.disclosed_through.is_some());
     let beyond = position.filter(|position| position.is_beyond(&now));
@@ -92,6 +96,9 @@ pub(crate) async fn catch_up(
     for epoch in journal.epochs().await?.into_iter().filter(|epoch| epoch.disclosed_through.is_some()) {
         caught_up.damaged +=
             take_disclosures(journal, folder.log_of(&journal.key().journal_id()), &epoch).await?;
+        if damaged > 0 {
+            journal.note_damaged_log().await?;
+        }
         journal.settle_epoch(epoch.number, false).await?;
     }
     Ok(caught_up)

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::folder::write_private;
 use crate::journal::Key;
 use crate::plugins::{self, Origin};
-use crate::root_config::Reading;
+use crate::root_config::{Config, Reading};
 
 const INDEX: &str = "index.json";
 
@@ -52,12 +52,25 @@ fn name_in_archive(folder: &Path, path: &Path) -> PathBuf {
 impl Files {
     /// Lists the files that make up the configuration of this main file, with its plugins.
     pub fn of_config(main: &Path) -> Result<Self> {
-        let (main, Reading { config, problems, files, .. }) = (std::path::absolute(main)?, Reading::of(main));
-        let (folder, mut paths) =
-            (main.with_file_name(""), Vec::from_iter(files.into_iter().chain([main.clone()])));
+        let Reading { config, problems, files, .. } = Reading::of(main);
+        Ok(Self {
+            are_valid: config.is_some() && problems.is_empty(),
+            ..Self::list(main, config.as_ref(), files)?
+        })
+    }
+
+    /// Does the same for a configuration that was read a moment ago.
+    pub fn of_running(main: &Path, config: &Config) -> Result<Self> {
+        Self::list(main, Some(config), config.files.clone())
+    }
+
+    fn list(main: &Path, config: Option<&Config>, mut paths: Vec<PathBuf>) -> Result<Self> {
+        let main = std::path::absolute(main)?;
+        let folder = main.with_file_name("");
         let mut index =
             Index { made_at: Timestamp::now(), main: name_in_archive(&folder, &main), ..Index::default() };
-        if let Some(config) = &config {
+        paths.push(main);
+        if let Some(config) = config {
             paths.extend(
                 config.server.tls_cert.iter().chain(&config.server.tls_key).map(|path| path.to_path_buf()),
             );
@@ -70,7 +83,7 @@ impl Files {
         }
         let paths =
             paths.iter().filter(|path| path.is_file()).map(std::path::absolute).collect::<Result<_, _>>()?;
-        Ok(Self { folder, paths, index, are_valid: config.is_some() && problems.is_empty() })
+        Ok(Self { folder, paths, index, are_valid: true })
     }
 
     /// Lists all that lies in a folder, or in one just below it.

@@ -34,12 +34,12 @@ pub(super) enum Kind {
 /// This is one process's end of the log of one kind.
 pub(crate) struct Log {
     kind: Kind,
-    open: Option<OpenFile>,
+    open: Option<CurrentFile>,
 }
 
-struct OpenFile {
+/// It is opened for each write, so that its disk can be unmounted.
+struct CurrentFile {
     path: PathBuf,
-    file: File,
     began: Instant,
     synced: Instant,
 }
@@ -55,16 +55,17 @@ impl Log {
 
     /// Decisions are synced at once. After an error, the next records go into a new file.
     pub fn append(&mut self, folder: &Path, sealed: &[Vec<u8>]) -> Result<()> {
-        let is_usable = |own: &OpenFile| {
+        let is_usable = |own: &CurrentFile| {
             own.began.elapsed() < FILE_LASTS && own.path.starts_with(folder) && own.path.exists()
         };
         let mut append = || {
             let mut open =
-                self.open.take().filter(is_usable).map_or_else(|| OpenFile::new(folder, self.kind), Ok)?;
+                self.open.take().filter(is_usable).map_or_else(|| CurrentFile::new(folder, self.kind), Ok)?;
             let lines: String = sealed.iter().map(|record| STANDARD.encode(record) + "\n").collect();
-            open.file.write_all(lines.as_bytes())?;
+            let mut file = OpenOptions::new().append(true).open(&open.path)?;
+            file.write_all(lines.as_bytes())?;
             if matches!(self.kind, Kind::Decisions) || open.synced.elapsed() > SYNC_EVERY {
-                open.file.sync_data()?;
+                file.sync_data()?;
                 open.synced = Instant::now();
             }
             self.open = Some(open);
@@ -74,14 +75,13 @@ impl Log {
     }
 }
 
-impl OpenFile {
+impl CurrentFile {
     fn new(folder: &Path, kind: Kind) -> std::io::Result<Self> {
-        private_folder(folder)?;
         let time = Timestamp::now().strftime("%Y-%m-%dT%H%M%SZ");
         let path = folder.join(format!("{kind}-{time}-{:08x}.log", rand::random::<u32>()));
-        let file = OpenOptions::new().append(true).create_new(true).mode(0o600).open(&path)?;
+        OpenOptions::new().append(true).create_new(true).mode(0o600).open(&path)?;
         File::open(folder)?.sync_all()?;
-        Ok(Self { path, file, began: Instant::now(), synced: Instant::now() })
+        Ok(Self { path, began: Instant::now(), synced: Instant::now() })
     }
 }
 
@@ -132,7 +132,7 @@ pub(super) fn prune(folder: &Path, oldest_backup: Timestamp) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn read_position(folder: &Path) -> Option<Position> {
+pub(crate) fn read_position(folder: &Path) -> Option<Position> {
     serde_json::from_slice(&std::fs::read(folder.join(POSITION)).ok()?).ok()
 }
 

@@ -29,28 +29,43 @@ pub(crate) struct Made {
 
 /// Gives the folder with its backups, if it is there and is this journal's.
 ///
-/// It is made only for a journal's first backup. Later, a folder that is missing may be a disk that is not mounted.
-pub(crate) async fn open_folder(journal: &Journal, config: &BackupConfig) -> Result<(Folder, Vec<Kept>)> {
+/// It is made only for a journal's first backup. Later, a folder that is missing or empty may be a disk that is not
+/// mounted. An empty one is taken if an admin `asks` for a backup.
+pub(crate) async fn open_folder(
+    journal: &Journal,
+    config: &BackupConfig,
+    asks: bool,
+) -> Result<(Folder, Vec<Kept>)> {
     let (folder, id) = (Folder(config.dir.to_path_buf()), journal.key().journal_id());
     let was_used = journal.fact::<PathBuf>(Fact::BackupFolder).await?.is_some_and(|used| used == folder.0);
-    blocking(move || {
+    let opened = blocking(move || {
         let shown = folder.0.display();
         if !folder.0.exists() {
-            ensure!(!was_used, "the folder {shown} has gone: mount its disk, or make the folder again");
+            ensure!(
+                !was_used,
+                "the folder {shown} has gone: mount its disk, or make the folder again and run `feedweir backup`"
+            );
             let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder.0);
             made.with_context(|| format!("cannot make the folder {shown}"))?;
         }
         let backups = folder.backups()?;
-        if let Some(other) = backups.iter().find_map(|kept| kept.manifest.as_ref()).filter(|newest| newest.journal != id) {
+        if let Some(other) =
+            backups.iter().find_map(|kept| kept.manifest.as_ref()).filter(|newest| newest.journal != id)
+        {
             bail!(
                 "{shown} has the backups of another journal, last from {:.0}. If that one was lost, stop feedweir and run \
                  `feedweir restore {shown}`; if not, give [backup] another folder",
                 other.made_at
             );
         }
+        ensure!(
+            asks || !was_used || !backups.is_empty() || folder.log_of(&id).exists(),
+            "the folder {shown} has lost its backups: mount its disk, or begin there afresh with `feedweir backup`"
+        );
         Ok((folder, backups))
-    })
-    .await
+    });
+    let (folder, backups) = opened.await?;
+    super::owner::claim(journal, &folder).await.map(|()| (folder, backups))
 }
 
 impl Folder {
@@ -70,7 +85,7 @@ pub(crate) async fn make(
     (config, of_journal): (&BackupConfig, &JournalConfig),
     is_router: bool,
 ) -> Result<Made> {
-    let ((folder, _), id) = (open_folder(journal, config).await?, journal.key().journal_id());
+    let ((folder, _), id) = (open_folder(journal, config, false).await?, journal.key().journal_id());
     let (own, needed) = (folder.clone(), journal.size().await?.unsigned_abs());
     let (lock, unfinished) = blocking(move || begin(&own, needed)).await?;
     let made = async {

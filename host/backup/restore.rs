@@ -13,12 +13,12 @@ use serde::Serialize;
 
 use super::catch_up::{CaughtUp, Logged, catch_up};
 use super::folder::{FILES, JOURNAL, MANIFEST, VERSIONS, write_private};
-use super::{Folder, Kept, blocking, files, markers};
+use super::{Folder, Kept, blocking, files, log, markers, owner};
 use crate::config::Database;
-use crate::journal::{Action, Decision, Journal, NewEpoch, copy_all};
+use crate::journal::{Action, Decision, Journal, NewEpoch, copy_all, unlogged_in};
 use crate::model::Seq;
 use crate::model::text::causes;
-use crate::root_config::{Config, Reading, journal_of};
+use crate::root_config::{Config, Reading, backup_of, journal_of};
 use crate::sources::Source;
 
 /// SQLite and the lock keep these files beside a journal.
@@ -40,6 +40,8 @@ pub(crate) struct Restored {
     pub lost_until: Option<Timestamp>,
     /// The log was not there, so erasures, marks and disclosures since the backup are lost too.
     pub lacks_log: bool,
+    /// Another feedweir is running with the backup's folder, which this journal therefore may not use.
+    pub is_trial: bool,
     #[serde(flatten)]
     pub caught_up: CaughtUp,
     /// Each source has a sentence on what sends its lost events again.
@@ -50,7 +52,8 @@ pub(crate) struct Restored {
 /// Finds the newest backup that is whole. `dir` may also be one backup's own folder.
 fn choose(dir: &Path) -> Result<(Folder, Kept, Vec<String>)> {
     let dir = dir.canonicalize().with_context(|| format!("cannot open the folder {}", dir.display()))?;
-    let (folder, backups) = match dir.join(MANIFEST).exists() {
+    let is_one = [MANIFEST, JOURNAL, VERSIONS].iter().any(|name| dir.join(name).exists());
+    let (folder, backups) = match is_one {
         true => (Folder(dir.with_file_name("")), vec![Kept::at(dir.clone(), 0)]),
         false => (Folder(dir.clone()), Folder(dir.clone()).backups()?),
     };
@@ -63,6 +66,10 @@ fn choose(dir: &Path) -> Result<(Folder, Kept, Vec<String>)> {
     }
     match skipped.is_empty() {
         true => bail!("{} has no backup: give the folder that `dir` in [backup] names", dir.display()),
+        false if is_one => bail!(
+            "that backup is damaged: {}. Name the folder above it for the newest that is whole",
+            skipped.concat()
+        ),
         false => bail!("no backup is whole. {}", skipped.join("; ")),
     }
 }
@@ -108,9 +115,9 @@ pub(crate) async fn restore(main: &Path, dir: &Path) -> Result<Restored> {
     let early_lock = if main.exists() { keep_router_out(&journal_of(&main)?.database)? } else { None };
     let (folder, backup, skipped) = blocking(move || choose(&dir)).await?;
     let manifest = backup.manifest.as_ref().context("the backup has gone")?;
-    let log = folder.log_of(&manifest.journal);
-    let archive =
-        [log.join(FILES), backup.path.join(FILES)].into_iter().find(|file| files::read_index(file).is_ok());
+    let archive = [folder.log_of(&manifest.journal).join(FILES), backup.path.join(FILES)]
+        .into_iter()
+        .find(|file| files::read_index(file).is_ok());
     let archive = archive.context("the backup's files cannot be read")?;
     let mut written = files::unpack(&archive, &main)?;
     let config = journal_of(&main)
@@ -119,9 +126,24 @@ pub(crate) async fn restore(main: &Path, dir: &Path) -> Result<Restored> {
     let scratch = Scratch::new(target.as_ref().unwrap_or(&main), &backup.path)?;
     let _lock = if early_lock.is_some() { early_lock } else { keep_router_out(&config.database)? };
 
+    // What is restored from may be a copy of the router's own folder, whose log then goes further.
+    let own = backup_of(&main).ok().flatten().map(|own| Folder(own.dir.to_path_buf()));
+    let folders = Vec::from_iter([folder.clone()].into_iter().chain(own));
+    let position_in = |folder: &Folder| log::read_position(&folder.log_of(&manifest.journal));
+    let is_as_far = |own: &&Folder| {
+        position_in(own).is_some_and(|at| position_in(&folder).is_none_or(|given| !given.is_beyond(&at)))
+    };
+    let folder = folders.iter().rfind(is_as_far).unwrap_or(&folder).clone();
+    let unlogged = if target.as_ref().is_some_and(|file| file.exists()) {
+        unlogged_in(&config.database).await
+    } else {
+        Vec::new()
+    };
+
     let journal = Journal::open(&Database::Sqlite(scratch.0.clone())).await?;
+    let is_trial = owner::succeed(&journal, &folders).await?;
     let (Logged { decisions, position, .. }, had) =
-        (Logged::read(&journal, &folder).await?, journal.position().await?);
+        (Logged::read(&journal, &folder, unlogged.clone()).await?, journal.position().await?);
     let index = files::read_index(&archive)?;
     for (id, decision) in &decisions {
         if let Decision::Retire { site } = decision
@@ -144,11 +166,11 @@ pub(crate) async fn restore(main: &Path, dir: &Path) -> Result<Restored> {
         whole.as_ref().is_none_or(|whole| whole.routes.contains_key(route) && !syncs(whole))
     };
     let marker_sql = markers::statements(&journal, has_atom_clients).await?;
-    let lacks_log = !log.exists();
+    let lacks_log = !folder.log_of(&manifest.journal).exists();
     if lacks_log {
         journal.settle_epoch(epoch, true).await?;
     }
-    let caught_up = catch_up(&journal, &folder, None).await?;
+    let caught_up = catch_up(&journal, &folder, None, unlogged).await?;
     journal
         .commit(Action::new("restore", backup.path.display().to_string()).by(Action::COMMAND_LINE))
         .await?;
@@ -175,6 +197,7 @@ pub(crate) async fn restore(main: &Path, dir: &Path) -> Result<Restored> {
         replaced,
         epoch,
         lacks_log,
+        is_trial,
         caught_up,
         marker_sql,
     })

@@ -67,6 +67,16 @@ impl Api {
         self.send(|url| self.client.post(format!("{url}{path}")).timeout(DAY)).await
     }
 
+    /// Warns if the loss of the journal could undo what a command has just decided.
+    pub async fn warn_if_unlogged(&self) {
+        if let Some(error) = self.status().await.ok().and_then(|status| status.backup?.error) {
+            eprintln!(
+                "warning: the backup's folder may lack this, and then the loss of the journal would undo it: {}",
+                printable(&error)
+            );
+        }
+    }
+
     /// Has the router audit what a command has done to the files. The deed stands if that fails.
     pub async fn audit(&self, action: FileCommand, target: &str) {
         match self.post::<()>("/admin/audit", &Done { action, target: target.into() }).await {

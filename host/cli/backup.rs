@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::api::{Api, NotRunning};
 use super::print::{self, Format, indented};
-use crate::backup::{self, Log, Made, Restored};
+use crate::backup::{self, Folder, Log, Made, Restored};
 use crate::http::admin::backup::NO_BACKUP;
 use crate::journal::{Action, Journal};
 use crate::model::text::{count, first_few, listed};
@@ -34,9 +34,11 @@ pub(super) async fn back_up(file: &Path, format: Format) -> Result<()> {
             ensure!(is_there, "there is no journal {} yet", of_journal.database);
             let journal = Journal::open(&of_journal.database).await?;
             let made = async {
+                backup::open_folder(&journal, &config, true).await?;
                 write_log(file, &journal).await?;
                 journal.commit(Action::new("backup", "").by(Action::COMMAND_LINE)).await?;
-                backup::make(&journal, file, (&config, &of_journal), false).await
+                let made = backup::make(&journal, file, (&config, &of_journal), false).await?;
+                backup::release(&journal.key().journal_id(), &Folder(config.dir.to_path_buf())).map(|()| made)
             };
             let made = made.await;
             journal.close().await.and(made)?
@@ -59,8 +61,8 @@ pub(super) async fn back_up(file: &Path, format: Format) -> Result<()> {
 /// Does for a command what the router would, while that is stopped: brings the backup's folder up to date.
 pub(super) async fn write_log(file: &Path, journal: &Journal) -> Result<()> {
     let Some(config) = backup_of(file)? else { return Ok(()) };
-    let (folder, _) = backup::open_folder(journal, &config).await?;
-    backup::catch_up(journal, &folder, None).await?;
+    let (folder, _) = backup::open_folder(journal, &config, false).await?;
+    backup::catch_up(journal, &folder, None, Vec::new()).await?;
     let log = Arc::new(Log::of_decisions().into());
     backup::write_decisions(journal, &folder, &log, Some(journal.position().await?)).await?;
     folder.write_files(&journal.key().journal_id(), &backup::Files::of_config(file)?)
@@ -108,6 +110,11 @@ fn show(main: &Path, restored: &Restored) {
                 "The journal that was there is now {}. No erasure reaches it, so delete it soon.",
                 old.display()
             ),
+        );
+    }
+    if restored.is_trial {
+        eprintln!(
+            "warning: another feedweir is running with this backup's folder, so this is a trial. It makes no backups there. Before you start it, change its sources and sinks: it would take the other's events"
         );
     }
     if restored.lacks_log {

@@ -34,6 +34,9 @@ pub(super) async fn run(file: &Path, Arguments { id, source, yes, status, format
     let planned: Erasure = api.call(Method::GET, &path, &query).await?;
     if status || !planned.is_due {
         format.print(&planned, |planned| {
+            if planned.erased_at.is_none() {
+                print::line("That id has not been erased.");
+            }
             if planned.is_due {
                 print::line(printable(&plan(id, planned)));
                 warn(planned);
@@ -43,6 +46,9 @@ pub(super) async fn run(file: &Path, Arguments { id, source, yes, status, format
         return Ok(());
     }
     if !yes {
+        if !format.json {
+            show_recipients(&planned);
+        }
         eprintln!("{}", printable(&plan(id, &planned)));
         warn(&planned);
         eprint!("This cannot be undone, not by a restore either. Erase? [y/N] ");
@@ -61,6 +67,7 @@ pub(super) async fn run(file: &Path, Arguments { id, source, yes, status, format
     });
     done.warnings.retain(|warning| yes || !planned.warnings.contains(warning));
     warn(&done);
+    api.warn_if_unlogged().await;
     Ok(())
 }
 
@@ -82,7 +89,10 @@ fn plan(id: &str, erasure: &Erasure) -> String {
         0 => "no route".into(),
         all => format!("{} ({})", count(all, "route", "routes"), first_few(&erasure.routes, 8)),
     };
-    format!("Erasing {id} touches {}. Its tombstone, which has the id, goes to {routes}.", touches(erasure))
+    format!(
+        "Erasing {id} would touch {}. Its tombstone, which has the id, would go to {routes}.",
+        touches(erasure)
+    )
 }
 
 fn show_recipients(Erasure { erased_at, recipients, .. }: &Erasure) {

@@ -77,6 +77,7 @@ pub(super) async fn run(file: &Path, command: Command) -> Result<()> {
     }
 
     api.call::<()>(Method::PUT, &path, &query).await?;
+    api.warn_if_unlogged().await;
     let reach: Reach =
         api.call(Method::GET, &path, &query).await.context("the mark is set, but cannot be counted")?;
     format.print(&reach, |reach| print::line(format!("Set {named}. It withholds {}.", reach.describe())));

@@ -145,7 +145,14 @@ macro_rules! text_values {
 }
 
 text_values! {
-    FilePath(PathBuf) { read: |node| node.string().map(|path| node.document.resolve(path)) }
+    FilePath(PathBuf) {
+        read: |node| node.string().map(|path| {
+            if path.starts_with("~/") {
+                node.warn("begins with ~, which is taken for a folder of that name: write the whole path, or ${HOME}");
+            }
+            node.document.resolve(path)
+        })
+    }
     HttpUrl(url::Url) { read: |node| super::remote::http_url(&node.text("a URL")?) }
     Period(Duration) {
         read: |node| node.parsed("a duration above zero, such as \"500ms\", \"2s\" or \"7d\"", duration),

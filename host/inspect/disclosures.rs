@@ -80,7 +80,8 @@ pub(crate) async fn disclosures(router: &Handle, whose: &Whose) -> Result<Disclo
         Some(source) => vec![source.clone()],
         None => journal.sources().await?.into_iter().chain(config.sources.keys().cloned()).collect(),
     };
-    let hashes = hashes_of(router, id, &sources);
+    let mut hashes = hashes_of(router, id, &sources);
+    hashes.insert(journal.ids().of_id(None, id).of_deletion(), None);
     let kept_since =
         Timestamp::now().checked_sub(*config.journal.disclosure_retention).unwrap_or(Timestamp::MIN);
     let mut by_second = BTreeMap::<_, u64>::new();

@@ -19,6 +19,11 @@ impl IdHash {
     pub fn of_tombstone(self) -> Self {
         Self(self.0 ^ 1 << 55)
     }
+
+    /// Gives the hash under which the deletions that have outlasted the id's erasure are recorded.
+    pub fn of_deletion(self) -> Self {
+        Self(self.0 ^ 1 << 54)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -1,10 +1,11 @@
 //! Publishes tombstones as they are recorded. That is not left to the routes, which may be paused, broken or far behind.
 
 use anyhow::Result;
+use uuid::Uuid;
 
 use crate::journal::{Decision, Journal, NewEntries, Numbers, Write};
 use crate::model::limits::BATCH_ITEMS;
-use crate::model::{Event, Seq, Subscriber, groups};
+use crate::model::{Event, Seq, Subscriber, groups, hash};
 use crate::publishing::Publication;
 
 /// Each group of tombstones comes with the routes that get it.
@@ -55,7 +56,14 @@ impl Tombstones {
         let (mut batch, mut count) = (Vec::new(), 0);
         for (route, (page_size, groups)) in by_route {
             let mut publication = Publication::default();
-            groups.into_iter().try_for_each(|group| publication.add_tombstones(group).map(drop))?;
+            for group in groups {
+                let start = publication.entries.len();
+                publication.add_tombstones(group)?;
+                publication.entries[start..]
+                    .iter_mut()
+                    .zip(group)
+                    .for_each(|(entry, event)| entry.id = entry_id(event, route));
+            }
             count += publication.entries.len();
             batch.push(NewEntries::new(route, page_size, publication.entries, publication.groups));
             if count >= BATCH_ITEMS {
@@ -69,6 +77,12 @@ impl Tombstones {
         }
         Ok(())
     }
+}
+
+/// A tombstone that a restore publishes again has the same id as before. So a consumer that has had it does not take it
+/// for a new erasure, which would reach later data too. The id keeps the time that begins its event's.
+fn entry_id(tombstone: &Event, route: &str) -> Uuid {
+    Uuid::from_u128(tombstone.id.as_u128() ^ u128::from(hash(&[route]).cast_unsigned() >> 32))
 }
 
 async fn number(write: &mut Write<'_>, group: &mut [Event]) -> Result<Numbers> {

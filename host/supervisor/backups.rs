@@ -2,8 +2,6 @@
 //!
 //! Nothing here may hold up a stage or a request for long: the folder's disk may be full, gone or hanging.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -15,12 +13,12 @@ use tokio::time::{sleep, timeout};
 
 use super::{Handle, Snapshot};
 use crate::backup::{self, BackupConfig, Files, Folder, Log, Made, blocking};
-use crate::journal::{Action, Fact, Journal, JournalConfig, Position, Signal};
+use crate::journal::{Fact, Journal, JournalConfig, Position, Signal};
 use crate::model::status::BackupStatus;
-use crate::model::text::{causes, first_few, roughly};
+use crate::model::text::{causes, roughly};
 use crate::model::{State, Time};
 
-/// The position is written at most this often, and the folder is looked at twice as seldom at least.
+/// The position is written at most this often. With no events, the folder is looked at after the longer time.
 const TICK: Duration = Duration::from_secs(1);
 const IDLE_TICK: Duration = Duration::from_secs(3);
 /// A command waits this long for its decision to be in the log, and a start or a stop for the folder.
@@ -87,8 +85,10 @@ impl Backups {
     pub(super) async fn catch_up_at_start(journal: &Journal, config: Option<&BackupConfig>) {
         let Some(config) = config else { return };
         journal.copy_disclosures(true);
-        if let Ok(Ok((folder, _))) = timeout(WAIT_FOR_FOLDER, backup::open_folder(journal, config)).await {
-            let _ = backup::catch_up(journal, &folder, None).await;
+        if let Ok(Ok((folder, _))) =
+            timeout(WAIT_FOR_FOLDER, backup::open_folder(journal, config, false)).await
+        {
+            let _ = backup::catch_up(journal, &folder, None, Vec::new()).await;
         }
     }
 
@@ -140,6 +140,8 @@ impl Handle {
         let _ = timeout(WAIT_FOR_FOLDER, async {
             self.copy_disclosures().await;
             self.log_round().await;
+            let (id, folder) = (self.journal.key().journal_id(), self.backups.seen.lock().folder.clone());
+            blocking(move || folder.map_or(Ok(()), |(folder, ..)| backup::release(&id, &folder))).await
         })
         .await;
     }
@@ -166,7 +168,12 @@ impl Handle {
         seen.lock().round_began = Some(Instant::now());
         let snapshot = self.snapshot();
         // The stages report a journal that is down.
-        let _ = self.audit_files(&mut written, &snapshot).await;
+        if !has_same_files(written.audited.as_ref(), &snapshot)
+            && snapshot.config_error.is_none()
+            && self.audit_files(&snapshot.config).await.is_ok()
+        {
+            written.audited = Some(snapshot.clone());
+        }
         let error = self.log_to_folder(&mut written, &snapshot).await.err().map(|error| causes(&error));
         let mut seen = seen.lock();
         if let Some(error) = &error {
@@ -193,19 +200,22 @@ impl Handle {
             }
             return forget_decisions(journal).await;
         };
-        let (folder, backups) = backup::open_folder(journal, config).await.inspect_err(|_| {
+        let (folder, backups) = backup::open_folder(journal, config, false).await.inspect_err(|_| {
             self.backups.seen.lock().folder.take_if(|(folder, ..)| folder.0 != *config.dir);
         })?;
-        if written.compared_with.as_ref() != Some(&folder) || !unsettled.is_empty() {
+        let log = folder.log_of(&journal.key().journal_id());
+        let found = blocking(move || Ok(backup::read_position(&log))).await?;
+        let is_other_disk = !journal.is_shared() && written.in_log.is_some() && found != written.in_log;
+        if written.compared_with.as_ref() != Some(&folder) || is_other_disk || !unsettled.is_empty() {
             (written.in_log, written.archived) = (None, None);
             let in_use = |route: &str| snapshot.config.routes.contains_key(route);
-            if !backup::catch_up(journal, &folder, Some(&in_use)).await?.applied.is_empty() {
+            if !backup::catch_up(journal, &folder, Some(&in_use), Vec::new()).await?.applied.is_empty() {
                 self.visits.load(journal).await?;
             }
-            // The folder may have missed what happened while the configuration had another, or none.
-            let is_new =
-                journal.fact::<PathBuf>(Fact::BackupFolder).await?.is_none_or(|used| used != folder.0);
-            self.backups.has_gap.fetch_or(is_new && !backups.is_empty(), Ordering::Relaxed);
+            // The folder may have missed what happened while another disk was there, or the configuration had no [backup].
+            let logged = journal.fact(Fact::LoggedThrough).await?.unwrap_or_default();
+            let has_missed = is_other_disk || found.is_none_or(|found| !found.has_decision(logged));
+            self.backups.has_gap.fetch_or(has_missed && !backups.is_empty(), Ordering::Relaxed);
             written.compared_with = Some(folder.clone());
         }
         let position = Some(journal.position().await?).filter(|now| written.in_log.as_ref() != Some(now));
@@ -226,42 +236,12 @@ impl Handle {
         Ok(())
     }
 
-    /// Audits a change to the configuration or the plugins, however it was made, and also one made while stopped.
-    async fn audit_files(&self, written: &mut Written, snapshot: &Arc<Snapshot>) -> Result<()> {
-        if has_same_files(written.audited.as_ref(), snapshot) || snapshot.config_error.is_some() {
-            return Ok(());
-        }
-        let (main, journal) = (self.file.clone(), self.journal.clone());
-        let now = blocking(move || Ok(Files::of_config(&main)?.digests(journal.key()))).await?;
-        let node = if self.journal.is_shared() { snapshot.config.server.node.clone() } else { String::new() };
-        let before: Option<BTreeMap<String, String>> = self.journal.fact(Fact::Files(node.clone())).await?;
-        if before.as_ref() != Some(&now) {
-            let mut write = self.journal.write().await?;
-            if let Some(before) = &before {
-                let changed =
-                    now.iter().filter(|(name, digest)| before.get(*name).is_some_and(|own| own != *digest));
-                let kinds = [
-                    ("changed", Vec::from_iter(changed.map(|(name, _)| name))),
-                    ("added", now.keys().filter(|name| !before.contains_key(*name)).collect()),
-                    ("removed", before.keys().filter(|name| !now.contains_key(*name)).collect()),
-                ];
-                let kinds = kinds.iter().filter(|(_, names)| !names.is_empty());
-                let detail =
-                    Vec::from_iter(kinds.map(|(verb, names)| format!("{verb} {}", first_few(names, 10))));
-                write
-                    .audit(Action::new("config change", node.clone()).by("(files)").with(detail.join("; ")))
-                    .await?;
-            }
-            write.save_fact(Fact::Files(node), Some(&now)).await?;
-            write.commit().await?;
-        }
-        written.audited = Some(snapshot.clone());
-        Ok(())
-    }
-
     async fn keep_copying_disclosures(&self) {
         loop {
             self.journal.wait_for_disclosures_to_copy().await;
+            if matches!(*self.backups.seen.lock(), Seen { folder: None, of_round: None, .. }) {
+                self.log_round().await;
+            }
             self.copy_disclosures().await;
             sleep(GATHER).await;
         }
@@ -270,6 +250,10 @@ impl Handle {
     async fn copy_disclosures(&self) {
         let (all, are_all) = self.journal.disclosures_to_copy();
         let Some(config) = self.snapshot().config.backup.clone().filter(|_| !all.is_empty()) else { return };
+        // The folder may be an empty mount point, or another journal's.
+        if self.backups.seen.lock().of_round.is_some() {
+            return self.backups.has_gap.store(true, Ordering::Relaxed);
+        }
         let (journal, log) = (self.journal.clone(), self.backups.disclosures.clone());
         let copied = blocking(move || {
             let record = journal.key().seal(postcard::to_stdvec(&all)?)?;
@@ -309,6 +293,8 @@ impl Handle {
             let config = own.snapshot().config.backup.clone().context("the configuration has no [backup]")?;
             backups.seen.lock().is_backing_up = true;
             let had_gap = backups.has_gap.swap(false, Ordering::Relaxed);
+            // An admin may begin in an empty folder. If that fails, so does the backup.
+            let _ = backup::open_folder(journal, &config, true).await;
             // The journal must not be backed up before it has taken back what it may have lost.
             own.log_round().await;
             let made = backup::make(journal, file, (&config, &backups.journal), true).await;
@@ -331,13 +317,10 @@ impl Handle {
     }
 }
 
-/// With no backup's folder, decisions need not be kept. Any folder that there was has then missed some.
+/// With no backup's folder, decisions need not be kept.
 async fn forget_decisions(journal: &Journal) -> Result<()> {
     while let Some((last, _)) = journal.unlogged_decisions().await?.pop() {
         journal.note_logged(last).await?;
-        if journal.fact::<PathBuf>(Fact::BackupFolder).await?.is_some() {
-            journal.save_fact(Fact::BackupFolder, None::<&()>).await?;
-        }
     }
     Ok(())
 }

@@ -24,6 +24,11 @@ pub(super) async fn show(State(app): State<App>, admin: Admin, Query(query): Que
     find(&app, StageKind::Route, route)?;
     let head = journal.entry_head(route).await?.0;
     let last = query.through.unwrap_or(head).clamp(0, head);
+    // After a restore, the numbers have a gap.
+    let last =
+        Some(journal.last_kept(Some(route), Seq(last)).await?.0).filter(|kept| *kept > 0).unwrap_or(last);
+    let newer =
+        journal.next_kept_entry(route, Seq(last)).await?.map_or(last, |(first, _)| last.max(first.0 - 1));
     let (first, mut rows) = ((last - i64::from(ROWS)).max(0), Vec::new());
     let mut after = Seq(first);
     while after.0 < last {
@@ -40,7 +45,7 @@ pub(super) async fn show(State(app): State<App>, admin: Admin, Query(query): Que
         }
         @if !rows.is_empty() { (page::table(["Seq", "Time", "Category", "Record", "Goes out with"], rows.into_iter().rev())) }
         nav.pager aria-label="More entries" {
-            @if last < head { a href=(page_at(last + i64::from(ROWS))) { "Newer" } }
+            @if last < head { a href=(page_at(newer + i64::from(ROWS))) { "Newer" } }
             @if first > 0 { a href=(page_at(first)) { "Older" } }
         }
     };

@@ -29,11 +29,15 @@ pub(super) async fn show(State(app): State<App>, admin: Admin, Query(query): Que
             (page::routes(&app.supervisor.snapshot().config, &route, Some("All routes")))
             button.primary { "Explain" }
         }
-        @if let Some(Explanation { notes, parked, events, next, .. }) = explanation {
+        @if let Some(Explanation { notes, parked, events, entries, next }) = explanation {
             @for note in notes { p.note.warn { (note) } }
             @if !parked.is_empty() { h2 { "Parked" } (parked::table(&admin, &parked, "")) }
             @if !events.is_empty() { h2 { "Events, newest first" } }
             @for event in &events { (card(event, id)) }
+            @if !entries.is_empty() { h2 { "Entries whose events are pruned, or have other ids" } }
+            @for other in &entries {
+                p { strong { (other.route) } " " (page::about(&other.about)) @if other.withheld { " " (badge("withheld")) } ": " (text(other.published.sentence())) }
+            }
             @if let Some(next) = next {
                 nav.pager aria-label="More events" { a href=(link("explain.html", &[("id", id), ("route", &route), ("before", &next.0.to_string())])) { "Older" } }
             }

@@ -11,6 +11,7 @@ use crate::config::Route;
 use crate::formats::problem::Problem;
 use crate::http::App;
 use crate::http::admin::stages::find;
+use crate::journal::Action;
 use crate::model::status::{Activity, StageStatus, Status};
 use crate::model::text::{count, listed};
 use crate::model::{StageKind, State as StageState};
@@ -46,10 +47,7 @@ pub(super) async fn pause(State(app): State<App>, posted: Posted) -> Result<Redi
         StageKind::parse(posted.get("stage")).ok_or_else(|| Problem::bad_request("that cannot be paused"))?;
     let (stage, pauses) = (find(&app, kind, posted.get("name"))?, posted.get("do") == "Pause");
     app.supervisor.set_paused(stage.clone(), pauses).await?;
-    posted
-        .admin
-        .audit(&app, crate::journal::Action::new(if pauses { "pause" } else { "resume" }, stage.in_full()))
-        .await;
+    posted.admin.audit(&app, Action::new(if pauses { "pause" } else { "resume" }, stage.in_full())).await;
     Ok(Redirect::to("./"))
 }
 
@@ -72,6 +70,10 @@ impl Overview<'_> {
             error_of("config", "", config.state, &config.error),
             error_of("config", "", config.state, &warnings),
             stage_trouble("journal", "", &journal),
+            self.status
+                .backup
+                .as_ref()
+                .and_then(|backup| error_of("backup", "", backup.state, &backup.error)),
         ];
         let mut troubles =
             Vec::from_iter(general.into_iter().chain(stages).chain(plugins).chain(nodes).flatten());
@@ -163,7 +165,7 @@ impl Overview<'_> {
         let journal = &self.status.journal;
         html! {
             p.quiet {
-                "Recorded, dropped and delivered count from the start of the process. The journal has had " (number(journal.events)) " events, and takes up " (indicatif::HumanBytes(journal.bytes)) ". "
+                "Recorded, dropped and delivered count from the start of the process. The journal's last event is number " (number(journal.events)) ", and it takes up " (indicatif::HumanBytes(journal.bytes)) ". "
                 @for (name, node) in self.status.nodes.iter().flatten() { "Node " (text(name)) " holds " (text(listed(&node.holds))) ". " }
                 "This is feedweir " (self.status.version) "."
             }

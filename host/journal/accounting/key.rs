@@ -57,10 +57,20 @@ impl IdHasher {
         subject.filter(|subject| *subject != resource).into_iter().chain([resource])
     }
 
-    /// A tombstone is kept apart from its subject's data.
+    /// A tombstone is kept apart from its subject's data, and so is what an erasure has left of a deletion.
     pub fn of_entry(self, entry: &Entry) -> impl Iterator<Item = IdHash> + use<> {
+        let hashes = match entry.erased_subject {
+            Some(subject) => {
+                let resource = self.of_uuid(&entry.body.uuid).filter(|resource| *resource != subject);
+                [Some(subject.of_deletion()), resource.map(IdHash::of_deletion)]
+            }
+            None => {
+                let mut all = self.of_names(entry.names());
+                [all.next(), all.next()]
+            }
+        };
         let is_tombstone = entry.is_tombstone();
-        self.of_names(entry.names()).map(move |hash| if is_tombstone { hash.of_tombstone() } else { hash })
+        hashes.into_iter().flatten().map(move |hash| if is_tombstone { hash.of_tombstone() } else { hash })
     }
 }
 

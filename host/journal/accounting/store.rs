@@ -13,12 +13,13 @@ use serde::{Deserialize, Serialize};
 use crate::journal::db::{row::values, sql::insert_all};
 use crate::journal::logs::checked::{self, BUCKETS};
 use crate::journal::{Connection, Fact, Journal, JournalContext, Write, sql};
-use crate::model::limits::BATCH_BYTES;
 use crate::model::{Disclosure, IdHash, Recipient};
 
 /// No route can have the name of this log, whose head numbers the rows of `disclosure_log`.
 const LOG: &str = "#disclosed";
+/// A span closes at either of these. Sorting it takes several times its size in memory.
 const ROWS_PER_SPAN: i64 = 4096;
+const BYTES_PER_SPAN: i64 = 512 * 1024;
 /// A span's [`Header`] lies in this bucket.
 const HEADER: i64 = -1;
 const MICROS: i64 = 1_000_000;
@@ -59,10 +60,12 @@ impl Write<'_> {
         insert.bind(id.0).bind(newest).bind(checked::encode(&all)?).defer(&mut self.db).await.writing()
     }
 
-    /// Remembers that these routes have published these ids, before their entries go.
+    /// Remembers that these routes have published these ids, before their entries go. Unless they `are_erased`, a later
+    /// tombstone depends on that.
     pub(in crate::journal) async fn note_published(
         &mut self,
         by_route: impl IntoIterator<Item = (String, Vec<IdHash>)>,
+        are_erased: bool,
     ) -> Result<()> {
         let at = self.now_micros;
         let note = |(route, mut ids): (String, Vec<IdHash>)| {
@@ -71,7 +74,7 @@ impl Write<'_> {
             (!ids.is_empty()).then(|| Disclosure {
                 recipient: Recipient::nobody(&route),
                 at,
-                is_sure: true,
+                is_sure: !are_erased,
                 ids,
             })
         };
@@ -156,7 +159,7 @@ impl Journal {
         let mut bytes = 0;
         let is_full = |(count, (_, size)): &(i64, &(i64, i64))| {
             bytes += size;
-            *count == ROWS_PER_SPAN || bytes >= BATCH_BYTES as i64
+            *count == ROWS_PER_SPAN || bytes >= BYTES_PER_SPAN
         };
         let Some((_, &(span, _))) = (1..).zip(&sizes).find(is_full) else { return Ok(false) };
         let query = sql("select disclosures from disclosure_log where id <= $1").bind(span);
@@ -190,10 +193,10 @@ impl Journal {
         let in_log = rows.iter().flat_map(|row| checked::decode::<Vec<Disclosure>>(row)).flatten();
         let in_span =
             span.iter().flat_map(|(_, row)| checked::decode::<Header>(row)).flat_map(|own| own.recipients);
-        let recipients = Vec::from_iter(in_log.map(|own| own.recipient).chain(in_span.map(|(own, _)| own)));
+        let recipients = Vec::from_iter(in_log.map(|own| (own.recipient, own.is_sure)).chain(in_span));
         let mut write = self.write().await?;
-        let unpublished = recipients.iter().filter(|recipient| recipient.is_nobody());
-        write.note_partly_forgotten(unpublished.map(|own| own.route.as_str()).collect()).await?;
+        let unpublished = recipients.iter().filter(|(own, is_needed)| own.is_nobody() && *is_needed);
+        write.note_partly_forgotten(unpublished.map(|(own, _)| own.route.as_str()).collect()).await?;
         let delete = sql("delete from disclosure_log where newest_at < $1").bind(before_micros);
         delete.defer(&mut write.db).await.writing()?;
         if let Some((span, _)) = span {

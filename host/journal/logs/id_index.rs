@@ -18,7 +18,7 @@ use crate::journal::{Connection, Journal, JournalContext, Write, sql};
 use crate::model::{Entry, Event};
 
 /// A span closes at this many fingerprints, which bounds the memory that making it takes.
-const MOST_POSTINGS: usize = 400_000;
+const MOST_POSTINGS: usize = 100_000;
 const ROWS_PER_READ: i64 = 512;
 
 /// A posting has two more bytes of the fingerprint, and the distance of its row's key from the one before.

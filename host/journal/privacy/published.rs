@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::journal::accounting::store;
 use crate::journal::logs::encoding::decode;
 use crate::journal::logs::id_index::OF_ENTRIES;
-use crate::journal::{Connection, Journal, JournalContext, Write, sql};
+use crate::journal::{Connection, Fact, Hit, Journal, JournalContext, Write, sql};
 use crate::model::{Entry, Event, IdHash, Names};
 
 pub(crate) struct Published {
@@ -54,7 +54,14 @@ impl Published {
             kept.flat_map(|entry| hasher.of_entry(entry)).for_each(|id| note(id, &route));
         }
         let ids = places.keys().copied().collect();
-        let is_whole = store::search(db, &ids, |hit| note(hit.id, &hit.recipient.route)).await?;
+        // What a retired site had says nothing of another that has its name.
+        let retired: HashMap<String, i64> = Fact::Retired.read(&mut *db).await?.unwrap_or_default();
+        let note_unless_retired = |Hit { id, recipient, at_seconds, .. }| {
+            if retired.get(&recipient.route).is_none_or(|retired| at_seconds > *retired) {
+                note(id, &recipient.route);
+            }
+        };
+        let is_whole = store::search(db, &ids, note_unless_retired).await?;
         Ok(Self { routes, partly_forgotten, has_gaps: !is_whole })
     }
 }

@@ -180,7 +180,7 @@ impl Scrub<'_> {
 
     /// What must outlast the overwritten rows is written with them.
     async fn commit(&mut self, mut write: Write<'_>) -> Result<()> {
-        write.note_published(std::mem::take(&mut self.published)).await?;
+        write.note_published(std::mem::take(&mut self.published), true).await?;
         self.deletions.record(&mut write).await?;
         write.commit().await
     }

@@ -1,8 +1,13 @@
 //! Holds the decisions that no restore may undo, from their commit until the backup's folder has them too.
 
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::config::Database;
+use crate::journal::db::open::for_reading;
 use crate::journal::{Fact, Journal, JournalContext, Signal, Write, sql};
 use crate::model::{Event, Marking, Subscriber};
 
@@ -78,7 +83,7 @@ impl Journal {
     }
 
     /// Keeps those of the logged decisions that this journal has never had.
-    pub async fn retain_unknown<T>(&self, logged: &mut std::collections::BTreeMap<i64, T>) -> Result<()> {
+    pub async fn retain_unknown<T>(&self, logged: &mut BTreeMap<i64, T>) -> Result<()> {
         // A decision leaves the table in the same commit that raises the fact, so the table is read first.
         for id in sql("select id from decisions").fetch_all::<i64>(self.readers()).await.reading()? {
             logged.remove(&id);
@@ -87,4 +92,20 @@ impl Journal {
         logged.retain(|id, _| *id > through);
         Ok(())
     }
+}
+
+/// Gives as many as can be read of the sealed decisions that another journal has not logged, whatever state that is in.
+pub(crate) async fn unlogged_in(database: &Database) -> Vec<Vec<u8>> {
+    let mut all = Vec::new();
+    if let Ok(options) = for_reading(database, "restore", Default::default())
+        && let Ok(mut db) = options.connect().await
+    {
+        let keep = |sealed| {
+            all.push(sealed);
+            ControlFlow::Continue(())
+        };
+        let _ = sql("select sealed from decisions").each(&mut db, keep).await;
+        let _ = db.close().await;
+    }
+    all
 }

@@ -127,19 +127,22 @@ impl Journal {
         for Seq(number) in
             epochs.iter().map(|epoch| epoch.number).filter(|number| (after..head).contains(number))
         {
-            let query = match route {
-                None => sql("select max(last_seq) from event_batches where last_seq <= $1").bind(number),
-                // The chunks of a route's categories interleave, so the last to begin need not be the last to end.
-                Some(route) => sql("select max(last_seq) from (select last_seq from entry_chunks \
-                    where route = $2 and first_seq <= $1 order by first_seq desc limit 256) newest")
-                .bind(number)
-                .bind(route),
-            };
-            let last: Option<i64> = query.fetch_one(self.readers()).await.reading()?;
-            count += (last.unwrap_or_default() - counted_to).max(0);
+            count += (self.last_kept(route, Seq(number)).await?.0 - counted_to).max(0);
             counted_to = number;
         }
         Ok(count + head.0 - counted_to)
+    }
+
+    /// Gives the last number up to `through` that a log has used, as far as that is kept.
+    pub async fn last_kept(&self, route: Option<&str>, through: Seq) -> Result<Seq> {
+        let of_events = "select max(last_seq) from event_batches where last_seq <= $1";
+        // The chunks of a route's categories interleave, so the last to begin need not be the last to end.
+        let of_entries = "select max(last_seq) from (select last_seq from entry_chunks \
+            where first_seq <= $1 and route = $2 order by first_seq desc limit 256) newest";
+        let query =
+            route.map_or(sql(of_events).bind(through.0), |route| sql(of_entries).bind(through.0).bind(route));
+        let last: Option<i64> = query.fetch_one(self.readers()).await.reading()?;
+        Ok(through.min(Seq(last.unwrap_or_default())))
     }
 
     /// Says when the journal last recorded an event.

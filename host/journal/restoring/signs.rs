@@ -30,6 +30,11 @@ pub(crate) struct Position {
 }
 
 impl Position {
+    /// Says whether the decision with this id had been made by then.
+    pub fn has_decision(&self, id: i64) -> bool {
+        self.decisions.0 >= id
+    }
+
     pub fn is_beyond(&self, other: &Self) -> bool {
         self.events > other.events || self.decisions > other.decisions
     }
@@ -113,6 +118,18 @@ impl Journal {
             self.save_fact(Fact::PutBack, Some(&(text, false))).await?;
         }
         Ok(())
+    }
+
+    pub async fn note_damaged_log(&self) -> Result<()> {
+        let before = self
+            .fact::<(String, bool)>(Fact::PutBack)
+            .await?
+            .map(|(text, _)| text + "\n")
+            .unwrap_or_default();
+        let text = "the backup's log is damaged, so the restore may have undone an erasure, a mark or a rotation: make the latest \
+            ones again, and end this warning with `feedweir journal restored`";
+        tracing::error!("{text}");
+        self.save_fact(Fact::PutBack, Some(&(before + text, true))).await
     }
 
     /// Takes note of a request that is either ahead of the journal, or a slip.

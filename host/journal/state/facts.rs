@@ -22,14 +22,18 @@ pub(crate) enum Fact {
     UnloggedRestore,
     /// The decisions up to this id are in the backup's folder, or need not be.
     LoggedThrough,
-    /// The journal has been backed up to this folder, which has had every decision since.
+    /// The journal has been backed up to this folder.
     BackupFolder,
+    /// The backup's folder is this journal's if it names one of these.
+    FolderTokens,
     /// The journal was last seen on this PostgreSQL server.
     Server,
     /// Several nodes may have written to the journal at once.
     WasShared,
     /// This sentence says that the journal was put back by hand, and comes with whether an epoch has begun for that.
     PutBack,
+    /// Each of these sites was last retired at this time, in seconds.
+    Retired,
     /// The node of this name last ran with these files and plugins, each with its digest.
     #[strum(to_string = "files:{0}")]
     Files(String),

@@ -1,8 +1,10 @@
 //! Deletes all that the journal has of a route, so that its name starts empty if it is used again.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 
-use crate::journal::{Decision, Journal, JournalContext, Signal, sql};
+use crate::journal::{Decision, Fact, Journal, JournalContext, Signal, sql};
 
 /// Every other writer waits for a step.
 const ROWS_PER_STEP: i64 = 2000;
@@ -52,6 +54,9 @@ impl Journal {
         }
         write.unindex_deleted_chunks().await?;
         write.replays = replays;
+        let mut retired: HashMap<String, i64> = Fact::Retired.read(&mut write.db).await?.unwrap_or_default();
+        retired.insert(route.into(), replays.unwrap_or(write.now_micros) / 1_000_000);
+        write.save_fact(Fact::Retired, Some(&retired)).await?;
         write.note_decision(&Decision::Retire { site: route.into() }).await?;
         write.retire_peer(route).await?;
         write.signals.extend([Signal::Clients, Signal::Narrowings, Signal::Cluster]);

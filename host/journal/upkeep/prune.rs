@@ -95,7 +95,7 @@ impl Journal {
                 *groups.entry(group.last).or_default() += 1;
             }
         }
-        write.note_published([(route.to_owned(), ids)]).await?;
+        write.note_published([(route.to_owned(), ids)], false).await?;
         self.shared.entry_cache.clear();
         for (last, count) in groups {
             for statement in [

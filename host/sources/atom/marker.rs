@@ -41,6 +41,10 @@ pub(super) enum Resumption {
 impl Marker {
     /// `is_found` says whether the marker's page still has its entry.
     pub fn resumption(&self, epochs: &[FeedEpoch], is_found: bool) -> Resumption {
+        // The feed has been restored from a backup that knows nothing of the marker's epoch.
+        if !is_found && self.epoch != 0 && epochs.iter().all(|epoch| epoch.number != self.epoch) {
+            return Resumption::FromOldest;
+        }
         let later = || epochs.iter().filter(|epoch| epoch.number > self.epoch);
         let Some(first) = later().next().filter(|_| !is_found) else { return Resumption::None };
         match (first.page.filter(|_| later().all(|epoch| epoch.page.is_some())), self.page) {
