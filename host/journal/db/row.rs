@@ -90,6 +90,7 @@ cells! {
     i64: std::convert::identity,
     Option<i64>: std::convert::identity,
     Vec<u8>: std::convert::identity,
+    Option<Vec<u8>>: std::convert::identity,
     String: |text: &str| text.replace(NUL, "\0"),
     Option<String>: |text: Option<&str>| text.map(|text| text.replace(NUL, "\0"))
 }

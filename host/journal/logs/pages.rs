@@ -30,6 +30,11 @@ pub(crate) struct FeedPage {
     pub epochs: Vec<FeedEpoch>,
 }
 
+/// The feed's first and last page, its pages of format 1, all epochs and those that the feed has noted. Then one chunk's time,
+/// count and entries.
+type PageRow = (Number, Number, Number, Option<String>, Option<String>, Number, Number, Option<Vec<u8>>);
+type Number = Option<i64>;
+
 /// A page's room is fixed when it is begun, so a new page size changes no page that exists.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct LastPage {
@@ -62,48 +67,33 @@ impl Journal {
     /// Returns the page with this number, or else the last page. A feed with no entries has an empty page 1.
     pub async fn page(&self, route: &str, category: &str, number: Option<i64>) -> Result<Option<FeedPage>> {
         let category = fold_category(category);
-        // The range is read before the entries. The other way round, a page could link to the next
-        // one while it lacks its own last entries, and a client would never come back for them.
-        let range = "select (select min(page) from entry_chunks where route = $1 and category = $2),
-                    (select page from last_pages where route = $1 and category = $2),
-                    (select old_pages from last_pages where route = $1 and category = $2),
-                    (select coalesce(string_agg(cast(number as text), ' '), '') from epochs),
-                    (select epochs from last_pages where route = $1 and category = $2)";
-        let range = sql(range).bind(route).bind(&category);
-        let (first, last, old_pages, epochs, noted): (
-            Option<i64>,
-            Option<i64>,
-            Option<i64>,
-            String,
-            Option<String>,
-        ) = range.fetch_one(self.readers()).await.reading()?;
+        // One statement sees one state of the journal. Otherwise a page could link to the next one while it lacks its
+        // own last entries, and a client would never come back for them. A feed with no such page gives one row too.
+        let query = "select (select min(page) from entry_chunks where route = $1 and category = $2), feed.page, feed.old_pages,
+                (select string_agg(cast(number as text), ' ') from epochs), feed.epochs,
+                chunk.published_at, chunk.feed_count, chunk.entries
+            from (select 1) one
+            left join last_pages feed on feed.route = $1 and feed.category = $2
+            left join entry_chunks chunk on chunk.route = $1 and chunk.category = $2 and chunk.page = coalesce($3, feed.page, 1)
+            order by chunk.first_seq";
+        let query = sql(query).bind(route).bind(&category).bind(number);
+        let rows: Vec<PageRow> = query.fetch_all(self.readers()).await.reading()?;
+        let Some((first, last, old_pages, epochs, noted, ..)) = rows.first() else { return Ok(None) };
         let (first, last) = (first.unwrap_or(1), last.unwrap_or(1));
         let number = number.unwrap_or(last);
         if !(first..=last).contains(&number) {
             return Ok(None);
         }
-        let query =
-            "select published_at, feed_count, entries from entry_chunks where route = $1 and category = $2 and page = $3
-             order by first_seq";
-        let query = sql(query).bind(route).bind(&category).bind(number);
-        let chunks: Vec<(i64, Option<i64>, Vec<u8>)> = query.fetch_all(self.readers()).await.reading()?;
         let (mut entries, mut count) = (Vec::new(), None);
-        for (published_at, count_after, row) in chunks {
-            count = count_after;
+        for (.., published_at, count_after, chunk) in &rows {
+            let Some((published_at, chunk)) = published_at.zip(chunk.as_ref()) else { continue };
+            count = *count_after;
             let published = Timestamp::from_microsecond(published_at)?;
-            let chunk = decode::<Entry>(&row).inspect_err(|_| self.note_damage())?;
+            let chunk = decode::<Entry>(chunk).inspect_err(|_| self.note_damage())?;
             entries.extend(chunk.into_iter().map(|entry| (entry, published)));
         }
-        // An empty page was pruned between the two reads, or else left out of a salvage.
-        if entries.is_empty() && last > 1 {
-            let query = sql("select min(page) from entry_chunks where route = $1 and category = $2");
-            let first: Option<i64> =
-                query.bind(route).bind(&category).fetch_one(self.readers()).await.reading()?;
-            if first.is_some_and(|first| first > number) {
-                return Ok(None);
-            }
-        }
-        let mut epochs = epochs::of_feed(&epochs, &noted.unwrap_or_default());
+        let mut epochs =
+            epochs::of_feed(epochs.as_deref().unwrap_or_default(), noted.as_deref().unwrap_or_default());
         for epoch in epochs.iter_mut().filter(|epoch| epoch.page == u64::try_from(number).ok()) {
             epoch.entries = Some(entries.iter().filter(|(entry, _)| entry.seq.0 <= epoch.number).count());
         }
