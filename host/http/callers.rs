@@ -62,7 +62,9 @@ impl Refusals {
             } else {
                 ""
             };
-            warn!("a token from {from} is refused for {}: {why}{last}", start_of(path));
+            let is_feed = matches!(Vec::from_iter(path.split('/'))[..], ["", _, "ws", "atomfeed", _, _]);
+            let target = if is_feed { brief(path).into_owned() } else { start_of(path) };
+            warn!("a token from {from} is refused for {target}: {why}{last}");
         }
         let (client, target) = (caller.claimed_name().cloned().unwrap_or_default(), start_of(path));
         if period.audited.len() < AUDITED_PER_PERIOD
