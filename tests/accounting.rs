@@ -197,6 +197,7 @@ async fn erase_shows_asks_erases_and_later_says_who_has_the_tombstone() {
     assert_eq!(site.disclosed(ANN).await, ["ahero main 1", "sink:archive main 1"]);
     // An edit after an erasure is new data, and needs an erasure of its own.
     site.db.insert([Row::new("o9").subject(ANN)]).await;
+    site.delivered("archive", 4).await;
     assert_eq!(site.json(&["erase", ANN, "--yes"])["is_due"], true);
     let actions = eventually("a second tombstone", async || {
         let actions = site.read("entries.jsonl");

@@ -94,7 +94,9 @@ async fn a_refusal_is_parked_once_another_subject_passes_and_seek_sends_all_agai
         })
     });
     assert_has(&emr.parked(1).await["o1"], &["400"]);
-    let sink = emr.site.wait_for("/sinks/hook", |sink| sink["delivered"] == 5 && sink["cursor"] == 2).await;
+    emr.site.wait_for("/sinks/hook", |sink| sink["delivered"] == 5 && sink["cursor"] == 2).await;
+    let sink =
+        emr.site.wait_for("/sinks/hook", |sink| sink["error"].to_string().contains("answered 500")).await;
     assert_has(&sink["error"], &["(seq 3) is not delivered yet", "500", "feedweir park hook 3"]);
     emr.site.ok(&["park", "hook"]);
     emr.site.delivered("hook", 9).await;

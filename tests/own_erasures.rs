@@ -160,7 +160,10 @@ async fn a_patient_who_is_erased_and_purged_in_any_order_parks_nothing_and_is_de
 async fn a_site_that_gets_a_retired_ones_name_hears_nothing_of_its_patients() {
     let mut site = Site::new("").await;
     site.with_sites("");
-    site.write("feedweir.toml", site.read("feedweir.toml") + "erasures = 'own'");
+    site.write(
+        "feedweir.toml",
+        site.read("feedweir.toml").replace("[templates.clinic]\n", "[templates.clinic]\nerasures = 'own'\n"),
+    );
     site.start().await;
     let token = site.add_site("ahero", "catchment.pattern='KE%Kisumu%*%*%*'");
     site.db.insert([Row::new("o1").subject("ann").with(json!({"catchment": "KE%Kisumu%a%b%c"}))]).await;

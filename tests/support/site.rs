@@ -126,7 +126,7 @@ impl Site {
              [routes.main]\nsources = ['app']\n{route}\n"
         );
         let Some(journal) = &self.journal else { return self.write("feedweir.toml", config) };
-        let config = if config.contains("[journal]") { config } else { config + "[journal]" }
+        let config = if config.contains("[journal]") { config } else { config + "[journal]\n" }
             .replace("[journal]", &format!("[journal]\nurl = '{journal}'"))
             .replace("[server]", &format!("[server]\nnode = '{}'", self.node))
             .replace("type = 'file'", "type = 'file'\nnode = 'a'");
