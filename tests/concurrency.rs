@@ -50,12 +50,15 @@ async fn a_slow_subject_holds_the_cursor_and_no_other_subject_and_a_restart_repe
         emr.site.wait_for("/sinks/hook/delivered", |count| count == 1350).await;
         emr.site.delivered("hook", 1).await;
         assert_has(emr.site.ok(&["explain", "o11"]), &["waiting"]);
-        eventually("the last one's result to be saved", async || {
-            Some(emr.site.ok(&["explain", "o1499"]))
-                .filter(|text| !text.contains("waiting"))
-                .ok_or_else(String::new)
-        })
-        .await;
+        // The subjects end in any order, and a save may fall between two of them.
+        for last in (1490..1500).filter(|number| number % 10 != 1) {
+            eventually("each subject's last result to be saved", async || {
+                let explained = emr.site.get(&format!("/admin/explain?id=o{last}")).await;
+                let state = &explained["events"][0]["routes"][0]["entries"][0]["deliveries"]["sink:hook"];
+                (state == "delivered").then_some(()).ok_or_else(|| explained.to_string())
+            })
+            .await;
+        }
 
         emr.site.kill();
         emr.receiver.holds(0).await;
@@ -64,12 +67,9 @@ async fn a_slow_subject_holds_the_cursor_and_no_other_subject_and_a_restart_repe
         emr.site.start().await;
         emr.site.delivered("hook", 1500).await;
         let posts = emr.receiver.accepted(1500).await;
-        assert!(
-            by_subject(&posts).values().all(|seqs| seqs.is_sorted() && seqs.len() <= 154),
-            "{}",
-            posts.len()
-        );
-        assert_eq!(by_subject(&posts)["s1"].len(), 150);
+        for (subject, seqs) in by_subject(&posts) {
+            assert!(seqs.is_sorted() && seqs.len() == 150, "{subject}: {seqs:?}");
+        }
     }
 }
 
