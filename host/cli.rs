@@ -1,11 +1,11 @@
 //! The command line.
 
 mod api;
-mod attention;
 mod audit;
 mod backfill;
 mod backup;
 mod check;
+mod config;
 mod demo;
 mod disclosures;
 mod erase;
@@ -84,8 +84,11 @@ enum Command {
     Tail(tail::Arguments),
     /// Route one kept event, or one subject's, again
     Replay(replay::Arguments),
-    /// Show what a change to a route would do to the kept events. It publishes nothing
+    /// Show what a change to a route would do to the kept events, and make it with --apply
     Preview(preview::Arguments),
+    /// List the configuration's versions, or go back to one
+    #[command(subcommand)]
+    Config(config::Command),
     /// Stop a source, route, sink or sync until it is resumed
     Pause(pause::Named),
     /// Start a paused source, route, sink or sync again
@@ -162,6 +165,7 @@ fn execute(Arguments { config, log_format, command }: Arguments) -> Result<()> {
             Command::Tail(arguments) => tail::run(&config, arguments).await,
             Command::Replay(arguments) => replay::run(&config, arguments).await,
             Command::Preview(arguments) => preview::run(&config, arguments).await,
+            Command::Config(command) => config::run(&config, command).await,
             Command::Completions { shell } => completions(shell),
             Command::Schema => {
                 print::json(&crate::root_config::schema());

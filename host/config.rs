@@ -23,7 +23,7 @@ mod values;
 pub(crate) use clients::{Client, Scope};
 pub(crate) use connector::{Validation, connectors};
 pub(crate) use database::{Database, Engine, server_url};
-pub(crate) use document::{Document, DraftFile, Place, Problem, Problems, read_text};
+pub(crate) use document::{Document, Drafts, Place, Problem, Problems, clean_text, read_text};
 pub(crate) use feeds::{FeedRule, Feeds, PluginName};
 pub(crate) use include::Include;
 pub(crate) use node::Node;
@@ -34,5 +34,6 @@ pub(crate) use server::Server;
 pub(crate) use settings_file::{FileSettings, SettingsFile};
 pub(crate) use sync_classes::{SyncClass, SyncClasses};
 pub(crate) use values::{
-    AddressRange, Count, FilePath, NAME_RULE, OrFalse, Period, Size, Zone, by_name, is_name, period, toml_key,
+    AddressRange, Count, FilePath, NAME_RULE, OrFalse, Period, Size, Zone, by_name, is_name, period,
+    toml_key, toml_text,
 };

@@ -37,7 +37,8 @@ mod feeds {
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::StatusCode;
+use axum::http::{StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json, Router, middleware};
 use tokio_util::sync::CancellationToken;
 use tower_http::compression::predicate::NotForContentType;
@@ -67,6 +68,7 @@ pub(crate) struct App {
     /// Cancelling this token ends the long polls.
     stop: CancellationToken,
     refusals: Arc<callers::Refusals>,
+    console: Arc<console::Memory>,
 }
 
 fn router(app: App) -> Router {
@@ -141,6 +143,10 @@ async fn ready(State(app): State<App>) -> JsonReply<Health> {
     Ok(Json(Health { status: "ready" }))
 }
 
-async fn not_found(caller: Caller) -> Problem {
-    caller.identified().err().unwrap_or_else(|| Problem::not_found("there is nothing at this path"))
+async fn not_found(caller: Caller, uri: Uri) -> Response {
+    let nothing = Problem::not_found("there is nothing at this path");
+    match console::is_page(uri.path()) {
+        true => console::Failure::from(nothing).into_response(),
+        false => caller.identified().err().unwrap_or(nothing).into_response(),
+    }
 }

@@ -1,5 +1,6 @@
 //! Answers an admin who asks what the plugins did or would do, and who got what. Nothing here changes anything.
 
+mod attention;
 mod candidate;
 mod disclosures;
 mod erasure;
@@ -8,17 +9,22 @@ mod preview;
 mod real_case;
 mod rerun;
 mod route_history;
+mod sites;
+mod trends;
 
 use anyhow::Context;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
+pub(crate) use attention::{Finding, Limits};
 pub(crate) use candidate::Candidate;
 pub(crate) use disclosures::{Disclosed, Disclosures, Whose, disclosures};
 pub(crate) use erasure::{Erasure, TombstoneRecipient, erasure};
-pub(crate) use explain::{Alike, Explained, Explanation, Fate, Question, explain};
-pub(crate) use preview::{Preview, PreviewScope, preview};
+pub(crate) use explain::{Alike, Explained, Explanation, Fate, Published, Question, explain};
+pub(crate) use preview::{Preview, PreviewScope, Trial, preview};
 pub(crate) use real_case::{RealCase, WantedCase, real_case};
+pub(crate) use sites::{SiteSummary, site_summaries};
+pub(crate) use trends::{Of, Part, Trend, Trends};
 
 use crate::formats::problem::Problem;
 use crate::supervisor::Handle;

@@ -1,6 +1,7 @@
 //! feedweir is a program: see `feedweir --help`, the manual in `docs/`, and `ARCHITECTURE.md`.
 
 mod backup;
+mod changes;
 mod cli;
 mod client;
 mod config;

@@ -28,7 +28,7 @@ use std::sync::Arc;
 
 pub(crate) use package::{WIT, described_world, package};
 pub(crate) use registry::bundled::Bundled;
-pub(crate) use registry::files::{Origin, digest, find};
+pub(crate) use registry::files::{Origin, digest, find, name_of_file};
 pub(crate) use registry::versions::{KeptVersion, Versions, replace_file};
 pub(crate) use runtime::failure::message_and_stack;
 pub(crate) use runtime::own_time::time_on_this_thread;

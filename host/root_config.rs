@@ -3,6 +3,7 @@
 mod dead_links;
 mod doubts;
 mod edit;
+mod history;
 mod locations;
 mod schema;
 mod sync_check;
@@ -17,13 +18,14 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(crate) use edit::Edit;
+pub(crate) use edit::{Edit, FileEdit, is_read_only};
+pub(crate) use history::{Deed, FileChange, History, Latest, Version, changes_between, folder_of};
 pub(crate) use schema::schema;
 
 use crate::backup::BackupConfig;
 use crate::config::{
-    Client, Document, DraftFile, Include, Node, OnMissing, PluginDefinition, Problem, Problems, Route,
-    Sandbox, Server, Settings, Validation, by_name,
+    Client, Document, Drafts, Include, Node, OnMissing, PluginDefinition, Problem, Problems, Route, Sandbox,
+    Server, Settings, Validation, by_name,
 };
 use crate::journal::JournalConfig;
 use crate::model::text::{brief, did_you_mean};
@@ -102,14 +104,14 @@ pub(crate) struct Reading<T = Config> {
 
 impl Reading {
     pub fn of(path: &Path) -> Self {
-        let mut reading = Self::with(&Document::open(path), Config::read);
-        reading.config.iter_mut().for_each(|config| config.files.clone_from(&reading.files));
-        reading
+        Self::with_drafts(path, Drafts::new())
     }
 
-    /// Reads the configuration as it would be after a change to one file.
-    pub fn with_draft(path: &Path, draft: DraftFile) -> Self {
-        Self::with(&Document::open_with(path, Some(draft)), Config::read)
+    /// Reads the configuration as it would be after a change to some files.
+    fn with_drafts(path: &Path, drafts: Drafts) -> Self {
+        let mut reading = Self::with(&Document::open_with(path, drafts.into()), Config::read);
+        reading.config.iter_mut().for_each(|config| config.files.clone_from(&reading.files));
+        reading
     }
 
     /// Takes a missing default file for an empty one, for commands that have their uses with no configuration.
@@ -188,6 +190,16 @@ impl Config {
     /// Gives the name of the file's stem or of the bundled plugin that a plugin's name stands for.
     pub fn module_of<'a>(&'a self, plugin: &'a str) -> &'a str {
         self.plugins.get(plugin).and_then(|definition| definition.module.as_deref()).unwrap_or(plugin)
+    }
+
+    /// Says whether a route of this configuration would let other events out, or other entries, under the `next`.
+    pub fn is_changing(&self, name: &str, next: &Self) -> bool {
+        let Some(route) = self.routes.get(name) else { return next.routes.contains_key(name) };
+        let writers = route.feeds.rules.values().filter_map(|rule| route.writer_of(rule));
+        let mut plugins = route.filters().chain(writers).map(|plugin| &plugin.name);
+        next.routes.get(name) != Some(route)
+            || self.plugin_dirs != next.plugin_dirs
+            || plugins.any(|plugin| self.plugins.get(plugin) != next.plugins.get(plugin))
     }
 
     /// Leaves out some routes, with their readers and sinks.

@@ -38,7 +38,7 @@ use crate::formats::problem::Problem;
 use crate::journal::{Journal, Lease, Signal};
 use crate::model::{Monitor, Seq, StageId, StageKind};
 use crate::plugins::{Plugin, Runtime, Versions};
-use crate::root_config::Config;
+use crate::root_config::{Config, History};
 use crate::routing::Dispatcher;
 use crate::sync::{Sites, Stores, syncable};
 use adopt::{Choice, STILL_FOR};
@@ -74,6 +74,7 @@ pub(crate) struct Handle {
     commands: mpsc::Sender<Command>,
     pub runtime: Arc<Runtime>,
     pub versions: Versions,
+    pub history: History,
     /// Routes run on these threads of their own, so that no plugin can keep a request waiting.
     pub routing: tokio::runtime::Handle,
 }
@@ -154,6 +155,7 @@ impl Supervisor {
             commands: send,
             runtime,
             versions,
+            history: watcher.history.clone(),
             routing: routing.clone(),
         };
         let shared = Shared {
@@ -282,10 +284,11 @@ impl Supervisor {
 
     /// Works out what should run, and makes it so. With nothing changed it changes nothing.
     async fn reconcile(&mut self) {
-        let Choice { resolution, error: config_error, waiting } = self.choose_config();
+        let Choice { resolution, error: config_error, waiting, recorded } = self.choose_config();
         self.catalog.adopt(&resolution);
         self.keeper.keep(&resolution, &self.plugin_files).await;
-        let held = self.holds.review(&self.config, &self.plugin_files);
+        let decided = recorded.as_ref().map(|own| &own.decided);
+        let held = self.holds.review(&self.config, &self.plugin_files, decided.unwrap_or(&BTreeSet::new()));
         self.journal.set_own_routes(self.holds.with_own_erasures(&self.config));
         // If this fails it is tried again, and meanwhile no route can commit either.
         let _ = self.holds.save(&self.journal).await;
@@ -319,6 +322,7 @@ impl Supervisor {
             missing_sites: self.holds.missing_sites(&config),
             plugin_files: self.plugin_files.clone(),
             config_error,
+            version: recorded.map_or(before.version, |own| own.version),
             plans,
             can_run,
             running_routes,

@@ -1,36 +1,22 @@
-use reqwest::{Method, RequestBuilder, Response};
+//! The console. This file has its sessions.
 
-use crate::support::site::{ADMIN_TOKEN, http};
+mod browser;
+mod changes;
+mod pages;
+
+use reqwest::Method;
+
+use crate::support::console::{request, sign_in};
+use crate::support::site::ADMIN_TOKEN;
 use crate::support::*;
 
-const PAGES: [&str; 7] =
-    ["", "explain.html", "preview.html", "parked.html", "entries.html", "marks.html", "plugins.html"];
-const FORMS: [&str; 5] = ["", "preview.html", "parked.html", "marks.html", "sign-out.html"];
-
-fn request(site: &Site, method: Method, page: &str) -> RequestBuilder {
-    http()
-        .redirect(reqwest::redirect::Policy::none())
-        .build()
-        .unwrap()
-        .request(method, site.url(&format!("/admin/{page}")))
-}
-
-async fn sign_in(site: &Site, token: &str, next: &str) -> Response {
-    request(site, Method::POST, "sign-in.html")
-        .form(&[("token", token), ("next", next)])
-        .send()
-        .await
-        .unwrap()
-}
+const PAGES: &str = "./ attention.html routes.html route.html preview.html history.html sites.html new-site.html plugins.html \
+    entries.html parked.html tail.html marks.html explain.html erase.html?id=a audit.html";
+const FORMS: &str = "./ route.html preview.html history.html site.html new-site.html plugins.html parked.html marks.html erase.html \
+    sign-out.html";
 
 async fn session(site: &Site, token: &str) -> String {
-    sign_in(site, token, "").await.headers()["set-cookie"]
-        .to_str()
-        .unwrap()
-        .split(';')
-        .next()
-        .unwrap()
-        .to_owned()
+    site.session(token).await.cookie
 }
 
 async fn page(site: &Site, cookie: &str, page: &str) -> (u16, String) {
@@ -62,7 +48,7 @@ async fn only_an_admins_session_opens_a_page() {
         assert!(cookie.contains("HttpOnly") && cookie.contains("SameSite") && !cookie.contains(ADMIN_TOKEN));
     }
     let cookie = session(&site, "second-token").await;
-    for name in PAGES {
+    for name in PAGES.split_whitespace() {
         assert_eq!(page(&site, &cookie, name).await.0, 200, "{name}");
         for wrong in [String::new(), cookie.replace('=', "=9"), format!("feedweir_session={ADMIN_TOKEN}")] {
             assert_eq!(page(&site, &wrong, name).await.0, 401, "{name}");
@@ -72,7 +58,7 @@ async fn only_an_admins_session_opens_a_page() {
             403
         );
     }
-    assert_eq!(page(&site, &cookie, "status").await.0, 401);
+    assert_eq!([page(&site, &cookie, "status").await.0, page(&site, "", "tail.ndjson").await.0], [401, 401]);
     site.reconfigure(&clients("another-token")).await;
     assert_eq!(page(&site, &cookie, "").await.0, 401);
 }
@@ -96,7 +82,7 @@ async fn a_form_needs_its_own_sessions_proof() {
             .status()
     };
     let (own, others) = (proof(&cookie).await, proof(&other).await);
-    for name in FORMS {
+    for name in FORMS.split_whitespace() {
         assert_eq!(
             [post(name, &cookie, "").await, post(name, &cookie, &others).await, post(name, "", &own).await],
             [403, 403, 401]
@@ -105,64 +91,6 @@ async fn a_form_needs_its_own_sessions_proof() {
     assert_eq!(site.get("/admin/marks").await["marks"], json!([]));
     assert_eq!(post("marks.html", &cookie, &own).await, 303);
     assert_eq!(site.get("/admin/marks").await["marks"][0]["id"], "p1");
-}
-
-#[tokio::test]
-async fn long_lists_are_paged() {
-    let mut site = Site::running("").await;
-    site.db
-        .insert(numbered("r", 0..120).iter().flat_map(|uuid| [Row::new(uuid), Row::new(uuid).raw("{")]))
-        .await;
-    site.entries(120).await;
-    let cookie = session(&site, ADMIN_TOKEN).await;
-    for (first, onward) in [("parked.html", "\">Next<"), ("entries.html", "\">Older<")] {
-        let (mut next, mut sizes) = (Some(first.to_owned()), Vec::new());
-        while let Some(name) = next {
-            let (_, html) = page(&site, &cookie, &name).await;
-            sizes.push(html.matches("explain.html?id=r").count());
-            next = html
-                .split_once(onward)
-                .map(|(before, _)| before.rsplit('"').next().unwrap().replace("&amp;", "&"));
-        }
-        assert_eq!(sizes, [50, 50, 20]);
-    }
-}
-
-#[tokio::test]
-#[ignore = "needs Chromium, which tests/run installs"]
-async fn in_a_browser_an_admin_finds_the_cause_previews_the_cure_and_retries() {
-    const MARKUP: &str = "<img src=x onerror=alert(1)>\"'</pre><script>alert(1)</script>";
-    let say = json!(format!("say:{MARKUP}"));
-    let routes = |mended: bool| {
-        format!(
-            "filters = ['puppet']\nsettings.puppet = {{ mended = {mended}, always = {say} }}\nexpose = ['note']\n[readers.analytics]\nroute = 'main'
-             [routes.ahero]\nsources = ['app']\nfilters = ['catchment']\nsettings.catchment.pattern = 'KE%Kisumu%Ahero'"
-        )
-    };
-    let mut site = Site::running(&routes(false)).await;
-    let patient =
-        |uuid: &str, place: &str| Row::new(uuid).subject("patient-1").with(json!({"catchment": place}));
-    let hostile = Row::new(MARKUP).kind(MARKUP).subject("patient-1");
-    site.db
-        .insert([
-            Row::new("patient-2").with(json!({"catchment": "KE%Kisumu%Ahero"})),
-            patient("patient-1", "KE%Kisumu%Ahero Town"),
-            hostile.clone().with(json!({"note": MARKUP})),
-            hostile.trick(&format!("error:{MARKUP}")),
-        ])
-        .await;
-    site.parked(1).await;
-    site.routed("ahero", 4).await;
-    site.reconfigure(&routes(true)).await;
-    let said = succeeds(python("drive_console.py").args([&site.url("/admin/"), ADMIN_TOKEN, MARKUP])).await;
-    assert_has(
-        said,
-        &[
-            "[routes.ahero]\nsettings.catchment = { pattern = [\"KE%Kisumu%Ahero\", \"KE%Kisumu%Ahero Town\"] }",
-        ],
-    );
-    site.parked(0).await;
-    site.entries(4).await;
 }
 
 #[tokio::test]

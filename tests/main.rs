@@ -19,6 +19,7 @@ mod change_events;
 mod cluster;
 mod columns;
 mod concurrency;
+mod config_history;
 mod configuration;
 mod console;
 mod contents;

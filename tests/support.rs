@@ -2,6 +2,7 @@ pub mod atom_client;
 #[macro_use]
 pub mod database;
 pub mod brokers;
+pub mod console;
 pub mod emr;
 pub mod ferroehr;
 pub mod fhir;
@@ -101,6 +102,6 @@ pub async fn succeeds(command: &mut tokio::process::Command) -> String {
 /// One of `tests/clients`.
 pub fn python(script: &str) -> tokio::process::Command {
     let mut command = tokio::process::Command::new(provided("FEEDWEIR_TEST_PYTHON"));
-    command.arg(format!("{}/tests/clients/{script}", env!("CARGO_MANIFEST_DIR")));
+    command.arg("-B").arg(format!("{}/tests/clients/{script}", env!("CARGO_MANIFEST_DIR")));
     command
 }

@@ -70,7 +70,11 @@ async fn both_versions_of_a_conflict_stay_until_an_admin_or_a_policy_chooses(eng
 
     let id = parked[1]["id"].to_string();
     assert_has(pair.child.fails(&["parked", "resolve", &id, "--keep", "child"]), &["metadata goes only"]);
-    for (item, keep) in parked.iter().zip(["parent", "parent", "child", "child", "child"]) {
+    let console = pair.child.console().await;
+    let sides = console.open(&format!("parked.html?id={}", parked[0]["id"])).await;
+    assert_has(&sides, &["value_textupstairs downstairs"]);
+    console.submit(&sides, "Keep the parent's", &[("do", "keep-parent")]).await;
+    for (item, keep) in parked[1..].iter().zip(["parent", "child", "child", "child"]) {
         assert_has(pair.resolve(item, keep), &["is resolved"]);
     }
     pair.settle().await;

@@ -1,3 +1,6 @@
+//! Implements the command `demo`.
+
+mod children;
 mod clinic;
 
 use std::net::{SocketAddr, TcpListener};
@@ -32,6 +35,7 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(Arguments { dir, listen }: Arguments) -> Result<()> {
     let file = dir.join(DEFAULT_FILE);
+    let is_new = !file.exists();
     prepare(&file, listen)?;
     let config = Config::load(&file)?;
     let Some(Source::Sql(source)) = config.sources.get("clinic") else {
@@ -42,14 +46,24 @@ pub(super) async fn run(Arguments { dir, listen }: Arguments) -> Result<()> {
     for _ in 0..12 {
         clinic.commit_next_record().await?;
     }
+    if is_new {
+        clinic.commit_faulty_event().await?;
+        children::make_up_past(&config).await?;
+    }
     run::run_beside(&file, async |router, url| {
         wait_for_entries(&router).await;
         print_welcome(&dir, &url, &crate::http::ticket(&config).unwrap_or_else(|| "/admin/".into()));
-        loop {
-            tokio::time::sleep(COMMIT_INTERVAL).await;
-            if let Err(error) = clinic.commit_next_record().await {
-                tracing::warn!("the demo's clinic could not commit: {error}");
+        let keep_committing = async {
+            loop {
+                tokio::time::sleep(COMMIT_INTERVAL).await;
+                if let Err(error) = clinic.commit_next_record().await {
+                    tracing::warn!("the demo's clinic could not commit: {error}");
+                }
             }
+        };
+        tokio::select! {
+            result = children::keep_reading(&router, &url) => result,
+            never = keep_committing => never,
         }
     })
     .await
@@ -97,15 +111,15 @@ A made-up clinic is registering patients. Those from Kisumu go out in this Atom 
 
     {url}/clinic/ws/atomfeed/patient/recent
 
-The console shows the flow, and why an event did or did not go out:
+Four sites get their own patients. The console shows that one is silent, and one has a parked event:
 
   {url}{console}
 
 Three things to try while it runs:
 
- 1. Watch every entry arrive:  tail -f {entries}
- 2. See what the filter drops: {program} status -c {config}
- 3. In {config}, change Kisumu to Siaya and save. The change is live at once.
+ 1. In the console, open the route ahero, add the filter no-observations, preview it and apply it.
+ 2. Watch every entry arrive:  tail -f {entries}
+ 3. See what the filters drop: {program} status -c {config}
 
 Ctrl-C stops it.
 "

@@ -59,7 +59,7 @@ pub(super) async fn run(file: &Path, Arguments { id, source, yes, status, format
     }
     let mut done: Erasure = api.call(Method::POST, &path, &query).await?;
     format.print(&done, |done| {
-        print::line(printable(&format!("Erased {id}: {}.", touches(done))));
+        print::line(printable(&format!("Erased {id}: {}.", done.touches())));
         show_recipients(done);
         print::line(
             "The same command shows later who has fetched it. The application's own rows are yours to purge.",
@@ -75,15 +75,6 @@ fn warn(erasure: &Erasure) {
     erasure.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
 }
 
-fn touches(Erasure { reach, events, parked, .. }: &Erasure) -> String {
-    format!(
-        "{}, {} and {}",
-        reach.describe(),
-        count(*events, "event", "events"),
-        count(*parked, "parked item", "parked items")
-    )
-}
-
 fn plan(id: &str, erasure: &Erasure) -> String {
     let routes = match erasure.routes.len() {
         0 => "no route".into(),
@@ -91,28 +82,17 @@ fn plan(id: &str, erasure: &Erasure) -> String {
     };
     format!(
         "Erasing {id} would touch {}. Its tombstone, which has the id, would go to {routes}.",
-        touches(erasure)
+        erasure.touches()
     )
 }
 
-fn show_recipients(Erasure { erased_at, recipients, .. }: &Erasure) {
-    let Some(at) = erased_at else { return };
-    let fetched = recipients.iter().filter(|own| own.fetched_at.is_some()).count();
-    print::line(format!(
-        "It was erased at {}, and {fetched} of {} have fetched the tombstone.",
-        at.to_seconds(),
-        recipients.len()
-    ));
-    let row = |TombstoneRecipient { to, route, had_data, fetched_at, unreachable }: &TombstoneRecipient| {
-        let state = match (fetched_at, unreachable) {
-            (Some(at), _) => format!("fetched at {}", at.to_seconds()),
-            (None, Some(why)) => format!("not fetched, and it will not be: {why}"),
-            (None, None) => "not fetched yet".into(),
-        };
-        ([to.clone(), route.clone(), if *had_data { "yes" } else { "no" }.into(), state], Vec::new())
+fn show_recipients(erasure: &Erasure) {
+    let Some(at) = &erasure.erased_at else { return };
+    let (at, fetched, all) = (at.to_seconds(), erasure.fetched(), erasure.slowest_first());
+    print::line(format!("It was erased at {at}, and {fetched} of {} have fetched the tombstone.", all.len()));
+    let row = |own @ TombstoneRecipient { to, route, had_data, .. }: &TombstoneRecipient| {
+        ([to.clone(), route.clone(), if *had_data { "yes" } else { "no" }.into(), own.state()], Vec::new())
     };
-    let mut all = Vec::from_iter(recipients);
-    all.sort_by_key(|own| (own.fetched_at.is_some(), !own.had_data));
     if !all.is_empty() {
         print::table(["TO", "ROUTE", "HAD DATA", "TOMBSTONE"], all.into_iter().map(row));
     }

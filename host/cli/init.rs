@@ -45,8 +45,12 @@ pub(super) fn write_preset(files: Vec<(&str, String)>, config: &Path) -> Result<
     std::fs::create_dir_all(&plugins).with_context(|| format!("cannot create {}", plugins.display()))?;
     for (name, text) in &files {
         // The configuration holds tokens.
-        let mode = if *name == DEFAULT_FILE { 0o600 } else { 0o644 };
-        let file = std::fs::OpenOptions::new().write(true).create_new(true).mode(mode).open(path(name));
+        let mode = if name.ends_with(".toml") { 0o600 } else { 0o644 };
+        let folder =
+            std::path::absolute(path(name)).and_then(|file| std::fs::create_dir_all(file.with_file_name("")));
+        let file = folder.and_then(|()| {
+            std::fs::OpenOptions::new().write(true).create_new(true).mode(mode).open(path(name))
+        });
         file.and_then(|mut file| file.write_all(text.as_bytes()))
             .with_context(|| format!("cannot write {}", path(name).display()))?;
     }

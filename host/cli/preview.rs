@@ -1,15 +1,19 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
 use super::api::Api;
 use super::print::{self, Format};
 use super::read_file;
 use super::setting::setting;
+use crate::changes::RouteChange;
+use crate::http::admin::accounting::FileCommand;
 use crate::inspect::{Candidate, Preview};
+use crate::model::State;
 use crate::model::template::encode;
 use crate::model::text::{count, printable};
+use crate::root_config::{Edit, Reading};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -29,12 +33,15 @@ pub(super) struct Arguments {
     /// Only the events of this subject or resource
     #[arg(long)]
     id: Option<String>,
+    /// Then write the change into the files. `config revert` undoes it
+    #[arg(long, conflicts_with = "plugins")]
+    apply: bool,
     #[command(flatten)]
     format: Format,
 }
 
 pub(super) async fn run(file: &Path, arguments: Arguments) -> Result<()> {
-    let Arguments { route, filters, settings, feeds, plugins, id, format } = arguments;
+    let Arguments { route, filters, settings, feeds, plugins, id, apply, format } = arguments;
     let trimmed = |names: Vec<String>| {
         names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
     };
@@ -48,21 +55,81 @@ pub(super) async fn run(file: &Path, arguments: Arguments) -> Result<()> {
         candidate.settings.entry(plugin).or_default().insert(key, value);
     }
     let (api, mut preview) = (Api::new(file)?, Preview::default());
-    let only = id.map(|id| format!("&id={}", encode(id.trim()))).unwrap_or_default();
+    let edit = if apply { Some(prepare(file, &api, &route, &candidate).await?) } else { None };
+    let mut query = id.as_ref().map(|id| format!("&id={}", encode(id.trim()))).unwrap_or_default();
     loop {
         let after = preview.next.unwrap_or_default().0;
-        let path = format!("/admin/routes/{}/preview?after={after}{only}", encode(&route));
+        let path = format!("/admin/routes/{}/preview?by_subject=true&after={after}{query}", encode(&route));
         preview.extend(api.post(&path, &candidate).await?);
         if preview.next.is_none() {
             break;
+        } else if after == 0 {
+            query += &format!("&through={}", preview.through.0);
         }
         eprintln!("{} so far…", count(preview.events, "event", "events"));
     }
-    format.print(&preview, show);
+    preview.by_subject.clear();
+    let mut json = serde_json::to_value(&preview)?;
+    if !format.json {
+        show(&preview, id.is_some());
+    }
+    match edit {
+        Some((edit, _)) if edit.is_empty() => format.print(&json, |_| {
+            print::line(
+                "
+The files have this already.",
+            )
+        }),
+        Some((edit, decided)) => {
+            let version =
+                super::config::apply(file, &edit, FileCommand::PreviewApply, &route, decided).await?;
+            json["version"] = version.into();
+            let undo = version.map(|new| {
+                format!(" This is version {new}, and `feedweir config revert {}` undoes it.", new - 1)
+            });
+            let done = format!(
+                "
+Applied. It holds for new events.{}",
+                undo.unwrap_or_default()
+            );
+            format.print(&json, |_| print::line(done));
+        }
+        None if preview.configuration.is_empty() => format.print(&json, |_| {}),
+        None => format.print(&json, |_| {
+            print::line(
+                "
+To make it so for new events, add --apply, or put this in the configuration:
+",
+            );
+            preview.configuration.lines().for_each(|line| print::line(printable(line)));
+        }),
+    }
     Ok(())
 }
 
-fn show(preview: &Preview) {
+/// Reads the files before the preview runs, so that an edit made meanwhile is noticed. Gives the routes that it decides.
+async fn prepare(file: &Path, api: &Api, route: &str, candidate: &Candidate) -> Result<(Edit, Vec<String>)> {
+    ensure!(
+        candidate.filters.is_some() || candidate.feeds.is_some() || !candidate.settings.is_empty(),
+        "there is nothing to apply: give --filters, --set or --feeds"
+    );
+    let (status, Reading { config, problems, .. }) = (api.status().await?, Reading::of(file));
+    if let Some(error) = status.config.error {
+        bail!(
+            "the files are not in force, so a preview is not of them. Mend them, or see `feedweir config history`: {error}"
+        );
+    }
+    let edit = RouteChange::from(candidate).edit(&config.ok_or(problems)?, route)?;
+    edit.validate(file)?;
+    // A route that is paused with a reason may be held for something that this change has nothing to do with.
+    let may_be_held = status
+        .routes
+        .get(route)
+        .is_none_or(|own| own.activity.state == State::Paused && own.activity.error.is_some());
+    Ok((edit, Vec::from_iter((!may_be_held).then(|| route.to_owned()))))
+}
+
+fn show(preview: &Preview, has_id: bool) {
     let events = count(preview.events, "kept event", "kept events");
     print::line(format!("Of {events}, {} would fare the same.", preview.unchanged));
     if preview.withheld > 0 {
@@ -75,8 +142,6 @@ fn show(preview: &Preview) {
             example.diff.iter().for_each(|line| print::indented(2, line));
         }
     }
-    if !preview.configuration.is_empty() {
-        print::line("\nTo make it so for new events, put this in the configuration:\n");
-        preview.configuration.lines().for_each(|line| print::line(printable(line)));
-    }
+    preview.widening().into_iter().for_each(|warning| print::line(format!("\n{warning}")));
+    preview.why_empty(has_id).into_iter().for_each(print::line);
 }

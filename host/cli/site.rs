@@ -12,10 +12,11 @@ use super::print::{self, Format};
 use super::setting::setting;
 use crate::config::{NAME_RULE, Route, is_name};
 use crate::http::admin::accounting::FileCommand;
+use crate::journal::Action;
 use crate::model::text::{brief, printable};
 use crate::model::{Secret, TokenHash};
-use crate::root_config::{Config, Reading};
-use crate::sites::{self, NewSite};
+use crate::root_config::{Config, Deed, Edit, Reading};
+use crate::sites::{self, ForChild, NewSite};
 use router::Router;
 
 #[derive(clap::Subcommand)]
@@ -107,8 +108,9 @@ impl<'a> Change<'a> {
         let (Self { file, name, config, router, .. }, token) = (self, Secret::new_token());
         let edit = site.edit(config, name, TokenHash::of(token.expose()))?;
         let warnings = router.vet(file, config, name, site).await?;
-        let path = edit.path().strip_prefix(&config.dir).unwrap_or(edit.path()).to_owned();
-        edit.apply(file)?;
+        let path = &edit.files[0].path;
+        let path = path.strip_prefix(&config.dir).unwrap_or(path);
+        self.apply(&edit, "site add")?;
         warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
         self.hand_over(
             &config.templates[&site.template],
@@ -120,19 +122,22 @@ impl<'a> Change<'a> {
         router.audit(FileCommand::SiteAdd, name).await
     }
 
+    /// If the history cannot be written from here, the router adds the version when it reads the file.
+    fn apply(&self, edit: &Edit, command: &str) -> Result<()> {
+        edit.apply(self.file, Deed::new(Action::COMMAND_LINE, command, self.name)).map(drop)
+    }
+
     fn tokens(&self) -> &[TokenHash] {
         self.config.clients.get(self.name).map_or(&[], |client| &client.tokens)
     }
 
     async fn rotate(&self, ends_old_now: bool) -> Result<()> {
         let (Self { file, name, config, router, .. }, token) = (self, Secret::new_token());
-        // The tokens that are known to be dead need not be listed any longer.
-        let dead = match config.clients.get(*name).zip(self.tokens().last()) {
-            _ if ends_old_now => self.tokens().len(),
-            Some((client, newest)) if router.has_seen_newest_token(name) => client.replaced_by(*newest).len(),
-            _ => 0,
-        };
-        sites::rotation(config, name, TokenHash::of(token.expose()), &self.tokens()[dead..])?.apply(file)?;
+        let client = config.clients.get(*name).filter(|_| !ends_old_now);
+        let replaced = client.map(|client| sites::tokens_in_use(client, router.has_seen_newest_token(name)));
+        let edit =
+            sites::rotation(config, name, TokenHash::of(token.expose()), replaced.unwrap_or_default())?;
+        self.apply(&edit, "site rotate")?;
         // The new token is shown whatever becomes of this, since the file has it by now.
         let revoked = if ends_old_now { router.revoke(file, name, self.tokens()).await } else { Ok(()) };
         let old = match (ends_old_now, &revoked) {
@@ -152,26 +157,16 @@ impl<'a> Change<'a> {
 
     /// Shows the token, which is stored nowhere, with the lines for the child.
     async fn hand_over(&self, route: &Route, syncs: bool, token: &Secret, done: &str) {
-        let (name, server, token) = (self.name, &self.config.server, token.expose());
-        let origin = server.public_url.clone().unwrap_or_else(|| server.local_url(*server.listen));
-        let (url, auth) = (format!("{origin}/{name}"), format!("auth = {{ bearer = \"{token}\" }}"));
-        let (child, url) = if syncs {
-            (format!("[sync.parent]\nurl = \"{url}\"\n{auth}\nsource = \"emr\""), url)
-        } else {
-            let url = format!("{url}/ws/atomfeed");
-            let categories = toml::Value::from(Vec::from_iter(route.feeds.categories().into_iter().cloned()));
-            (
-                format!(
-                    "[sources.parent]\ntype = \"atom\"\nurl = \"{url}\"\ncategories = {categories}\n{auth}"
-                ),
-                url,
-            )
-        };
+        let (name, server) = (self.name, &self.config.server);
+        let (ForChild { url, lines: child }, token) =
+            (ForChild::new(server, name, route, syncs, token), token.expose());
         self.format.print(&json!({"name": name, "token": token, "url": url, "child": child}), |_| {
-            print::line(format!("{done}\nThe token is shown only now: {token}\n\nIn the child's configuration:\n"));
+            print::line(format!(
+                "{done}\nThe token is shown only now: {token}\n\nIn the child's configuration:\n"
+            ));
             child.lines().for_each(|line| print::line(printable(line)));
             if server.public_url.is_none() {
-                print::line("\nPut in the address at which the child reaches this server; server.public_url would give it.");
+                print::line(format!("\n{}", ForChild::LACKS_ADDRESS));
             }
         });
         self.router.wait_until_in_force(TokenHash::of(token)).await;
@@ -182,7 +177,7 @@ impl<'a> Change<'a> {
         // A site whose file was deleted by hand, or whose retirement was cut off, is left in the journal alone.
         let is_elsewhere = config.routes.contains_key(*name) || config.clients.contains_key(*name);
         let unknown = match sites::removal(config, name) {
-            Ok(edit) => edit.apply(file).map(|()| None)?,
+            Ok(edit) => self.apply(&edit, "site retire").map(|()| None)?,
             Err(error) if is_elsewhere || sites::own_file(config, name).is_some() => return Err(error),
             Err(error) => Some(error),
         };

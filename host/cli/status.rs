@@ -9,8 +9,8 @@ use serde_json::json;
 
 use super::Reported;
 use super::api::Api;
-use super::attention::{Finding, Limits};
 use super::print::{self, Format};
+use crate::inspect::{Finding, Limits};
 use crate::model::StageKind;
 use crate::model::status::{Activity, ClientStatus, LastError, StageStatus, Status};
 use crate::model::text::{first_few, listed, printable, roughly};
@@ -115,24 +115,9 @@ fn of_stage(kind: StageKind, name: &str, stage: &StageStatus, limits: Limits, is
     line
 }
 
-/// Says in one word how a client of feeds or readers is doing.
-pub(super) fn state_of(client: &ClientStatus, limits: Limits) -> &'static str {
-    match client.last_seen {
-        _ if limits.is_silent(client) => "silent",
-        _ if limits.is_behind(client).is_some() => "behind",
-        Some(_) => "active",
-        None => "new",
-    }
-}
-
-pub(super) fn last_visit(client: &ClientStatus) -> String {
-    let silence = client.silent_seconds.filter(|_| client.last_seen.is_some());
-    silence.map_or("never".into(), |silence| format!("{} ago", roughly(silence)))
-}
-
 fn of_client(name: &str, client: &ClientStatus, limits: Limits) -> Line {
-    let details = format!("last visit {}", last_visit(client));
-    let mut line = Line::new(client.kind(), name, state_of(client, limits), details, &client.warning);
+    let details = format!("last visit {}", client.last_visit());
+    let mut line = Line::new(client.kind(), name, limits.state_of(client), details, &client.warning);
     line.figures.push(("behind", client.behind));
     line.asides.extend(client.rotating.then(|| "its new token has not been used yet".into()));
     if !limits.of_client(client).is_empty() {
@@ -141,7 +126,7 @@ fn of_client(name: &str, client: &ClientStatus, limits: Limits) -> Line {
     line
 }
 
-fn of_journal(Status { journal, .. }: &Status) -> Line {
+fn of_journal(status @ Status { journal, .. }: &Status) -> Line {
     let Activity { state, error, warning, events_held_by, entries_held_by, .. } = &journal.activity;
     let mut line = Line::new("journal", "", state, String::new(), error);
     // After a restore, the last event's number is no count.
@@ -155,6 +140,7 @@ fn of_journal(Status { journal, .. }: &Status) -> Line {
     line.figures
         .extend((journal.pending_erasures > 0).then_some(("erasures to scrub", journal.pending_erasures)));
     line.warn(warning.iter().flat_map(|warning| warning.lines()).map(String::from));
+    line.warn(status.of_orphans().into_iter());
     for (log, holders) in [("events", events_held_by), ("entries", entries_held_by)] {
         let holders = holders.as_ref().filter(|holders| !holders.is_empty()).map(|all| first_few(all, 8));
         line.notes

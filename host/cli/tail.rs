@@ -7,7 +7,7 @@ use super::api::Api;
 use super::explain::show_step;
 use super::print::{self, Format, indented};
 use crate::model::State;
-use crate::model::text::{count, first_few, printable};
+use crate::model::text::{first_few, printable};
 use crate::routing::TailLine;
 
 #[derive(clap::Args)]
@@ -45,11 +45,7 @@ pub(super) async fn run(file: &Path, Arguments { route, format }: Arguments) -> 
                     return Ok(());
                 } else if !format.json {
                     line.steps.iter().for_each(|step| show_step(1, step));
-                    // A step has said why an event was dropped, or failed.
-                    let is_said = line.steps.last().is_some_and(|step| {
-                        ["drop", "failed"].iter().any(|verdict| step.verdict.starts_with(verdict))
-                    });
-                    line.details.iter().filter(|_| !is_said).for_each(|detail| indented(1, detail));
+                    line.further_details().iter().for_each(|detail| indented(1, detail));
                 }
             }
         }
@@ -57,14 +53,10 @@ pub(super) async fn run(file: &Path, Arguments { route, format }: Arguments) -> 
 }
 
 fn head(line: &TailLine) -> String {
-    let events = count(line.count, "event", "events");
-    let what = match (line.outcome.as_str(), line.id) {
-        (outcome, Some(id)) => format!("{}: {} (event {id})", outcome.replace('_', " "), line.about),
-        ("left_out", _) => format!("a selector left out {events}"),
-        ("no_feed", _) => format!("{events} of a kind with no enabled feed"),
-        ("missed", _) => format!("{events} came too fast to be shown"),
-        _ => format!("{events} of a marked or erased subject"),
-    };
+    let what = line.id.map_or_else(
+        || line.counted(),
+        |id| format!("{}: {} (event {id})", line.outcome.replace('_', " "), line.about),
+    );
     let route = line.route.as_ref().map(|route| format!("route \"{route}\": ")).unwrap_or_default();
     printable(&format!("{:.19}Z {route}{what}", line.at.as_str()))
 }

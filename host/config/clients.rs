@@ -23,7 +23,7 @@ pub(crate) struct Client {
     replaced_token_sha256: Vec<TokenHash>,
     /// Requests must come from these addresses or ranges. With no token that is enough, for feed scopes only.
     pub allow_from: Option<Vec<AddressRange>>,
-    /// Each is `admin` (everything but sync), `metrics`, `feed:ROUTE`, `reader:NAME` or `sync:ROUTE`.
+    /// Each is `admin` (everything but sync and `configure`), `configure` (with `admin`, changes in the console), `metrics`, `feed:ROUTE`, `reader:NAME` or `sync:ROUTE`.
     pub scopes: Vec<Scope>,
     #[serde(skip)]
     pub place: Place,
@@ -44,6 +44,7 @@ impl<'de> Deserialize<'de> for TokenHash {
 #[schemars(with = "String")]
 pub(crate) enum Scope {
     Admin,
+    Configure,
     Metrics,
     Feed(String),
     Reader(String),
@@ -68,6 +69,7 @@ impl std::fmt::Display for Scope {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Admin => f.write_str("admin"),
+            Self::Configure => f.write_str("configure"),
             Self::Metrics => f.write_str("metrics"),
             Self::Feed(route) => write!(f, "feed:{route}"),
             Self::Reader(reader) => write!(f, "reader:{reader}"),
@@ -93,13 +95,16 @@ impl TryFrom<Node> for Scope {
         };
         match word.split_once(':') {
             None if word == "admin" => Ok(Self::Admin),
+            None if word == "configure" => Ok(Self::Configure),
             None if word == "metrics" => Ok(Self::Metrics),
             Some(("feed", route)) => Ok(Self::Feed(named("route", route))),
             Some(("reader", reader)) => Ok(Self::Reader(named("reader", reader))),
             Some(("sync", route)) => Ok(Self::Sync(named("route", route))),
             _ => {
-                let hint =
-                    did_you_mean(&word, ["admin", "metrics", "feed:ROUTE", "reader:NAME", "sync:ROUTE"]);
+                let hint = did_you_mean(
+                    &word,
+                    ["admin", "configure", "metrics", "feed:ROUTE", "reader:NAME", "sync:ROUTE"],
+                );
                 Err(format!("has the unknown scope \"{}\"{hint}", brief(&word)))
             }
         }
@@ -112,6 +117,9 @@ impl Client {
         let hashed = self.replaced_token_sha256.iter().chain(&self.token_sha256).copied();
         self.tokens = hashed.chain(self.token.iter().map(|token| TokenHash::of(token.expose()))).collect();
         table.child("token_sha256").require_items();
+        if self.scopes.contains(&Scope::Configure) && !self.scopes.contains(&Scope::Admin) {
+            table.child("scopes").warn("has \"configure\" without \"admin\", which the console needs too");
+        }
         let has_token = table.has("token") || table.has("token_sha256");
         let beyond_feeds = self.scopes.iter().find(|scope| !matches!(scope, Scope::Feed(_)));
         if self

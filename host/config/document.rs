@@ -63,6 +63,13 @@ pub(crate) struct Problem {
     pub message: String,
 }
 
+impl Problem {
+    /// Says whether the same file may be valid in another process.
+    pub fn is_of_environment(&self) -> bool {
+        self.message.contains(super::values::READS_VARIABLE)
+    }
+}
+
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&printable(&format!("{}: {}", self.place, self.message)))
@@ -91,13 +98,8 @@ impl fmt::Display for Problems {
 
 impl std::error::Error for Problems {}
 
-/// A file is read as if it had this text, or were not there, to try a change before it is made.
-#[derive(Clone)]
-pub(crate) struct DraftFile {
-    /// The path is absolute.
-    pub path: PathBuf,
-    pub text: Option<String>,
-}
+/// The file at each of these absolute paths is read as if it had this text, or were not there, to try a change before it is made.
+pub(crate) type Drafts = HashMap<PathBuf, Option<String>>;
 
 pub(crate) struct Document {
     file: Arc<PathBuf>,
@@ -111,7 +113,7 @@ pub(crate) struct Document {
 #[derive(Default)]
 pub(crate) struct Whole {
     main_file: Arc<PathBuf>,
-    pub draft: Option<DraftFile>,
+    pub drafts: Rc<Drafts>,
     problems: RefCell<Vec<Problem>>,
     warnings: RefCell<Vec<Problem>>,
     /// A change to one of these other files, or folders, changes the configuration.
@@ -134,11 +136,11 @@ impl std::ops::Deref for Document {
 
 impl Document {
     pub fn open(path: &Path) -> Rc<Self> {
-        Self::open_with(path, None)
+        Self::open_with(path, Rc::default())
     }
 
-    pub fn open_with(path: &Path, draft: Option<DraftFile>) -> Rc<Self> {
-        Self::read(path, Rc::new(Whole { main_file: path.to_owned().into(), draft, ..Whole::default() }))
+    pub fn open_with(path: &Path, drafts: Rc<Drafts>) -> Rc<Self> {
+        Self::read(path, Rc::new(Whole { main_file: path.to_owned().into(), drafts, ..Whole::default() }))
     }
 
     pub fn new(path: &Path, text: Option<String>) -> Rc<Self> {
@@ -152,9 +154,11 @@ impl Document {
     }
 
     fn read(path: &Path, whole: Rc<Whole>) -> Rc<Self> {
-        let is_this_file = |draft: &&DraftFile| std::path::absolute(path).is_ok_and(|own| own == draft.path);
-        let drafted = whole.draft.as_ref().filter(is_this_file).and_then(|draft| draft.text.clone());
-        let text = drafted.map_or_else(|| read_text(path), Ok);
+        let text = match std::path::absolute(path).ok().and_then(|path| whole.drafts.get(&path)) {
+            Some(Some(text)) => clean_text(text),
+            Some(None) => Err("would be deleted".into()),
+            None => read_text(path),
+        };
         let error = text.as_ref().err().cloned();
         let document = Self::of(path, text.ok(), whole);
         error.inspect(|error| document.add(Place::of_file(path).problem(error)));
@@ -235,7 +239,7 @@ impl Document {
         {
             return Ok(known.clone());
         }
-        let document = Self::open(&id.0);
+        let document = Self::open_with(&id.0, key.document.drafts.clone());
         let content = read(&document);
         document.finish().0.0.into_iter().for_each(|problem| key.document.add(problem));
         key.document.depends_on(&id.0);
@@ -262,7 +266,11 @@ pub(crate) fn read_text(path: &Path) -> Result<String, String> {
     if bytes.len() > CONFIG_FILE_BYTES {
         return Err(format!("is larger than the limit of {} MiB", CONFIG_FILE_BYTES / MIB));
     }
-    let text = String::from_utf8(bytes).map_err(|error| format!("must be saved as UTF-8: {error}"))?;
+    clean_text(&String::from_utf8(bytes).map_err(|error| format!("must be saved as UTF-8: {error}"))?)
+}
+
+/// Leaves out what differs between editors.
+pub(crate) fn clean_text(text: &str) -> Result<String, String> {
     match text.trim_start_matches('\u{feff}') {
         // An editor empties a file before it writes it; that must not remove every route.
         blank if blank.trim().is_empty() => Err("is empty".into()),

@@ -8,7 +8,7 @@ use glob::{MatchOptions, Pattern};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{DraftFile, Node};
+use super::{Drafts, Node};
 use crate::model::limits::INCLUDED_FILES;
 use crate::model::text::{brief, listed};
 
@@ -51,23 +51,19 @@ impl Include {
         Some(self.folder.join(format!("{start}{name}{end}"))).filter(|file| self.takes(file))
     }
 
-    fn takes(&self, file: &Path) -> bool {
+    pub fn takes(&self, file: &Path) -> bool {
         let fits = |name: &std::ffi::OsStr| self.names.matches_with(&name.to_string_lossy(), NO_HIDDEN_FILES);
         file.parent() == Some(&self.folder) && file.file_name().is_some_and(fits)
     }
 
     /// A folder that is not there has no files. One that cannot be read may have any.
-    fn files(&self, draft: Option<&DraftFile>) -> std::io::Result<BTreeSet<PathBuf>> {
+    fn files(&self, drafts: &Drafts) -> std::io::Result<BTreeSet<PathBuf>> {
         let mut files = match self.folder.read_dir() {
             Err(error) if error.kind() == ErrorKind::NotFound && !self.folder.is_symlink() => BTreeSet::new(),
             listing => listing?.map(|file| Ok(file?.path())).collect::<std::io::Result<_>>()?,
         };
-        match draft {
-            Some(DraftFile { path, text: Some(_) }) => files.insert(path.clone()),
-            Some(DraftFile { path, text: None }) => files.remove(path),
-            None => false,
-        };
-        files.retain(|file| self.takes(file));
+        files.extend(drafts.keys().cloned());
+        files.retain(|file| self.takes(file) && drafts.get(file) != Some(&None));
         Ok(files)
     }
 }
@@ -80,7 +76,7 @@ impl Node {
             // Reading the key reports this error.
             let Ok(include) = Include::try_from(item.clone()) else { return false };
             document.depends_on(&include.folder);
-            match include.files(document.draft.as_ref()) {
+            match include.files(&document.drafts) {
                 Ok(none) if none.is_empty() && !include.names.as_str().contains(WILDCARDS) => {
                     item.warn("names a file that is not there")
                 }

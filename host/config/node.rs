@@ -49,6 +49,12 @@ impl Node {
         Self::parse_part(document).inspect(Self::list_names)
     }
 
+    /// Gives as much of the root table as can be made out, and notes no problem.
+    pub fn parse_what_is_valid(document: &Rc<Document>) -> Self {
+        let (table, _) = DeTable::parse_recoverable(document.text().unwrap_or_default());
+        Self::new(document, String::new(), 0, &DeValue::Table(table.into_inner()))
+    }
+
     /// Notes which tables the sections of this root have.
     pub(super) fn list_names(&self) {
         let names = |(section, tables): (String, Self)| (section, tables.children().into_keys().collect());

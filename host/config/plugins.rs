@@ -98,6 +98,12 @@ impl Settings {
         self.members.keys()
     }
 
+    /// Gives each key, the file's too, with its value unless that holds something from the environment.
+    pub fn all_open(&self) -> indexmap::IndexMap<String, Option<Json>> {
+        let keys = self.file.iter().flat_map(|file| file.settings.keys()).chain(self.keys());
+        keys.map(|key| (key.clone(), self.get_open(key))).collect()
+    }
+
     pub fn json(&self) -> String {
         let of_file = self.file.iter().flat_map(|file| &file.settings.members);
         serde_json::to_string(&indexmap::IndexMap::<_, _>::from_iter(of_file.chain(&self.members)))
@@ -138,10 +144,8 @@ impl Settings {
         let open = self.open();
         let member = |name: &String| {
             let value = match open.get(name) {
-                Some(value) => toml::Value::try_from(value)
-                    .map_err(|_| format!("the setting \"{name}\" holds what TOML cannot"))?
-                    .to_string()
-                    .replace("${", "$${"),
+                Some(value) => super::toml_text(value)
+                    .ok_or_else(|| format!("the setting \"{name}\" holds what TOML cannot"))?,
                 None => "\"${AS IT IS NOW}\"".into(),
             };
             Ok(format!("{} = {value}", super::toml_key(name)))

@@ -54,6 +54,9 @@ pub(crate) struct Route {
     pub history_from: Vec<String>,
     #[serde(skip)]
     pub place: Place,
+    /// The route's own table begins here, whereas `place` may be in its template.
+    #[serde(skip)]
+    pub table: Place,
     #[serde(skip)]
     pub written: Written,
 }
@@ -204,7 +207,7 @@ impl Route {
         let sources = table.child("sources");
         sources.require_items();
         self.sources.iter().for_each(|source| drop(sources.defined("source", source)));
-        self.place = sources.place();
+        (self.place, self.table) = (sources.place(), table.place());
         let inherits = |key: &str| table.has(key) && !table.owns(key);
         if inherits("filters") {
             // What a filter refuses is most often in the route's own settings.

@@ -21,6 +21,8 @@ use crate::model::text::brief;
 pub(crate) const NAME_RULE: &str =
     "is not a valid name: use up to 100 letters, digits, dots, dashes and underscores";
 
+pub(super) const READS_VARIABLE: &str = "reads the environment variable";
+
 /// Names appear in URLs, scopes and commands, so they hold nothing that would need quoting there.
 pub(crate) fn is_name(name: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
@@ -37,6 +39,21 @@ pub(crate) fn period(text: &str) -> Result<Duration, &'static str> {
 pub(crate) fn toml_key(name: &str) -> String {
     let is_bare = is_name(name) && !name.contains('.');
     if is_bare { name.to_owned() } else { toml::Value::from(name).to_string() }
+}
+
+/// Writes a value as TOML that reads nothing from the environment. TOML has no null.
+pub(crate) fn toml_text(value: &Json) -> Option<String> {
+    fn literal(value: &Json) -> Json {
+        match value {
+            Json::String(text) => text.replace("${", "$${").into(),
+            Json::Array(items) => items.iter().map(literal).collect(),
+            Json::Object(members) => {
+                members.iter().map(|(key, value)| (key.clone(), literal(value))).collect()
+            }
+            other => other.clone(),
+        }
+    }
+    toml::Value::try_from(literal(value)).ok().map(|value| value.to_string())
 }
 
 /// Reads each `[section.NAME]` by itself, so that a mistake in one hides none in another.
@@ -103,8 +120,7 @@ pub(super) fn expand(text: &str, read: &mut Vec<Secret>) -> Result<String, Strin
             .split_once('}')
             .filter(|(name, _)| is_name(name))
             .ok_or("has a ${ that is not followed by a variable's name and }; write $${ for a literal ${")?;
-        let value = std::env::var(name)
-            .map_err(|_| format!("reads the environment variable {name}, which is not set"))?;
+        let value = std::env::var(name).map_err(|_| format!("{READS_VARIABLE} {name}, which is not set"))?;
         expanded.extend([before, &value]);
         read.push(Secret::new(value));
         rest = after;

@@ -134,7 +134,10 @@ impl Caller {
         self.identified()?;
         let mut scopes = self.clients().flat_map(|(_, client)| &client.scopes);
         let lacking = || Problem::new(StatusCode::FORBIDDEN, format!("this needs the scope \"{needed}\""));
-        scopes.find(|scope| [needed, &Scope::Admin].contains(scope)).map(drop).ok_or_else(lacking)
+        scopes
+            .find(|scope| *scope == needed || **scope == Scope::Admin && *needed != Scope::Configure)
+            .map(drop)
+            .ok_or_else(lacking)
     }
 }
 

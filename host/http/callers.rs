@@ -41,11 +41,6 @@ fn start_of(path: &str) -> String {
     )
 }
 
-fn is_console(path: &str) -> bool {
-    path.strip_prefix("/admin/")
-        .is_some_and(|page| page.is_empty() || page.ends_with(".html") && !page.contains('/'))
-}
-
 impl Refusals {
     pub fn note(&self, app: &App, caller: &Caller, path: &str) {
         let (why, mut period) = (caller.why_refused(app), self.0.lock());
@@ -112,7 +107,8 @@ pub(super) async fn take_note(State(app): State<App>, request: Request, next: Ne
     let response = next.run(Request::from_parts(head, body)).await;
     match response.status() {
         // The console answers a browser that has not signed in with its form, and notes what it refuses itself.
-        StatusCode::UNAUTHORIZED if is_console(uri.path()) && caller.why_refused(&app).is_none() => {}
+        StatusCode::UNAUTHORIZED
+            if super::console::is_page(uri.path()) && caller.why_refused(&app).is_none() => {}
         StatusCode::FORBIDDEN if uri.path() == "/admin/sign-in.html" => {}
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => app.refusals.note(&app, &caller, uri.path()),
         status if status.as_u16() < 400 => caller.by_token().for_each(|(name, _)| visits.note_visit(name)),

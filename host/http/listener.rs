@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use hyper_util::rt::TokioTimer;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::connections::{self, Gate, PATIENCE};
 use super::{App, router};
@@ -51,7 +52,12 @@ impl Listener {
         let gate = Gate::new(cap, PATIENCE, self.tls.is_some());
         let mut server = axum_server::from_tcp(self.socket)?.handle(handle.clone()).acceptor(gate);
         server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+        let console = Arc::<super::console::Memory>::default();
+        let (noting, noted) = (console.clone(), supervisor.clone());
+        let _noting =
+            AbortOnDropHandle::new(tokio::spawn(async move { noting.trends.keep_noting(&noted).await }));
         let app = router(App {
+            console,
             supervisor,
             server: Arc::new(self.server),
             stop: stop.clone(),

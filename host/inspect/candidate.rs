@@ -49,6 +49,10 @@ impl Candidate {
     /// Returns the lines of configuration that make the change, in place of those with the same keys.
     pub fn lines(&self, name: &str, changed: &Route) -> Result<String, String> {
         let mut lines = String::new();
+        if self.feeds.is_some() {
+            lines +=
+                &format!("feeds = \"feeds/{name}.json\" # save the new feed configuration in this file\n");
+        }
         if let Some(names) = &self.filters {
             lines += &format!("filters = {}\n", toml::Value::from(names.clone()));
         }

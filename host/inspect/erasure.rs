@@ -12,7 +12,7 @@ use super::disclosures::{Whose, hashes_of};
 use crate::config::Scope;
 use crate::formats::problem::Problem;
 use crate::journal::{FoundEntry, Hit, Reach, ReachCount, Selection};
-use crate::model::text::{brief, listed};
+use crate::model::text::{brief, count, listed};
 use crate::model::{Names, Recipient, Seq, StageKind, Time, ids};
 use crate::root_config::Config;
 use crate::supervisor::Handle;
@@ -56,6 +56,35 @@ pub(crate) struct TombstoneRecipient {
     /// It cannot fetch the tombstone, for this reason, and must be told in another way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unreachable: Option<String>,
+}
+
+impl Erasure {
+    pub fn touches(&self) -> String {
+        let (events, parked) =
+            (count(self.events, "event", "events"), count(self.parked, "parked item", "parked items"));
+        format!("{}, {events} and {parked}", self.reach.describe())
+    }
+
+    pub fn fetched(&self) -> usize {
+        self.recipients.iter().filter(|own| own.fetched_at.is_some()).count()
+    }
+
+    /// Those that have had data, and lack the tombstone, come first.
+    pub fn slowest_first(&self) -> Vec<&TombstoneRecipient> {
+        let mut all = Vec::from_iter(&self.recipients);
+        all.sort_by_key(|own| (own.fetched_at.is_some(), !own.had_data));
+        all
+    }
+}
+
+impl TombstoneRecipient {
+    pub fn state(&self) -> String {
+        match (&self.fetched_at, &self.unreachable) {
+            (Some(at), _) => format!("fetched at {}", at.to_seconds()),
+            (None, Some(why)) => format!("not fetched, and it will not be: {why}"),
+            (None, None) => "not fetched yet".into(),
+        }
+    }
 }
 
 /// This is what the journal knows of one id. A recipient is its name and its route.

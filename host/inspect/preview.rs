@@ -1,5 +1,7 @@
 //! Works out what a change to a route would do to the kept events.
 
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -11,9 +13,9 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::Candidate;
 use crate::formats::problem::Problem;
-use crate::model::text::{brief, cut};
-use crate::model::{About, Event, Seq};
-use crate::plugins::Origin;
+use crate::model::text::{brief, count, cut};
+use crate::model::{About, Event, Seq, hash, ids};
+use crate::plugins::{Origin, name_of_file};
 use crate::root_config::Config;
 use crate::routing::{Outcome, Plan, Router};
 use crate::supervisor::{Catalog, Handle, Readiness, find_plugins};
@@ -24,7 +26,7 @@ const EXAMPLES: usize = 5;
 const LINES_IN_EXAMPLE: usize = 50;
 
 /// The scope says which of the kept events to try.
-#[derive(Default, Deserialize, IntoParams)]
+#[derive(Clone, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct PreviewScope {
@@ -32,6 +34,20 @@ pub(crate) struct PreviewScope {
     pub after: Option<u64>,
     /// If an id is given, only the events of that subject or resource are tried.
     pub id: Option<String>,
+    /// The events after this one are left out. Give the `through` of the first reply, so that a busy journal's preview ends.
+    pub through: Option<u64>,
+    /// If true, the reply has `by_subject`, from which the subjects of several replies can be counted together.
+    #[serde(default)]
+    pub by_subject: bool,
+}
+
+/// A trial compares a route as it runs with the one of this name in another configuration.
+#[derive(Clone)]
+pub(crate) struct Trial {
+    pub route: String,
+    pub config: Arc<Config>,
+    /// The route must use the plugins of this candidate's settings, and its files take the place of those in the folders.
+    pub candidate: Arc<Candidate>,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -49,10 +65,31 @@ pub(crate) struct Preview {
     pub changed: Changes,
     /// These events would newly be parked.
     pub failing: Changes,
+    #[serde(default)]
+    pub subjects: Subjects,
+    /// The hash of each subject that has an event going out leads to whether one does now, and whether one would.
+    #[serde(default, skip_serializing_if = "HashMap::is_empty")]
+    #[schema(value_type = HashMap<String, Vec<bool>>)]
+    pub by_subject: HashMap<i64, [bool; 2]>,
+    /// The events up to this `seq` were to be tried.
+    #[serde(default)]
+    pub through: Seq,
     /// Put these lines in the configuration to make the change.
     pub configuration: String,
     /// If time ran out before the newest event, the preview stopped at this `seq`.
     pub next: Option<Seq>,
+}
+
+/// These count the subjects, most often patients, of the events that were tried.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Subjects {
+    /// So many have an event that goes out now, and so many would.
+    pub now: u64,
+    pub then: u64,
+    /// Nothing of so many goes out now, and something would.
+    pub gained: u64,
+    /// Something of so many goes out now, and nothing would.
+    pub lost: u64,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -93,11 +130,52 @@ impl Preview {
             total.examples.extend(more.examples);
             total.examples.truncate(EXAMPLES);
         }
-        (self.configuration, self.next) = (more.configuration, more.next);
+        more.by_subject.into_iter().for_each(|(subject, goes_out)| self.note_subject(subject, goes_out));
+        (self.configuration, self.next, self.through) = (more.configuration, more.next, more.through);
+    }
+
+    /// Warns if the route would give away more than it does.
+    pub fn widening(&self) -> Option<String> {
+        let (Subjects { now, then, gained, .. }, events) =
+            (&self.subjects, count(self.started.count, "event", "events"));
+        match gained {
+            0 if self.started.count == 0 => None,
+            0 => Some(format!("More would go out: {events}, and no further patient.")),
+            _ => Some(format!(
+                "More patients would go out: {} that the route does not get now. It has {now}, and would have {then}.",
+                count(*gained, "patient", "patients")
+            )),
+        }
+    }
+
+    /// Says why all counts are zero, if they are.
+    pub fn why_empty(&self, has_id: bool) -> Option<&'static str> {
+        (self.events + self.withheld == 0).then_some(match has_id {
+            true => "No kept event of this route has that id: check its spelling.",
+            false => {
+                "This route has no kept event, so the preview shows nothing of what the change would do."
+            }
+        })
+    }
+
+    fn note_subject(&mut self, subject: i64, [now, then]: [bool; 2]) {
+        let known = self.by_subject.entry(subject).or_default();
+        let shares = |[now, then]: [bool; 2]| [now, then, then && !now, now && !then].map(u64::from);
+        let before = std::mem::replace(known, [known[0] || now, known[1] || then]);
+        let Subjects { now, then, gained, lost } = &mut self.subjects;
+        for (total, (old, new)) in
+            [now, then, gained, lost].into_iter().zip(shares(before).into_iter().zip(shares(*known)))
+        {
+            *total = *total + new - old;
+        }
     }
 
     fn add(&mut self, event: &Event, now: &Outcome, then: &Outcome) {
         self.events += 1;
+        if let Some(subject) = event.subject.as_deref().filter(|_| now.goes_out() || then.goes_out()) {
+            let source = if ids::is_uuid(subject) { "" } else { &event.source };
+            self.note_subject(hash(&[source, &ids::fold(subject)]), [now.goes_out(), then.goes_out()]);
+        }
         let changes = match (now.goes_out(), then.goes_out()) {
             _ if then.is_failure() && !now.is_failure() => &mut self.failing,
             (false, true) => &mut self.started,
@@ -139,30 +217,51 @@ pub(crate) async fn preview(
     candidate: Candidate,
     scope: PreviewScope,
 ) -> Result<Preview, Problem> {
-    super::on_routing_threads(handle, compare(handle.clone(), route, candidate, scope)).await
+    let snapshot = handle.snapshot();
+    let changed = candidate.apply(snapshot.config.route(&route).map_err(Problem::not_found)?);
+    let changed = changed.map_err(|problems| invalid(problems.lines().join("; ")))?;
+    let configuration = candidate.lines(&route, &changed).map_err(invalid)?;
+    let config =
+        Config { routes: [(route.clone(), changed.into())].into(), ..Config::clone(&snapshot.config) };
+    let mut preview = Trial { route, config: config.into(), candidate: candidate.into() }
+        .run(handle, scope.clone(), LONGEST_RUN)
+        .await?;
+    preview.by_subject.retain(|_, _| scope.by_subject);
+    Ok(Preview { configuration, ..preview })
+}
+
+impl Trial {
+    /// Tries as many events as this much time allows.
+    pub async fn run(self, handle: &Handle, scope: PreviewScope, time: Duration) -> Result<Preview, Problem> {
+        super::on_routing_threads(handle, compare(handle.clone(), self, scope, time)).await
+    }
 }
 
 async fn compare(
     handle: Handle,
-    name: String,
-    candidate: Candidate,
+    trial: Trial,
     scope: PreviewScope,
+    time: Duration,
 ) -> Result<Preview, Problem> {
-    let snapshot = handle.snapshot();
-    let route = snapshot.config.route(&name).map_err(Problem::not_found)?;
-    let changed = candidate.apply(route).map_err(|problems| invalid(problems.lines().join("; ")))?;
-    let configuration = candidate.lines(&name, &changed).map_err(invalid)?;
-    let mut preview = Preview { configuration, ..Preview::default() };
-    let config =
-        Config { routes: [(name.clone(), changed.into())].into(), ..Config::clone(&snapshot.config) };
-    let mut then = Router::for_trial(&plan(&handle, &config, &name, &candidate).await?);
+    let (snapshot, Trial { route: name, config, candidate }) = (handle.snapshot(), trial);
+    let changed = config.route(&name).map_err(Problem::not_found)?;
+    let route = snapshot.config.routes.get(&name).unwrap_or(changed);
+    let sources = Vec::from_iter(BTreeSet::from_iter(route.sources.iter().chain(&changed.sources).cloned()));
+    let alone = Config {
+        routes: [(name.clone(), changed.clone())].into(),
+        sinks: Default::default(),
+        ..Config::clone(&config)
+    };
+    let mut then = Router::for_trial(&plan(&handle, &alone, &name, &candidate).await?);
     let mut now = snapshot.plans.get(&name).map(Router::for_trial);
 
-    let (begun, mut after) = (Instant::now(), Seq(scope.after.unwrap_or(0).try_into().unwrap_or(i64::MAX)));
-    let head = handle.journal.event_head().await?;
+    let seq = |number: u64| Seq(number.try_into().unwrap_or(i64::MAX));
+    let (begun, mut after) = (Instant::now(), seq(scope.after.unwrap_or(0)));
+    let head = handle.journal.event_head().await?.min(seq(scope.through.unwrap_or(u64::MAX)));
+    let mut preview = Preview { through: head, ..Preview::default() };
     while after < head {
-        let slice = handle.journal.events_after(after, &route.sources).await?;
-        for group in slice.groups() {
+        let slice = handle.journal.events_after(after, &sources).await?;
+        for group in slice.groups().into_iter().take_while(|group| group[0].seq <= head) {
             if group[0].is_tombstone() || !group[0].is_for(&name) || handle.journal.is_erased(group) {
                 continue;
             }
@@ -173,12 +272,14 @@ async fn compare(
                     continue;
                 }
                 let before = match &mut now {
+                    _ if !route.takes(event) => Outcome::NoFeed,
                     Some(now) => now.route(event).await,
                     None => Outcome::Failed(String::from("the route's plugins are not loaded").into()),
                 };
-                preview.add(event, &before, &then.route(event).await);
+                let afterwards = if changed.takes(event) { then.route(event).await } else { Outcome::NoFeed };
+                preview.add(event, &before, &afterwards);
             }
-            if begun.elapsed() > LONGEST_RUN {
+            if begun.elapsed() > time {
                 return Ok(Preview { next: Some(group[group.len() - 1].seq), ..preview });
             }
             tokio::task::consume_budget().await;
@@ -195,8 +296,8 @@ async fn plan(handle: &Handle, config: &Config, name: &str, candidate: &Candidat
     let mut found = listed.map_err(anyhow::Error::from)?.map_err(invalid)?;
     let mut files = Vec::new();
     for file in &candidate.plugins {
-        let stem = file.file_name().and_then(|name| name.to_str()?.strip_suffix(".wasm"));
-        let stem = stem.ok_or_else(|| invalid(format!("{} is not named NAME.wasm", file.display())))?;
+        let stem = name_of_file(file)
+            .ok_or_else(|| invalid(format!("{} is not named NAME.wasm", file.display())))?;
         files.push(stem);
         found.insert(stem.to_owned(), Origin::file(file));
     }

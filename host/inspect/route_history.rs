@@ -94,7 +94,9 @@ impl<'a> RouteHistory<'a> {
                 ("withheld", "it is published, and a mark withholds it".into())
             }
             _ if !found.is_empty() => ("published", format!("as {}", count(found.len(), "entry", "entries"))),
-            _ if event.seq > self.cursor => ("waiting", self.why_waiting().await),
+            _ if event.seq > self.cursor => {
+                ("waiting", format!("the route has not come to it yet, and is {}", self.state_now().await))
+            }
             _ if passed_over == Some(PassedOver::Discarded) => {
                 ("not_published", "it was parked, and then discarded".into())
             }
@@ -105,6 +107,13 @@ impl<'a> RouteHistory<'a> {
                 ("dropped", outcome.lines().concat())
             }
             (_, Some(outcome @ Outcome::NoFeed)) => ("no_feed", outcome.lines().concat()),
+            (_, None) if !hit.is_withheld && !self.shared.snapshot.plans.contains_key(self.route) => (
+                "not_published",
+                format!(
+                    "it has no entry, and its plugins cannot be run again, as the route is {}",
+                    self.state_now().await
+                ),
+            ),
             _ => ("not_published", self.why_absent(rerun.as_ref(), hit)),
         };
         let mut entries = Vec::new();
@@ -117,11 +126,11 @@ impl<'a> RouteHistory<'a> {
         Ok(Fate { route, outcome, why, parked, entries, steps, changed_since })
     }
 
-    async fn why_waiting(&self) -> String {
+    async fn state_now(&self) -> String {
         let status = self.shared.status.get_or_init(|| self.shared.handle.status_anyhow()).await;
         let route = status.routes.get(self.route).map(|route| route.activity.clone()).unwrap_or_default();
         let error = route.error.map(|error| format!(": {error}")).unwrap_or_default();
-        format!("the route has not come to it yet, and is {}{error}", route.state)
+        format!("{}{error}", route.state)
     }
 
     fn why_absent(&self, rerun: Option<&Outcome>, hit: &FoundEvent) -> String {

@@ -47,6 +47,11 @@ impl JournalConfig {
         self.cache_dir.with_file_name("feedweir-versions")
     }
 
+    /// The versions of the configuration are kept here.
+    pub fn history_dir(&self) -> PathBuf {
+        self.cache_dir.with_file_name("feedweir-history")
+    }
+
     /// Checks the URL, and makes the paths absolute.
     pub fn validate(&mut self, table: &Node) {
         self.cache_dir = table.document.resolve("feedweir-cache");

@@ -16,6 +16,8 @@ pub(crate) const PLUGIN_FILE_BYTES: usize = 128 * MIB;
 pub(crate) const SELECTOR_BYTES: usize = MIB;
 pub(crate) const CONFIG_FILE_BYTES: usize = 8 * MIB;
 pub(crate) const INCLUDED_FILES: usize = 10_000;
+/// The configuration's history keeps this many versions. Each site that is added makes one.
+pub(crate) const CONFIG_VERSIONS: u64 = 5000;
 pub(crate) const REQUEST_BODY_BYTES: usize = MIB;
 /// A page that is read from another server may be this large.
 pub(crate) const PAGE_BYTES: usize = 64 * MIB;

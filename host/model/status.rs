@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::text::first_few;
+use super::text::{count, first_few, roughly};
 use super::{Role, Seq, StageKind, Time};
 
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -42,6 +42,16 @@ impl Status {
     pub fn stage(&self, kind: StageKind, name: &str) -> Option<&StageStatus> {
         let (_, stages) = self.sections().into_iter().find(|(section, _)| *section == kind)?;
         stages.get(name)
+    }
+
+    /// Says so if stages that the configuration no longer has have left parked items.
+    pub fn of_orphans(&self) -> Option<String> {
+        let owned: u64 = self.all_stages().filter_map(|(.., stage)| stage.parked).sum();
+        let orphans = self.journal.parked.checked_sub(owned).filter(|orphans| *orphans > 0)?;
+        Some(format!(
+            "{} parked for what the configuration no longer has",
+            count(orphans, "item is", "items are")
+        ))
     }
 
     fn sections(&self) -> [(StageKind, &IndexMap<String, StageStatus>); 5] {
@@ -84,6 +94,9 @@ pub(crate) enum LoadState {
 pub(crate) struct ConfigStatus {
     pub state: LoadState,
     pub error: Option<String>,
+    /// `config history` has the configuration in force under this number. It is absent if the history cannot be written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<u64>,
     /// The configuration in force is valid, but an admin should mend these things.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -299,6 +312,11 @@ pub(crate) struct ClientStatus {
 impl ClientStatus {
     pub fn kind(&self) -> &'static str {
         if self.site { "site" } else { "client" }
+    }
+
+    pub fn last_visit(&self) -> String {
+        let silence = self.silent_seconds.filter(|_| self.last_seen.is_some());
+        silence.map_or("never".into(), |silence| format!("{} ago", roughly(silence)))
     }
 }
 

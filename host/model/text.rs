@@ -84,3 +84,13 @@ pub(crate) fn first_few(items: impl IntoIterator<Item: ToString>, few: usize) ->
         more => format!("{first} and {more} more"),
     }
 }
+
+/// Puts `NAME` where a message names the thing that it is of, so that the messages of many can be told to be the same.
+pub(crate) fn without_name(message: &str, name: &str) -> String {
+    let forms = [
+        (format!("\"{name}\""), "\"NAME\""),
+        (format!(" {name}`"), " NAME`"),
+        (format!("/{name}."), "/NAME."),
+    ];
+    forms.iter().fold(message.to_owned(), |message, (own, any)| message.replace(own, any))
+}

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::Outcome;
-use crate::model::text::cut;
+use crate::model::text::{count, cut};
 use crate::model::{About, Event, Seq, Time, Word};
 use crate::plugins::Step;
 
@@ -63,6 +63,26 @@ impl TailLine {
     pub fn counting(route: Option<String>, outcome: &str, count: u64) -> Self {
         let (at, outcome, about) = (Time::now(), outcome.into(), About::default());
         Self { at, route, outcome, count, seq: None, id: None, about, steps: Vec::new(), details: Vec::new() }
+    }
+
+    /// Says what a line that is of no single event counts.
+    pub fn counted(&self) -> String {
+        let events = count(self.count, "event", "events");
+        match self.outcome.as_str() {
+            "left_out" => format!("a selector left out {events}"),
+            "no_feed" => format!("{events} of a kind with no enabled feed"),
+            "missed" => format!("{events} came too fast to be shown"),
+            _ => format!("{events} of a marked or erased subject"),
+        }
+    }
+
+    /// Gives the details, unless a step has said why the event was dropped, or failed.
+    pub fn further_details(&self) -> &[String] {
+        let is_said = self
+            .steps
+            .last()
+            .is_some_and(|step| ["drop", "failed"].iter().any(|verdict| step.verdict.starts_with(verdict)));
+        if is_said { &[] } else { &self.details }
     }
 }
 

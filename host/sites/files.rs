@@ -6,12 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
-use toml_edit::{Array, Item, TableLike};
+use toml_edit::{Array, DocumentMut, Item, TableLike};
 
-use crate::config::{NAME_RULE, Settings, is_name, toml_key};
+use crate::config::{Client, NAME_RULE, Settings, is_name, toml_key};
 use crate::model::TokenHash;
 use crate::model::text::{brief, did_you_mean};
-use crate::root_config::{Config, Edit};
+use crate::root_config::{Config, Edit, FileEdit};
 
 #[derive(Clone, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -51,8 +51,8 @@ impl NewSite {
         }
         let file = config.include.iter().find_map(|include| include.file_for(name));
         let why = "no pattern would take in the site's file: write include = [\"sites/*.toml\"] at the top of the configuration";
-        let mut edit = Edit::open(&file.context(why)?)?;
-        ensure!(edit.is_new_file(), "{} exists already", edit.path().display());
+        let file = file.context(why)?;
+        ensure!(file.symlink_metadata().is_err(), "{} exists already", file.display());
 
         let (key, hash) = (toml_key(name), token.to_hex());
         // A child's first connection brings it the existing rows.
@@ -63,8 +63,9 @@ impl NewSite {
             text += &format!("settings.{} = {shown}\n", toml_key(plugin));
         }
         text += &format!("\n[clients.{key}]\ntoken_sha256 = [\"{hash}\"]\nscopes = [\"{scope}:{name}\"]\n");
-        edit.document = text.parse()?;
-        Ok(edit)
+        Ok(Edit {
+            files: vec![FileEdit { path: std::path::absolute(file)?, before: None, after: Some(text) }],
+        })
     }
 }
 
@@ -73,7 +74,7 @@ pub(crate) fn own_file(config: &Config, name: &str) -> Option<PathBuf> {
     config.include.iter().filter_map(|include| include.file_for(name)).find(|file| file.exists())
 }
 
-fn open(config: &Config, name: &str) -> Result<Edit> {
+fn change(config: &Config, name: &str, make: impl FnOnce(&mut DocumentMut) -> Result<()>) -> Result<Edit> {
     let Some(file) = config.sites.get(name) else {
         if let Some(file) = own_file(config, name) {
             bail!(
@@ -91,18 +92,35 @@ fn open(config: &Config, name: &str) -> Result<Edit> {
             did_you_mean(name, config.sites.keys().map(String::as_str))
         );
     };
-    Edit::open(file)
+    let mut edit = Edit::default();
+    edit.change_toml(file, make).map(|()| edit)
 }
 
-fn section<'a>(edit: &'a mut Edit, name: &str) -> Option<&'a mut dyn TableLike> {
-    edit.document.get_mut(name)?.as_table_like_mut()
+fn section<'a>(document: &'a mut DocumentMut, name: &str) -> Option<&'a mut dyn TableLike> {
+    document.get_mut(name)?.as_table_like_mut()
 }
 
 /// Gives a site a new token. The `replaced` ones work until that is first used.
 pub(crate) fn rotation(config: &Config, name: &str, new: TokenHash, replaced: &[TokenHash]) -> Result<Edit> {
-    let mut edit = open(config, name)?;
-    let client = section(&mut edit, "clients").and_then(|all| all.get_mut(name)?.as_table_like_mut());
-    let client = client.context("the site's file has changed since it was read: try again")?;
+    change(config, name, |document| {
+        let client = section(document, "clients").and_then(|all| all.get_mut(name)?.as_table_like_mut());
+        set_tokens(
+            client.context("the site's file has changed since it was read: try again")?,
+            new,
+            replaced,
+        );
+        Ok(())
+    })
+}
+
+/// Gives those of a client's tokens that are to work until its next one is first used. If it is known to have used its newest, the
+/// others are dead, and need not be listed any longer.
+pub(crate) fn tokens_in_use(client: &Client, has_used_newest: bool) -> &[TokenHash] {
+    let newest = client.tokens.last().filter(|_| has_used_newest);
+    &client.tokens[newest.map_or(0, |newest| client.replaced_by(*newest).len())..]
+}
+
+fn set_tokens(client: &mut dyn TableLike, new: TokenHash, replaced: &[TokenHash]) {
     client.remove("token");
     for (key, hashes) in [("token_sha256", &[new][..]), ("replaced_token_sha256", replaced)] {
         let list = Array::from_iter(hashes.iter().map(|hash| hash.to_hex()));
@@ -116,16 +134,18 @@ pub(crate) fn rotation(config: &Config, name: &str, new: TokenHash, replaced: &[
             None => _ = client.insert(key, toml_edit::value(list)),
         }
     }
-    Ok(edit)
 }
 
 /// Takes out a site's route and client, and the readers and sinks of that route in the same file.
 pub(crate) fn removal(config: &Config, name: &str) -> Result<Edit> {
-    let mut edit = open(config, name)?;
     let consumers = config.consumers().filter(|(_, reader)| reader.route == name);
     let consumers = consumers.map(|(id, _)| (format!("{}s", id.kind), id.name));
-    for (within, table) in consumers.chain(["routes", "clients"].map(|within| (within.into(), name.into()))) {
-        section(&mut edit, &within).map(|all| all.remove(&table));
-    }
-    Ok(edit)
+    change(config, name, |document| {
+        for (within, table) in
+            consumers.chain(["routes", "clients"].map(|within| (within.into(), name.into())))
+        {
+            section(document, &within).map(|all| all.remove(&table));
+        }
+        Ok(())
+    })
 }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::reload::Recorded;
 use super::{Readiness, Resolution, Supervisor};
 use crate::config::Problems;
-use crate::root_config::Config;
 use crate::routing::Plan;
 
 /// The line `filters` of a route that was just added may be yet to come.
@@ -19,6 +19,8 @@ pub(super) struct Choice {
     pub error: Option<Problems>,
     /// Each of these routes must not run until something has settled, for this reason.
     pub waiting: BTreeMap<String, String>,
+    /// It is there if the configuration in force is the one on disk.
+    pub recorded: Option<Recorded>,
 }
 
 impl Supervisor {
@@ -35,8 +37,10 @@ impl Supervisor {
             && self.watcher.on_disk.borrow().changed_at.elapsed() >= STILL_FOR;
         let has_no_filters =
             |name: &String| self.config.routes.get(name).is_some_and(|route| !route.written.has_filters);
+        let is_decided =
+            |name: &String| choice.recorded.as_ref().is_some_and(|own| own.decided.contains(name));
         let must_wait = !is_still && self.holds.are_on(&self.config);
-        self.newcomers.retain(|name| must_wait && has_no_filters(name));
+        self.newcomers.retain(|name| must_wait && has_no_filters(name) && !is_decided(name));
         let why = "it is new and has no line `filters`, so it waits until the configuration is valid and has been still \
             for five seconds. With `filters = []` it starts at once";
         choice.waiting.extend(self.newcomers.iter().map(|name| (name.clone(), why.to_owned())));
@@ -55,10 +59,13 @@ impl Supervisor {
         if on_disk.undefined_routes.iter().any(|name| self.config.routes.contains_key(name)) {
             self.config = Arc::new(self.config.without_routes(&on_disk.undefined_routes));
         }
-        let keep = |resolution, error| Choice { resolution, error, waiting: BTreeMap::new() };
+        let keep = |resolution, error| Choice { resolution, error, waiting: BTreeMap::new(), recorded: None };
         let candidate = match on_disk.config {
             Ok(candidate) if !Arc::ptr_eq(&candidate, &self.config) && candidate != self.config => candidate,
-            unchanged => return keep(self.resolve_current(), unchanged.err()),
+            Ok(_) => {
+                return Choice { recorded: Some(on_disk.recorded), ..keep(self.resolve_current(), None) };
+            }
+            Err(problems) => return keep(self.resolve_current(), Some(problems)),
         };
         let files = listings
             .remove(&candidate.plugin_dirs)
@@ -66,8 +73,7 @@ impl Supervisor {
         let next = self.catalog.resolve(&candidate, &files);
         if next.is_waiting() {
             // The rules that are about to go must not judge the events of the meantime.
-            let changing =
-                self.config.routes.keys().filter(|name| is_changing(name, &self.config, &candidate));
+            let changing = self.config.routes.keys().filter(|name| self.config.is_changing(name, &candidate));
             let why = "it waits while the plugins of the new configuration are compiled";
             let waiting = changing.map(|name| (name.clone(), why.to_owned())).collect();
             return Choice { waiting, ..keep(self.resolve_current(), None) };
@@ -90,17 +96,8 @@ impl Supervisor {
             .extend(candidate.routes.keys().filter(|name| !self.config.routes.contains_key(*name)).cloned());
         self.watcher.dirs_in_force.send_replace(candidate.plugin_dirs.clone());
         (self.config, self.plugin_files) = (candidate, files);
-        keep(next, None)
+        Choice { recorded: Some(on_disk.recorded), ..keep(next, None) }
     }
-}
-
-pub(super) fn is_changing(name: &str, now: &Config, next: &Config) -> bool {
-    let route = &now.routes[name];
-    let writers = route.feeds.rules.values().filter_map(|rule| route.writer_of(rule));
-    let mut plugins = route.filters().chain(writers).map(|plugin| &plugin.name);
-    next.routes.get(name) != Some(route)
-        || now.plugin_dirs != next.plugin_dirs
-        || plugins.any(|plugin| now.plugins.get(plugin) != next.plugins.get(plugin))
 }
 
 /// A route that waits for a new version of a plugin goes on with the plan that it has.

@@ -76,7 +76,13 @@ impl Holds {
     }
 
     /// Returns the routes to hold, each with the reason, and remembers the others as they are now.
-    pub fn review(&mut self, config: &Config, files: &PluginFiles) -> BTreeMap<String, String> {
+    /// The routes that are `decided` are meant to be as the configuration has them.
+    pub fn review(
+        &mut self,
+        config: &Config,
+        files: &PluginFiles,
+        decided: &BTreeSet<String>,
+    ) -> BTreeMap<String, String> {
         if config.on_missing.is_some() {
             self.see(WHOLE_FILE, Memory { on_missing: config.on_missing, ..Memory::default() }, None);
         }
@@ -87,7 +93,8 @@ impl Holds {
                 self.remembered.get(name).map_or(&none, |memory| &memory.narrowing),
             );
             let narrowing = Narrowing::of(now, known);
-            let missing = known.missing_from(&narrowing, now);
+            let mut missing = known.missing_from(&narrowing, now);
+            missing.retain(|missing| missing.is_plugin_file || !decided.contains(name));
             if missing.iter().any(|missing| are_on || missing.always_holds) {
                 held.insert(name.clone(), how_to_go_on(name, &missing));
             } else {

@@ -6,7 +6,6 @@ use anyhow::Result;
 use axum::http::StatusCode;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::adopt::is_changing;
 use super::cluster::{Report, lease_name};
 use super::{Command, Handle, Supervisor, find_plugins};
 use crate::formats::problem::Problem;
@@ -56,7 +55,7 @@ impl Handle {
             }
             let is_in_force = tokio::task::spawn_blocking(move || {
                 now.config_error.is_none()
-                    && Config::load(&file).is_ok_and(|on_disk| !is_changing(&name, &now.config, &on_disk))
+                    && Config::load(&file).is_ok_and(|on_disk| !now.config.is_changing(&name, &on_disk))
                     && find_plugins(&now.config.plugin_dirs) == now.plugin_files
             });
             if let Ok(Ok(true)) = timeout_at(deadline, is_in_force).await {

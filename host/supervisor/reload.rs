@@ -6,6 +6,7 @@ mod jobs;
 mod keeper;
 mod notifier;
 mod plugin_folders;
+mod recorder;
 mod watcher;
 #[cfg(target_os = "linux")]
 mod writers;
@@ -35,4 +36,5 @@ pub(super) use counts::Reloads;
 pub(super) use keeper::Keeper;
 pub(crate) use notifier::Notifier;
 pub(crate) use plugin_folders::{PluginFiles, find_plugins};
+pub(super) use recorder::Recorded;
 pub(crate) use watcher::Watcher;

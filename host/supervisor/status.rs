@@ -28,6 +28,8 @@ pub(crate) struct Snapshot {
     pub config: Arc<Config>,
     /// These problems keep the configuration on disk from taking its place.
     pub config_error: Option<Problems>,
+    /// The history has the configuration in force under this number.
+    pub version: Option<u64>,
     pub monitors: BTreeMap<StageId, Monitor>,
     pub plugins: BTreeMap<String, PluginStatus>,
     /// Only the routes whose plugins are loaded have a plan.
@@ -35,10 +37,10 @@ pub(crate) struct Snapshot {
     /// The last change to each of these routes widened it, as the text says.
     pub widened: BTreeMap<String, String>,
     /// These routes are held on this node, with these files in the plugin folders.
-    pub(super) held: BTreeSet<String>,
+    pub held: BTreeSet<String>,
     /// These routes are to run by their `plans`, on this node or another.
     pub(super) running_routes: BTreeSet<String>,
-    pub(super) plugin_files: PluginFiles,
+    pub plugin_files: PluginFiles,
     pub(super) missing_sites: Vec<String>,
     pub reloads: Reloads,
     /// This is true once start-up is over.
@@ -55,6 +57,7 @@ impl Snapshot {
         Self {
             config,
             config_error: None,
+            version: None,
             monitors: BTreeMap::new(),
             plugins: BTreeMap::new(),
             plans: BTreeMap::new(),
@@ -170,6 +173,7 @@ impl Handle {
             config: ConfigStatus {
                 state: if error.is_some() { LoadState::Stale } else { LoadState::Loaded },
                 error,
+                version: snapshot.version,
                 warnings: snapshot.config.warnings.iter().map(ToString::to_string).collect(),
                 missing_sites: snapshot.missing_sites.clone(),
             },

@@ -21,9 +21,9 @@ pub(crate) enum Keep {
 /// A column has these two values now. Where one side has deleted the row, the column is `(row)`.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct ColumnDifference {
-    column: String,
-    parent: Option<String>,
-    child: Option<String>,
+    pub column: String,
+    pub parent: Option<String>,
+    pub child: Option<String>,
 }
 
 impl Peer {

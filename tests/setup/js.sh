@@ -1,10 +1,10 @@
 # shellcheck shell=bash
-# The tools that build and check the JavaScript starters, and the FHIR server for the tests.
+# The tools that build and check the JavaScript starters, and the FHIR server and the accessibility checker for the tests.
 
 install_js() {
   local folder=${tools:?}/starter-js
   local wanted=(@bytecodealliance/jco@1.42.0 eslint@10.17.0 @eslint/js@10.0.1 typescript@7.1.2
-    @medplum/fhir-router@4.5.2 @medplum/core@4.5.2 pg@8.23.1)
+    @medplum/fhir-router@4.5.2 @medplum/core@4.5.2 pg@8.23.1 axe-core@4.14.1)
   install_node
   if [ "$(cat "$folder/installed.txt" 2>/dev/null)" != "${wanted[*]}" ]; then
     echo "tests/run: installing with npm into $folder: ${wanted[*]}"

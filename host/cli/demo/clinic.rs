@@ -33,6 +33,15 @@ impl Clinic {
         Ok(Self { db, step: 0, patient: String::new() })
     }
 
+    /// Raises a name's event that does not say whose the name is, so that its link cannot be built.
+    pub async fn commit_faulty_event(&mut self) -> Result<()> {
+        let insert = "insert into feedweir_outbox (kind, action, uuid, attributes) values ('org.openmrs.PersonName', 'UPDATED', $1, $2)";
+        let insert = sqlx::query(insert)
+            .bind(Uuid::new_v4().to_string())
+            .bind(json!({"catchment": ADDRESSES[1]}).to_string());
+        Ok(insert.execute(&mut self.db).await.map(drop)?)
+    }
+
     /// Commits a record with its outbox row. Each patient is registered, then named, then examined.
     pub async fn commit_next_record(&mut self) -> Result<()> {
         let (visit, stage) = (self.step / 3, self.step % 3);

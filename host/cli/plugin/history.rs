@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
 use serde_json::json;
 
+use crate::changes::KeptPlugin;
 use crate::cli::api::Api;
 use crate::cli::print::{self, Format};
 use crate::http::admin::accounting::FileCommand;
-use crate::model::text::{brief, did_you_mean};
-use crate::plugins::{self, KeptVersion, Origin, Versions};
+use crate::plugins::{self, KeptVersion, Versions};
 use crate::root_config::Reading;
 
 #[derive(clap::Args)]
@@ -28,55 +28,15 @@ pub(crate) struct Rollback {
     format: Format,
 }
 
-struct Found {
-    versions: Versions,
-    /// The plugin's file has this stem.
-    module: String,
-    kept: Vec<KeptVersion>,
-    /// The name stands for this file now.
-    origin: Option<Origin>,
-}
-
-impl Found {
-    fn new(file: &Path, name: &str) -> Result<Self> {
-        let Reading { config, problems, .. } = Reading::of(file);
-        let config = config.ok_or(problems)?;
-        let (versions, module) = (Versions(config.journal.versions_dir()), config.module_of(name).to_owned());
-        let (origin, known) = (plugins::find(&config.plugin_dirs)?.remove(&module), versions.all());
-        let is_plain = !module.contains('/');
-        let kept = if is_plain { versions.of(&module)? } else { Vec::new() };
-        match (kept.is_empty(), &origin) {
-            (false, _) => Ok(Self { versions, module, kept, origin }),
-            (_, Some(Origin::Bundled(_))) => bail!("\"{name}\" is bundled, so it changes only with feedweir"),
-            (_, Some(_)) => {
-                bail!("no version of \"{name}\" is kept: one is once a route or a sink has run it")
-            }
-            _ => bail!(
-                "there is no plugin \"{}\"{}",
-                brief(name),
-                did_you_mean(name, known.keys().map(String::as_str))
-            ),
-        }
-    }
-
-    fn digest_on_disk(&self) -> Option<String> {
-        let origin = self.origin.as_ref().filter(|origin| matches!(origin, Origin::File(..)))?;
-        origin.read().ok().map(|wasm| plugins::digest(&wasm))
-    }
-
-    fn starting_with(&self, start: &str) -> Result<&KeptVersion> {
-        let start = start.trim().to_lowercase();
-        let mut fitting = self.kept.iter().filter(|version| version.digest.starts_with(&start));
-        let see = format!("see `feedweir plugin history {}`", print::shell_word(&self.module));
-        let first = fitting.next().with_context(|| format!("no version \"{start:.12}\" is kept: {see}"))?;
-        ensure!(fitting.next().is_none(), "several versions start with \"{start}\": {see}");
-        Ok(first)
-    }
+fn find(file: &Path, name: &str) -> Result<KeptPlugin> {
+    let Reading { config, problems, .. } = Reading::of(file);
+    let config = config.ok_or(problems)?;
+    KeptPlugin::find(&config, Versions(config.journal.versions_dir()), name)
 }
 
 pub(super) fn list(file: &Path, History { name, format }: History) -> Result<()> {
-    let found = Found::new(file, &name)?;
-    let on_disk = found.digest_on_disk();
+    let found = find(file, &name)?;
+    let on_disk = found.on_disk.clone();
     if format.json {
         print::json(&json!({"module": found.module, "on_disk": on_disk, "versions": found.kept}));
         return Ok(());
@@ -101,22 +61,11 @@ pub(super) fn list(file: &Path, History { name, format }: History) -> Result<()>
 }
 
 pub(super) async fn roll_back(file: &Path, Rollback { name, digest, format }: Rollback) -> Result<()> {
-    let found = Found::new(file, &name)?;
-    let on_disk = found.digest_on_disk();
-    let own = found.kept.iter().find(|version| Some(&version.digest) == on_disk.as_ref());
-    let wanted = match (&digest, own) {
-        (Some(digest), _) => found.starting_with(digest)?,
-        (None, Some(own)) => {
-            found.starting_with(own.replaced.as_ref().context("no version ran before the one on disk")?)?
-        }
-        // What is on disk has never run.
-        (None, None) => &found.kept[0],
-    };
-    let target = match &found.origin {
-        Some(Origin::File(path, _)) => path,
-        _ => &wanted.file,
-    };
-    plugins::replace_file(target, &found.versions.read(&found.module, &wanted.digest)?)?;
+    let found = find(file, &name)?;
+    let on_disk = found.on_disk.clone();
+    let wanted = found.version(digest.as_deref())?;
+    let target = found.target(wanted);
+    plugins::replace_file(target, &found.read(wanted)?)?;
     if let Ok(api) = Api::new(file) {
         api.audit(FileCommand::PluginRollback, &name).await;
     }

@@ -5,10 +5,9 @@ use serde_json::json;
 
 use crate::cli::check;
 use crate::cli::print::{self, Format};
-use crate::config::Settings;
 use crate::model::status::PluginStatus;
 use crate::model::text::{did_you_mean, listed, printable};
-use crate::plugins::{self, Description, Origin, Plugin, Runner, Versions};
+use crate::plugins::{self, Description, Origin, Runner, Versions};
 use crate::root_config::{Config, Reading};
 
 #[derive(clap::Args)]
@@ -61,8 +60,6 @@ pub(super) async fn run(file: &Path, Arguments { name, format }: Arguments) -> R
 /// A file that cannot be loaded has no description, and its row says why.
 async fn describe(config: &Config, name: &str, origin: &Origin) -> Result<Option<Description>> {
     let Ok(module) = check::runtime(config)?.load(origin.clone()).await else { return Ok(None) };
-    let (role, sandbox) = (module.roles[0], config.sandbox(name));
-    let plugin = Plugin { name: name.into(), role, module, settings: Settings::default(), sandbox };
     let warn = |why: String| eprintln!("warning: {}", printable(&format!("plugin \"{name}\" {why}")));
-    Ok(Runner::for_trial(plugin).describe().await.map_err(warn).unwrap_or_default())
+    Ok(Runner::describe_module(name, module, config.sandbox(name)).await.map_err(warn).unwrap_or_default())
 }

@@ -28,10 +28,6 @@ pub(super) enum Router {
     NeverRun,
 }
 
-fn old(tokens: &[TokenHash]) -> OldTokens {
-    OldTokens { token_sha256: tokens.iter().map(|token| token.to_hex()).collect() }
-}
-
 impl Router {
     pub async fn find(file: &Path) -> Result<Self> {
         let api = Api::new(file)?;
@@ -65,7 +61,9 @@ impl Router {
 
     pub async fn revoke(&self, file: &Path, name: &str, tokens: &[TokenHash]) -> Result<()> {
         match self {
-            Self::Running(api, _) => api.post(&format!("/admin/sites/{name}/revoke"), &old(tokens)).await,
+            Self::Running(api, _) => {
+                api.post(&format!("/admin/sites/{name}/revoke"), &OldTokens::of(tokens)).await
+            }
             Self::Stopped(journal) => {
                 journal.revoke_tokens(name, &sites::former_tokens(file, journal, name, tokens).await?).await
             }
@@ -76,9 +74,10 @@ impl Router {
     /// Returns false if the journal had no such route.
     pub async fn retire(&self, file: &Path, name: &str, tokens: &[TokenHash]) -> Result<bool> {
         match self {
-            Self::Running(api, _) => {
-                Ok(api.post::<Retired>(&format!("/admin/sites/{name}/retire"), &old(tokens)).await?.was_known)
-            }
+            Self::Running(api, _) => Ok(api
+                .post::<Retired>(&format!("/admin/sites/{name}/retire"), &OldTokens::of(tokens))
+                .await?
+                .was_known),
             Self::Stopped(journal) => {
                 let was_known = journal.knows_route(name).await?;
                 self.revoke(file, name, tokens).await?;

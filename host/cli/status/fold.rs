@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 
 use crate::cli::print::{self, Row};
-use crate::model::text::{first_few, listed};
+use crate::model::text::{first_few, listed, without_name};
 
 /// A status that fits into this many lines is shown whole.
 const SCREEN: usize = 36;
@@ -67,15 +67,7 @@ impl Line {
     }
 
     fn notes_without_name(&self) -> Vec<String> {
-        let name = &self.name;
-        let forms = [
-            (format!("\"{name}\""), "\"NAME\""),
-            (format!(" {name}`"), " NAME`"),
-            (format!("/{name}."), "/NAME."),
-        ];
-        let general =
-            |note: &String| forms.iter().fold(note.clone(), |note, (own, any)| note.replace(own, any));
-        self.notes.iter().map(general).collect()
+        self.notes.iter().map(|note| without_name(note, &self.name)).collect()
     }
 
     fn of_several(alike: &[Self]) -> Self {

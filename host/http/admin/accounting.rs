@@ -134,6 +134,12 @@ pub(crate) enum FileCommand {
     #[serde(rename = "plugin rollback")]
     #[strum(serialize = "plugin rollback")]
     PluginRollback,
+    #[serde(rename = "preview --apply")]
+    #[strum(serialize = "preview --apply")]
+    PreviewApply,
+    #[serde(rename = "config revert")]
+    #[strum(serialize = "config revert")]
+    ConfigRevert,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

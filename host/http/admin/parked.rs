@@ -55,7 +55,7 @@ struct Many {
     all: bool,
 }
 
-fn selection(stage: Option<String>, name: Option<String>) -> Result<Selection, Problem> {
+pub(crate) fn selection(stage: Option<String>, name: Option<String>) -> Result<Selection, Problem> {
     let unknown = || Problem::bad_request("`stage` must be source, route, sink or sync");
     let stage = stage.map(|word| StageKind::parse(&word).ok_or_else(unknown)).transpose()?;
     Ok(Selection { stage, name, ..Selection::default() })

@@ -54,7 +54,16 @@ pub(crate) struct OldTokens {
 }
 
 impl OldTokens {
-    async fn with_all_others(&self, app: &App, site: &str) -> Result<Vec<TokenHash>, Problem> {
+    pub fn of(tokens: &[TokenHash]) -> Self {
+        Self { token_sha256: tokens.iter().map(|token| token.to_hex()).collect() }
+    }
+
+    pub async fn revoke(&self, app: &App, site: &str) -> Result<(), Problem> {
+        let tokens = self.with_all_others(app, site).await?;
+        Ok(app.supervisor.visits.revoke(&app.supervisor.journal, site, &tokens).await?)
+    }
+
+    pub async fn with_all_others(&self, app: &App, site: &str) -> Result<Vec<TokenHash>, Problem> {
         let given: Option<Vec<_>> = self.token_sha256.iter().map(|hash| TokenHash::from_hex(hash)).collect();
         let given =
             given.ok_or_else(|| Problem::bad_request("each of `token_sha256` must have 64 hex digits"))?;
@@ -76,9 +85,7 @@ async fn revoke(
     Path(name): Path<String>,
     Json(old): Json<OldTokens>,
 ) -> Result<StatusCode, Problem> {
-    let tokens = old.with_all_others(&app, &name).await?;
-    app.supervisor.visits.revoke(&app.supervisor.journal, &name, &tokens).await?;
-    Ok(StatusCode::NO_CONTENT)
+    old.revoke(&app, &name).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]

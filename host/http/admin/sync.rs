@@ -85,6 +85,10 @@ async fn resolve(
     Path(id): Path<i64>,
     Json(Resolution { keep }): Json<Resolution>,
 ) -> Result<StatusCode, Problem> {
+    resolve_one(&app, id, keep).await.map(|()| StatusCode::ACCEPTED)
+}
+
+pub(crate) async fn resolve_one(app: &App, id: i64, keep: Keep) -> Result<(), Problem> {
     let (parked, item) = app.supervisor.journal.parked_whole(id).await?.ok_or_else(|| no_item(id))?;
     let refusal =
         |why: &str| Problem::new(StatusCode::CONFLICT, format!("item {id} cannot be resolved: {why}"));
@@ -93,13 +97,13 @@ async fn resolve(
         return Err(refusal("only a child's sync has conflicts. Retry it or discard it"));
     }
     let item = item.ok_or_else(|| refusal("a mark withholds it"))?;
-    child(&app, &snapshot, &parked.name)?.resolve(id, &item, keep).await?.map_err(refusal)?;
+    child(app, &snapshot, &parked.name)?.resolve(id, &item, keep).await?.map_err(refusal)?;
     tracing::info!("an admin resolved parked item {id}");
-    Ok(StatusCode::ACCEPTED)
+    Ok(())
 }
 
 /// Reads both sides of a row that a child has parked. The error says why that cannot be done now.
-pub(super) async fn differences(
+pub(crate) async fn differences(
     app: &App,
     parked: &Parked,
     item: &[u8],

@@ -37,7 +37,7 @@ struct Wanted {
     route: Option<String>,
 }
 
-struct Stream {
+pub(crate) struct Stream {
     app: App,
     tail: Tail,
     /// The caller was let in under this configuration.
@@ -50,38 +50,40 @@ struct Stream {
 #[utoipa::path(get, path = "/admin/tail", params(Wanted),
     responses((status = OK, description = "Lines, as they come", body = TailLine, content_type = MEDIA_TYPE)))]
 async fn tail(State(app): State<App>, Query(Wanted { route }): Query<Wanted>) -> Result<Response, Problem> {
-    let snapshot = app.supervisor.snapshot();
-    if let Some(route) = &route {
-        snapshot.config.route(route).map_err(Problem::not_found)?;
-        let monitor = snapshot.monitors.get(&StageKind::Route.named(route));
-        if monitor.is_some_and(|own| own.activity().state == model::State::Standby) {
-            let why = format!("route \"{route}\" runs on another node, which `feedweir status` names");
-            return Err(Problem::new(StatusCode::CONFLICT, why));
-        }
-    }
-    let stream = Stream { tail: Tail::new(route), config: snapshot.config.clone(), app };
-    let lines = futures_util::stream::try_unfold(stream, async |mut stream| {
-        anyhow::Ok(stream.next().await?.map(|bytes| (bytes, stream)))
+    let lines = futures_util::stream::try_unfold(Stream::open(&app, route)?, async |mut stream| {
+        let Some(lines) = stream.next().await? else { return anyhow::Ok(None) };
+        let lines: Vec<String> = lines.iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
+        Ok(Some((lines.join("\n") + "\n", stream)))
     });
     Ok(([(header::CONTENT_TYPE, MEDIA_TYPE)], Body::from_stream(lines)).into_response())
 }
 
 impl Stream {
-    async fn next(&mut self) -> Result<Option<Vec<u8>>> {
+    pub fn open(app: &App, route: Option<String>) -> Result<Self, Problem> {
+        let snapshot = app.supervisor.snapshot();
+        if let Some(route) = &route {
+            snapshot.config.route(route).map_err(Problem::not_found)?;
+            let monitor = snapshot.monitors.get(&StageKind::Route.named(route));
+            if monitor.is_some_and(|own| own.activity().state == model::State::Standby) {
+                let why = format!("route \"{route}\" runs on another node, which `feedweir status` names");
+                return Err(Problem::new(StatusCode::CONFLICT, why));
+            }
+        }
+        Ok(Self { tail: Tail::new(route), config: snapshot.config.clone(), app: app.clone() })
+    }
+
+    /// Gives no lines after a long silence, and `None` at the end.
+    pub async fn next(&mut self) -> Result<Option<Vec<TailLine>>> {
         tokio::time::sleep(PAUSE).await;
         let wait = tokio::time::timeout(QUIET, self.tail.lines.recv());
         let Some(told) = self.app.stop.run_until_cancelled(wait).await else { return Ok(None) };
         if self.has_access_changed() {
             return Ok(None);
         }
-        let Ok(Some(told)) = told else { return Ok(Some(b"\n".into())) };
-        let (mut bytes, missed) = (Vec::new(), self.tail.take_missed());
+        let Ok(Some(told)) = told else { return Ok(Some(Vec::new())) };
+        let missed = self.tail.take_missed();
         let gap = (missed > 0).then(|| TailLine::counting(None, "missed", missed));
-        for line in [Some(self.as_allowed(told).await?), gap].into_iter().flatten() {
-            serde_json::to_writer(&mut bytes, &line)?;
-            bytes.push(b'\n');
-        }
-        Ok(Some(bytes))
+        Ok(Some([self.as_allowed(told).await?].into_iter().chain(gap).collect()))
     }
 
     fn has_access_changed(&mut self) -> bool {

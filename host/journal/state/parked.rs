@@ -46,6 +46,9 @@ pub(crate) struct Parked {
     /// A sink's item has this `seq` on its route.
     #[serde(skip)]
     pub entry: Option<Seq>,
+    /// The item stems from the event at this place.
+    #[serde(skip)]
+    pub event: Seq,
 }
 
 /// Holds what is needed to decide whether a parked item is erased or withheld.
@@ -196,7 +199,7 @@ impl Journal {
     pub async fn parked(&self, selection: &Selection, after_id: i64, limit: u32) -> Result<Vec<Parked>> {
         let query = selection.query(
             "select id, stage_kind, stage_name, error, parked_at, attempts, retry, retry_at, kind, action, \
-            uuid, subject, source, entry, trace
+            uuid, subject, source, entry, trace, event
              from parked",
         );
         let query = query.then(" and id > ? order by id limit ?").bind(after_id).bind(limit);
@@ -320,6 +323,7 @@ impl FromRow for Parked {
             about,
             source: row.get(12)?,
             entry: row.get::<Option<i64>>(13)?.map(Seq),
+            event: Seq(row.get(15)?),
         })
     }
 }

@@ -30,17 +30,20 @@ pub(crate) fn find(dirs: &[PathBuf]) -> Result<BTreeMap<String, Origin>> {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
             listing => listing.and_then(Iterator::collect::<Result<Vec<_>, _>>),
         };
-        for file in files.with_context(|| format!("cannot read the plugin folder {}", dir.display()))? {
-            let name = file.file_name();
-            // Copying tools and editors hide their unfinished files behind a dot.
-            if let Some(name) = name.to_str().and_then(|name| name.strip_suffix(".wasm"))
-                && !file.file_name().as_encoded_bytes().starts_with(b".")
-            {
-                found.insert(name.to_owned(), Origin::file(&file.path()));
-            }
+        let mut files = files.with_context(|| format!("cannot read the plugin folder {}", dir.display()))?;
+        // Of two names that differ only in the suffix's case, the small letters win.
+        files.sort_by_key(std::fs::DirEntry::file_name);
+        for path in files.iter().map(std::fs::DirEntry::path) {
+            found.extend(name_of_file(&path).map(|name| (name.to_owned(), Origin::file(&path))));
         }
     }
     Ok(found)
+}
+
+/// Gives the plugin's name for a file `NAME.wasm`. Copying tools and editors hide their unfinished files behind a dot.
+pub(crate) fn name_of_file(file: &Path) -> Option<&str> {
+    let (name, suffix) = file.file_name()?.to_str()?.rsplit_once('.')?;
+    (suffix.eq_ignore_ascii_case("wasm") && !name.is_empty() && !name.starts_with('.')).then_some(name)
 }
 
 /// Returns the SHA-256 of a plugin's file, in hex.

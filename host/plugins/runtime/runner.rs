@@ -16,10 +16,11 @@ use super::instance::{Instance, RoleFunction};
 use super::output::Output;
 use super::own_time::within_own_time;
 use super::processing::{Lookup, Lookups, Published};
+use crate::config::{Sandbox, Settings};
 use crate::model::limits::{MESSAGES_PER_ENTRY, MIB, SELECTOR_BYTES};
 use crate::model::text::count;
 use crate::model::{Draft, Entry, Event, Fault, Feed, Link, Message, Reply, Role, Selector, Trace, Usage};
-use crate::plugins::Plugin;
+use crate::plugins::{Module, Plugin};
 
 /// A filter gives its selector, or none. Without one it works all the same, so a fault here stops nothing.
 /// The error omits its subject.
@@ -140,6 +141,16 @@ impl Runner {
             Ok(selector) => Ok(selector.map(Arc::new)),
             Err(Failure { why, .. }) => Err(format!("cannot give its selector: {why}")),
         })
+    }
+
+    /// Asks a module that no route need use. An error omits its subject.
+    pub async fn describe_module(
+        name: &str,
+        module: Arc<Module>,
+        sandbox: Sandbox,
+    ) -> Result<Option<Description>, String> {
+        let (name, role, settings) = (name.into(), module.roles[0], Settings::default());
+        Self::for_trial(Plugin { name, role, module, settings, sandbox }).describe().await
     }
 
     /// Asks an instance that has no settings. An error omits its subject.

@@ -59,6 +59,7 @@ struct PluginFacts {
     file_keys: BTreeMap<String, usize>,
 }
 
+#[derive(Default)]
 pub(super) struct Missing {
     /// This sentence says what has gone.
     pub what: String,
@@ -66,6 +67,8 @@ pub(super) struct Missing {
     pub empty_value: Option<String>,
     /// If true, the route is held whatever `on_missing` says.
     pub always_holds: bool,
+    /// It is no part of the configuration, so a change to that decides nothing about it.
+    pub is_plugin_file: bool,
 }
 
 /// This is a route as the files have it now.
@@ -153,7 +156,12 @@ impl Narrowing {
     pub fn missing_from(&self, next: &Self, now: Current<'_>) -> Vec<Missing> {
         let (route, mut missing) = (now.route, Vec::new());
         let mut add = |what, empty_value: Option<&str>, always_holds| {
-            missing.push(Missing { what, empty_value: empty_value.map(String::from), always_holds });
+            missing.push(Missing {
+                what,
+                empty_value: empty_value.map(String::from),
+                always_holds,
+                is_plugin_file: false,
+            });
         };
         let lost =
             |names: &[String]| Vec::from_iter(names.iter().filter(|name| !now.has_filter(name)).cloned());
@@ -240,11 +248,7 @@ impl PluginFacts {
         if module != next_module {
             // With another module named, the old one's file and settings no longer matter.
             let what = format!("{plugin} has lost its line `module`, which named \"{}\"", brief(module));
-            return Vec::from_iter(next.module.is_none().then_some(Missing {
-                what,
-                empty_value: None,
-                always_holds: false,
-            }));
+            return Vec::from_iter(next.module.is_none().then_some(Missing { what, ..Missing::default() }));
         }
         if let (Some(folder), Some(stand_in)) = (&self.folder, now.origin(name)) {
             // A file in an earlier folder has been put there, and one in a later folder is only left over.
@@ -261,12 +265,17 @@ impl PluginFacts {
                 let what = format!(
                     "the file {folder}/{module}.wasm of {plugin} has gone, and {stand_in} would take its place"
                 );
-                missing.push(Missing { what, empty_value: None, always_holds: is_filter });
+                missing.push(Missing {
+                    what,
+                    always_holds: is_filter,
+                    is_plugin_file: true,
+                    ..Missing::default()
+                });
             } else if rank(folder).is_none() && !now.config.names_plugin_dirs {
                 let what = format!(
                     "the line `plugin_dirs` has gone, and {stand_in} would take the place of {plugin} in {folder}"
                 );
-                missing.push(Missing { what, empty_value: None, always_holds: false });
+                missing.push(Missing { what, ..Missing::default() });
             }
         }
         missing.extend(self.missing_settings(name, &plugin, next, now));
@@ -294,7 +303,7 @@ impl PluginFacts {
             }
             Some(_) => return None,
         };
-        Some(Missing { what, empty_value, always_holds: false })
+        Some(Missing { what, empty_value, ..Missing::default() })
     }
 
     /// Messages call the plugin `plugin`.
@@ -346,7 +355,7 @@ impl PluginFacts {
             missing.push(Missing {
                 what,
                 empty_value: has_none_left.then_some(empty_value),
-                always_holds: false,
+                ..Missing::default()
             });
         }
         for (known, left) in self.lines.iter().filter_map(|(key, known)| Some((known, next.lines.get(key)?)))
@@ -354,7 +363,7 @@ impl PluginFacts {
             // A new line makes it another value.
             if let Some(line) = known.difference(left).next().filter(|_| left.is_subset(known)) {
                 let what = format!("{plugin} has lost its setting `{}`", brief(line));
-                missing.push(Missing { what, empty_value: None, always_holds: false });
+                missing.push(Missing { what, ..Missing::default() });
             }
         }
         missing

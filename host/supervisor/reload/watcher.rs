@@ -13,10 +13,11 @@ use tokio::sync::watch;
 
 use super::notifier::{Notifier, outermost};
 use super::plugin_folders::{Listings, PluginFolders};
+use super::recorder::{Recorded, Recorder};
 use super::writers::Writers;
 use crate::config::{Place, Problems};
 use crate::model::FileStamp;
-use crate::root_config::{Config, Reading};
+use crate::root_config::{Config, History, Reading};
 
 /// The two looks that must agree are this far apart.
 pub(super) const SETTLE: Duration = Duration::from_millis(100);
@@ -32,6 +33,7 @@ pub(crate) struct OnDisk {
     pub undefined_routes: BTreeSet<String>,
     /// One of the configuration's files was last seen to change at this time.
     pub changed_at: Instant,
+    pub recorded: Recorded,
 }
 
 /// The threads end when the watcher is dropped.
@@ -41,6 +43,7 @@ pub(crate) struct Watcher {
     pub plugins: watch::Receiver<Listings>,
     /// The supervisor says here which plugin folders the configuration in force has.
     pub dirs_in_force: watch::Sender<Vec<PathBuf>>,
+    pub history: History,
 }
 
 impl Watcher {
@@ -54,14 +57,24 @@ impl Watcher {
         let config = Arc::new(reading.valid()?);
         let (dirs_in_force, dirs) = watch::channel(config.plugin_dirs.clone());
         let (plugin_folders, plugins) = PluginFolders::start(dirs)?;
-        let first =
-            OnDisk { config: Ok(config), undefined_routes: BTreeSet::new(), changed_at: Instant::now() };
+        let mut recorder = Recorder::new(file, &config)?;
+        let recorded = recorder.look(&config.files).map(|look| recorder.record(look)).unwrap_or_default();
+        let (history, changed_at) = (recorder.history.clone(), Instant::now());
+        let first = OnDisk { config: Ok(config), undefined_routes: BTreeSet::new(), changed_at, recorded };
         let (publish, on_disk) = watch::channel(first);
         let (file, last_stamps) = (file.to_owned(), Stamps::new());
-        let scanner =
-            Scanner { file, publish, plugin_folders, writers, stamps_as_read, last_stamps, early: None };
+        let scanner = Scanner {
+            file,
+            publish,
+            plugin_folders,
+            writers,
+            recorder,
+            stamps_as_read,
+            last_stamps,
+            early: None,
+        };
         std::thread::Builder::new().name("watcher".into()).spawn(move || scanner.run())?;
-        Ok(Self { on_disk, plugins, dirs_in_force })
+        Ok(Self { on_disk, plugins, dirs_in_force, history })
     }
 }
 
@@ -86,6 +99,7 @@ struct Scanner {
     publish: watch::Sender<OnDisk>,
     plugin_folders: PluginFolders,
     writers: Writers,
+    recorder: Recorder,
     /// The configuration came from these files, which had these stamps before it was read.
     stamps_as_read: Stamps,
     /// The last look saw these, whether or not they had settled.
@@ -160,6 +174,7 @@ impl Scanner {
             self.stamps_as_read.extend(unseen.into_iter().map(|file| (file.clone(), None)));
             return self.last_stamps = self.stamps();
         }
+        let Some(look) = self.recorder.look(&reading.files) else { return };
         let being_written = self.writers.find(&reading.files);
         // A writer that has just closed a file was still at work on it when it was read.
         if self.stamps() != *before {
@@ -173,6 +188,8 @@ impl Scanner {
             self.stamps_as_read = reading.files.iter().map(stamp).collect();
             (std::mem::take(&mut reading.undefined_routes), reading.valid().map(Arc::new))
         };
+        let recorded =
+            config.is_ok().then_some(look).map(|look| self.recorder.record(look)).unwrap_or_default();
         if let Ok(config) = &config {
             self.plugin_folders.catch_up(&config.plugin_dirs);
         }
@@ -180,7 +197,8 @@ impl Scanner {
             let is_same_error = config.is_err()
                 && on_disk.config.as_ref().map_err(Problems::lines)
                     == config.as_ref().map_err(Problems::lines);
-            (on_disk.config, on_disk.undefined_routes) = (config, undefined_routes);
+            (on_disk.config, on_disk.undefined_routes, on_disk.recorded) =
+                (config, undefined_routes, recorded);
             !is_same_error
         });
     }

@@ -3,15 +3,17 @@
 //! remembers the sessions that were signed out of.
 
 use axum::Form;
-use axum::extract::{FromRequest, FromRequestParts, Query, Request, State};
+use axum::extract::{FromRequestParts, Query, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
-use maud::{Markup, html};
+use maud::html;
 use serde::Deserialize;
 
+use super::forms::Posted;
+use super::markup::alert;
 use super::page::{self, Failure};
 use crate::config::{Client, Scope};
 use crate::formats::problem::Problem;
@@ -64,21 +66,24 @@ async fn token_of(app: &App, session: &str) -> Result<Option<Secret>, Failure> {
     })
 }
 
-pub(super) struct Admin {
+pub(crate) struct Admin {
     /// Each form must send this proof back. No other site can know it.
-    proof: Secret,
+    pub proof: Secret,
     /// It is empty if the admin has sent the token itself.
     session: String,
-    caller: Caller,
+    pub caller: Caller,
 }
 
 impl Admin {
-    pub async fn audit(&self, app: &App, action: Action) {
-        app.audit(&self.caller, action).await;
+    /// Makes a key under which this session alone finds something again.
+    pub fn own_key(&self, name: &str) -> String {
+        format!("{}:{name}", self.proof.expose())
     }
 
-    pub fn proof(&self) -> Markup {
-        html! { input type="hidden" name="csrf" value=(self.proof.expose()); }
+    pub async fn is_still_signed_in(&self, app: &App) -> bool {
+        self.caller.again(app).require(&Scope::Admin).is_ok()
+            && (self.session.is_empty()
+                || token_of(app, &self.session).await.is_ok_and(|token| token.is_some()))
     }
 }
 
@@ -93,9 +98,15 @@ impl FromRequestParts<App> for Admin {
         }
         let by_header = || Some((Secret::new(authorization(request)?), ""));
         let path = request.uri.path_and_query();
-        let here = path.and_then(|path| path.as_str().strip_prefix("/admin/")).unwrap_or_default();
-        let (token, session) =
-            by_cookie.or_else(by_header).ok_or_else(|| sign_in_page(StatusCode::UNAUTHORIZED, here, None))?;
+        // A form that comes too late leads to the overview: its page may be one that cannot be opened by itself.
+        let here =
+            path.and_then(|path| path.as_str().strip_prefix("/admin/")).filter(|_| request.method.is_safe());
+        let here = here.unwrap_or_default();
+        let too_late =
+            (!request.method.is_safe()).then_some("Your session has ended, so nothing was changed.");
+        let (token, session) = by_cookie
+            .or_else(by_header)
+            .ok_or_else(|| sign_in_page(StatusCode::UNAUTHORIZED, here, too_late))?;
         admit(app, request, &token, here).map_err(|refusal| *refusal)?;
         Ok(Self {
             proof: Secret::new(sign(&token, "csrf", session)),
@@ -116,43 +127,9 @@ fn admit(app: &App, request: &Parts, token: &Secret, next: &str) -> Result<(), B
     })
 }
 
-/// An admin has sent this form from one of the console's own pages.
-pub(super) struct Posted {
-    pub admin: Admin,
-    fields: Vec<(String, String)>,
-}
-
-impl Posted {
-    pub fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> {
-        self.fields.iter().filter(move |(field, _)| field == name).map(|(_, value)| value.trim())
-    }
-
-    /// Returns the field's first value, or an empty string if the form lacks the field.
-    pub fn get(&self, name: &str) -> &str {
-        self.all(name).next().unwrap_or_default()
-    }
-}
-
-impl FromRequest<App> for Posted {
-    type Rejection = Response;
-
-    async fn from_request(request: Request, app: &App) -> Result<Self, Response> {
-        let (mut parts, body) = request.into_parts();
-        let admin = Admin::from_request_parts(&mut parts, app).await?;
-        let request = Request::from_parts(parts, body);
-        let Form(fields) = Form::from_request(request, app).await.map_err(IntoResponse::into_response)?;
-        let posted = Self { admin, fields };
-        if !posted.admin.proof.is(posted.get("csrf")) {
-            let why = "Nothing was changed: the form is from another site, or from an earlier session. Open the page again.";
-            return Err(Failure::from(Problem::new(StatusCode::FORBIDDEN, why)).into_response());
-        }
-        Ok(posted)
-    }
-}
-
 fn sign_in_page(status: StatusCode, next: &str, why: Option<&str>) -> Response {
     let body = html! {
-        @if let Some(why) = why { (page::alert(why)) }
+        @if let Some(why) = why { (alert(why)) }
         form.fields method="post" action="sign-in.html" {
             input type="hidden" name="next" value=(next);
             label { "Admin token" input type="password" name="token" autocomplete="current-password" required autofocus; }
@@ -161,18 +138,18 @@ fn sign_in_page(status: StatusCode, next: &str, why: Option<&str>) -> Response {
         p.quiet { "It is the token of a client with the scope " code { "admin" } " in feedweir.toml." }
     };
     let challenge = [(header::WWW_AUTHENTICATE, "Bearer realm=\"feedweir\"")];
-    (status, challenge, page::render("Sign in", None, body)).into_response()
+    (status, challenge, page::frame("Sign in", html! {}, body)).into_response()
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Credentials {
+pub(crate) struct Credentials {
     token: String,
     ticket: String,
     next: String,
 }
 
-pub(super) async fn with_token(
+pub(crate) async fn with_token(
     State(app): State<App>,
     request: Parts,
     Form(given): Form<Credentials>,
@@ -193,7 +170,7 @@ pub(super) async fn with_token(
     Ok(set_session_cookie(&app, &request, &new_session(&token), &given.next))
 }
 
-pub(super) async fn with_ticket(
+pub(crate) async fn with_ticket(
     State(app): State<App>,
     request: Parts,
     Query(Credentials { ticket, .. }): Query<Credentials>,
@@ -215,15 +192,14 @@ fn set_session_cookie(app: &App, request: &Parts, session: &str, next: &str) -> 
     let is_secure = proxy::origin(&app.server, request).is_some_and(|origin| origin.starts_with("https:"));
     let cookie =
         format!("{COOKIE}={session}; HttpOnly; SameSite=Lax{}", if is_secure { "; Secure" } else { "" });
-    let is_page = page::PAGES.iter().any(|(_, file)| next.split('?').next() == Some(file));
-    let next = if is_page && next.bytes().all(|byte| byte.is_ascii_graphic()) { next } else { "./" };
+    let next = if page::is_own_page(next) { next } else { "./" };
     ([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response()
 }
 
-pub(super) async fn sign_out(State(app): State<App>, posted: Posted) -> Result<impl IntoResponse, Failure> {
+pub(crate) async fn sign_out(State(app): State<App>, posted: Posted) -> Result<impl IntoResponse, Failure> {
     if let Some((id, end, _)) = parts_of(&posted.admin.session) {
         app.supervisor.journal.end_session(id, end).await?;
-        posted.admin.audit(&app, Action::new("sign-out", "")).await;
+        posted.audit(Action::new("sign-out", "")).await;
     }
     Ok(([(header::SET_COOKIE, format!("{COOKIE}=; HttpOnly; Max-Age=0"))], Redirect::to("./")))
 }

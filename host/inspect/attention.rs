@@ -11,7 +11,7 @@ const SILENT_AFTER: Duration = Duration::from_hours(24);
 const STAGE_LAG: Duration = Duration::from_mins(15);
 
 #[derive(Clone, Copy, Default, clap::Args)]
-pub(super) struct Limits {
+pub(crate) struct Limits {
     /// A client is silent after this long with no visit [default: 24h]
     #[arg(long, value_name = "D", value_parser = period)]
     silent: Option<Duration>,
@@ -21,7 +21,7 @@ pub(super) struct Limits {
 }
 
 #[derive(serde::Serialize)]
-pub(super) struct Finding {
+pub(crate) struct Finding {
     pub kind: &'static str,
     pub name: String,
     pub problem: String,
@@ -70,6 +70,16 @@ impl Limits {
         [silence, self.is_behind(client), client.warning.clone()].into_iter().flatten().collect()
     }
 
+    /// Says in one word how a client of feeds or readers is doing.
+    pub fn state_of(self, client: &ClientStatus) -> &'static str {
+        match client.last_seen {
+            _ if self.is_silent(client) => "silent",
+            _ if self.is_behind(client).is_some() => "behind",
+            Some(_) => "active",
+            None => "new",
+        }
+    }
+
     /// Gives one finding for each thing that is stuck, parked, held, silent or behind.
     pub fn findings(self, status: &Status) -> Vec<Finding> {
         let config =
@@ -79,7 +89,11 @@ impl Limits {
         all.push((
             "journal",
             "",
-            not_running(&status.journal.activity).into_iter().chain(of_journal).collect(),
+            not_running(&status.journal.activity)
+                .into_iter()
+                .chain(of_journal)
+                .chain(status.of_orphans())
+                .collect(),
         ));
         all.push((
             "backup",

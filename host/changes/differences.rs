@@ -1,0 +1,184 @@
+//! Shows what differs between two texts of a configuration file, key by key and with no secret. Comments are left out, since
+//! an old password often lives on in one.
+
+use indexmap::{IndexMap, IndexSet};
+use serde::Serialize;
+use serde_json::Value as Json;
+use similar::{ChangeTag, TextDiff};
+
+use super::feed_file::kind_of;
+use crate::config::{clean_text, toml_key};
+use crate::model::Time;
+use crate::model::text::cut;
+use crate::root_config::{Deed, FileChange, Version};
+
+const HIDDEN: &str = "(hidden)";
+const VALUE_BYTES: usize = 300;
+/// Any text in these sections is hidden, unless it has one of the keys below. A URL can hold a secret in any of its parts.
+const CONNECTING: [&str; 6] = ["sources", "sinks", "sync", "clients", "server", "journal"];
+const HARMLESS: [&str; 16] = [
+    "type",
+    "route",
+    "source",
+    "format",
+    "preset",
+    "table",
+    "path",
+    "processor",
+    "scopes",
+    "allow_from",
+    "listen",
+    "public_url",
+    "node",
+    "categories",
+    "event_retention",
+    "entry_retention",
+];
+/// Anywhere else, text is hidden if a key on the way to it has one of these in its name.
+const SECRET_WORDS: [&str; 8] = ["token", "secret", "pass", "pwd", "key", "auth", "credential", "salt"];
+
+/// A key that is absent has no value. The key is empty where the difference is of the whole file.
+#[derive(Serialize)]
+pub(crate) struct Difference {
+    pub file: String,
+    pub key: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+/// A version is listed in this form.
+#[derive(Serialize)]
+pub(crate) struct Listed {
+    pub version: u64,
+    pub at: Time,
+    pub by: String,
+    /// This is the command that has made it, or `edit`, or `first seen`.
+    pub action: String,
+    pub target: String,
+    pub changes: Vec<Difference>,
+}
+
+pub(crate) fn listed_version(Version { number, at, deed, changes }: Version) -> Listed {
+    let Deed { by, action, target, .. } = deed;
+    let action = if changes.is_some() { action } else { "first seen".into() };
+    let of_file = |(name, FileChange { before, after })| differences(name, before, after);
+    Listed {
+        version: number,
+        at: at.into(),
+        by,
+        action,
+        target,
+        changes: changes.into_iter().flatten().flat_map(of_file).collect(),
+    }
+}
+
+impl Difference {
+    pub fn sentence(&self) -> String {
+        let key = if self.key.is_empty() { String::new() } else { format!("{}: ", self.key) };
+        match (&self.before, &self.after) {
+            (Some(before), Some(after)) => format!("{key}{before} → {after}"),
+            (None, Some(after)) => format!("{key}{after}"),
+            (before, None) => format!("{key}removed, was {}", before.as_deref().unwrap_or_default()),
+        }
+    }
+}
+
+type Leaves = IndexMap<Vec<String>, Json>;
+
+pub(crate) fn differences(file: String, before: Option<String>, after: Option<String>) -> Vec<Difference> {
+    let whole = |before: Option<&str>, after: &str| {
+        vec![Difference {
+            file: file.clone(),
+            key: String::new(),
+            before: before.map(String::from),
+            after: Some(after.into()),
+        }]
+    };
+    let (before, after) =
+        match [before, after].map(|text| text.map_or(Some(Leaves::new()), |text| leaves(&text))) {
+            [Some(before), Some(after)] if before == after => {
+                return whole(None, "only its comments or its layout differ");
+            }
+            [Some(before), Some(after)] => (before, after),
+            [None, Some(_)] => return whole(Some("not valid"), "valid"),
+            [_, None] => return whole(None, "it is not valid, and so is not shown"),
+        };
+    let paths = IndexSet::<_>::from_iter(before.keys().chain(after.keys()));
+    let difference = |path: &Vec<String>| {
+        let [before, after] = [&before, &after].map(|all| all.get(path).map(|value| shown(path, value)));
+        let key = Vec::from_iter(path.iter().map(|key| toml_key(key))).join(".");
+        Difference { file: file.clone(), key, before, after }
+    };
+    paths.into_iter().filter(|path| before.get(*path) != after.get(*path)).map(difference).collect()
+}
+
+/// Gives the lines that an edit takes out, and those that it puts in.
+pub(crate) fn changed_lines(before: Option<&str>, after: Option<&str>) -> [String; 2] {
+    let [before, after] =
+        [before, after].map(|text| clean_text(text.unwrap_or_default()).unwrap_or_default());
+    let diff = TextDiff::from_lines(&before, &after);
+    [ChangeTag::Delete, ChangeTag::Insert].map(|tag| {
+        diff.iter_all_changes().filter(|line| line.tag() == tag).map(|line| line.to_string()).collect()
+    })
+}
+
+fn leaves(text: &str) -> Option<Leaves> {
+    let (text, mut all) = (clean_text(text).ok()?, Leaves::new());
+    let mut root: Json = if text.trim_start().starts_with('{') {
+        serde_json::from_str(&text).ok()?
+    } else {
+        toml::from_str(&text).ok()?
+    };
+    if let Some(Json::Array(feeds)) = root.as_object_mut()?.shift_remove("feedConfigurations") {
+        feeds.iter().for_each(|feed| root[kind_of(feed).unwrap_or_default()] = feed.clone());
+    }
+    add_leaves(Vec::new(), root, &mut all);
+    Some(all)
+}
+
+fn add_leaves(path: Vec<String>, value: Json, all: &mut Leaves) {
+    match value {
+        Json::Object(members) if !members.is_empty() || path.is_empty() => {
+            members.into_iter().for_each(|(key, value)| add_leaves([&path[..], &[key]].concat(), value, all));
+        }
+        leaf => _ = all.insert(path, leaf),
+    }
+}
+
+fn is_secret(key: &str) -> bool {
+    SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word))
+}
+
+fn shown(path: &[String], value: &Json) -> String {
+    let is_hidden = match path {
+        [section, .., key] if CONNECTING.contains(&section.as_str()) => {
+            path.len() > 3 || !HARMLESS.contains(&key.as_str())
+        }
+        // A table's own name is no key.
+        [section, _, keys @ ..] if ["routes", "templates", "plugins"].contains(&section.as_str()) => {
+            keys.iter().any(|key| is_secret(key))
+        }
+        keys => keys.iter().any(|key| is_secret(key)),
+    };
+    match without_secrets(value, is_hidden) {
+        Json::String(text) if text == HIDDEN => text,
+        value => cut(&value.to_string(), VALUE_BYTES).into_owned(),
+    }
+}
+
+fn without_secrets(value: &Json, is_hidden: bool) -> Json {
+    let has_secret = |url: url::Url| {
+        url.password().is_some()
+            || !url.username().is_empty()
+            || url.query_pairs().any(|(key, _)| is_secret(&key))
+    };
+    match value {
+        Json::String(text) if is_hidden || url::Url::parse(text).is_ok_and(has_secret) => HIDDEN.into(),
+        Json::Array(items) => items.iter().map(|item| without_secrets(item, is_hidden)).collect(),
+        Json::Object(members) => members
+            .iter()
+            .map(|(key, value)| (key.clone(), without_secrets(value, is_hidden || is_secret(key))))
+            .collect(),
+        other => other.clone(),
+    }
+}
