@@ -9,7 +9,9 @@ mod scope;
 
 use anyhow::{Result, ensure};
 
-pub(crate) use differences::{Difference, Listed, changed_lines, differences, listed_version};
+pub(crate) use differences::{
+    Difference, Listed, changed_lines, differences, feed_differences, listed_version,
+};
 pub(crate) use feed_file::FeedChange;
 pub(crate) use plugin_files::{KeptPlugin, upload_target};
 pub(crate) use revert::Revert;

@@ -24,7 +24,7 @@ async fn the_demo_prints_a_feed_that_a_browser_shows_and_keeps_the_users_edits()
     let reply = client.get(link).send().await.unwrap();
     let cookie = reply.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
     let console = client.get(reply.url().join("./").unwrap()).header("cookie", cookie).send().await.unwrap();
-    assert_has(console.text().await.unwrap(), &["Overview", "Filters: county"]);
+    assert_has(console.text().await.unwrap(), &["Overview", "filtered by county"]);
     site.stop().await;
     assert!(!site.read("my demo/entries.jsonl").contains("Siaya"));
     assert!(!site.read("my demo/entries.jsonl").contains("/ws/fhir/"));

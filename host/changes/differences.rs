@@ -7,9 +7,9 @@ use serde_json::Value as Json;
 use similar::{ChangeTag, TextDiff};
 
 use super::feed_file::kind_of;
-use crate::config::{clean_text, toml_key};
+use crate::config::{Route, clean_text, toml_key};
 use crate::model::Time;
-use crate::model::text::cut;
+use crate::model::text::{cut, first_few, listed};
 use crate::root_config::{Deed, FileChange, Version};
 
 const HIDDEN: &str = "(hidden)";
@@ -94,6 +94,13 @@ pub(crate) fn differences(file: String, before: Option<String>, after: Option<St
             after: Some(after.into()),
         }]
     };
+    // A route's own feed configuration comes and goes as a whole, and would bury the rest.
+    if let (Some(text), None) | (None, Some(text)) = (&before, &after)
+        && let Some(summary) = summary_of_feeds(text)
+    {
+        let [before, after] = [before, after].map(|text| text.map(|_| summary.clone()));
+        return vec![Difference { file, key: String::new(), before, after }];
+    }
     let (before, after) =
         match [before, after].map(|text| text.map_or(Some(Leaves::new()), |text| leaves(&text))) {
             [Some(before), Some(after)] if before == after => {
@@ -110,6 +117,25 @@ pub(crate) fn differences(file: String, before: Option<String>, after: Option<St
         Difference { file: file.clone(), key, before, after }
     };
     paths.into_iter().filter(|path| before.get(*path) != after.get(*path)).map(difference).collect()
+}
+
+fn summary_of_feeds(text: &str) -> Option<String> {
+    let root: Json = serde_json::from_str(&clean_text(text).ok()?).ok()?;
+    let enabled = root["feedConfigurations"].as_array()?.iter().filter(|feed| feed["enabled"] == true);
+    Some(format!("a feed configuration that turns on [{}]", first_few(enabled.filter_map(kind_of), 8)))
+}
+
+/// Compares a route's feeds, whichever files they are in.
+pub(crate) fn feed_differences(name: &str, before: &Route, after: &Route) -> Vec<Difference> {
+    let [before, after] = [before, after].map(|route| {
+        let feeds = listed(route.feeds.rules.iter().map(|(kind, rule)| match rule.feed.config.as_str() {
+            "{}" => serde_json::json!({"kind": kind, "enabled": true}).to_string(),
+            written => written.to_owned(),
+        }));
+        format!("{{\"feedConfigurations\": [{feeds}]}}")
+    });
+    let file = format!("the feeds of route {name}");
+    if leaves(&before) == leaves(&after) { Vec::new() } else { differences(file, Some(before), Some(after)) }
 }
 
 /// Gives the lines that an edit takes out, and those that it puts in.

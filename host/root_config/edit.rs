@@ -111,18 +111,23 @@ impl Edit {
         if problems.is_empty() { Ok(config) } else { Err(Problems(problems).into()) }
     }
 
+    pub fn require_unchanged(&self) -> Result<()> {
+        for FileEdit { path, before, .. } in &self.files {
+            let change =
+                if before.is_none() { "exists already" } else { "has changed since it was read: try again" };
+            ensure!(text_on_disk(path)? == *before, "{} {change}", path.display());
+        }
+        Ok(())
+    }
+
     /// Validates the edit, and then makes it. It is refused if a file has changed meanwhile. A running router sees all of it or
     /// nothing. Gives the number of the new version, or says why the history lacks it.
     pub fn apply(&self, main: &Path, deed: Deed) -> Result<Result<u64, String>> {
         let folder = folder_of(main)?;
         let others_wait = File::open(&folder).and_then(|folder| folder.lock().map(|()| folder));
         let _lock = others_wait.with_context(|| format!("cannot lock {}", folder.display()))?;
+        self.require_unchanged()?;
         let config = self.validate(main)?;
-        for FileEdit { path, before, .. } in &self.files {
-            let change =
-                if before.is_none() { "exists already" } else { "has changed since it was read: try again" };
-            ensure!(text_on_disk(path)? == *before, "{} {change}", path.display());
-        }
         let history = History::new(main, &config.journal)?;
         let own = self.files.iter().map(|file| file.path.clone());
         let paths = BTreeSet::from_iter(config.files.iter().cloned().chain(own));

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 with console(sys.argv[1], has_script=False) as page:
     expect(page.locator(".troubles")).to_contain_text("site lindi is silent")
     expect(page.locator(".troubles")).to_contain_text("route usenge 1 parked item")
-    shows(page, "Filters: county")
+    shows(page, "filtered by county")
     look(page, "overview")
     go(page, "Sites")
     expect(page.locator("tbody tr").first).to_contain_text("lindi")
@@ -63,7 +63,7 @@ with console(sys.argv[1], has_script=False) as page:
     page.get_by_role("checkbox", name="org.openmrs.Obs").uncheck()
     button(page, "Preview").click()
     expect(page.get_by_role("alert")).to_contain_text("More patients would go out")
-    shows(page, "feeds/nyando.json")
+    shows(page, '"org.openmrs.Obs".enabled was true is false')
     look(page, "widening")
     button(page, "Go back").click()
     expect(page.get_by_role("checkbox", name="org.openmrs.Obs")).not_to_be_checked()

@@ -84,6 +84,7 @@ pub(super) async fn write(
     }
     let deed = Deed { by: posted.admin.caller.names(), ..deed };
     let write = move || {
+        edit.require_unchanged()?;
         let after = edit.validate(&main)?;
         require_within_scope(&scope_base(&main, &running), &after)?;
         check(&after)?;

@@ -44,7 +44,7 @@ pub(crate) async fn show(mut visit: Visit) -> Page {
                 @if let Some(error) = &own.status.error { p.note.bad { (text(error)) } }
             },
             badge(own.status.state),
-            html! { span.whole { (listed(&own.status.kinds)) } },
+            html! { @for kind in &own.status.kinds { p.whole { (kind) } } },
             users(&own.status, 3),
             usage(&status, name),
         ]

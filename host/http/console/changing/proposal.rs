@@ -100,9 +100,20 @@ impl Proposal {
         let of_file = |FileEdit { path, before, after }| {
             changes::differences(router.history.name_of(&path), before, after)
         };
+        let of_feeds = |name: &String| {
+            let routes = running.routes.get(name).zip(after.routes.get(name));
+            let moved = routes.filter(|(now, then)| now.written.feeds != then.written.feeds);
+            moved.map(|(now, then)| changes::feed_differences(name, now, then)).unwrap_or_default()
+        };
         let started = Started {
             typed: posted.fields.clone(),
-            differences: self.edit.files.iter().cloned().flat_map(of_file).collect(),
+            differences: self
+                .routes
+                .iter()
+                .take(MOST_TRIED)
+                .flat_map(of_feeds)
+                .chain(self.edit.files.iter().cloned().flat_map(of_file))
+                .collect(),
             widenings: widenings(&running, &after, &self.routes),
             beyond_scope: require_within_scope(before.unwrap_or(&running), &after)
                 .err()

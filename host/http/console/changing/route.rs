@@ -36,7 +36,7 @@ pub(crate) async fn show(mut visit: Visit) -> Page {
             div.fields { label.wide { "Try it only on this subject or resource (optional)" input name="id" value=(typed.find("id").unwrap_or(visit.get("id"))); } }
             div.bar {
                 button.primary name="do" value="preview" { "Preview" }
-                span.quiet { @if visit.kept.is_some() { strong { "Not applied yet. " } a href=(visit.here(&[])) { "Start again" } } @else { "Nothing changes until you apply it." } }
+                span.quiet { @if typed.find(BASE).is_some() { strong { "Not applied yet. " } a href=(visit.here(&[])) { "Start again" } } @else { "Nothing changes until you apply it." } }
             }
         }
     };

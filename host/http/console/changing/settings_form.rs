@@ -129,8 +129,8 @@ impl<'a> SettingsForm<'a> {
                 p.quiet.small id=(about) {
                     @if let Some(description) = member["description"].as_str() { (text(description)) " " }
                     @if let Some(hint) = input.hint() { (hint) " " }
-                    @if self.in_force.get(key) == Some(&None) { strong { (HIDDEN) } }
-                    @else if self.inherited.contains(key) && !self.own.contains(key) { strong { "Others share this value. A change here is for this route alone." } }
+                    @if self.in_force.get(key) == Some(&None) { br; strong { (HIDDEN) } }
+                    @else if self.inherited.contains(key) && !self.own.contains(key) { br; strong { "Others share this value. A change here is for this route alone." } }
                 }
             }
         }

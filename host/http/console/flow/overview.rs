@@ -52,7 +52,7 @@ fn tile(part: Part, trend: &Trend, status: &Status) -> Markup {
             stages
                 .map(|(.., stage)| matches!(stage.activity.state, State::Running | State::Active))
                 .collect(),
-            "run",
+            "running",
         ),
     };
     let (rates, silent) =

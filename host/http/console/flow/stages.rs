@@ -1,4 +1,4 @@
-//! Lists the stages with their live figures, and pauses them. A row has a fixed size, and the rows have the configuration's order.
+//! Lists the stages with their live figures, and pauses them. A row has a fixed size, and a place that no figure changes.
 
 use std::sync::Arc;
 
@@ -78,11 +78,11 @@ pub(super) fn table(visit: &mut Visit, status: &Status, only: Option<StageKind>,
 fn details(visit: &Visit, kind: StageKind, name: &str, stage: &StageStatus) -> String {
     let route = visit.snapshot.config.routes.get(name).filter(|_| kind == StageKind::Route);
     let of_route = route.map(|route| match listed(route.filters().map(|filter| &filter.name)) {
-        none if none.is_empty() => "No filter".into(),
-        filters => format!("Filters: {filters}"),
+        none if none.is_empty() => "with no filter".into(),
+        filters => format!("filtered by {filters}"),
     });
     let is_public = route.filter(|route| route.atom.public).map(|_| "public".into());
-    let of_output = stage.route.as_ref().map(|route| format!("From route {route}"));
+    let of_output = stage.route.as_ref().map(|route| format!("of route {route}"));
     let node = stage.activity.node.as_ref().map(|node| format!("on node {node}"));
     printable(&Vec::from_iter([of_route, of_output, is_public, node].into_iter().flatten()).join("; "))
 }
@@ -97,8 +97,8 @@ fn row(visit: &Visit, status: &Status, kind: StageKind, name: &str, stage: &Stag
     html! {
         tr id=(id.in_full()) data-key=(id.in_full()) {
             th scope="row" title=(name) {
-                p { span.quiet { (kind) " " } @if kind == StageKind::Route { a href=(route) { (name) } } @else { (name) } }
-                p.quiet.small { (details(visit, kind, name, stage)) }
+                p.name { @if kind == StageKind::Route { a href=(route) { (name) } } @else { (name) } }
+                p.quiet.small { (kind) span.wide { " " (details(visit, kind, name, stage)) } }
             }
             td { (badge(if is_held { "held".into() } else { state.to_string() })) }
             td.figure.wide { (trend.rates().last().map_or("…".into(), |(_, rate)| short(*rate))) }
