@@ -1,6 +1,7 @@
 # Two nodes on one PostgreSQL journal. See docs/install.md.
 x-node: &node
-  build: { context: .., dockerfile: deploy/Dockerfile }
+  image: feedweir:0.1.0
+  pull_policy: never
   restart: always
   depends_on:
     journal: { condition: service_healthy }

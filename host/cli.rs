@@ -33,7 +33,7 @@ mod tail;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::{Problems, read_text};
@@ -44,9 +44,9 @@ use crate::root_config::DEFAULT_FILE;
 #[derive(Parser)]
 #[command(name = "feedweir", version, after_help = "New here? Try `feedweir demo`.")]
 struct Arguments {
-    /// The configuration
-    #[arg(short, long, global = true, value_name = "FILE", default_value = DEFAULT_FILE)]
-    config: PathBuf,
+    /// The configuration [default: feedweir.toml]
+    #[arg(short, long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// How the log on standard error is written
     #[arg(long, global = true, value_name = "FORMAT", env = "FEEDWEIR_LOG_FORMAT", default_value = "text")]
     log_format: log::Format,
@@ -120,6 +120,8 @@ enum Command {
     Journal(journal::Command),
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Man { dir: PathBuf },
     /// Print the JSON Schema of the configuration, for an editor
     Schema,
 }
@@ -143,6 +145,7 @@ fn report(error: &anyhow::Error) {
 
 fn execute(Arguments { config, log_format, command }: Arguments) -> Result<()> {
     log::start(log_format)?;
+    let config = config.unwrap_or_else(|| default_file(&command));
     let _ = crate::client::local::crypto().install_default();
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
@@ -167,6 +170,9 @@ fn execute(Arguments { config, log_format, command }: Arguments) -> Result<()> {
             Command::Preview(arguments) => preview::run(&config, arguments).await,
             Command::Config(command) => config::run(&config, command).await,
             Command::Completions { shell } => completions(shell),
+            Command::Man { dir } => std::fs::create_dir_all(&dir)
+                .and_then(|()| clap_mangen::generate_to(Arguments::command(), &dir))
+                .with_context(|| format!("cannot write into {}", dir.display())),
             Command::Schema => {
                 print::json(&crate::root_config::schema());
                 Ok(())
@@ -184,6 +190,15 @@ fn execute(Arguments { config, log_format, command }: Arguments) -> Result<()> {
     // A write to a disk that no longer answers must not keep the program from ending.
     runtime.shutdown_background();
     result
+}
+
+/// The service's user is seldom in its home, since an admin becomes it by `sudo` for one command.
+fn default_file(command: &Command) -> PathBuf {
+    const SERVICE_HOME: &str = "/var/lib/feedweir";
+    let is_service = std::env::var_os("HOME").is_some_and(|home| home == SERVICE_HOME);
+    let is_elsewhere =
+        is_service && !Path::new(DEFAULT_FILE).exists() && !matches!(command, Command::Init(_));
+    if is_elsewhere { Path::new(SERVICE_HOME).join(DEFAULT_FILE) } else { DEFAULT_FILE.into() }
 }
 
 /// Reads a text file. An error starts with the file's path.

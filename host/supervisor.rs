@@ -84,6 +84,11 @@ impl Handle {
         self.snapshot.borrow().clone()
     }
 
+    /// Returns once start-up is over.
+    pub async fn wait_until_ready(&self) {
+        let _ = self.snapshot.clone().wait_for(|snapshot| snapshot.ready).await;
+    }
+
     pub async fn seek(&self, stage: StageId, target: Target) -> Result<Moved, Problem> {
         self.ask(|done| Command::Seek(stage, target, done)).await?
     }

@@ -90,9 +90,7 @@ fn prepare(file: &Path, listen: Option<SocketAddr>) -> Result<()> {
 
 /// Waits so that the feed is not empty when it is first opened. An edited demo may never have entries.
 async fn wait_for_entries(router: &Handle) {
-    while !router.snapshot().ready {
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
+    router.wait_until_ready().await;
     let mut entries = router.journal.watch(Signal::Entries("clinic".into()));
     let first_entry = async {
         while entries.changed().await.is_ok()

@@ -2,8 +2,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::info;
 
 use crate::http::Listener;
@@ -31,6 +33,7 @@ pub(super) async fn run_beside(
     let stop = CancellationToken::new();
     let supervising = tokio::spawn(supervisor.run(stop.clone()));
     let serving = tokio::spawn(listener.serve(handle.clone(), stop.clone()));
+    let _announcing = AbortOnDropHandle::new(tokio::spawn(tell_systemd_when_ready(handle.clone())));
     let mut companion_result = Ok(());
     let asked_to_stop = async {
         tokio::select! {
@@ -40,6 +43,7 @@ pub(super) async fn run_beside(
             () = stop.cancelled() => {}
         }
         info!("stopping");
+        let _ = sd_notify::notify(&[NotifyState::Stopping]);
     };
     // Whichever of the three ends first, the others follow.
     async fn then_stop<T>(work: impl Future<Output = T>, stop: &CancellationToken) -> T {
@@ -57,6 +61,14 @@ pub(super) async fn run_beside(
     supervised?;
     served??;
     companion_result
+}
+
+/// Outside a unit of systemd's, there is no one to tell.
+async fn tell_systemd_when_ready(router: Handle) {
+    router.wait_until_ready().await;
+    if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
+        tracing::warn!("systemd cannot be told that feedweir is ready: {error}");
+    }
 }
 
 /// A journal that is down must not keep the router from stopping.

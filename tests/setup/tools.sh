@@ -17,7 +17,7 @@ PATH=$PATH:/usr/sbin:$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail 
 has() { command -v "$1" >/dev/null; }
 
 give_up() {
-  printf 'tests/run: %s\n' "$@" >&2
+  printf '%s\n' "${@/#/$0: }" >&2
   exit 1
 }
 
@@ -28,7 +28,7 @@ apt_install() {
     give_up "some packages are missing, and cannot be installed from here. On Debian or Ubuntu:" \
       "  sudo apt-get install $*"
   fi
-  echo "tests/run: installing with apt-get: $*"
+  echo "$0: installing with apt-get: $*"
   $sudo apt-get update -qq
   $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
