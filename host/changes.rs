@@ -6,11 +6,12 @@ mod plugin_files;
 mod revert;
 mod route;
 mod scope;
+mod toml_values;
 
 use anyhow::{Result, ensure};
 
 pub(crate) use differences::{
-    Difference, Listed, changed_lines, differences, feed_differences, listed_version,
+    Difference, Listed, changed_lines, differences, feed_differences, listed_version, may_be_secret,
 };
 pub(crate) use feed_file::FeedChange;
 pub(crate) use plugin_files::{KeptPlugin, upload_target};

@@ -8,7 +8,7 @@ mod unplaced;
 mod vet;
 
 pub(crate) use child::ForChild;
-pub(crate) use files::{NewSite, own_file, removal, rotation, tokens_in_use};
+pub(crate) use files::{NewSite, note_retirement, own_file, removal, rotation, tokens_in_use};
 pub(crate) use tokens::former_tokens;
 pub(crate) use unplaced::{Unplaced, unplaced};
 pub(crate) use vet::vet;

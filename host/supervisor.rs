@@ -29,7 +29,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use reload::{Catalog, Notifier, Readiness, Resolution, find_plugins};
+pub(crate) use reload::{Catalog, Notifier, PluginFiles, Readiness, Resolution, find_plugins};
 pub(crate) use seek::{Moved, Target};
 pub(crate) use status::Snapshot;
 pub(crate) use visits::Visits;
@@ -46,7 +46,7 @@ use backups::Backups;
 use cluster::{Share, lease_name};
 use holds::Holds;
 use pause::Switch;
-use reload::{Keeper, PluginFiles, Watcher};
+use reload::{Keeper, Watcher};
 use stage::{Shared, Stage, Work};
 use upkeep::Upkeep;
 

@@ -1,5 +1,7 @@
 //! `preview --apply`, `config history` and `config revert`.
 
+use std::os::unix::fs::MetadataExt;
+
 use crate::support::site::ADMIN_TOKEN;
 use crate::support::*;
 
@@ -41,6 +43,7 @@ async fn a_change_is_applied_listed_and_undone_to_the_byte_with_no_hold() {
     site.ok(&["config", "revert", "3"]);
     site.stop().await;
     site.ok(&["config", "revert", "2"]);
+    site.add_site("later", "catchment.pattern=A");
     site.start().await;
     site.db.insert([Row::new("c")]).await;
     site.entries(3).await;
@@ -51,16 +54,22 @@ async fn a_change_is_applied_listed_and_undone_to_the_byte_with_no_hold() {
         "4 (command line) config revert",
     ];
     assert_eq!(
-        deeds(&site),
+        deeds(&site)[1..],
         [by_command, ["3 (command line) preview --apply", "2 (files) edit", "1 (files) first seen"]].concat()
     );
-    assert_has(site.fails(&["config", "revert", "0"]), &["there is no version 0: the history has 1 to 6"]);
+    assert_has(site.fails(&["config", "revert", "0"]), &["there is no version 0: the history has 1 to 7"]);
 
     // The same loss of a line is no decision when it comes by hand.
     site.reload(|site| site.write("feedweir.toml", &applied)).await;
     site.reload(|site| site.write("feedweir.toml", &as_on_windows)).await;
     assert_has(site.wait_for_state("/routes/main", "paused").await, &["it is held"]);
-    site.ok(&["preview", "main", "--feeds", "feeds.json", "--apply"]);
+    assert_has(site.ok(&["preview", "main", "--feeds", "feeds.json", "--apply"]), &["The route is held"]);
+    site.ok(&["config", "revert", "9"]);
+    site.stop().await;
+    site.ok(&["config", "revert", "10"]);
+    site.write("feedweir.toml", "oops = [");
+    site.ok(&["config", "revert", "9"]);
+    site.start().await;
     assert_has(site.wait_for_state("/routes/main", "paused").await, &["it is held"]);
 }
 
@@ -103,17 +112,20 @@ async fn files_that_no_router_would_start_with_are_put_back_and_not_lost() {
     assert_has(site.fails(&["config", "revert", "2"]), &["not valid TOML"]);
 
     site.stop().await;
-    site.write("feedweir.toml", "");
+    std::fs::remove_file(site.path("feedweir.toml")).unwrap();
     std::fs::remove_file(site.path("feeds.json")).unwrap();
     site.write("sites/half.toml", "[routes.half");
-    std::fs::rename(site.path("plugins"), site.path("away")).unwrap();
-    assert_has(site.fails(&["config", "revert", "1"]), &["filter \"puppet\" not found"]);
-    std::fs::rename(site.path("away"), site.path("plugins")).unwrap();
     site.ok(&["config", "revert", "1"]);
     assert_eq!(
         [site.read("feedweir.toml"), site.read("feeds.json"), site.read("sites/half.toml")],
         [good, feeds, String::new()]
     );
+
+    assert_eq!(site.path("feedweir.toml").metadata().unwrap().mode() & 0o777, 0o600);
+
+    site.write("feedweir.toml", site.read("feedweir.toml").replace("'puppet'", "'match'"));
+    std::fs::remove_file(site.path("plugins/puppet.wasm")).unwrap();
+    assert_has(site.fails(&["config", "revert", "1"]), &["filter \"puppet\" not found"]);
 
     let number = site.json(&["config", "history"])["versions"][0]["version"].as_u64().unwrap();
     site.write("feedweir-history/feedweir.toml/latest.json.zst", "damaged");
@@ -142,7 +154,15 @@ async fn a_revert_leaves_a_sites_token_and_brings_back_no_retired_site() {
     );
     assert_has(site.read("sites/a.toml"), &["pattern = \"A\""]);
     assert_eq!(site.answer_to("a", "recent", &token).await, 200);
+    site.ok(&["site", "retire", "c"]);
+    assert_has(site.ok(&["config", "revert", "7"]), &["stay retired: c"]);
     assert_eq!(site.path("sites").read_dir().unwrap().count(), 1);
+
+    let tied = site.read("sites/a.toml") + "allow_from = ['10.0.0.0/8']\n";
+    site.reload(|site| site.write("sites/a.toml", &tied)).await;
+    site.ok(&["config", "revert", "1"]);
+    site.ok(&["config", "revert", "2"]);
+    assert_has(site.read("sites/a.toml"), &["pattern = \"A\"", "10.0.0.0/8"]);
 }
 
 #[tokio::test]
@@ -165,6 +185,6 @@ async fn the_history_shows_no_secret() {
         said.concat(),
         &["tag: \"shown\"", "clients.other.token: (hidden) → (hidden)", "get back an earlier token: other"],
     );
-    let mode = std::os::unix::fs::MetadataExt::mode(&site.path("feedweir-history").metadata().unwrap());
+    let mode = site.path("feedweir-history").metadata().unwrap().mode();
     assert_eq!(mode & 0o777, 0o700);
 }

@@ -178,3 +178,15 @@ async fn a_broken_plugin_pauses_its_route_until_a_later_probe_passes() {
     site.ok(&["parked", "retry", "--all"]);
     assert_eq!(uuids(&site.entries(31).await[21..]), numbered("r", 1..11));
 }
+
+#[tokio::test]
+async fn a_retry_that_a_filter_drops_is_not_said_to_have_gone_through() {
+    let mut site = Site::running("filters = ['puppet']").await;
+    site.db.insert([Row::new("a").with(json!({"trick": "error:no", "drop": "not for here"}))]).await;
+    site.parked(1).await;
+    site.reconfigure("filters = ['puppet']\nsettings.puppet.mended = true").await;
+    assert_has(
+        site.ok(&["parked", "retry", "1"]),
+        &["no longer parked, but nothing went out", "not for here"],
+    );
+}

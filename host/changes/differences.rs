@@ -34,8 +34,10 @@ const HARMLESS: [&str; 16] = [
     "event_retention",
     "entry_retention",
 ];
-/// Anywhere else, text is hidden if a key on the way to it has one of these in its name.
-const SECRET_WORDS: [&str; 8] = ["token", "secret", "pass", "pwd", "key", "auth", "credential", "salt"];
+/// Anywhere else, text is hidden if a key on the way to it has one of the first in its name, or one of the second as a word.
+const SECRET_PARTS: [&str; 7] =
+    ["token", "secret", "passw", "passphrase", "credential", "apikey", "authorization"];
+const SECRET_WORDS: [&str; 7] = ["key", "keys", "pass", "pwd", "auth", "bearer", "salt"];
 
 /// A key that is absent has no value. The key is empty where the difference is of the whole file.
 #[derive(Serialize)]
@@ -94,6 +96,8 @@ pub(crate) fn differences(file: String, before: Option<String>, after: Option<St
             after: Some(after.into()),
         }]
     };
+    let (is_absent, outcome) =
+        (before.is_none() && after.is_none(), if after.is_some() { "valid" } else { "deleted" });
     // A route's own feed configuration comes and goes as a whole, and would bury the rest.
     if let (Some(text), None) | (None, Some(text)) = (&before, &after)
         && let Some(summary) = summary_of_feeds(text)
@@ -103,11 +107,12 @@ pub(crate) fn differences(file: String, before: Option<String>, after: Option<St
     }
     let (before, after) =
         match [before, after].map(|text| text.map_or(Some(Leaves::new()), |text| leaves(&text))) {
+            _ if is_absent => return Vec::new(),
             [Some(before), Some(after)] if before == after => {
                 return whole(None, "only its comments or its layout differ");
             }
             [Some(before), Some(after)] => (before, after),
-            [None, Some(_)] => return whole(Some("not valid"), "valid"),
+            [None, Some(_)] => return whole(Some("not valid"), outcome),
             [_, None] => return whole(None, "it is not valid, and so is not shown"),
         };
     let paths = IndexSet::<_>::from_iter(before.keys().chain(after.keys()));
@@ -138,13 +143,22 @@ pub(crate) fn feed_differences(name: &str, before: &Route, after: &Route) -> Vec
     if leaves(&before) == leaves(&after) { Vec::new() } else { differences(file, Some(before), Some(after)) }
 }
 
-/// Gives the lines that an edit takes out, and those that it puts in.
+/// Gives the lines that an edit takes out, and those that it puts in, each under the header of its table.
 pub(crate) fn changed_lines(before: Option<&str>, after: Option<&str>) -> [String; 2] {
     let [before, after] =
         [before, after].map(|text| clean_text(text.unwrap_or_default()).unwrap_or_default());
     let diff = TextDiff::from_lines(&before, &after);
     [ChangeTag::Delete, ChangeTag::Insert].map(|tag| {
-        diff.iter_all_changes().filter(|line| line.tag() == tag).map(|line| line.to_string()).collect()
+        let (mut lines, mut header) = (String::new(), None);
+        for line in diff.iter_all_changes().filter(|line| [tag, ChangeTag::Equal].contains(&line.tag())) {
+            let is_header = line.value().trim_start().starts_with('[');
+            if line.tag() == tag {
+                lines.extend(header.take().filter(|_| !is_header).into_iter().chain([line.to_string()]));
+            } else if is_header {
+                header = Some(line.to_string());
+            }
+        }
+        lines
     })
 }
 
@@ -172,7 +186,15 @@ fn add_leaves(path: Vec<String>, value: Json, all: &mut Leaves) {
 }
 
 fn is_secret(key: &str) -> bool {
-    SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word))
+    let (key, has_capital) = (key.to_lowercase(), key.contains("Key"));
+    has_capital
+        || SECRET_PARTS.iter().any(|part| key.contains(part))
+        || key.split(|c: char| !c.is_alphabetic()).any(|word| SECRET_WORDS.contains(&word))
+}
+
+/// Says whether a plugin's setting has text that the history would hide.
+pub(crate) fn may_be_secret(key: &str, value: &Json) -> bool {
+    without_secrets(value, is_secret(key)) != *value
 }
 
 fn shown(path: &[String], value: &Json) -> String {

@@ -8,15 +8,17 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use toml_edit::{DocumentMut, Item};
 
-use crate::config::clean_text;
+use crate::config::{Problem, clean_text};
 use crate::model::text::first_few;
 use crate::root_config::{Config, Deed, Edit, FileChange, History, Reading, Version};
 
 const TOKEN_KEYS: [&str; 3] = ["token", "token_sha256", "replaced_token_sha256"];
+/// A site whose file comes back is no easier to reach than it last was.
+const ACCESS_KEYS: [&str; 4] = [TOKEN_KEYS[0], TOKEN_KEYS[1], TOKEN_KEYS[2], "allow_from"];
 
 pub(crate) struct Revert {
     pub edit: Edit,
-    /// The files have this now, if they can be read at all.
+    /// The files have this now or, while they are broken, last had it.
     pub before: Option<Config>,
     pub after: Config,
     pub notes: Vec<String>,
@@ -65,7 +67,7 @@ impl Past {
             self.texts.insert(name, text);
         } else {
             self.texts.remove(&name);
-            self.made.extend((deed.by != Deed::by_hand().by).then_some(name));
+            self.made.extend((!deed.is_by_hand()).then_some(name));
         }
     }
 }
@@ -77,7 +79,8 @@ impl Revert {
         for (name, text) in &mut past.texts {
             let newest =
                 past.newest.get(name).filter(|newest| *newest != text && *name != history.name_of(main));
-            kept_tokens.extend(newest.and_then(|newest| keep_tokens(text, newest)).unwrap_or_default());
+            let keys = if history.path_of(name).exists() { &TOKEN_KEYS[..] } else { &ACCESS_KEYS };
+            kept_tokens.extend(newest.and_then(|newest| keep_keys(text, newest, keys)).unwrap_or_default());
             edit.set_text(&history.path_of(name), Some(text.clone()))?;
         }
         let Reading { config, problems, files, .. } = edit.reading(main);
@@ -96,14 +99,29 @@ impl Revert {
         {
             edit.set_text(&history.path_of(name), None)?;
         }
-        let (before, after) = (Reading::of(main).config, edit.validate(main)?);
+        edit.private_like = Some(if main.exists() { main.into() } else { history.private_file() });
+        let (before, after) = (last_valid(history, main)?, edit.validate(main)?);
         let notes = notes(before.as_ref(), &after, &kept_tokens, Vec::from_iter(past.retired.values()));
         Ok(Self { edit, before, after, notes })
     }
 }
 
-/// Puts the tokens that the clients have in the `newest` text into an earlier one, and names those whose tokens differed.
-fn keep_tokens(text: &mut String, newest: &str) -> Option<Vec<String>> {
+fn last_valid(history: &History, main: &Path) -> Result<Option<Config>> {
+    let Reading { config, problems, .. } = Reading::of(main);
+    if problems.0.iter().all(Problem::is_of_environment) {
+        return Ok(config);
+    }
+    let mut latest = Edit::default();
+    history
+        .latest()?
+        .texts
+        .into_iter()
+        .try_for_each(|(name, text)| latest.set_text(&history.path_of(&name), Some(text)))?;
+    Ok(latest.reading(main).config)
+}
+
+/// Gives the clients in an earlier text these keys as the `newest` has them, and names those in which they differed.
+fn keep_keys(text: &mut String, newest: &str, keys: &[&str]) -> Option<Vec<String>> {
     let parse = |text: &str| clean_text(text).ok()?.parse::<DocumentMut>().ok();
     let (mut earlier, newest, mut kept) = (parse(text)?, parse(newest)?, Vec::new());
     for (name, client) in earlier.get_mut("clients")?.as_table_like_mut()?.iter_mut() {
@@ -112,8 +130,8 @@ fn keep_tokens(text: &mut String, newest: &str) -> Option<Vec<String>> {
             continue;
         };
         let written = |item: Option<&Item>| item.map(ToString::to_string);
-        if TOKEN_KEYS.iter().any(|key| written(then.get(key)) != written(now.get(key))) {
-            for key in TOKEN_KEYS {
+        if keys.iter().any(|key| written(then.get(key)) != written(now.get(key))) {
+            for key in keys {
                 match now.get(key) {
                     Some(value) => then.insert(key, value.clone()),
                     None => then.remove(key),
@@ -139,7 +157,10 @@ fn notes(
         notes.extend((!names.is_empty()).then(|| format!("{what}: {}.", first_few(names, 10))));
     };
     note("These keep the tokens that they have now", kept_tokens.iter().collect());
-    note("These sites stay retired", retired);
+    note(
+        "These sites stay retired",
+        retired.into_iter().filter(|name| before.is_none_or(|now| !now.sites.contains_key(*name))).collect(),
+    );
     let Some(before) = before else { return notes };
     let gone = before.routes.keys().filter(|name| !after.routes.contains_key(*name));
     let (sites, others) = gone.partition(|name| before.sites.contains_key(*name));

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use serde_json::Value as Json;
-use toml_edit::{InlineTable, Item, Table, TableLike, Value};
+use toml_edit::{InlineTable, Item, Table, TableLike};
 
 use super::feed_file::{self, FeedChange};
-use crate::config::{Route, read_text, toml_text};
+use super::toml_values::set;
+use crate::config::{Route, read_text};
 use crate::inspect::Candidate;
 use crate::root_config::{Config, Edit};
 
@@ -96,23 +97,6 @@ impl RouteChange {
         edit.set_text(&config.dir.join(&own), changed(&text)?)?;
         Ok(Some(own))
     }
-}
-
-/// A value that is there already keeps its place and its comments.
-fn set(table: &mut dyn TableLike, key: &str, value: &Json) -> Result<()> {
-    let text = toml_text(value).with_context(|| format!("\"{key}\" holds what TOML cannot"))?;
-    let mut value: Value = text.parse()?;
-    match table.get_mut(key).and_then(Item::as_value_mut) {
-        Some(old) => {
-            *value.decor_mut() = old.decor().clone();
-            *old = value;
-        }
-        None => {
-            table.remove(key);
-            table.insert(key, Item::Value(value));
-        }
-    }
-    Ok(())
 }
 
 fn edit_settings(

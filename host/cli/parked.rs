@@ -8,10 +8,11 @@ use serde_json::json;
 use super::api::Api;
 use super::print::{self, Format};
 use crate::http::admin::parked::{Count, ParkedPage};
+use crate::inspect::Explanation;
 use crate::journal::Parked;
-use crate::model::State;
 use crate::model::status::{StageStatus, Status};
 use crate::model::text::count;
+use crate::model::{StageKind, State};
 use crate::sync::Keep;
 
 /// `retry` stops waiting once its stages have made no progress for this long.
@@ -130,6 +131,10 @@ impl Items {
 
 /// Asks the stages to retry the items, waits for those that are able to, and prints how it went.
 async fn retry(api: &Api, items: &Items) -> Result<()> {
+    let mut before = Vec::new();
+    for id in &items.ids {
+        before.push(find(api, *id).await?);
+    }
     let asked = items.change(api, Method::POST, "/retry").await?;
     let (mut fewest_under_way, mut last_progress) = (u64::MAX, Instant::now());
     let retrying = |stage: &StageStatus| stage.retrying.unwrap_or_default();
@@ -147,10 +152,14 @@ async fn retry(api: &Api, items: &Items) -> Result<()> {
     };
     let waiting: u64 = items.stages(&status).map(retrying).sum();
     let mut fates = Vec::new();
-    for id in &items.ids {
-        let query = [("after", id.saturating_sub(1).to_string()), ("limit", "1".into())];
-        let page: ParkedPage = api.call(Method::GET, "/admin/parked", &query).await?;
-        fates.push(Fate::new(*id, page.parked.into_iter().find(|item| item.id == *id)));
+    for (id, before) in items.ids.iter().zip(before) {
+        let mut fate = Fate::new(*id, find(api, *id).await?);
+        if let Some(item) = before.filter(|_| fate.outcome == "passed")
+            && let Some(why) = why_dropped(api, &item).await
+        {
+            fate.sentence = format!("Item {id} is no longer parked, but nothing went out: {why}");
+        }
+        fates.push(fate);
     }
     if items.format.json {
         print::json(
@@ -172,6 +181,21 @@ async fn retry(api: &Api, items: &Items) -> Result<()> {
         fates.iter().for_each(|fate| print::indented(0, &fate.sentence));
     }
     Ok(())
+}
+
+pub(super) async fn find(api: &Api, id: i64) -> Result<Option<Parked>> {
+    let query = [("after", id.saturating_sub(1).to_string()), ("limit", "1".into())];
+    let page: ParkedPage = api.call(Method::GET, "/admin/parked", &query).await?;
+    Ok(page.parked.into_iter().find(|item| item.id == id))
+}
+
+/// Says why a route has published nothing for an item that it has retried, if that is so.
+async fn why_dropped(api: &Api, item: &Parked) -> Option<String> {
+    let id = item.about.uuid.clone().filter(|_| item.stage == StageKind::Route.as_str())?;
+    let query = [("id", id), ("route", item.name.clone()), ("before", item.event.next().0.to_string())];
+    let explanation: Explanation = api.call(Method::GET, "/admin/explain", &query).await.ok()?;
+    let fate = explanation.events.into_iter().find(|event| event.seq == item.event)?.routes.pop()?;
+    matches!(fate.outcome.as_str(), "dropped" | "no_feed").then_some(fate.why)
 }
 
 /// A fate says what became of an item that was named in a retry.

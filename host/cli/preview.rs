@@ -10,7 +10,6 @@ use super::setting::setting;
 use crate::changes::RouteChange;
 use crate::http::admin::accounting::FileCommand;
 use crate::inspect::{Candidate, Preview};
-use crate::model::State;
 use crate::model::template::encode;
 use crate::model::text::{count, printable};
 use crate::root_config::{Edit, Reading};
@@ -74,15 +73,16 @@ pub(super) async fn run(file: &Path, arguments: Arguments) -> Result<()> {
         show(&preview, id.is_some());
     }
     match edit {
-        Some((edit, _)) if edit.is_empty() => format.print(&json, |_| {
+        Some(edit) if edit.is_empty() => format.print(&json, |_| {
             print::line(
                 "
 The files have this already.",
             )
         }),
-        Some((edit, decided)) => {
+        Some(edit) => {
             let version =
-                super::config::apply(file, &edit, FileCommand::PreviewApply, &route, decided).await?;
+                super::config::apply(file, &edit, FileCommand::PreviewApply, &route, vec![route.clone()])
+                    .await?;
             json["version"] = version.into();
             let undo = version.map(|new| {
                 format!(" This is version {new}, and `feedweir config revert {}` undoes it.", new - 1)
@@ -107,8 +107,8 @@ To make it so for new events, add --apply, or put this in the configuration:
     Ok(())
 }
 
-/// Reads the files before the preview runs, so that an edit made meanwhile is noticed. Gives the routes that it decides.
-async fn prepare(file: &Path, api: &Api, route: &str, candidate: &Candidate) -> Result<(Edit, Vec<String>)> {
+/// Reads the files before the preview runs, so that an edit made meanwhile is noticed.
+async fn prepare(file: &Path, api: &Api, route: &str, candidate: &Candidate) -> Result<Edit> {
     ensure!(
         candidate.filters.is_some() || candidate.feeds.is_some() || !candidate.settings.is_empty(),
         "there is nothing to apply: give --filters, --set or --feeds"
@@ -121,12 +121,7 @@ async fn prepare(file: &Path, api: &Api, route: &str, candidate: &Candidate) -> 
     }
     let edit = RouteChange::from(candidate).edit(&config.ok_or(problems)?, route)?;
     edit.validate(file)?;
-    // A route that is paused with a reason may be held for something that this change has nothing to do with.
-    let may_be_held = status
-        .routes
-        .get(route)
-        .is_none_or(|own| own.activity.state == State::Paused && own.activity.error.is_some());
-    Ok((edit, Vec::from_iter((!may_be_held).then(|| route.to_owned()))))
+    Ok(edit)
 }
 
 fn show(preview: &Preview, has_id: bool) {
@@ -141,6 +136,9 @@ fn show(preview: &Preview, has_id: bool) {
             print::indented(1, &example.about.to_string());
             example.diff.iter().for_each(|line| print::indented(2, line));
         }
+    }
+    if preview.is_held {
+        print::line(format!("\nThe route {}", Preview::HELD));
     }
     preview.widening().into_iter().for_each(|warning| print::line(format!("\n{warning}")));
     preview.why_empty(has_id).into_iter().for_each(print::line);

@@ -182,8 +182,12 @@ impl<'a> Change<'a> {
             Err(error) => Some(error),
         };
         let was_known = router.retire(file, name, self.tokens()).await?;
-        if let Some(error) = unknown.filter(|_| !was_known) {
-            return Err(error);
+        match unknown {
+            Some(error) if !was_known => return Err(error),
+            Some(_) => {
+                sites::note_retirement(file, config, Deed::new(Action::COMMAND_LINE, "site retire", name))
+            }
+            None => {}
         }
         format.print(&json!({"retired": name}), |_| {
             print::line(format!(

@@ -4,15 +4,13 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use reqwest::Method;
 use serde_json::json;
 
 use super::Reported;
 use super::api::Api;
+use super::parked::find;
 use super::print::{self, Format};
-use crate::http::admin::parked::ParkedPage;
 use crate::http::admin::sync::{Repair, Resolution, Verification};
-use crate::journal::Parked;
 use crate::model::State;
 use crate::model::text::{count, listed};
 use crate::sync::{Keep, REPAIRS_AT_ONCE, Verified};
@@ -147,12 +145,6 @@ fn report(Verified { rows, unserved, differences, .. }: &Verified, repaired: Opt
 
 async fn is_in_step(api: &Api, name: &str) -> Result<bool> {
     Ok(api.status().await?.sync.get(name).is_some_and(|stage| stage.activity.in_step == Some(true)))
-}
-
-async fn find(api: &Api, id: i64) -> Result<Option<Parked>> {
-    let query = [("after", id.saturating_sub(1).to_string()), ("limit", "1".into())];
-    let page: ParkedPage = api.call(Method::GET, "/admin/parked", &query).await?;
-    Ok(page.parked.into_iter().find(|item| item.id == id))
 }
 
 pub(super) async fn resolve(api: &Api, id: i64, keep: Keep, format: Format) -> Result<()> {

@@ -71,6 +71,9 @@ pub(crate) struct Preview {
     #[serde(default, skip_serializing_if = "HashMap::is_empty")]
     #[schema(value_type = HashMap<String, Vec<bool>>)]
     pub by_subject: HashMap<i64, [bool; 2]>,
+    /// The route is held, so it is compared with files that may let out more than it has.
+    #[serde(default)]
+    pub is_held: bool,
     /// The events up to this `seq` were to be tried.
     #[serde(default)]
     pub through: Seq,
@@ -108,6 +111,10 @@ pub(crate) struct Example {
 }
 
 impl Preview {
+    /// This follows the name of a route that is held.
+    pub const HELD: &str = "is held, because something that narrowed it has gone. These figures compare with the files as they are now, \
+        without that. A change that names other filters or values ends the hold, and more may then go out than ever has.";
+
     /// Returns each kind of change, with the end of a sentence about its events.
     pub fn groups(&self) -> [(&'static str, &Changes); 4] {
         [
@@ -120,6 +127,7 @@ impl Preview {
 
     /// Adds the preview of the events that follow.
     pub fn extend(&mut self, more: Self) {
+        self.is_held |= more.is_held;
         self.events += more.events;
         self.unchanged += more.unchanged;
         self.withheld += more.withheld;
@@ -258,7 +266,7 @@ async fn compare(
     let seq = |number: u64| Seq(number.try_into().unwrap_or(i64::MAX));
     let (begun, mut after) = (Instant::now(), seq(scope.after.unwrap_or(0)));
     let head = handle.journal.event_head().await?.min(seq(scope.through.unwrap_or(u64::MAX)));
-    let mut preview = Preview { through: head, ..Preview::default() };
+    let mut preview = Preview { through: head, is_held: snapshot.held.contains(&name), ..Preview::default() };
     while after < head {
         let slice = handle.journal.events_after(after, &sources).await?;
         for group in slice.groups().into_iter().take_while(|group| group[0].seq <= head) {

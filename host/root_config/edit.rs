@@ -16,7 +16,7 @@ use super::{Config, Reading};
 use crate::config::{Drafts, Problems, clean_text};
 use crate::model::text::causes;
 
-/// The router often runs as another user than the admin, and a new file holds no secret.
+/// The router often runs as another user than the admin, and a new file holds no secret unless the edit says so.
 const NEW_FILE_MODE: u32 = 0o644;
 const NEW_FOLDER_MODE: u32 = 0o755;
 const BYTE_ORDER_MARK: &str = "\u{feff}";
@@ -25,6 +25,8 @@ const BYTE_ORDER_MARK: &str = "\u{feff}";
 #[derive(Clone, Default)]
 pub(crate) struct Edit {
     pub files: Vec<FileEdit>,
+    /// New files may hold secrets, and so get the owner and the mode of this one.
+    pub private_like: Option<PathBuf>,
 }
 
 /// A file that is not there has no text.
@@ -141,7 +143,8 @@ impl Edit {
     /// If one file cannot be written, those before it are put back.
     fn write(&self) -> Result<()> {
         let put = |path: &Path, text: &Option<String>| match text {
-            Some(text) => replace(path, text).with_context(|| format!("cannot write {}", path.display())),
+            Some(text) => replace(path, text, self.private_like.as_deref())
+                .with_context(|| format!("cannot write {}", path.display())),
             None => remove(path).with_context(|| format!("cannot delete {}", path.display())),
         };
         for (done, file) in self.files.iter().enumerate() {
@@ -164,7 +167,7 @@ pub(crate) fn is_read_only(path: &Path) -> bool {
     is_locked(&path) || path.ancestors().skip(1).find(|folder| folder.exists()).is_some_and(is_locked)
 }
 
-fn replace(path: &Path, text: &str) -> std::io::Result<()> {
+fn replace(path: &Path, text: &str, private_like: Option<&Path>) -> std::io::Result<()> {
     // A link stays a link.
     let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let folder = path.with_file_name("");
@@ -175,7 +178,7 @@ fn replace(path: &Path, text: &str) -> std::io::Result<()> {
     }
     let mut new =
         tempfile::NamedTempFile::new_in(&folder).map_err(|error| std::io::Error::from(error.kind()))?;
-    let old = path.metadata().ok();
+    let old = path.metadata().ok().or(private_like.map(Path::metadata).transpose()?);
     give_like(new.as_file(), &old.clone().map_or_else(|| folder.metadata(), Ok)?);
     new.as_file()
         .set_permissions(old.map_or(Permissions::from_mode(NEW_FILE_MODE), |old| old.permissions()))?;

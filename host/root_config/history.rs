@@ -40,6 +40,9 @@ pub(crate) struct Deed {
     pub target: String,
     /// The admin has seen what becomes of these routes, so nothing that the files lack holds them.
     pub decided: BTreeSet<String>,
+    /// This file of a site that is being retired has gone already, and no revert may bring it back.
+    #[serde(skip)]
+    pub retired_file: Option<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,6 +63,7 @@ pub(crate) struct FileChange {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Latest {
     pub version: u64,
+    /// Commands have decided these routes since the last edit by hand. A router may have been stopped through several.
     pub decided: BTreeSet<String>,
     /// A file that was ever a part of the configuration is here for as long as it exists.
     pub texts: BTreeMap<String, String>,
@@ -67,11 +71,15 @@ pub(crate) struct Latest {
 
 impl Deed {
     pub fn new(by: &str, action: &str, target: &str) -> Self {
-        Self { by: by.into(), action: action.into(), target: target.into(), decided: BTreeSet::new() }
+        Self { by: by.into(), action: action.into(), target: target.into(), ..Self::default() }
     }
 
     pub fn by_hand() -> Self {
         Self::new("(files)", "edit", "")
+    }
+
+    pub fn is_by_hand(&self) -> bool {
+        self.by == Self::by_hand().by
     }
 
     pub fn deciding(self, routes: impl IntoIterator<Item = String>) -> Self {
@@ -132,6 +140,11 @@ impl History {
         self.read(&number.to_string())
     }
 
+    /// Everything here is its owner's alone, and that is the router's user.
+    pub fn private_file(&self) -> PathBuf {
+        self.file(LATEST)
+    }
+
     pub fn latest(&self) -> Result<Latest> {
         self.read(LATEST)
     }
@@ -164,12 +177,17 @@ impl History {
         texts: BTreeMap<String, String>,
         deed: Deed,
     ) -> Result<Latest> {
-        let (number, changes) = match known {
-            Some(known) if known.texts == texts => return Ok(known),
+        let earlier = known.iter().filter(|_| !deed.is_by_hand()).flat_map(|known| &known.decided);
+        let decided = earlier.chain(&deed.decided).cloned().collect();
+        let (number, mut changes) = match known {
+            Some(known) if known.texts == texts && deed.retired_file.is_none() => return Ok(known),
             Some(known) => (known.version + 1, Some(changes_between(&known.texts, &texts))),
             None => (self.numbers()?.last().map_or(1, |last| last + 1), None),
         };
-        let latest = Latest { version: number, decided: deed.decided.clone(), texts };
+        if let Some((changes, file)) = changes.as_mut().zip(deed.retired_file.as_ref()) {
+            changes.entry(self.name_of(file)).or_insert(FileChange { before: None, after: None });
+        }
+        let latest = Latest { version: number, decided, texts };
         // After a crash between these two, the next version takes the same number.
         self.write(&number.to_string(), &Version { number, at: Timestamp::now(), deed, changes })?;
         self.write(LATEST, &latest)?;

@@ -1,6 +1,6 @@
 //! Prepares the edits that add, rotate and remove a site.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
@@ -11,7 +11,7 @@ use toml_edit::{Array, DocumentMut, Item, TableLike};
 use crate::config::{Client, NAME_RULE, Settings, is_name, toml_key};
 use crate::model::TokenHash;
 use crate::model::text::{brief, did_you_mean};
-use crate::root_config::{Config, Edit, FileEdit};
+use crate::root_config::{Config, Deed, Edit, FileEdit};
 
 #[derive(Clone, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -65,6 +65,7 @@ impl NewSite {
         text += &format!("\n[clients.{key}]\ntoken_sha256 = [\"{hash}\"]\nscopes = [\"{scope}:{name}\"]\n");
         Ok(Edit {
             files: vec![FileEdit { path: std::path::absolute(file)?, before: None, after: Some(text) }],
+            ..Edit::default()
         })
     }
 }
@@ -134,6 +135,13 @@ fn set_tokens(client: &mut dyn TableLike, new: TokenHash, replaced: &[TokenHash]
             None => _ = client.insert(key, toml_edit::value(list)),
         }
     }
+}
+
+/// Tells the history of the retirement of a site whose file has gone already, so that no revert brings it back.
+pub(crate) fn note_retirement(main: &Path, config: &Config, deed: Deed) {
+    let retired_file = config.include.iter().find_map(|include| include.file_for(&deed.target));
+    // Without this, a revert brings back a site that is empty, and whose tokens are dead.
+    let _ = Edit::default().apply(main, Deed { retired_file, ..deed });
 }
 
 /// Takes out a site's route and client, and the readers and sinks of that route in the same file.

@@ -31,6 +31,9 @@ struct Memory {
     widened: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     on_missing: Option<OnMissing>,
+    /// The route was held when it was last seen. A decision about something else must not end that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_held: bool,
 }
 
 #[derive(Default)]
@@ -39,6 +42,8 @@ pub(super) struct Holds {
     /// This node's own files last gave these. Only a change to them is saved, so that two nodes whose
     /// files differ do not take turns in overwriting each other.
     last_seen: BTreeMap<String, Memory>,
+    /// By those files, each route was last held or not.
+    last_held: BTreeMap<String, bool>,
     unsaved: BTreeSet<String>,
 }
 
@@ -76,7 +81,7 @@ impl Holds {
     }
 
     /// Returns the routes to hold, each with the reason, and remembers the others as they are now.
-    /// The routes that are `decided` are meant to be as the configuration has them.
+    /// The routes that are `decided` are meant to be as the configuration has them, unless they were held before.
     pub fn review(
         &mut self,
         config: &Config,
@@ -94,8 +99,12 @@ impl Holds {
             );
             let narrowing = Narrowing::of(now, known);
             let mut missing = known.missing_from(&narrowing, now);
-            missing.retain(|missing| missing.is_plugin_file || !decided.contains(name));
-            if missing.iter().any(|missing| are_on || missing.always_holds) {
+            let is_decided =
+                decided.contains(name) && self.remembered.get(name).is_none_or(|memory| !memory.is_held);
+            missing.retain(|missing| missing.is_plugin_file || !is_decided);
+            let is_held = missing.iter().any(|missing| are_on || missing.always_holds);
+            self.note_hold(name, is_held);
+            if is_held {
                 held.insert(name.clone(), how_to_go_on(name, &missing));
             } else {
                 let widened =
@@ -104,6 +113,15 @@ impl Holds {
             }
         }
         held
+    }
+
+    fn note_hold(&mut self, name: &str, is_held: bool) {
+        let has_changed_here = self.last_held.insert(name.to_owned(), is_held) != Some(is_held);
+        if let Some(known) =
+            self.remembered.get(name).filter(|known| has_changed_here && known.is_held != is_held)
+        {
+            self.remember(name, Memory { is_held, ..known.clone() });
+        }
     }
 
     fn see(&mut self, name: &str, now: Memory, widened: Option<String>) {
@@ -140,6 +158,7 @@ impl Holds {
     pub fn forget(&mut self, name: &str) {
         self.remembered.remove(name);
         self.last_seen.remove(name);
+        self.last_held.remove(name);
         self.unsaved.remove(name);
     }
 

@@ -62,7 +62,7 @@ with console(sys.argv[1], has_script=False) as page:
     page.get_by_label("catchment pattern").fill("KE%*%*%*%*")
     page.get_by_role("checkbox", name="org.openmrs.Obs").uncheck()
     button(page, "Preview").click()
-    expect(page.get_by_role("alert")).to_contain_text("More patients would go out")
+    expect(page.get_by_role("alert").first).to_contain_text("More patients would go out")
     shows(page, '"org.openmrs.Obs".enabled was true is false')
     look(page, "widening")
     button(page, "Go back").click()

@@ -30,11 +30,18 @@ fn token(page: &Shown) -> String {
 #[tokio::test]
 async fn a_routes_page_writes_what_was_previewed_and_keeps_the_rest_of_the_file() {
     let own = "filters = ['catchment', 'puppet'] # mine\nsettings.catchment = { pattern = 'A', tag = true }\nsettings.puppet = { tag = '${CLINIC_TAG}' }";
-    let (mut site, console) = parent(own).await;
+    let unused =
+        "[plugins.lookup]\nmodule = 'puppet'\nsettings = { api_key = 'hush', url = 'https://me:hush@host/' }";
+    let (mut site, console) = parent(&format!("{own}\n{unused}")).await;
     site.db.insert([at("A", "p1"), at("B", "p2"), at("B", "p3"), at("${B}", "p3")]).await;
     site.routed("main", 4).await;
     let form = console.open("route.html?name=main").await;
     assert!(form.html.contains("comes from the environment") && !form.html.contains("from-the-environment"));
+
+    assert!(
+        !console.submit(&form, ">Preview<", &[("do", "add:lookup")]).await.html.contains("hush")
+            && !form.html.contains("hush")
+    );
 
     let fields = [
         ("settings.catchment:pattern", "A\r\nB\r\n${B}\r\n"),
@@ -170,6 +177,10 @@ async fn no_revert_in_the_console_changes_where_data_goes_or_who_may_read_it() {
 async fn without_the_scope_or_with_read_only_files_it_shows_the_lines_and_writes_nothing() {
     let (site, configuring) = parent("").await;
     site.add_site("a", "catchment.pattern=A");
+    let headed = "[routes.r]\ntemplate = 'clinic'\n[routes.r.settings.catchment]\npattern = 'A'\n";
+    site.reload(|site| site.write("sites/r.toml", headed)).await;
+    let lines = site.console().await.preview("r", &[("settings.catchment:pattern", "B")]).await;
+    assert_has(lines, &["[routes.r.settings.catchment]\npattern = [\"B\"]"]);
     let (admin, before) = (site.console().await, [site.read("feedweir.toml"), site.read("sites/a.toml")]);
     let preview = admin.preview("main", &[("filter", "puppet")]).await;
     assert_has(&preview, &["[routes.main]\nfilters = [\"puppet\"]"]);
@@ -295,7 +306,9 @@ async fn a_plugin_is_uploaded_chosen_replaced_and_rolled_back() {
     assert_has(upload(&console, "own.wasm", &two, "").await, &["would run at once for main"]);
     let builder = include_bytes!("../../plugins/prebuilt/sub-resource.wasm");
     assert_has(upload(&console, "own.wasm", builder, "yes").await, &["Nothing was changed"]);
+    let earlier = console.preview("main", &[("writer", "touch-parent")]).await;
     let page = upload(&console, "own.wasm", &two, "yes").await;
+    assert_has(console.apply(&earlier).await, &["A plugin's file has changed since this preview"]);
     site.db.insert([Row::new("a")]).await;
     site.entries(1).await;
     assert_has(

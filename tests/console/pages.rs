@@ -182,6 +182,8 @@ async fn a_held_route_is_not_released_by_the_button_that_ends_a_pause() {
     );
     let page = console.open("route.html?name=main").await;
     assert_has(&page, &["its line `filters` has gone"]);
+    let preview = console.preview("main", &[("filter", "match")]).await;
+    assert!(preview.to_string().contains("Route main is held") && !preview.html.contains("note good"));
     console.submit(&page, "Release route main", &[("do", "Release")]).await;
     site.wait_for_state("/routes/main", "running").await;
 }

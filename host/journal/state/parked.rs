@@ -46,8 +46,8 @@ pub(crate) struct Parked {
     /// A sink's item has this `seq` on its route.
     #[serde(skip)]
     pub entry: Option<Seq>,
-    /// The item stems from the event at this place.
-    #[serde(skip)]
+    /// The item stems from the event with this `seq`.
+    #[serde(default)]
     pub event: Seq,
 }
 

@@ -77,17 +77,17 @@ pub(crate) async fn revert(posted: Arc<Posted>) -> Result<Answer, Problem> {
     let prepare = move || {
         Ok((Revert::to(&router.history, &router.file, version)?, files::scope_base(&router.file, &running)))
     };
-    let (Revert { edit, before, after, notes }, base) = blocking(prepare).await.map_err(refused)?;
+    let (Revert { edit, after, notes, .. }, base) = blocking(prepare).await.map_err(refused)?;
     if edit.is_empty() {
         return Ok(posted.back().saying(warning(&format!(
             "There is nothing to put back to version {version}. {}",
             notes.join(" ")
         ))));
     }
-    let (routes, decided) = (changed_routes(Some(&base), &after), changed_routes(before.as_ref(), &after));
+    let routes = changed_routes(Some(&base), &after);
     let (title, target, back) =
         (format!("Going back to version {version}"), version.to_string(), posted.back.clone());
-    Proposal { title, command: REVERT, target, edit, routes, decided, notes, back }
+    Proposal { title, command: REVERT, target, edit, routes, notes, back }
         .start(&posted, Some(&base), after)
         .await
 }

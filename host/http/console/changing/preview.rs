@@ -8,7 +8,6 @@ use maud::{Markup, html};
 use super::proposal::{Progress, Started};
 use super::{files, history, route};
 use crate::changes::{changed_lines, changed_routes};
-use crate::config::toml_key;
 use crate::formats::problem::Problem;
 use crate::http::App;
 use crate::http::console::flow::stages::live_notice;
@@ -18,6 +17,7 @@ use crate::http::console::kit::page::{Page, Visit};
 use crate::http::console::kit::session::Admin;
 use crate::inspect::Preview;
 use crate::journal::Action;
+use crate::model::text::count;
 use crate::root_config::{Config, Deed};
 
 const MOST_DIFFERENCES: usize = 40;
@@ -72,7 +72,10 @@ fn verdict(visit: &Visit, started: &Started, progress: &Progress) -> Markup {
         .iter()
         .filter(|name| progress.previews.iter().all(|(tried, _)| tried != *name));
     let untried = Vec::from_iter(untried.filter(|_| is_whole).map(text));
+    let held =
+        Vec::from_iter(started.proposal.routes.iter().filter(|name| visit.snapshot.held.contains(*name)));
     html! {
+        @if !held.is_empty() { p.note.bad role="alert" { "Route " (few(held.iter().map(|name| markup::route(name)), 8)) " " (Preview::HELD) } }
         @match &progress.end {
             None => div.note.warn {
                 p { "These figures are not the totals yet: " (format!("{:.0}%", 100.0 * progress.share)) " of the kept events have been tried. " a href=(visit.here(&[])) { "Look again" } }
@@ -86,7 +89,9 @@ fn verdict(visit: &Visit, started: &Started, progress: &Progress) -> Markup {
                 @if started.proposal.routes.len() > 1 || started.proposal.target != *route { h2 { "Route " (text(route)) } }
                 @if let Some(widening) = preview.widening() { p.note.bad role="alert" { strong { (widening) } } }
                 @else if let Some(why) = preview.why_empty(only.is_some()).filter(|_| is_whole) { (warning(why)) }
-                @else if is_whole { p.note.good { "Of the kept events" @if let Some(id) = &only { " of " (text(id)) } ", none would newly go out." } }
+                @else if preview.subjects.then == 0 && preview.subjects.now > 0 { (warning("No patient would go out any more.")) }
+                @else if is_whole && !preview.is_held && preview.failing.count == 0 { p.note.good { "Of the kept events" @if let Some(id) = &only { " of " (text(id)) } ", none would newly go out." } }
+                @if preview.failing.count > 0 { (alert(&format!("{} would fail, and be parked. The examples say why.", count(preview.failing.count, "event", "events")))) }
                 (totals(preview))
             }
         }
@@ -138,7 +143,7 @@ fn by_hand(visit: &Visit, Started { proposal, after, .. }: &Started) -> Markup {
             @let is_routes = std::path::absolute(after.routes[&proposal.target].table.file()).is_ok_and(|own| own == file.path);
             p { "Put this into " code { (text(visit.app.supervisor.history.name_of(&file.path))) } @if file.before.is_none() { ", a new file" } ":" }
             @if is_routes {
-                pre #lines { "[routes." (toml_key(&proposal.target)) "]\n" (lines(&new)) }
+                pre #lines { (lines(&new)) }
                 @if !old.is_empty() { p { "in place of:" } pre { (lines(&old)) } }
             } @else {
                 textarea readonly rows="8" aria-label="The whole file" { (file.after.as_deref().unwrap_or_default()) }
@@ -156,18 +161,18 @@ pub(crate) async fn submit(posted: Arc<Posted>) -> Result<Answer, Problem> {
     if posted.get("do") == "back" {
         return Ok(Answer::to(&proposal.back).keeping(started.typed.clone()));
     }
+    if posted.app.supervisor.snapshot().plugin_files != started.plugin_files {
+        return Err(Problem::bad_request(
+            "a plugin's file has changed since this preview: go back, and preview it again.",
+        ));
+    }
     let (shown, routes) = (started.after.clone(), proposal.routes.clone());
     let is_as_shown = move |after: &Config| {
         let has_moved = changed_routes(Some(&shown), after).iter().any(|name| routes.contains(name));
         ensure!(!has_moved, "another file has changed what this would do: go back, and preview it again");
         Ok(())
     };
-    // A route may have come to be held since the preview, for a reason that the admin has not seen.
-    let is_decided = |name: &&String| {
-        proposal.command == history::REVERT || !posted.app.supervisor.snapshot().held.contains(*name)
-    };
-    let deed = Deed::new("", proposal.command, &proposal.target)
-        .deciding(proposal.decided.iter().filter(is_decided).cloned());
+    let deed = Deed::new("", proposal.command, &proposal.target).deciding(proposal.routes.clone());
     let written = files::write(&posted, proposal.edit.clone(), deed, is_as_shown).await?;
     posted.app.console.proposals.forget(|other| std::ptr::eq(other, &*started));
     let version = written.version.map(|version| format!("version {version}")).unwrap_or_default();

@@ -1,6 +1,7 @@
 //! Keeps a change that an admin has yet to apply, and runs the kept events through it meanwhile. What is applied is this very
 //! edit, and nothing that a form says later.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,10 +18,11 @@ use crate::inspect::{Preview, PreviewScope, Trial, on_routing_threads};
 use crate::model::Seq;
 use crate::model::text::{causes, first_few};
 use crate::root_config::{Config, Edit, FileEdit};
-use crate::supervisor::{Catalog, Handle};
+use crate::supervisor::{Catalog, Handle, PluginFiles};
 
 /// A change to more routes than this is tried on the first few.
 const MOST_TRIED: usize = 5;
+const MOST_DOUBTS: usize = 5;
 /// Most previews end within this time, and then need no page that shows their progress.
 const USUAL_RUN: Duration = Duration::from_secs(2);
 
@@ -33,9 +35,8 @@ pub(super) struct Proposal {
     pub command: &'static str,
     pub target: String,
     pub edit: Edit,
-    /// These routes change, and the admin decides on the holds of those that are `decided`.
+    /// These routes change.
     pub routes: Vec<String>,
-    pub decided: Vec<String>,
     pub notes: Vec<String>,
     /// The proposal was made on this page.
     pub back: String,
@@ -51,6 +52,8 @@ pub(crate) struct Started {
     pub(super) widenings: Vec<String>,
     /// The change is beyond the scope `configure`, as this says.
     pub(super) beyond_scope: Option<String>,
+    /// The plugin folders had these when it was tried.
+    pub(super) plugin_files: PluginFiles,
     pub(super) progress: Arc<Mutex<Progress>>,
     session: String,
     _trying: AbortOnDropHandle<()>,
@@ -67,13 +70,14 @@ pub(super) struct Progress {
 impl Proposal {
     /// Fails unless the changed routes would run. There is no `before` while the files cannot be read.
     pub async fn start(
-        self,
+        mut self,
         posted: &Posted,
         before: Option<&Config>,
         after: Config,
     ) -> Result<Answer, Problem> {
         let (router, after, running) =
             (&posted.app.supervisor, Arc::new(after), posted.app.supervisor.snapshot().config.clone());
+        let plugin_files = router.snapshot().plugin_files.clone();
         let (config, routes, catalog) = (
             after.clone(),
             self.routes.clone(),
@@ -83,6 +87,12 @@ impl Proposal {
             changes::try_plugins(&config, &routes, catalog).await.map_err(refused)
         })
         .await?;
+
+        let known = HashSet::<_>::from_iter(
+            running.warnings.iter().cloned().chain(running.doubts()).map(|doubt| doubt.message),
+        );
+        let doubts = after.warnings.iter().cloned().chain(after.doubts()).map(|doubt| doubt.message);
+        self.notes.extend(doubts.filter(|doubt| !known.contains(doubt)).take(MOST_DOUBTS));
 
         let (proposals, session) = (&posted.app.console.proposals, posted.admin.own_key(""));
         // An admin who has moved on no longer waits for the last one.
@@ -118,6 +128,7 @@ impl Proposal {
             beyond_scope: require_within_scope(before.unwrap_or(&running), &after)
                 .err()
                 .map(|error| causes(&error)),
+            plugin_files,
             proposal: self,
             after,
             progress,

@@ -107,8 +107,6 @@ pub(crate) async fn submit(posted: Arc<Posted>) -> Result<Answer, Problem> {
     let mut routes = changed_routes(Some(&before), &after);
     routes.retain(|other| other != name);
     routes.insert(0, name.to_owned());
-    // A hold that was there before is not what the admin is deciding on.
-    let decided = routes.iter().filter(|name| !snapshot.held.contains(*name)).cloned().collect();
     let (title, back) = (format!("A change to route {name}"), posted.back.clone());
     let proposal = Proposal {
         title,
@@ -116,7 +114,6 @@ pub(crate) async fn submit(posted: Arc<Posted>) -> Result<Answer, Problem> {
         target: name.into(),
         edit,
         routes,
-        decided,
         back,
         ..Proposal::default()
     };

@@ -9,7 +9,7 @@ use maud::{Markup, html};
 use super::descriptions::Described;
 use super::feed_fields::{self, name_of, plugin_options};
 use super::settings_form::SettingsForm;
-use crate::changes::{RouteChange, sharing_feeds};
+use crate::changes::{RouteChange, may_be_secret, sharing_feeds};
 use crate::config::Route;
 use crate::http::console::kit::fields::Fields;
 use crate::http::console::kit::forms::hidden;
@@ -207,12 +207,12 @@ impl<'a> RouteForm<'a> {
 
     fn summary(&self, name: &str) -> Markup {
         let Some(own) = self.plugins.get(name) else { return html! { p { (badge("missing")) } } };
-        let settings =
-            self.config.plugins.get(name).map(|own| own.settings.open()).filter(|open| !open.is_empty());
+        let mut settings = self.config.plugins.get(name).map(|own| own.settings.open()).unwrap_or_default();
+        settings.retain(|key, value| !may_be_secret(key, value));
         html! {
             p.quiet { (text(own.summary())) }
             @if own.status.module != name {
-                p.quiet.small { "It is " (text(&own.status.module)) @if let Some(settings) = settings { ", with " code { (text(cut(&serde_json::Value::from(settings).to_string(), 160))) } } }
+                p.quiet.small { "It is " (text(&own.status.module)) @if !settings.is_empty() { ", with " code { (text(cut(&serde_json::Value::from(settings).to_string(), 160))) } } }
             }
             @if let Some(error) = &own.status.error { p.note.bad { (text(error)) } }
         }

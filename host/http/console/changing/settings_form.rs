@@ -6,6 +6,7 @@ use serde_json::{Map, Value as Json};
 
 use super::descriptions::Described;
 use super::setting_input::Input;
+use crate::changes::may_be_secret;
 use crate::config::{Route, Settings};
 use crate::http::console::kit::fields::Fields;
 use crate::http::console::kit::markup::{options, text};
@@ -42,9 +43,9 @@ impl<'a> SettingsForm<'a> {
             .and_then(|own| own.description.settings.as_ref())
             .filter(|schema| schema["properties"].is_object());
         let mut in_force = config.settings(route, plugin).all_open();
-        in_force
-            .values_mut()
-            .for_each(|value| _ = value.take_if(|value| value.to_string().len() > SHOWN_BYTES));
+        for (key, value) in &mut in_force {
+            value.take_if(|value| value.to_string().len() > SHOWN_BYTES || may_be_secret(key, value));
+        }
         let handed_down = if is_template { &route.settings } else { &route.template_settings };
         let inherited = config.own_settings(plugin, handed_down.get(plugin)).all_open().into_keys().collect();
         let own = route
@@ -175,4 +176,4 @@ impl<'a> SettingsForm<'a> {
     }
 }
 
-const HIDDEN: &str = "It is set, but comes from the environment or is too long to show. It stays unless you give another value.";
+const HIDDEN: &str = "It is set, but comes from the environment, may be a secret, or is too long to show. It stays unless you give another value.";

@@ -158,6 +158,12 @@ async fn retire(posted: &Posted, name: &str) -> Result<Answer, Problem> {
         let site = name.to_owned();
         let edit = blocking(move || sites::removal(&config, &site)).await.map_err(refused)?;
         files::write(posted, edit, Deed::new("", "site retire", name), |_| Ok(())).await?;
+    } else {
+        let (main, deed) =
+            (router.file.clone(), Deed::new(&posted.admin.caller.names(), "site retire", name));
+        tokio::task::spawn_blocking(move || sites::note_retirement(&main, &config, deed))
+            .await
+            .map_err(refused)?;
     }
     router.retire(name, &tokens.with_all_others(app, name).await?).await?;
     posted.audit(Action::new("site retire", name)).await;
