@@ -12,7 +12,7 @@ fn path(number: usize) -> String {
 }
 
 /// Every third is an encounter.
-fn rows(numbers: impl IntoIterator<Item = usize>) -> String {
+pub fn rows(numbers: impl IntoIterator<Item = usize>) -> String {
     let row = |number: usize| {
         let category = if number.is_multiple_of(3) { "Encounter" } else { "patient" };
         format!(
@@ -29,16 +29,20 @@ fn rows(numbers: impl IntoIterator<Item = usize>) -> String {
     )
 }
 
-/// On the preset, with pages of 5 up to a category's seventh entry, and of 3 from then on.
-async fn bahmni(engine: Engine, before: &str) -> Site {
-    let mut site = Site::bare(engine).await;
-    let time = if engine == Engine::MySql { "datetime" } else { "timestamp" };
+pub async fn create_tables(site: &mut Site, before: &str) {
+    let time = if site.db.engine == Engine::MySql { "datetime" } else { "timestamp" };
     site.db.run(&format!(
         "create table event_records (id int primary key, uuid varchar(40), title varchar(255), timestamp {time},
            uri varchar(255), object varchar(1000), category varchar(255), tags varchar(255));
          create table chunking_history (id int primary key, chunk_length bigint, start bigint);
          insert into chunking_history values (1, 5, 1), (2, 3, 8); {before}"
     )).await;
+}
+
+/// On the preset, with pages of 5 up to a category's seventh entry, and of 3 from then on.
+async fn bahmni(engine: Engine, before: &str) -> Site {
+    let mut site = Site::bare(engine).await;
+    create_tables(&mut site, before).await;
     site.ok(&["init", "preset", "--preset", "bahmni"]);
     site.ok(&["check", "-c", "preset/feedweir.toml"]);
     (site.source_type, site.source) = ("event_records", format!("{}\ntime_zone = '+03:00'", site.source));

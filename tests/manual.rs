@@ -190,16 +190,19 @@ async fn each_command_is_one_that_the_program_takes() {
 #[tokio::test]
 async fn the_rows_become_entries_of_the_shape_that_is_shown() {
     let mut site = Site::running("").await;
-    for insert in blocks("sql")
-        .iter()
-        .filter(|sql| sql.starts_with("insert into feedweir_outbox") && !sql.contains("ERASED"))
-    {
-        site.db.run(insert).await;
-    }
+    let mut inserts = blocks("sql");
+    inserts.retain(|sql| sql.starts_with("insert into feedweir_outbox") && !sql.contains("ERASED"));
+    site.db.run(&inserts.concat()).await;
     let examples: Vec<Value> =
         blocks("json").iter().map(|json| serde_json::from_str(json).unwrap()).collect();
     let shown = examples.iter().find(|example| example["seq"].is_number()).unwrap();
-    assert!(site.entries(1).await[0].as_object().unwrap().keys().eq(shown.as_object().unwrap().keys()));
+    assert!(
+        site.entries(inserts.len()).await[0]
+            .as_object()
+            .unwrap()
+            .keys()
+            .eq(shown.as_object().unwrap().keys())
+    );
 }
 
 #[test]

@@ -1,28 +1,11 @@
 //! A plugin's author with real libraries, with a failure in use, and with a project from the first release.
 
-use tokio::process::Command;
-
 use crate::starters::with_toolchains;
+use crate::support::guide::Guide;
 use crate::support::tail::Tail;
 use crate::support::*;
 
 const MANUAL: &str = include_str!("../docs/plugins.md");
-
-fn edit(site: &Site, file: &str, from: &str, to: &str) {
-    let text = site.read(file);
-    assert!(text.contains(from), "{text}");
-    site.write(file, text.replace(from, to));
-}
-
-/// Runs commands as a user would type them in the site's folder.
-async fn shell(site: &Site, script: &str) -> String {
-    let program = std::path::Path::new(env!("CARGO_BIN_EXE_feedweir")).parent().unwrap();
-    let script = format!("PATH='{}':$PATH\n{script}", program.display());
-    succeeds(
-        Command::new("sh").args(["-ec", &script]).envs(site.environment.clone()).current_dir(site.dir.path()),
-    )
-    .await
-}
 
 #[tokio::test]
 #[ignore = "needs jco, which tests/run installs"]
@@ -34,11 +17,11 @@ async fn the_five_minutes_work_as_printed() {
     let mut said = String::new();
     for block in section.split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
-            ("sh", script) => said += &shell(&site, script).await,
-            ("js", code) => edit(&site, "no-obs/plugin.js", "    return keep();\n", code),
+            ("sh", script) => said += &site.shell(script).await,
+            ("js", code) => site.edit("no-obs/plugin.js", "    return keep();\n", code),
             (_, line) => {
                 site.reload(|site| {
-                    edit(site, "feedweir-demo/feedweir.toml", "filters = [\"county\"]\n", line)
+                    site.edit("feedweir-demo/feedweir.toml", "filters = [\"county\"]\n", line)
                 })
                 .await;
             }
@@ -72,7 +55,7 @@ export default filter({ evaluate: (event) => (isRecent(event) ? keep() : drop("a
     let build = ["plugin", "build", "recent", "--out", "plugins"];
     assert_has(site.fails(&build), &["plugin.ts imports \"semver\"", "npm install"]);
     // This package is CommonJS.
-    shell(&site, "cd recent && npm install --no-audit --no-fund --ignore-scripts semver@7").await;
+    site.shell("cd recent && npm install --no-audit --no-fund --ignore-scripts semver@7").await;
     site.ok(&build);
     let first = std::fs::read(site.path("plugins/recent.wasm")).unwrap();
     site.start().await;
@@ -86,28 +69,30 @@ export default filter({ evaluate: (event) => (isRecent(event) ? keep() : drop("a
         &["(node_modules/semver/", "isRecent (plugin.ts:7)", "evaluate (plugin.ts:10)"],
     );
 
-    site.ok(&["plugin", "case", &id, "recent"]);
+    let page = include_str!("../docs/debugging.md").replace("no-obs", "recent");
+    let mut guide = Guide::new(&page.replace(" 7 ", &format!(" {id} ")));
+    guide.through(&mut site, "feedweir plugin case").await;
     for test in [&["plugin", "test", "recent"][..], &["plugin", "test", "recent", "--native"]] {
         assert_has(site.fails(test), &["Invalid Version", "at isRecent (plugin.ts:7)"]);
     }
-    edit(
-        &site,
+    site.edit(
         "recent/plugin.ts",
         r#"event.attributes.get("form")"#,
         r#"semver.coerce(event.attributes.get("form"))"#,
     );
-    assert_has(site.ok(&["plugin", "test", "recent"]), &["1 passed"]);
+    assert_has(guide.through(&mut site, "feedweir plugin test").await, &["1 passed"]);
     let tested = std::fs::read(site.path("recent/recent.wasm")).unwrap();
-    site.ok(&build);
+    guide.through(&mut site, "feedweir plugin build").await;
     site.wait_for_plugin("recent", &tested).await;
+    assert_eq!(guide.take(), ["tail"]);
     let tail = Tail::start(&site, &[]).await;
-    site.ok(&["parked", "retry", &id]);
+    guide.through(&mut site, "feedweir parked retry").await;
     tail.until("filter \"recent\": keep").await;
     assert_eq!(uuids(&site.entries(2).await), ["a", "b"]);
-    site.ok(&["plugin", "rollback", "recent"]);
+    guide.all(&mut site).await;
     site.wait_for_plugin("recent", &first).await;
 
-    edit(&site, "recent/plugin.ts", "enum", "import fs from \"node:fs\";\nconsole.log(fs);\nenum");
+    site.edit("recent/plugin.ts", "enum", "import fs from \"node:fs\";\nconsole.log(fs);\nenum");
     assert_has(site.fails(&build), &["none of Node.js's own modules"]);
 }
 
@@ -160,7 +145,7 @@ class Plugin(Filter):
 async fn a_project_of_the_first_release_builds_before_and_after_an_upgrade() {
     let site = with_toolchains(Site::bare(Engine::Sqlite).await);
     site.write("projects.tar.gz", include_bytes!("fixtures/first-release/projects.tar.gz"));
-    shell(&site, "tar xzf projects.tar.gz").await;
+    site.shell("tar xzf projects.tar.gz").await;
     let sources = [
         ("c", "plugin.c"),
         ("js", "plugin.js"),
@@ -182,7 +167,7 @@ async fn a_project_of_the_first_release_builds_before_and_after_an_upgrade() {
         }
     }
 
-    shell(&site, "rm -r old-js && tar xzf projects.tar.gz old-js").await;
-    edit(&site, "old-js/plugin.toml", "jco componentize", "echo mine\njco componentize");
+    site.shell("rm -r old-js && tar xzf projects.tar.gz old-js").await;
+    site.edit("old-js/plugin.toml", "jco componentize", "echo mine\njco componentize");
     assert_has(site.fails(&["plugin", "upgrade", "old-js"]), &["nothing was changed", "sh -e sdk/build.sh"]);
 }

@@ -6,6 +6,7 @@ pub mod console;
 pub mod emr;
 pub mod ferroehr;
 pub mod fhir;
+pub mod guide;
 pub mod journal_bytes;
 pub mod kafka;
 pub mod network;

@@ -16,6 +16,7 @@ const FIRST_GAP: Duration = Duration::from_secs(5);
 /// While someone looks, points are this far apart, and so many of the newest stay that close.
 const LEAST_GAP_SECONDS: f32 = 4.0;
 const CLOSE_POINTS: usize = 15;
+const RATE_SECONDS: f32 = 10.0;
 
 /// A part's figures are summed up over all that it has.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, strum::Display)]
@@ -154,6 +155,13 @@ impl Trend {
             Some((pair[1].at.into(), passed as f64 / f64::from(pair[1].at - pair[0].at)))
         };
         self.0.windows(2).filter_map(rate).collect()
+    }
+
+    /// Gives the rate of the last few points, since that of one alone flickers where events are rare.
+    pub fn rate(&self) -> Option<f64> {
+        let now = self.0[self.0.len() - 1];
+        let then = self.0.iter().rfind(|point| now.at - point.at >= RATE_SECONDS).unwrap_or(&self.0[0]);
+        Self(vec![*then, now]).rates().pop().map(|(_, rate)| rate).filter(|rate| rate.is_finite())
     }
 
     pub fn lags(&self) -> Vec<(f64, f64)> {

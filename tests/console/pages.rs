@@ -171,6 +171,21 @@ async fn one_search_gives_a_patients_entries_with_their_links_and_who_has_had_th
 }
 
 #[tokio::test]
+async fn a_preview_that_takes_several_rounds_gives_the_totals_of_all() {
+    let mut site = Site::running("filters = ['match']\nsettings.match.allow = [{ kind = 'none' }]").await;
+    let row = |number: usize| {
+        Row::new(&format!("o{number}")).subject(&format!("p{}", number % 10)).trick("sleep:100")
+    };
+    site.db.insert((0..30).map(row)).await;
+    site.routed("main", 30).await;
+    let preview = site.console().await.preview("main", &[("filter", "puppet")]).await;
+    assert_has(
+        preview,
+        &["10 patients that the route does not get now", "events tried 30 would newly go out 30"],
+    );
+}
+
+#[tokio::test]
 async fn a_held_route_is_not_released_by_the_button_that_ends_a_pause() {
     let site = Site::running("filters = ['puppet']\nsettings.puppet.tag = 'a'").await;
     let console = site.console().await;

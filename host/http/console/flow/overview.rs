@@ -65,7 +65,7 @@ fn tile(part: Part, trend: &Trend, status: &Status) -> Markup {
             }
             div.reading {
                 @if part == Part::Sites { p { strong { (number(silent as u64)) } " silent" } } @else {
-                    p { strong { (rates.last().map_or("…".into(), |(_, rate)| short(*rate))) } " " (passes) }
+                    p { strong { (trend.rate().map_or("…".into(), short)) } " " (passes) }
                     (chart(passes, &rates))
                 }
             }

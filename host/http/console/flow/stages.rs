@@ -101,7 +101,7 @@ fn row(visit: &Visit, status: &Status, kind: StageKind, name: &str, stage: &Stag
                 p.quiet.small { (kind) span.wide { " " (details(visit, kind, name, stage)) } }
             }
             td { (badge(if is_held { "held".into() } else { state.to_string() })) }
-            td.figure.wide { (trend.rates().last().map_or("…".into(), |(_, rate)| short(*rate))) }
+            td.figure.wide { (trend.rate().map_or("…".into(), short)) }
             td.figure { (short(trend.lag())) }
             td.wide.lag { (chart("lag", &trend.lags())) }
             td.figure.wide { @if parked > 0 { a href=(link("parked.html", &[("stage", kind.as_str()), ("name", name)])) { (short(parked as f64)) } } }
