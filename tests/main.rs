@@ -34,6 +34,7 @@ mod faults;
 mod ferroehr;
 mod fhir_sync;
 mod file_sink;
+mod format_2;
 mod guides;
 mod hazards;
 mod holds;
