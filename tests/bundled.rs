@@ -117,6 +117,27 @@ async fn match_applies_its_globs(top: String) {
     assert_eq!(uuids(&out[3]), ["vitals", "deleted", "attested"]);
 }
 
+on_both_builds!(an_accent_is_the_same_however_it_is_encoded);
+async fn an_accent_is_the_same_however_it_is_encoded(top: String) {
+    let spellings = ["Vi\u{1ec7}t", "Vie\u{323}\u{302}t", "Vi\u{ea}\u{323}t"];
+    let at =
+        |uuid, place| Row::new(uuid).with(json!({"catchment": place, "locations": format!("|{place}|")}));
+    let rows = vec![at("a", spellings[0]), at("b", spellings[1]), at("c", spellings[2]), at("other", "Viet")];
+    let settings = spellings.map(|place| {
+        [
+            ("catchment", format!("{{ pattern = '{place}' }}")),
+            ("catchment", format!("{{ locations = ['{}'] }}", place.to_uppercase())),
+            ("match", format!("{{ allow = [{{ catchment = '{place}' }}] }}")),
+            ("match", format!("{{ deny = [{{ catchment = '{}' }}] }}", place.replace('t', "?"))),
+        ]
+    });
+    let filters = Vec::from_iter(settings.iter().flatten().map(|(name, own)| (*name, own.as_str())));
+    for (out, (_, settings)) in filter(top, &filters, rows).await.iter().zip(&filters) {
+        let wanted: &[&str] = if settings.contains("deny") { &["other"] } else { &["a", "b", "c"] };
+        assert_eq!(uuids(out), wanted, "{settings}");
+    }
+}
+
 on_both_builds!(sub_resource_and_touch_parent_lead_to_the_parent);
 async fn sub_resource_and_touch_parent_lead_to_the_parent(top: String) {
     let mut site = Site::new("").await;

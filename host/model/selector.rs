@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 
 use memchr::memmem;
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::canonical_combining_class;
 
 use super::Event;
 
@@ -77,13 +79,13 @@ impl Field {
             Self::Attribute(name) => event.attribute(name),
         };
         let tags = if *self == Self::Tag { &event.tags[..] } else { &[] };
-        one.into_iter().chain(tags.iter().map(String::as_str)).map(lower_case)
+        one.into_iter().chain(tags.iter().map(String::as_str)).map(folded)
     }
 }
 
 impl Pattern {
     pub fn new(text: &str) -> Self {
-        Self(lower_case(text).split('*').map(String::from).collect())
+        Self(folded(text).split('*').map(String::from).collect())
     }
 
     /// Gives the texts between the stars, all of which a matching value holds.
@@ -106,11 +108,16 @@ impl Pattern {
     }
 }
 
+/// Gives the text in lower case and without accents, so that a filter may ignore how those are encoded.
+///
 /// Each letter is taken alone. `str::to_lowercase` spells a sigma by its place in the word, which would
 /// differ between a pattern and a value.
-fn lower_case(text: &str) -> Cow<'_, str> {
+fn folded(text: &str) -> Cow<'_, str> {
     if !text.is_ascii() {
-        text.chars().flat_map(char::to_lowercase).collect()
+        text.nfd()
+            .filter(|letter| canonical_combining_class(*letter) == 0)
+            .flat_map(char::to_lowercase)
+            .collect()
     } else if text.bytes().any(|byte| byte.is_ascii_uppercase()) {
         text.to_ascii_lowercase().into()
     } else {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
+use unicode_normalization::UnicodeNormalization;
 
 use super::Config;
 use crate::model::text::{brief, did_you_mean};
@@ -42,22 +43,27 @@ impl Config {
 struct Known {
     /// Each location has its uuid and its name here.
     rows: Vec<Vec<String>>,
-    /// Each label, in lower case, leads to the rows that have it.
+    /// Each label's key leads to the rows that have it.
     by_label: HashMap<String, Vec<usize>>,
 }
 
 impl Known {
+    /// Two labels with one key are the same to the filter `catchment`.
+    fn key(label: &str) -> String {
+        label.nfd().flat_map(char::to_lowercase).collect()
+    }
+
     fn of(rows: Vec<Vec<String>>) -> Self {
         let mut by_label = HashMap::<String, Vec<usize>>::new();
         for (place, labels) in rows.iter().enumerate() {
-            labels.iter().for_each(|label| by_label.entry(label.to_lowercase()).or_default().push(place));
+            labels.iter().for_each(|label| by_label.entry(Self::key(label)).or_default().push(place));
         }
         by_label.values_mut().for_each(Vec::dedup);
         Self { rows, by_label }
     }
 
     fn fault(sources: &[&Self], location: &str, has_hint: bool) -> Option<String> {
-        let key = label(location).to_lowercase();
+        let key = Self::key(&label(location));
         let found =
             Vec::from_iter(sources.iter().filter_map(|known| Some((known, known.by_label.get(&key)?))));
         if found.is_empty() {

@@ -3,6 +3,7 @@
 use feedweir_plugin::{Event, Field, Filter, Result, Selector, Test, Verdict, export_filter};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use unicode_normalization::UnicodeNormalization;
 
 /// OpenMRS's metadata, which belongs to no patient: its classes, and their default categories.
 const METADATA: &[&str] = &[
@@ -187,8 +188,12 @@ fn matches(pattern: &str, place: &str) -> bool {
     pattern.split('%').all(same) && parts.next().is_none()
 }
 
+/// An accented letter is the same whether it is stored as one character or as two.
 fn same_but_for_case(a: &str, b: &str) -> bool {
-    a == b || a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+    if a.is_ascii() && b.is_ascii() {
+        return a.eq_ignore_ascii_case(b);
+    }
+    a.nfd().flat_map(char::to_lowercase).eq(b.nfd().flat_map(char::to_lowercase))
 }
 
 /// The address in a tag of the form `<feedFilter><beanName>…</beanName><filter>…</filter>`.

@@ -1,11 +1,13 @@
 //! Keeps or drops events by globs on their kind, action and attributes.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use feedweir_plugin::{Event, Field, Filter, Result, Selector, Test, Verdict, export_filter};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
 use wildmatch::WildMatch;
 
 /// Keeps or drops events by globs on their kind, action and attributes.
@@ -42,13 +44,18 @@ impl TryFrom<Value> for Globs {
 
     fn try_from(value: Value) -> std::result::Result<Self, Self::Error> {
         let glob = |value: &Value| match value {
-            Value::String(text) => Ok(WildMatch::new(text)),
+            Value::String(text) => Ok(WildMatch::new(&composed(text))),
             Value::Number(_) | Value::Bool(_) => Ok(WildMatch::new(&value.to_string())),
             _ => Err("a test must be a glob or a list of globs"),
         };
         let values = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
         values.iter().map(glob).collect::<std::result::Result<_, _>>().map(Self)
     }
+}
+
+/// An accented letter may be stored as one character or as two, and a rule must catch both.
+fn composed(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() { text.into() } else { text.nfc().collect() }
 }
 
 fn matches(rule: &Rule, event: &Event, when_missing: bool) -> bool {
@@ -58,7 +65,7 @@ fn matches(rule: &Rule, event: &Event, when_missing: bool) -> bool {
             "action" => Some(event.action.as_str()),
             _ => event.attribute(name),
         };
-        value.map_or(when_missing, |value| globs.iter().any(|glob| glob.matches(value)))
+        value.map(composed).map_or(when_missing, |value| globs.iter().any(|glob| glob.matches(&value)))
     })
 }
 
