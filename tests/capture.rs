@@ -116,10 +116,11 @@ async fn too_few_privileges_change_nothing(engine: Engine) {
     }).await;
     url.set_username(&user).and(url.set_password(Some("x"))).unwrap();
     site.write("feedweir.toml", site.read("feedweir.toml").replace(&site.db.url, url.as_str()));
-    assert_has(
-        site.fails(&["outbox", "install", "app"]),
-        &["nothing was changed", "a trigger on \"ward\"", "denied"],
-    );
+    let said = site.fails(&["outbox", "install", "app"]);
+    assert_has(&said, &["nothing was changed", "a trigger on \"ward\"", "denied"]);
+    assert!(!said.contains("at line"), "{said}");
+    site.db.run("create table without_grant (id int primary key, uuid text)").await;
+    assert_has(site.ok(&["outbox", "discover", "app"]), &["capture.without_grant"]);
     assert!(
         triggers(&mut site).await == 0 && site.db.try_run("select * from feedweir_outbox").await.is_err()
     );

@@ -25,15 +25,24 @@ fn token_of(site: &Site, client: &str) -> String {
     config["clients"][client]["token"].as_str().unwrap().into()
 }
 
-#[tokio::test]
-#[ignore = "needs PostgreSQL and curl, which tests/run sets up"]
-async fn an_applications_outbox_becomes_a_feed() {
+on!(an_applications_outbox_becomes_a_feed: postgres, mysql);
+async fn an_applications_outbox_becomes_a_feed(engine: Engine) {
     const PAGE: &str = include_str!("../docs/first-feed.md");
-    let (mut site, mut guide) = (Site::bare(Engine::Postgres).await, Guide::new(PAGE));
+    let (mut site, mut guide) = (Site::bare(engine).await, Guide::new(PAGE));
+    let sql = Vec::from_iter(PAGE.split("```sql\n").skip(1).map(|rest| rest.split("```").next().unwrap()));
+    let (user, mut url) = (
+        format!("u{:.12}", uuid::Uuid::new_v4().simple().to_string()),
+        url::Url::parse(&site.db.url).unwrap(),
+    );
+    let grants = sql[usize::from(engine == Engine::MySql)].replace(" feedweir", &format!(" {user}"));
+    site.db.run(&grants.replace('…', "x").replace("app.", "")).await;
+    url.set_username(&user).and(url.set_password(Some("x"))).unwrap();
+    site.db.url = url.into();
+
     guide.init(&mut site).await;
     site.environment.push(("TOKEN".into(), token_of(&site, "consumer")));
     guide.through(&mut site, "feedweir run").await;
-    site.db.run(PAGE.split_once("```sql\n").unwrap().1.split_once("```").unwrap().0).await;
+    site.db.run(sql[2]).await;
     site.entries(1).await;
     assert_has(guide.through(&mut site, "curl").await, &["<entry>", "/patients/5f1c"]);
     let said = guide.through(&mut site, "feedweir config revert").await;

@@ -53,7 +53,12 @@ pub(crate) fn causes(error: &anyhow::Error) -> String {
             text.push_str(&cause);
         }
     }
-    text
+    // PostgreSQL names a line of its own source code, which a reader would look for in their file.
+    let refusal = error.chain().find_map(|cause| cause.downcast_ref::<sqlx::Error>()?.as_database_error());
+    match refusal.and_then(|refusal| refusal.try_downcast_ref::<sqlx::postgres::PgDatabaseError>()) {
+        Some(refusal) => text.replace(&refusal.to_string(), refusal.message()),
+        None => text,
+    }
 }
 
 /// Lists items with commas between them.

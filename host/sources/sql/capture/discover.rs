@@ -11,12 +11,16 @@ use crate::sources::sql::{SqlSource, layout};
 pub(crate) async fn discover(name: &str, source: &SqlSource) -> Result<String> {
     let mut db = Connection::open(&source.db).await?;
     let sql = match db.engine {
-        Engine::Sqlite => "select t.name from sqlite_schema t, pragma_table_info(t.name) c where t.type = 'table' and c.name = 'uuid' order by 1".into(),
-        engine => format!(
+        Engine::Sqlite => "select t.name from sqlite_schema t, pragma_table_info(t.name) c where t.type = 'table' and c.name = 'uuid' order by 1",
+        // The information schema would leave out the tables that this user has no grant for yet.
+        Engine::Postgres => {
+            "select relname::text from pg_class t join pg_attribute on attrelid = t.oid join pg_namespace s on s.oid = relnamespace
+             where nspname = current_schema() and relkind in ('r', 'p') and attname = 'uuid' order by 1"
+        }
+        Engine::MySql => {
             "select table_name from information_schema.tables join information_schema.columns using (table_schema, table_name)
-             where table_schema = {} and table_type = 'BASE TABLE' and column_name = 'uuid' order by 1",
-            if engine == Engine::MySql { "database()" } else { "current_schema()" }
-        ),
+             where table_schema = database() and table_type = 'BASE TABLE' and column_name = 'uuid' order by 1"
+        }
     };
     let is_new = |table: &String| {
         ![&source.table, "event_records", "event_records_queue"].contains(&table.as_str())
@@ -25,7 +29,7 @@ pub(crate) async fn discover(name: &str, source: &SqlSource) -> Result<String> {
             && !source.capture.rules.contains_key(table)
     };
     let mut rules = Vec::new();
-    for table in db.texts(&sql).await?.into_iter().flatten().flatten().filter(is_new) {
+    for table in db.texts(sql).await?.into_iter().flatten().flatten().filter(is_new) {
         let columns = layout::columns(&mut db, &table).await?;
         let has = |name: &&str| columns.iter().any(|column| column.name == *name);
         let kind = toml::Value::from(camel_case(&table));
@@ -38,12 +42,16 @@ pub(crate) async fn discover(name: &str, source: &SqlSource) -> Result<String> {
         }
         rules.push(rule);
     }
+    let unseen = match db.engine {
+        Engine::MySql => "# The server shows only the tables for which this user has a grant.\n",
+        Engine::Postgres | Engine::Sqlite => "",
+    };
     db.close().await;
     if rules.is_empty() {
-        return Ok("# Every table that has a column `uuid` has a rule, or is internal.".into());
+        return Ok(format!("{unseen}# Every table that has a column `uuid` has a rule, or is internal."));
     }
     let advice = "# Each kind is a guess from the table's name. Give it a feed, then run `outbox install`.";
-    Ok(format!("{advice}\n\n{}", rules.join("\n").trim_end()))
+    Ok(format!("{unseen}{advice}\n\n{}", rules.join("\n").trim_end()))
 }
 
 fn camel_case(name: &str) -> String {
