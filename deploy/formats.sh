@@ -20,7 +20,7 @@ stage() {
   "$files/bin/feedweir" completions bash >"$share/bash-completion/completions/feedweir"
   "$files/bin/feedweir" completions zsh >"$share/zsh/vendor-completions/_feedweir"
   "$files/bin/feedweir" completions fish >"$share/fish/vendor_completions.d/feedweir.fish"
-  cp -r README.md docs "$share/doc/feedweir"
+  cp -R README.md ARCHITECTURE.md LICENSE docs "$share/doc/feedweir"
   cp deploy/{alerts.yaml,compose.yaml,feedweir.toml,feedweir.service} "$share/doc/feedweir/deploy"
   cp LICENSE "$share/doc/feedweir/copyright"
   licences_of_crates >"$share/doc/feedweir/third-party-licences"
@@ -30,11 +30,12 @@ stage() {
 
 licences_of_crates() {
   local folder heading
-  cargo metadata --locked --format-version 1 --filter-platform "${target:?}" |
-    jq -r '.packages[] | select(.source) | "\(.manifest_path | rtrimstr("/Cargo.toml"))\t\(.name) \(.version): \(.license)"' |
+  cargo metadata --locked --format-version 1 --filter-platform "${triple:?}" |
+    jq -r '.packages[] | select(.source) | "\(.manifest_path | rtrimstr("/Cargo.toml"))\t\(.name) \(.version): \(.license). By \(.authors + [.repository // empty] | join(", "))"' |
     while IFS=$'\t' read -r folder heading; do
       printf '\n======== %s\n\n' "$heading"
-      find "$folder" -maxdepth 1 -type f -iregex '.*/\(licen[cs]e\|notice\|copying\)[^/]*' -print0 | sort -z | xargs -0r cat
+      (cd "$folder" && find . -maxdepth 2 -type f -iregex './\(licen[cs]e\|notice\|copying\).*' -print0 | sort -z | xargs -0r cat) | grep -a '' ||
+        echo "The crate has no file of its licence, whose standard text stands under other crates here."
     done
 }
 

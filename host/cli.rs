@@ -24,6 +24,7 @@ mod print;
 mod replay;
 mod run;
 mod seek;
+mod service;
 mod setting;
 mod site;
 mod status;
@@ -38,7 +39,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::{Problems, read_text};
 use crate::model::text::{causes, printable};
-use crate::root_config::DEFAULT_FILE;
 
 /// Routes events from a transactional outbox, through WebAssembly plugins, to feeds and sinks.
 #[derive(Parser)]
@@ -145,7 +145,16 @@ fn report(error: &anyhow::Error) {
 
 fn execute(Arguments { config, log_format, command }: Arguments) -> Result<()> {
     log::start(log_format)?;
-    let config = config.unwrap_or_else(|| default_file(&command));
+    let config = match &command {
+        Command::Init(arguments) => arguments.file(config),
+        _ => config.unwrap_or_else(service::default_file),
+    };
+    // These two do not work in the configuration's folder, and `plugin` starts compilers.
+    let is_about_config = !matches!(command, Command::Demo(_) | Command::Plugin(_));
+    #[cfg(target_os = "linux")]
+    if is_about_config {
+        service::act_as_owner(&config)?;
+    }
     let _ = crate::client::local::crypto().install_default();
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
@@ -189,16 +198,16 @@ fn execute(Arguments { config, log_format, command }: Arguments) -> Result<()> {
     });
     // A write to a disk that no longer answers must not keep the program from ending.
     runtime.shutdown_background();
+    if let Err(error) = &result
+        && error.is::<Problems>()
+        && is_about_config
+        && service::may_be_meant(&config)
+    {
+        report(error);
+        eprintln!("For the installed service, begin the command with `{}`.", service::PROGRAM);
+        return Err(Reported.into());
+    }
     result
-}
-
-/// The service's user is seldom in its home, since an admin becomes it by `sudo` for one command.
-fn default_file(command: &Command) -> PathBuf {
-    const SERVICE_HOME: &str = "/var/lib/feedweir";
-    let is_service = std::env::var_os("HOME").is_some_and(|home| home == SERVICE_HOME);
-    let is_elsewhere =
-        is_service && !Path::new(DEFAULT_FILE).exists() && !matches!(command, Command::Init(_));
-    if is_elsewhere { Path::new(SERVICE_HOME).join(DEFAULT_FILE) } else { DEFAULT_FILE.into() }
 }
 
 /// Reads a text file. An error starts with the file's path.

@@ -29,7 +29,9 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - run: deploy/package "$RUNNER_TEMP/packages"
-      - run: tests/setup/try-packages "$RUNNER_TEMP/packages"
+      # Only root can try the image, and the Debian package under systemd.
+      - run: sudo apt-get install -y debian-archive-keyring
+      - run: sudo FEEDWEIR_TEST_LONG=1 tests/setup/try-packages "$RUNNER_TEMP/packages"
       - uses: actions/upload-artifact@v4
         with:
           name: feedweir-${{ matrix.processor }}

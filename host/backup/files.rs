@@ -171,8 +171,10 @@ pub(super) fn unpack(archive: &Path, main: &Path) -> Result<Vec<PathBuf>> {
         write_private(&path, |file| {
             std::io::copy(&mut entry, file)?;
             let header = entry.header();
-            // Only root may give a file away.
-            let _ = fchown(&*file, header.uid()?.try_into().ok(), header.gid()?.try_into().ok());
+            // Anyone else keeps what they restore, whatever number they had on the lost machine.
+            if rustix::process::geteuid().is_root() {
+                let _ = fchown(&*file, header.uid()?.try_into().ok(), header.gid()?.try_into().ok());
+            }
             Ok(file.set_permissions(Permissions::from_mode(header.mode()? & 0o777))?)
         })?;
         written.push(path);

@@ -163,7 +163,7 @@ fn prune(folder: &Folder, journal: &str, keep: usize) -> Result<()> {
     let mut backups = folder.backups()?;
     backups.retain(|kept| kept.manifest.as_ref().is_none_or(|manifest| manifest.journal == journal));
     for old in backups.split_off(keep.min(backups.len())) {
-        std::fs::remove_dir_all(old.path)?;
+        std::fs::remove_dir_all(&old.path).with_context(|| old.path.display().to_string())?;
     }
     let oldest = backups.iter().filter_map(|kept| Some(kept.manifest.as_ref()?.made_at)).min();
     oldest.map_or(Ok(()), |oldest| log::prune(&folder.log_of(journal), oldest))

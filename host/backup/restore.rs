@@ -216,7 +216,7 @@ fn put_in_place(scratch: &Scratch, file: &Path, backup: &Path) -> Result<Option<
     File::open(file.with_file_name(""))?.sync_all()?;
     // The router has made the backup, and must be able to use the journal if root has restored it.
     let owner = backup.metadata()?;
-    for suffix in ["", ".lock"] {
+    for suffix in ["", ".lock"].into_iter().filter(|_| rustix::process::geteuid().is_root()) {
         let _ = chown(with_suffix(file, suffix), Some(owner.uid()), Some(owner.gid()));
     }
     Ok(was_there.then_some(aside))

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 
-use super::print;
+use super::{print, service};
 use crate::config::presets;
 use crate::root_config::{DEFAULT_FILE, Reading};
 use crate::sources::Source;
@@ -19,18 +19,38 @@ pub(super) struct Arguments {
     preset: String,
 }
 
-pub(super) fn run(Arguments { dir, preset }: Arguments, config: &Path) -> Result<()> {
-    let config = dir.unwrap_or_default().join(config);
-    write_preset(presets::files(&preset), &config)?;
-    let (program, file) = (print::program(), print::shell_word(&config.to_string_lossy()));
-    let flag = if config == Path::new(DEFAULT_FILE) { String::new() } else { format!(" -c {file}") };
+impl Arguments {
+    /// Gives the file to write, where `named` is that of `-c`.
+    pub fn file(&self, named: Option<PathBuf>) -> PathBuf {
+        self.dir.clone().unwrap_or_default().join(named.unwrap_or_else(|| DEFAULT_FILE.into()))
+    }
+}
+
+pub(super) fn run(Arguments { preset, .. }: Arguments, config: &Path) -> Result<()> {
+    ensure!(
+        !config.exists(),
+        "{} exists already: this folder is set up, and is left as it is",
+        config.display()
+    );
+    write_preset(presets::files(&preset), config)?;
+    let is_service = service::runs_with(config);
+    let program = if is_service { service::PROGRAM.into() } else { print::program() };
+    let is_found = config == Path::new(DEFAULT_FILE) || is_service && config.ends_with(DEFAULT_FILE);
+    let flag = if is_found {
+        String::new()
+    } else {
+        format!(" -c {}", print::shell_word(&config.to_string_lossy()))
+    };
     print::line(format!("Wrote {}. Point its source at your system, then:\n", config.display()));
     print::line(format!("  {program} check{flag}"));
-    let written = Reading::of(&config).config.into_iter().flat_map(|config| config.sources);
+    let written = Reading::of(config).config.into_iter().flat_map(|config| config.sources);
     for (name, _) in written.filter(|(_, source)| matches!(source, Source::Sql(_))) {
         print::line(format!("  {program} outbox install {name}{flag}"));
     }
-    print::line(format!("  {program} run{flag}"));
+    match is_service && is_found {
+        true => print::line("  sudo systemctl enable --now feedweir"),
+        false => print::line(format!("  {program} run{flag}")),
+    }
     Ok(())
 }
 
