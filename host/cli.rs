@@ -149,8 +149,11 @@ fn execute(Arguments { config, log_format, command }: Arguments) -> Result<()> {
         Command::Init(arguments) => arguments.file(config),
         _ => config.unwrap_or_else(service::default_file),
     };
-    // These two do not work in the configuration's folder, and `plugin` starts compilers.
-    let is_about_config = !matches!(command, Command::Demo(_) | Command::Plugin(_));
+    let is_about_config = match &command {
+        Command::Demo(_) => false,
+        Command::Plugin(command) => !command.works_on_a_project(),
+        _ => true,
+    };
     #[cfg(target_os = "linux")]
     if is_about_config {
         service::act_as_owner(&config)?;

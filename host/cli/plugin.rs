@@ -38,6 +38,13 @@ pub(super) enum Command {
     Rollback(history::Rollback),
 }
 
+impl Command {
+    /// These write into an author's folder, and not beside the configuration.
+    pub fn works_on_a_project(&self) -> bool {
+        !matches!(self, Self::List(_) | Self::History(_) | Self::Rollback(_))
+    }
+}
+
 pub(super) async fn run(config: &Path, command: Command) -> Result<()> {
     match command {
         Command::New(arguments) => new::run(&arguments),
